@@ -1,0 +1,37 @@
+// Package stats renders Envoy's statistics from snapshots.
+//
+// There is no registry and no metric object. A part of the server keeps plain atomics, and on a scrape returns them as
+// tables: one row for each cluster, listener or subscription, one column for each statistic.
+package stats
+
+// Kind tells a counter from a gauge.
+type Kind uint8
+
+// The kinds of numeric statistic.
+const (
+	Counter Kind = iota
+	Gauge
+)
+
+// Column is one statistic of every row in a table.
+type Column struct {
+	Name string // the end of Envoy's name, such as "upstream_rq_total" or "health_check.attempt"
+	Kind Kind
+}
+
+// Table is a snapshot of the statistics of one kind of object. Several tables may share a Pattern, and then differ in
+// their columns or in their rows.
+type Table struct {
+	Pattern string   // the start of Envoy's name, with %s for each key: "server", "cluster.%s", "http.%s.rds.%s"
+	Labels  []string // the Prometheus label of each %s, such as "envoy_cluster_name"
+	Columns []Column
+	Texts   []string // the names of the text readouts, such as "version_text"
+	Rows    []Row
+}
+
+// Row holds the statistics of one object.
+type Row struct {
+	Keys   []string // one for each of the table's Labels, exactly as configured
+	Values []uint64 // by column; missing ones are 0, so an idle object needs no slice
+	Texts  []string // by text readout; missing ones are empty
+}

@@ -1,0 +1,4 @@
+package support
+
+// balancingRules covers assignments, balancing policies and DNS.
+var balancingRules = []rule{}

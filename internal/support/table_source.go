@@ -1,0 +1,4 @@
+package support
+
+// sourceRules covers configuration sources and gRPC services.
+var sourceRules = []rule{}
