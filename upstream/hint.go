@@ -1,0 +1,59 @@
+package upstream
+
+import (
+	"context"
+	"net/netip"
+
+	"google.golang.org/protobuf/types/known/structpb"
+)
+
+// Hint is what a caller knows about one request. The zero value asks for nothing special.
+type Hint struct {
+	// Hash is the key for ring hash and Maglev, if HasHash is set. Envoy hashes a header's value with XXH64.
+	Hash    uint64
+	HasHash bool
+	// HighPriority charges the request to the circuit breakers of routing priority HIGH.
+	HighPriority bool
+	// Subset limits the pick to hosts with this metadata, in a cluster that has subsets.
+	Subset *Subset
+	// Avoid, if set, steers the pick away from earlier attempts.
+	Avoid *Avoid
+	// OriginalDst is where an ORIGINAL_DST cluster sends the request.
+	OriginalDst netip.AddrPort
+	// Downstream, if set, is the connection on whose behalf the request is made. A PROXY protocol header names its ends.
+	Downstream *Downstream
+	// ALPN is offered in a TLS handshake of Dial if the cluster names no protocols.
+	ALPN []string
+}
+
+// Avoid lists what a retry should stay away from.
+type Avoid struct {
+	// Hosts are refused, up to Repicks times. After that the last pick stands.
+	Hosts   []*Host
+	Repicks int
+	// Priorities (see [Pick.Priority]) are left out while another priority has a healthy host.
+	Priorities []int
+}
+
+// Downstream is the two ends of a client's connection.
+type Downstream struct {
+	Remote, Local netip.AddrPort
+}
+
+// Subset is a set of match criteria, prepared once for many picks.
+type Subset struct{}
+
+// NewSubset prepares criteria, which are the "envoy.lb" entry of a route's metadata_match. It returns nil if there are none.
+func NewSubset(criteria *structpb.Struct) *Subset { panic("not built") }
+
+type hintKey struct{}
+
+// WithHint returns a context that carries h to [Cluster.Dial] and [Cluster.RoundTrip].
+func WithHint(ctx context.Context, h Hint) context.Context {
+	return context.WithValue(ctx, hintKey{}, h)
+}
+
+func hintFrom(ctx context.Context) Hint {
+	h, _ := ctx.Value(hintKey{}).(Hint)
+	return h
+}
