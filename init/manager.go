@@ -1,0 +1,202 @@
+// Package initmgr tracks what is warming and decides when each phase of start-up ends.
+//
+// It is a plain state machine: it has no goroutine, reads no clock and does no I/O. Pending work is a set keyed by kind
+// and name, and each entry has a generation. So replacing an entry is one step, and a late completion of the replaced
+// one does nothing.
+package initmgr
+
+import (
+	"cmp"
+	"time"
+)
+
+// DefaultTimeout is how long names that join a phase late are waited for, when the first has no timeout of its own.
+const DefaultTimeout = 15 * time.Second
+
+// Key names a piece of pending work, such as the cluster "web".
+type Key struct{ Kind, Name string }
+
+// Ticket is one generation of a key. Methods that are given the ticket of a replaced, removed or completed generation
+// do nothing.
+type Ticket struct {
+	Key
+	Generation uint64
+}
+
+// role says whether an entry holds up start-up.
+type role uint8
+
+const (
+	free   role = iota // it does not
+	member             // it came with its phase's first batch, and does until its own waits end
+	late               // it came afterwards, and does until the deadline that all late entries share
+)
+
+type entry struct {
+	ticket  Ticket
+	phase   Phase
+	role    role
+	started bool
+	since   time.Time // when the name became pending; replacement keeps it
+	waits   []*wait   // of this generation
+	clocks  []clock   // of all generations, one for each kind of wait
+}
+
+// window is the time for which a phase waits for the names that join it late.
+type window struct {
+	until  time.Time // zero before the first late join, and once closed
+	closed bool
+}
+
+// Manager is the state machine. It is for one goroutine.
+//
+// Its owner applies one update as a batch of calls to Add and Remove, then calls Next until it has no more events.
+// Phases end only inside Next, so no batch can signal ready half way. On a Begin event the owner declares the entry's
+// waits with Await. Once Outcome is no longer Waiting, it calls Complete or Release. It calls Next again at Deadline.
+type Manager struct {
+	phase      Phase
+	generation uint64
+	entries    map[Key]*entry
+	holding    [Ready]map[Key]struct{} // by phase, the entries whose role is not free
+	unstarted  [Ready + 1][]Ticket     // by the phase that opens them; may hold stale tickets
+	deadlines  deadlineHeap
+	windows    [Ready]window // by closing phase
+	capped     time.Time     // the end of the start timeout; zero without one
+	timedOut   map[Key]Status
+}
+
+// New returns a manager in the Loading phase.
+func New() *Manager {
+	return &Manager{entries: map[Key]*entry{}, timedOut: map[Key]Status{}}
+}
+
+// Start leaves the Loading phase. Unless timeout is 0, every wait that still holds up start-up then expires after it.
+func (m *Manager) Start(timeout time.Duration, now time.Time) {
+	if m.phase != Loading {
+		return
+	}
+	m.phase = StaticPrimary
+	if timeout > 0 {
+		m.capped = now.Add(timeout)
+	}
+}
+
+// Phase is the current phase.
+func (m *Manager) Phase() Phase { return m.phase }
+
+// Add makes key pending in a phase, in place of any earlier generation. The fetch timeout counts only if this is the
+// first name to join the phase late: it then limits the wait for all such names.
+func (m *Manager) Add(key Key, phase Phase, fetchTimeout time.Duration, now time.Time) Ticket {
+	phase = min(max(phase, StaticPrimary), Ready)
+	e := m.entries[key]
+	if e == nil {
+		e = &entry{since: now, role: m.join(phase, fetchTimeout, now)}
+		m.entries[key] = e
+	} else {
+		e.fixClocks()
+		m.detach(e)
+	}
+	m.generation++
+	e.ticket, e.phase, e.started = Ticket{key, m.generation}, phase, false
+	if m.over(phase) {
+		e.role = free
+	}
+	if e.role != free {
+		if m.holding[phase] == nil {
+			m.holding[phase] = map[Key]struct{}{}
+		}
+		m.holding[phase][key] = struct{}{}
+	}
+	m.enqueue(e)
+	return e.ticket
+}
+
+func (m *Manager) over(phase Phase) bool { return phase == Ready || m.phase > phase.closes() }
+
+func (m *Manager) join(phase Phase, fetchTimeout time.Duration, now time.Time) role {
+	switch {
+	case m.over(phase):
+		return free
+	case m.phase <= phase.fills():
+		return member
+	}
+	w := &m.windows[phase.closes()]
+	if w.closed {
+		return free
+	}
+	if w.until.IsZero() {
+		w.until = now.Add(cmp.Or(fetchTimeout, DefaultTimeout))
+	}
+	return late
+}
+
+// enqueue lines e up for its Begin event. A queue that cannot open yet is swept as it doubles, so that endless
+// replacement does not grow it.
+func (m *Manager) enqueue(e *entry) {
+	queue := &m.unstarted[e.phase.opens()]
+	if len(*queue) > 2*len(m.entries) {
+		var live []Ticket
+		for _, t := range *queue {
+			if m.current(t) != nil {
+				live = append(live, t)
+			}
+		}
+		*queue = live
+	}
+	*queue = append(*queue, e.ticket)
+}
+
+func (m *Manager) current(t Ticket) *entry {
+	if e := m.entries[t.Key]; e != nil && e.ticket.Generation == t.Generation {
+		return e
+	}
+	return nil
+}
+
+// detach ends the waits of e's generation, and its hold on its phase.
+func (m *Manager) detach(e *entry) {
+	for _, w := range e.waits {
+		m.disarm(w)
+	}
+	e.waits = nil
+	m.unhold(e)
+}
+
+func (m *Manager) unhold(e *entry) {
+	if e.role != free {
+		delete(m.holding[e.phase], e.ticket.Key)
+	}
+}
+
+func (m *Manager) drop(e *entry) {
+	m.detach(e)
+	delete(m.entries, e.ticket.Key)
+	if len(m.entries) == 0 { // a map never shrinks, and a cold start may have made these large
+		m.entries, m.holding, m.deadlines = map[Key]*entry{}, [Ready]map[Key]struct{}{}, nil
+	}
+}
+
+// Remove forgets key, whatever its generation.
+func (m *Manager) Remove(key Key) {
+	if e := m.entries[key]; e != nil {
+		m.drop(e)
+	}
+	delete(m.timedOut, key)
+}
+
+// Complete ends the ticket's entry. It reports whether the ticket was current.
+func (m *Manager) Complete(t Ticket) bool {
+	e := m.current(t)
+	if e != nil {
+		m.drop(e)
+	}
+	return e != nil
+}
+
+// Release keeps the ticket's entry pending, but lets start-up go on without it.
+func (m *Manager) Release(t Ticket) {
+	if e := m.current(t); e != nil {
+		m.unhold(e)
+		e.role = free
+	}
+}

@@ -1,0 +1,181 @@
+package initmgr
+
+import (
+	"container/heap"
+	"errors"
+	"slices"
+	"time"
+)
+
+// ErrTimeout is the error of a wait that reached its deadline.
+var ErrTimeout = errors.New("timed out")
+
+// Wait is something that an entry waits for.
+type Wait struct {
+	Kind  string // such as "EDS"; an entry has one clock for each kind
+	Name  string // such as the assignment's name; may be empty
+	Grace bool   // the entry can do without it, so reaching the deadline is no failure
+}
+
+// Outcome sums up the waits of an entry.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Waiting   Outcome = iota // the entry has not begun, or a wait is open, or the ticket is stale
+	Satisfied                // every wait got what it asked for
+	GaveUp                   // no wait is open, but one timed out or failed; it may yet be resolved
+)
+
+type waitState uint8
+
+const (
+	open waitState = iota
+	failed
+	resolved
+)
+
+type wait struct {
+	Wait
+	entry    *entry
+	state    waitState
+	since    time.Time
+	deadline time.Time // zero for never
+	err      error     // set while failed
+	slot     int       // place in the heap, plus one; 0 when not in it
+}
+
+// clock is when a name first waited for a kind of thing. It outlives replacement, so that updates that come faster than
+// warming cannot postpone a deadline.
+type clock struct {
+	kind  string
+	since time.Time
+	limit time.Time // no later generation waits beyond this; zero for no limit
+}
+
+// fixClocks limits later generations to the last deadline of each kind that this one had.
+func (e *entry) fixClocks() {
+	for i := range e.clocks {
+		c := &e.clocks[i]
+		var last time.Time
+		for _, w := range e.waits {
+			if w.Kind != c.kind {
+				continue
+			}
+			if w.deadline.IsZero() {
+				last = time.Time{}
+				break
+			}
+			if w.deadline.After(last) {
+				last = w.deadline
+			}
+		}
+		c.limit = earlier(c.limit, last)
+	}
+}
+
+// Await adds a wait to the ticket's entry. The timeout runs from when the name first waited for this kind, in any
+// generation; 0 means for ever. Each call adds one wait, and returns the number by which to end it.
+func (m *Manager) Await(t Ticket, what Wait, timeout time.Duration, now time.Time) int {
+	e := m.current(t)
+	if e == nil {
+		return -1
+	}
+	i := slices.IndexFunc(e.clocks, func(c clock) bool { return c.kind == what.Kind })
+	if i < 0 {
+		i, e.clocks = len(e.clocks), append(e.clocks, clock{kind: what.Kind, since: now})
+	}
+	c := e.clocks[i]
+	w := &wait{Wait: what, entry: e, since: c.since, deadline: c.limit}
+	if timeout > 0 {
+		w.deadline = earlier(c.limit, c.since.Add(timeout))
+	}
+	if !w.deadline.IsZero() {
+		heap.Push(&m.deadlines, w)
+	}
+	e.waits = append(e.waits, w)
+	return len(e.waits) - 1
+}
+
+// Resolve ends a wait. With a nil error the entry has what it waited for, even if the wait had timed out or failed.
+// With an error, such as a rejected resource, it gives up as it would at the deadline.
+func (m *Manager) Resolve(t Ticket, number int, err error) {
+	e := m.current(t)
+	if e == nil || number < 0 || number >= len(e.waits) || e.waits[number].state == resolved {
+		return
+	}
+	m.end(e.waits[number], err)
+}
+
+func (m *Manager) expire(w *wait) {
+	if w.Grace {
+		m.end(w, nil)
+	} else {
+		m.end(w, ErrTimeout)
+	}
+}
+
+func (m *Manager) end(w *wait, err error) {
+	m.disarm(w)
+	if w.state, w.err = resolved, err; err == nil {
+		return
+	}
+	w.state = failed
+	if w.entry.role != free {
+		m.timedOut[w.entry.ticket.Key] = w.entry.status()
+	}
+}
+
+func (m *Manager) disarm(w *wait) {
+	if w.slot > 0 {
+		heap.Remove(&m.deadlines, w.slot-1)
+	}
+}
+
+// Outcome sums up the waits of the ticket's entry.
+func (m *Manager) Outcome(t Ticket) Outcome {
+	e := m.current(t)
+	if e == nil || !e.started {
+		return Waiting
+	}
+	outcome := Satisfied
+	for _, w := range e.waits {
+		switch w.state {
+		case open:
+			return Waiting
+		case failed:
+			outcome = GaveUp
+		}
+	}
+	return outcome
+}
+
+// deadlineHeap holds the open waits that have a deadline, earliest first, and oldest generation first among equals.
+type deadlineHeap []*wait
+
+func (h deadlineHeap) Len() int { return len(h) }
+
+func (h deadlineHeap) Less(i, j int) bool {
+	if c := h[i].deadline.Compare(h[j].deadline); c != 0 {
+		return c < 0
+	}
+	return h[i].entry.ticket.Generation < h[j].entry.ticket.Generation
+}
+
+func (h deadlineHeap) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].slot, h[j].slot = i+1, j+1
+}
+
+func (h *deadlineHeap) Push(x any) {
+	w := x.(*wait)
+	*h = append(*h, w)
+	w.slot = len(*h)
+}
+
+func (h *deadlineHeap) Pop() any {
+	last := len(*h) - 1
+	w := (*h)[last]
+	(*h)[last], *h, w.slot = nil, (*h)[:last], 0
+	return w
+}

@@ -1,0 +1,64 @@
+// Package guard runs an embedder's code so that a panic or a hang costs only its own resource.
+package guard
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+)
+
+// Limit is how long an embedder's callback may hold up the other resources of an update.
+const Limit = 5 * time.Second
+
+// ErrSlow is returned for a call that was abandoned.
+var ErrSlow = errors.New("the callback did not return within " + Limit.String())
+
+// PanicError is a panic that was recovered.
+type PanicError struct {
+	Value string
+	Stack []byte
+}
+
+// Error gives the panic's value, without the stack.
+func (p *PanicError) Error() string { return "panic: " + p.Value }
+
+// Call runs f on this goroutine and turns a panic into a [*PanicError].
+func Call[T any](f func() (T, error)) (result T, err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			err = &PanicError{Value: fmt.Sprint(v), Stack: debug.Stack()}
+		}
+	}()
+	return f()
+}
+
+// Timed is [Call] that returns [ErrSlow] after [Limit]. Go cannot stop f, so it runs on; when it does return, abandoned
+// is called, if not nil, to release what it made. So f must not write to anything that the caller reads after ErrSlow.
+func Timed[T any](f func() (T, error), abandoned func(T)) (T, error) {
+	type outcome struct {
+		result T
+		err    error
+	}
+	done, gone := make(chan outcome), make(chan struct{})
+	go func() {
+		result, err := Call(f)
+		select {
+		case done <- outcome{result, err}:
+		case <-gone:
+			if abandoned != nil {
+				abandoned(result)
+			}
+		}
+	}()
+	timer := time.NewTimer(Limit)
+	defer timer.Stop()
+	select {
+	case o := <-done:
+		return o.result, o.err
+	case <-timer.C:
+		close(gone)
+		var zero T
+		return zero, ErrSlow
+	}
+}
