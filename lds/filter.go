@@ -1,0 +1,64 @@
+// Package lds runs Envoy listeners for any Go data plane. It owns sockets, filter chain matching, TLS, warming and
+// draining; the embedder owns what happens on a connection.
+//
+// An embedder gives the server a [Factory] for each type of network filter that it implements. The factory is called
+// for each place where a listener names that type, and returns the [Filter] that serves connections there.
+package lds
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+
+	"google.golang.org/protobuf/types/known/anypb"
+)
+
+// Factory builds a network filter. An error, a panic or a rejection through fc.Report rejects the listener, whose last
+// good version goes on serving. Factories may run concurrently.
+//
+// If the filter's configuration came in a TypedStruct and its type is linked into the program, config holds that type.
+// If it is not linked, config holds the TypedStruct.
+type Factory func(fc *FilterContext, config *anypb.Any) (Filter, error)
+
+// Filter serves one connection, on a goroutine of its own. The connection is closed when the chain's first filter
+// returns. When the drain time is over or the server closes, the connection is closed and ctx ends; the filter must
+// then return. A panic loses only this connection.
+type Filter func(ctx context.Context, conn *Conn)
+
+// Conn is an accepted connection, and what the listener learned about it.
+type Conn struct {
+	// Conn is a *tls.Conn, with its handshake done, if the filter chain terminates TLS. Otherwise it is the socket
+	// itself, a *net.TCPConn or *net.UnixConn, with all that the inspectors saw still unread. (A [Binder] may supply
+	// other types.) A filter may replace it before it calls the next one.
+	net.Conn
+
+	// ServerName is the client's SNI in lower case, from the TLS inspector or from the handshake.
+	ServerName string
+	// Protocols are the application protocols that an inspector found: the client's ALPN list, or one of "http/1.0",
+	// "http/1.1" and "h2c". The protocol that a handshake settled on is in TLS.
+	Protocols []string
+	// TLS is nil unless the filter chain terminates TLS.
+	TLS *tls.ConnectionState
+	// OriginalDst is where the client was connecting before it was redirected here. It is valid only if the listener
+	// has use_original_dst or the original_dst filter, and the system knows the answer.
+	OriginalDst netip.AddrPort
+}
+
+// CloseWrite tells the client that no more data follows. It returns [errors.ErrUnsupported] if c.Conn cannot.
+func (c *Conn) CloseWrite() error { return closeWrite(c.Conn) }
+
+// ReadFrom lets [io.Copy] reach the kernel's zero-copy path.
+func (c *Conn) ReadFrom(r io.Reader) (int64, error) { return io.Copy(c.Conn, r) }
+
+// WriteTo lets [io.Copy] reach the kernel's zero-copy path.
+func (c *Conn) WriteTo(w io.Writer) (int64, error) { return io.Copy(w, c.Conn) }
+
+func closeWrite(c net.Conn) error {
+	if half, ok := c.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
