@@ -8,6 +8,8 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+
+	"github.com/hearth/hearth/upstream"
 )
 
 // FilterContext is what a [Factory] may ask of the server. Cluster and Draining may be called at any time; the rest
@@ -23,6 +25,9 @@ type FilterContext struct {
 	// file and touch no network.
 	Validating bool
 }
+
+// Cluster returns the handle for a cluster name, whether or not such a cluster exists yet.
+func (fc *FilterContext) Cluster(name string) *upstream.Cluster { panic("not yet") }
 
 // Next returns the rest of the filter chain, for the filter to call with each connection that it lets through. A
 // filter whose factory does not call Next is terminal. A chain must end with a terminal filter, and have no other.
