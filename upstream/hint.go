@@ -28,8 +28,8 @@ type Hint struct {
 
 // Avoid lists what a retry should stay away from.
 type Avoid struct {
-	// Hosts are refused, up to Repicks times. After that the last pick stands.
-	Hosts   []*Host
+	// Host, if set, refuses a host by returning true, up to Repicks times. After that the last pick stands.
+	Host    func(*Host) bool
 	Repicks int
 	// Priorities (see [Pick.Priority]) are left out while another priority has a healthy host.
 	Priorities []int
