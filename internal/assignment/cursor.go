@@ -1,0 +1,106 @@
+package assignment
+
+import "unicode/utf8"
+
+// The wire types.
+const (
+	varint    = 0
+	fixed64   = 1
+	delimited = 2
+)
+
+// cursor reads the fields of one message. It takes only the shortest encoding of each number, as every encoder writes
+// it. After anything else it is odd, and at its end.
+type cursor struct {
+	rest string
+	odd  bool
+	seen uint32 // a bit for each field number given to once
+}
+
+func (c *cursor) more() bool { return c.rest != "" }
+
+func (c *cursor) giveUp() { c.rest, c.odd = "", true }
+
+// require gives up unless ok.
+func (c *cursor) require(ok bool) {
+	if !ok {
+		c.giveUp()
+	}
+}
+
+// tag reads the tag of a field numbered below 16. A longer tag gives a byte that matches none of those. There must be more.
+func (c *cursor) tag() byte {
+	tag := c.rest[0]
+	c.rest = c.rest[1:]
+	return tag
+}
+
+// once gives up if the field came before: protobuf would merge the two.
+func (c *cursor) once(tag byte) {
+	bit := uint32(1) << (tag >> 3)
+	c.require(c.seen&bit == 0)
+	c.seen |= bit
+}
+
+func (c *cursor) uint32() uint32 {
+	var v uint64
+	for i := range min(len(c.rest), 5) {
+		b := c.rest[i]
+		v |= uint64(b&0x7f) << (7 * i)
+		if b < 0x80 {
+			if v>>32 != 0 || b == 0 && i > 0 {
+				break
+			}
+			c.rest = c.rest[i+1:]
+			return uint32(v)
+		}
+	}
+	c.giveUp()
+	return 0
+}
+
+func (c *cursor) bytes() string {
+	if s := c.rest; s != "" && s[0] < 0x80 && int(s[0]) < len(s) {
+		end := 1 + int(s[0])
+		c.rest = s[end:]
+		return s[1:end]
+	}
+	return c.take(c.uint32())
+}
+
+func (c *cursor) take(n uint32) string {
+	if uint64(n) > uint64(len(c.rest)) {
+		c.giveUp()
+		return ""
+	}
+	taken := c.rest[:n]
+	c.rest = c.rest[n:]
+	return taken
+}
+
+func (c *cursor) text() string {
+	s := c.bytes()
+	c.require(utf8.ValidString(s))
+	return s
+}
+
+// field reads a delimited field, which must come next.
+func (c *cursor) field(number byte) string {
+	if !c.more() || c.tag() != number<<3|delimited {
+		c.giveUp()
+		return ""
+	}
+	return c.bytes()
+}
+
+// positive reads a UInt32Value that is at least 1.
+func (c *cursor) positive() uint32 {
+	inner := cursor{rest: c.bytes()}
+	if !inner.more() || inner.tag() != 1<<3|varint {
+		c.giveUp()
+		return 0
+	}
+	v := inner.uint32()
+	c.require(v > 0 && !inner.more())
+	return v
+}

@@ -1,0 +1,210 @@
+package assignment
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hearth/hearth/internal/support"
+)
+
+// MaxPriority is the highest number that a priority may have.
+const MaxPriority = 128
+
+// The limits of one assignment.
+const (
+	maxEndpoints = 1_000_000
+	maxGroups    = 100_000
+	maxPath      = 107 // what fits sockaddr_un on Linux
+)
+
+// Names says whether endpoints may have host names in place of IP addresses.
+type Names bool
+
+// Only DNS clusters resolve names.
+const (
+	RejectNames Names = false
+	AllowNames  Names = true
+)
+
+// FromProto converts the load_assignment of a cluster, which the caller has validated and checked against the support
+// table. Nil gives an empty assignment. The result is nil if it is rejected, and never points into m.
+func FromProto(m *endpointv3.ClusterLoadAssignment, names Names, r support.Report) *Assignment {
+	return apart(r, func(r support.Report) *Assignment { return convert(m, names, r) })
+}
+
+func decodeProto(wire []byte, r support.Report) *Assignment {
+	return apart(r, func(r support.Report) *Assignment {
+		if err := checkSize(wire); err != nil {
+			r.Fail("endpoints", err)
+			return nil
+		}
+		m := new(endpointv3.ClusterLoadAssignment)
+		if !r.Decode(wire, m) {
+			return nil
+		}
+		return convert(m, RejectNames, r)
+	})
+}
+
+// apart runs build on a report of its own, to tell whether build rejected anything, and then passes the findings on.
+func apart(r support.Report, build func(support.Report) *Assignment) *Assignment {
+	own := support.NewReport()
+	a := build(own)
+	for _, f := range own.Ignored() {
+		r.Ignore(f.Path, f.Err.Error())
+	}
+	if err := own.Err(); err != nil {
+		r.Fail("", err)
+		return nil
+	}
+	return a
+}
+
+func convert(m *endpointv3.ClusterLoadAssignment, names Names, r support.Report) *Assignment {
+	a := &Assignment{Name: m.GetClusterName(), Policy: policyOf(m.GetPolicy(), r.At("policy")), Groups: make([]Group, len(m.GetEndpoints()))}
+	for i, group := range m.GetEndpoints() {
+		r := r.Index("endpoints", i)
+		a.Groups[i] = Group{
+			Locality:  LocalityOf(group.GetLocality()),
+			Priority:  group.GetPriority(),
+			Weight:    group.GetLoadBalancingWeight().GetValue(),
+			Metadata:  metadataOf(group.GetMetadata(), r),
+			Endpoints: make([]Endpoint, len(group.GetLbEndpoints())),
+		}
+		if group.GetPriority() > MaxPriority {
+			r.Invalid("priority", "must be at most %d", MaxPriority)
+			return nil
+		}
+		for j, e := range group.GetLbEndpoints() {
+			a.Groups[i].Endpoints[j] = endpointOf(e, names, r.Index("lb_endpoints", j))
+		}
+	}
+	r.Fail("endpoints", checkCounts(len(a.Groups), a.Len()))
+	a.checkWeights(r)
+	return a
+}
+
+func policyOf(m *endpointv3.ClusterLoadAssignment_Policy, r support.Report) Policy {
+	p := Policy{
+		Overprovisioning:       DefaultOverprovisioning,
+		WeightedPriorityHealth: m.GetWeightedPriorityHealth(),
+		StaleAfter:             m.GetEndpointStaleAfter().AsDuration(),
+	}
+	if factor := m.GetOverprovisioningFactor().GetValue(); factor > 0 {
+		p.Overprovisioning = factor
+	}
+	switch drops := m.GetDropOverloads(); {
+	case len(drops) > 1:
+		r.Unsupported("drop_overloads", "more than one category of drops")
+	case len(drops) == 1:
+		share := drops[0].GetDropPercentage()
+		perMillion := uint64(share.GetNumerator())
+		switch share.GetDenominator() {
+		case typev3.FractionalPercent_HUNDRED:
+			perMillion *= 10_000
+		case typev3.FractionalPercent_TEN_THOUSAND:
+			perMillion *= 100
+		}
+		if perMillion > 1_000_000 {
+			r.Invalid("drop_overloads[0].drop_percentage", "must be at most 100%%")
+		}
+		p.DropPerMillion, p.DropCategory = uint32(perMillion), drops[0].GetCategory()
+	}
+	return p
+}
+
+func endpointOf(m *endpointv3.LbEndpoint, names Names, r support.Report) Endpoint {
+	host := m.GetEndpoint()
+	e := Endpoint{
+		Address:  addressOf(host.GetAddress(), names, r.At("endpoint.address")),
+		Metadata: metadataOf(m.GetMetadata(), r),
+		Weight:   max(1, m.GetLoadBalancingWeight().GetValue()),
+		Health:   m.GetHealthStatus(),
+	}
+	if _, known := corev3.HealthStatus_name[int32(e.Health)]; !known {
+		r.Unsupported("health_status", fmt.Sprintf("health status %d", e.Health))
+	}
+	config := host.GetHealthCheckConfig()
+	check := HealthCheck{Port: uint16(config.GetPortValue()), Disabled: config.GetDisableActiveHealthCheck(), Hostname: config.GetHostname()}
+	if config.GetAddress() != nil {
+		check.Address = addressOf(config.GetAddress(), RejectNames, r.At("endpoint.health_check_config.address"))
+	}
+	e.setRare(host.GetHostname(), check)
+	if check.Port != 0 && e.CheckAddress().IsUnix() {
+		r.Invalid("endpoint.health_check_config.port_value", "a unix socket has no port")
+	}
+	return e
+}
+
+// metadataOf drops unknown fields, which the accessors of Metadata do not expect.
+func metadataOf(m *corev3.Metadata, r support.Report) Metadata {
+	encoded, err := MetadataOf(m)
+	if err == nil && !plainMap(encoded.wire, metadataMap) {
+		known := new(corev3.Metadata)
+		if err = (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(bytesOf(encoded.wire), known); err == nil {
+			encoded, err = MetadataOf(known)
+		}
+	}
+	r.Fail("metadata", err)
+	return encoded
+}
+
+func addressOf(m *corev3.Address, names Names, r support.Report) Address {
+	switch {
+	case m.GetPipe() != nil:
+		r.Fail("pipe.path", checkPath(m.GetPipe().GetPath()))
+		return UnixAddress(m.GetPipe().GetPath())
+	case m.GetSocketAddress() != nil:
+		socket := m.GetSocketAddress()
+		if socket.GetProtocol() != corev3.SocketAddress_TCP {
+			r.Unsupported("socket_address.protocol", "UDP endpoints")
+		}
+		port := uint16(socket.GetPortValue())
+		if ip, err := netip.ParseAddr(socket.GetAddress()); err == nil {
+			return IPAddress(netip.AddrPortFrom(ip, port))
+		}
+		if names == RejectNames {
+			r.Unsupported("socket_address.address", fmt.Sprintf("host name %q outside a DNS cluster, where an IP address belongs", socket.GetAddress()))
+		}
+		return NamedAddress(socket.GetAddress(), port)
+	case m.GetEnvoyInternalAddress() == nil: // the support table rejects that one
+		r.Invalid("", "an address is required")
+	}
+	return Address{}
+}
+
+func checkPath(path string) error {
+	if path == "" || len(path) > maxPath || strings.ContainsRune(path, 0) {
+		return errors.New("must be 1 to 107 bytes, none of them zero")
+	}
+	return nil
+}
+
+// checkWeights reports whether the weights of each locality's endpoints, and of each priority's localities, add up to
+// at most 32 bits.
+func (a *Assignment) checkWeights(r support.Report) bool {
+	var localities [MaxPriority + 1]uint64
+	for i := range a.Groups {
+		g := &a.Groups[i]
+		if localities[g.Priority] += uint64(g.Weight); localities[g.Priority] > math.MaxUint32 {
+			r.Index("endpoints", i).Invalid("load_balancing_weight", "the locality weights of priority %d add up to more than %d", g.Priority, uint32(math.MaxUint32))
+			return false
+		}
+		var sum uint64
+		for j := range g.Endpoints {
+			if sum += uint64(g.Endpoints[j].Weight); sum > math.MaxUint32 {
+				r.Index("endpoints", i).Index("lb_endpoints", j).Invalid("load_balancing_weight", "the weights of the locality add up to more than %d", uint32(math.MaxUint32))
+				return false
+			}
+		}
+	}
+	return true
+}

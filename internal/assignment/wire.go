@@ -1,0 +1,242 @@
+package assignment
+
+import (
+	"math"
+	"net/netip"
+	"strings"
+	"unsafe"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+
+	"github.com/hearth/hearth/internal/support"
+)
+
+// Decode reads a ClusterLoadAssignment that came over EDS, where a host name is unsupported. The result is nil if it
+// is rejected. Otherwise it points into wire, which must never change.
+func Decode(wire []byte, r support.Report) *Assignment {
+	a := readWire(wire)
+	if a == nil {
+		return decodeProto(wire, r)
+	}
+	if !a.checkWeights(r) {
+		return nil
+	}
+	return a
+}
+
+// readWire reads an assignment that is valid and has only fields that work. For any other it returns nil.
+func readWire(wire []byte) *Assignment {
+	whole := unsafe.String(unsafe.SliceData(wire), len(wire))
+	groups, endpoints := count(whole)
+	if groups > maxGroups || endpoints > maxEndpoints {
+		return nil
+	}
+	a := Empty("")
+	a.Groups = make([]Group, 0, groups)
+	free := make([]Endpoint, endpoints)
+	c := cursor{rest: whole}
+	for c.more() {
+		switch tag := c.tag(); tag {
+		case 1<<3 | delimited:
+			a.Name = strings.Clone(c.text()) // names key maps, which outlive the bytes
+		case 2<<3 | delimited:
+			g := Group{Endpoints: free[:0]}
+			c.require(g.read(c.bytes()))
+			n := len(g.Endpoints)
+			g.Endpoints, free = g.Endpoints[:n:n], free[min(n, len(free)):]
+			a.Groups = append(a.Groups, g)
+		case 4<<3 | delimited:
+			c.once(tag)
+			c.require(a.Policy.read(c.bytes()))
+		default:
+			return nil
+		}
+	}
+	if c.odd || a.Name == "" {
+		return nil
+	}
+	return a
+}
+
+// count sizes an assignment, so that all of its endpoints take one allocation.
+func count(wire string) (groups, endpoints int) {
+	for c := (cursor{rest: wire}); c.more(); {
+		tag, group := c.tag(), cursor{rest: c.bytes()}
+		if tag != 2<<3|delimited {
+			continue
+		}
+		groups++
+		for group.more() {
+			tag := group.tag()
+			if tag&7 == varint {
+				group.uint32()
+			} else if body := group.bytes(); tag == 2<<3|delimited && len(body) >= smallestEndpoint {
+				endpoints++
+			}
+		}
+	}
+	return groups, endpoints
+}
+
+// smallestEndpoint is the size of an LbEndpoint with a path of one byte.
+const smallestEndpoint = 9
+
+// read leaves the policy, which comes once and is small, to the usual decoder.
+func (p *Policy) read(wire string) bool {
+	m, r := new(endpointv3.ClusterLoadAssignment_Policy), support.NewReport()
+	if r.Decode(bytesOf(wire), m) {
+		*p = policyOf(m, r)
+	}
+	return r.Err() == nil && len(r.Ignored()) == 0
+}
+
+func (g *Group) read(wire string) bool {
+	c := cursor{rest: wire}
+	for c.more() {
+		tag := c.tag()
+		if tag == 2<<3|delimited {
+			g.Endpoints = append(g.Endpoints, Endpoint{Weight: 1})
+			c.require(g.Endpoints[len(g.Endpoints)-1].read(c.bytes()))
+			continue
+		}
+		c.once(tag)
+		switch tag {
+		case 1<<3 | delimited:
+			c.require(g.Locality.read(c.bytes()))
+		case 3<<3 | delimited:
+			g.Weight = c.positive()
+		case 5<<3 | varint:
+			g.Priority = c.uint32()
+			c.require(g.Priority <= MaxPriority)
+		case 9<<3 | delimited:
+			g.Metadata.wire = c.bytes()
+			c.require(plainMap(g.Metadata.wire, metadataMap))
+		default:
+			return false
+		}
+	}
+	return !c.odd
+}
+
+// read copies the names, in one piece, because hosts and load reports keep them for longer than the bytes.
+func (l *Locality) read(wire string) bool {
+	c := cursor{rest: strings.Clone(wire)}
+	for c.more() {
+		switch c.tag() {
+		case 1<<3 | delimited:
+			l.Region = c.text()
+		case 2<<3 | delimited:
+			l.Zone = c.text()
+		case 3<<3 | delimited:
+			l.SubZone = c.text()
+		default:
+			return false
+		}
+	}
+	return !c.odd
+}
+
+// read reads an LbEndpoint.
+func (e *Endpoint) read(wire string) bool {
+	c := cursor{rest: wire}
+	for c.more() {
+		tag := c.tag()
+		c.once(tag)
+		switch tag {
+		case 1<<3 | delimited:
+			c.require(e.readHost(c.bytes()))
+		case 2<<3 | varint:
+			status := c.uint32()
+			c.require(status <= uint32(corev3.HealthStatus_DEGRADED))
+			e.Health = corev3.HealthStatus(status)
+		case 3<<3 | delimited:
+			e.Metadata.wire = c.bytes()
+			c.require(plainMap(e.Metadata.wire, metadataMap))
+		case 4<<3 | delimited:
+			e.Weight = c.positive()
+		default:
+			return false
+		}
+	}
+	return !c.odd && !e.Address.IsZero()
+}
+
+// readHost reads an Endpoint.
+func (e *Endpoint) readHost(wire string) bool {
+	var hostname string
+	var check HealthCheck
+	c := cursor{rest: wire}
+	for c.more() {
+		tag := c.tag()
+		c.once(tag)
+		switch tag {
+		case 1<<3 | delimited:
+			c.require(e.Address.read(c.bytes()))
+		case 2<<3 | delimited:
+			c.require(check.read(c.bytes()))
+		case 3<<3 | delimited:
+			hostname = strings.Clone(c.text())
+		default:
+			return false
+		}
+	}
+	e.setRare(hostname, check)
+	return !c.odd && (check.Port == 0 || !e.CheckAddress().IsUnix())
+}
+
+func (h *HealthCheck) read(wire string) bool {
+	c := cursor{rest: wire}
+	for c.more() {
+		tag := c.tag()
+		c.once(tag)
+		switch tag {
+		case 1<<3 | varint:
+			h.Port = c.port()
+		case 2<<3 | delimited:
+			h.Hostname = strings.Clone(c.text())
+		case 3<<3 | delimited:
+			c.require(h.Address.read(c.bytes()))
+		case 4<<3 | varint:
+			h.Disabled = c.uint32() != 0
+		default:
+			return false
+		}
+	}
+	return !c.odd
+}
+
+func (c *cursor) port() uint16 {
+	port := c.uint32()
+	c.require(port <= math.MaxUint16)
+	return uint16(port)
+}
+
+func (a *Address) read(wire string) bool {
+	c := cursor{rest: wire}
+	if !c.more() {
+		return false
+	}
+	tag, inner := c.tag(), cursor{rest: c.bytes()}
+	if !inner.more() {
+		return false
+	}
+	switch tag {
+	case 1<<3 | delimited:
+		ip, err := netip.ParseAddr(inner.field(2))
+		if err != nil || ip.Zone() != "" || !inner.more() || inner.tag() != 3<<3|varint {
+			return false
+		}
+		*a = IPAddress(netip.AddrPortFrom(ip, inner.port()))
+	case 2<<3 | delimited:
+		inner.require(inner.tag() == 1<<3|delimited)
+		path := inner.text()
+		if checkPath(path) != nil {
+			return false
+		}
+		*a = UnixAddress(path)
+	default:
+		return false
+	}
+	return !c.more() && !inner.more() && !inner.odd
+}

@@ -1,0 +1,100 @@
+package assignment
+
+import "unicode/utf8"
+
+// The tags of google.protobuf.Value.
+const (
+	nullValue   = 1<<3 | varint
+	numberValue = 2<<3 | fixed64
+	stringValue = 3<<3 | delimited
+	boolValue   = 4<<3 | varint
+	structValue = 5<<3 | delimited
+	listValue   = 6<<3 | delimited
+)
+
+// The depth of a map. The entries of a Metadata hold structs, and those of any deeper map hold values.
+const (
+	metadataMap = 0
+	deepestMap  = 16 // proto.Unmarshal judges what is deeper
+)
+
+// plainMap reports whether wire is a valid Metadata or Struct in the usual encoding.
+func plainMap(wire string, depth int) bool {
+	c := cursor{rest: wire}
+	for c.more() {
+		entry := cursor{rest: c.field(1)}
+		key, value := entry.field(1), entry.field(2)
+		if entry.odd || entry.more() || !utf8.ValidString(key) {
+			return false
+		}
+		if depth == metadataMap {
+			c.require(key != "" && plainMap(value, depth+1))
+		} else {
+			c.require(plainValue(value, depth))
+		}
+	}
+	return !c.odd
+}
+
+func plainValue(wire string, depth int) bool {
+	c := cursor{rest: wire}
+	if !c.more() || depth > deepestMap {
+		return false
+	}
+	switch c.tag() {
+	case stringValue:
+		c.text()
+	case nullValue:
+		c.require(c.uint32() == 0)
+	case boolValue:
+		c.require(c.uint32() <= 1)
+	case numberValue:
+		c.take(8)
+	case structValue:
+		c.require(plainMap(c.bytes(), depth+1))
+	case listValue:
+		list := cursor{rest: c.bytes()}
+		for list.more() {
+			list.require(plainValue(list.field(1), depth+1))
+		}
+		c.require(!list.odd)
+	default:
+		return false
+	}
+	return !c.odd && !c.more()
+}
+
+// reordered reports whether two small maps differ only in the order of their entries, and of their structs' entries.
+// It spares [Metadata.Equal] the decoding when a control plane sends the same again. False proves nothing.
+func reordered(a, b string, depth int) bool {
+	const most = 16
+	if len(a) != len(b) {
+		return false
+	}
+	var keys, values [most]string
+	n := 0
+	for c := (cursor{rest: a}); c.more(); n++ {
+		entry := cursor{rest: c.field(1)}
+		if c.odd || n == most {
+			return false
+		}
+		keys[n], values[n] = entry.field(1), entry.field(2)
+	}
+	var matched uint32
+	for c := (cursor{rest: b}); c.more(); {
+		entry := cursor{rest: c.field(1)}
+		key, value := entry.field(1), entry.field(2)
+		i := 0
+		for i < n && keys[i] != key {
+			i++
+		}
+		if c.odd || i == n || matched&(1<<i) != 0 {
+			return false
+		}
+		if value != values[i] && (depth != metadataMap || !reordered(value, values[i], depth+1)) {
+			return false
+		}
+		matched |= 1 << i
+	}
+	return matched == 1<<n-1
+}
