@@ -1,0 +1,83 @@
+package xds
+
+import (
+	"errors"
+	"time"
+)
+
+// Update is what one response means to one watch, or what several mean if the callback has fallen behind. It is
+// delivered even when it is empty. A name is in at most one of its lists.
+type Update[T any] struct {
+	// Changed holds the resources that are new, or whose bytes differ from those last accepted. After a name is
+	// rejected, removed, or unsubscribed and subscribed again, its next delivery is always here.
+	Changed []Resource[T]
+	// Unchanged names the resources that were sent again with the bytes that this watch last accepted.
+	Unchanged []string
+	// Removed names the resources that were deleted or have expired, and awaited ones that the server says do not
+	// exist. They stay subscribed.
+	Removed []string
+	// First is true for the watch's first update.
+	First bool
+	// Version is the response's version_info or system_version_info.
+	Version string
+}
+
+// Resource is one named resource.
+type Resource[T any] struct {
+	Name    string
+	Version string // the resource's own in delta, where it may be empty; the response's in SotW
+	Value   T
+}
+
+// ErrClosed is returned for a watch on a closed client.
+var ErrClosed = errors.New("xds: the client is closed")
+
+// ResourceError is the rejection of one resource. A callback rejects single resources by returning one, or several
+// through [errors.Join].
+type ResourceError struct {
+	Name string
+	Err  error
+}
+
+// Error gives the name and the cause.
+func (e *ResourceError) Error() string {
+	if e.Err == nil {
+		return e.Name + ": rejected"
+	}
+	return e.Name + ": " + e.Err.Error()
+}
+
+// Unwrap returns the cause.
+func (e *ResourceError) Unwrap() error { return e.Err }
+
+// StreamError says that a stream could not be opened, or has ended. The client tries again by itself.
+type StreamError struct {
+	Err error // usually a gRPC status
+}
+
+// Error gives the cause.
+func (e *StreamError) Error() string { return "xDS stream failed: " + e.Err.Error() }
+
+// Unwrap returns the cause.
+func (e *StreamError) Unwrap() error { return e.Err }
+
+// Status is a snapshot of a client's connection.
+type Status struct {
+	Connected    bool      // a stream is open
+	Failover     bool      // that stream goes to [Options.Failover]
+	FromCache    bool      // some watch holds cached resources that the control plane has not yet confirmed
+	LastResponse time.Time // zero if there has been none
+	LastError    error     // the latest failure since that response, or nil
+	ControlPlane string    // the identifier that the server last gave
+	Pending      int       // requests that wait to be sent
+	RateLimited  uint64    // how often [Options.RequestRate] has delayed a request
+	NACKs        []NACK    // the latest 16 that differ, oldest first
+}
+
+// NACK is a rejection that was sent to the control plane.
+type NACK struct {
+	Time    time.Time // of the latest repeat
+	TypeURL string
+	Version string // of the rejected response
+	Message string
+}
