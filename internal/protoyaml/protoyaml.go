@@ -1,56 +1,88 @@
 // Package protoyaml reads YAML and JSON into protobuf messages, as people write them for Envoy.
+//
+// It takes all of protobuf's JSON mapping, and also enums in any case, one value where a list belongs, durations and
+// wrappers as maps, numbers and booleans with or without quotes, anchors and merge keys, keys tagged !ignore, UTF-16
+// and a byte-order mark.
+//
+// An Any whose type is not linked into the program becomes an xds.type.v3.TypedStruct with its type URL and body.
 package protoyaml
 
 import (
 	"errors"
+	"fmt"
+	"io"
+	"os"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
 )
 
-var errPending = errors.New("not implemented yet")
+// The limits of one document. An alias counts as a copy of what it names.
+const (
+	MaxFileSize = 32 << 20  // bytes
+	MaxValues   = 2_000_000 // keys, scalars, lists and maps; YAML is first estimated from its punctuation
+	MaxDepth    = 200       // lists and maps inside each other
+	MaxDecoded  = 256 << 20 // bytes that the decoded messages take, roughly
 
-// ReadFile reads a file of at most MaxFileSize bytes.
-func ReadFile(path string) ([]byte, error) { return nil, errPending }
+	maxErrors = 1000
+)
 
-// Unmarshal replaces m with the contents of data. The filename only labels errors, which are of type [Errors].
-func Unmarshal(filename string, data []byte, m proto.Message) error { return errPending }
+// ErrLimit marks a document that is past one of the limits.
+var ErrLimit = errors.New("too large")
+
+var (
+	errSize    = fmt.Errorf("%w: the limit is %d MiB", ErrLimit, MaxFileSize>>20)
+	errValues  = fmt.Errorf("%w: the limit is %d keys and values", ErrLimit, MaxValues)
+	errDepth   = fmt.Errorf("%w: the limit is %d levels of nesting", ErrLimit, MaxDepth)
+	errDecoded = fmt.Errorf("%w: the limit is %d MiB once decoded", ErrLimit, MaxDecoded>>20)
+)
+
+// ReadFile reads a file of at most [MaxFileSize] bytes.
+func ReadFile(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, MaxFileSize+1)) // a pipe has no size to ask for
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > MaxFileSize {
+		return nil, Error{File: path, Err: errSize}
+	}
+	return data, nil
+}
+
+// Unmarshal replaces m with the contents of data. The filename only labels errors, which are of type [Errors]. An
+// empty document is an error. After an error, m holds the fields that could be read.
+func Unmarshal(filename string, data []byte, m proto.Message) error {
+	_, err := Options{}.Unmarshal(filename, data, m)
+	return err
+}
 
 // Options adjusts how a document is read.
 type Options struct {
 	AllowUnknown bool // list unknown fields in [Document.Unknown] rather than fail
 }
 
-// Unmarshal is the function [Unmarshal] with options, and also returns the document.
+// Unmarshal is the function [Unmarshal] with options. It also returns the document, which is never nil.
 func (o Options) Unmarshal(filename string, data []byte, m proto.Message) (*Document, error) {
-	return nil, errPending
+	proto.Reset(m)
+	root, fault := parse(data)
+	if fault != nil {
+		fault.File = filename
+		return new(Document), Errors{*fault}
+	}
+	d := decoder{file: filename, allowUnknown: o.AllowUnknown}
+	d.message(root, m.ProtoReflect())
+	return &Document{Unknown: d.unknown, root: root}, d.err()
 }
 
-// FromStruct replaces m with the contents of s, the value of a TypedStruct.
-func FromStruct(s *structpb.Struct, m proto.Message) error { return errPending }
-
-// Document is a file that has been read. It holds the whole syntax tree, so drop it once errors are reported.
-type Document struct {
-	Unknown Errors // the fields that [Options.AllowUnknown] let pass
+// FromStruct replaces m with the contents of s, the value of a TypedStruct. Its [Errors] have no file or line.
+func FromStruct(s *structpb.Struct, m proto.Message) error {
+	proto.Reset(m)
+	var d decoder
+	d.message(structNode(s), m.ProtoReflect())
+	return d.err()
 }
-
-// Line returns the line of a path such as "static_resources.clusters[2].name", or else of its nearest ancestor in the
-// file. It is 0 if not even the first field is there.
-func (d *Document) Line(path string) int { return 0 }
-
-// Error is one fault in a file. It reads "file:line: path: cause".
-type Error struct {
-	File string
-	Line int    // 0 if unknown
-	Path string // empty for the file as a whole
-	Err  error
-}
-
-// Error gives the place and the cause.
-func (e Error) Error() string { return "" }
-
-// Errors is all the faults of a file, one to a line.
-type Errors []Error
-
-// Error joins the faults with newlines.
-func (es Errors) Error() string { return "" }
