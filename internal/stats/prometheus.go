@@ -1,0 +1,140 @@
+package stats
+
+import (
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// member is one group's part of a Prometheus family.
+type member struct {
+	group     *group
+	statistic *statistic
+	isText    bool
+}
+
+// families sorts statistics by their Prometheus names, since all the series of a name must stand together.
+func families(groups []*group, withTexts bool) map[string][]member {
+	all := map[string][]member{}
+	for _, g := range groups {
+		add := func(statistics []statistic, isText bool) {
+			for i := range statistics {
+				name := familyName(g.pattern, statistics[i].Name)
+				all[name] = append(all[name], member{g, &statistics[i], isText})
+			}
+		}
+		add(g.numbers, false)
+		if withTexts {
+			add(g.texts, true)
+		}
+	}
+	return all
+}
+
+// familyName is Envoy's name without its keys. Unlike Prometheus's libraries, Envoy adds no "_total".
+func familyName(pattern, column string) string {
+	words := strings.FieldsFunc("envoy."+strings.ReplaceAll(pattern, "%s", "")+"."+column, func(c rune) bool { return c == '.' })
+	return strings.Map(func(c rune) rune {
+		if 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' {
+			return c
+		}
+		return '_'
+	}, strings.Join(words, "_"))
+}
+
+var labelEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
+
+// labelTexts spells each object's labels once, as `{name="value"} `.
+func labelTexts(g *group) []string {
+	texts := make([]string, len(g.objects))
+	var text []byte
+	for i, o := range g.objects {
+		text = append(text[:0], '{')
+		for k, label := range g.labels {
+			if k > 0 {
+				text = append(text, ',')
+			}
+			text = append(append(text, label...), `="`...)
+			text = append(append(text, labelEscapes.Replace(o.keys[k])...), '"')
+		}
+		texts[i] = string(append(text, "} "...))
+	}
+	return texts
+}
+
+// WritePrometheus writes Prometheus's text format. A text readout is a gauge at 0 with the label text_value.
+func WritePrometheus(w io.Writer, tables []Table, q Query) error {
+	p, groups := newPage(w, q), merge(tables)
+	labels := map[*group][]string{}
+	for _, g := range groups {
+		labels[g] = labelTexts(g)
+	}
+	all := families(groups, q.TextReadouts)
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		header := "# TYPE " + name + " counter\n"
+		if all[name][0].statistic.Kind == Gauge {
+			header = "# TYPE " + name + " gauge\n"
+		}
+		for _, m := range all[name] {
+			for i, text := range labels[m.group] {
+				if v, text, ok := p.series(m, &m.group.objects[i], text); ok {
+					if header != "" {
+						p.write(header)
+						header = ""
+					}
+					p.line(name, text, v, '\n')
+				}
+			}
+		}
+		if p.err != nil {
+			break
+		}
+	}
+	p.flush()
+	return p.err
+}
+
+// series returns the value and the labels of one object's series.
+func (p *page) series(m member, o *object, labels string) (_ uint64, _ string, selected bool) {
+	if !m.isText {
+		v, ok := p.number(o, m.statistic)
+		return v, labels, ok
+	}
+	text, ok := p.text(o, m.statistic)
+	if labels = strings.TrimSuffix(labels, "} "); len(o.keys) > 0 {
+		labels += ","
+	}
+	return 0, labels + `text_value="` + labelEscapes.Replace(text) + `"} `, ok
+}
+
+// NewCollector returns a collector that calls snapshot on each scrape. It leaves out text readouts. It describes no
+// metric in advance, so a registry treats it as unchecked.
+func NewCollector(snapshot func() []Table) prometheus.Collector { return &collector{snapshot} }
+
+type collector struct{ snapshot func() []Table }
+
+func (c *collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c *collector) Collect(out chan<- prometheus.Metric) {
+	for name, members := range families(merge(c.snapshot()), false) {
+		kind := prometheus.CounterValue
+		if members[0].statistic.Kind == Gauge {
+			kind = prometheus.GaugeValue
+		}
+		for _, m := range members {
+			desc := prometheus.NewDesc(name, "The statistic of this name in Envoy.", m.group.labels, nil)
+			for _, o := range m.group.objects {
+				if v, ok := o.number(m.statistic); ok {
+					metric, err := prometheus.NewConstMetric(desc, kind, float64(v), o.keys...)
+					if err != nil {
+						metric = prometheus.NewInvalidMetric(desc, err)
+					}
+					out <- metric
+				}
+			}
+		}
+	}
+}
