@@ -1,0 +1,58 @@
+package lb
+
+import (
+	"slices"
+
+	"github.com/hearth/hearth/internal/assignment"
+)
+
+// class is the healthy or the degraded hosts of one priority. An empty list is nil.
+type class[H Host] struct {
+	all     *list[H]
+	byPlace []*list[H] // nil if localities do not matter
+	// With locality weights, order chooses among byPlace. Otherwise zone-aware routing does.
+	order    *schedule
+	position *position
+}
+
+// newClass carries positions over from the previous class, whose lists were for the places wasAt.
+func (p *pool[H]) newClass(priority int, health Health, previous *class[H], wasAt []place) class[H] {
+	eligible := p.having(health, p.tiers[priority].selection)
+	c := class[H]{all: newList(p.cluster, eligible, previous.all)}
+	weights := p.localityWeights(priority)
+	if c.all == nil || len(p.places[priority]) < 2 || weights == nil && !p.zoneAware(priority) {
+		return c
+	}
+	parts := p.byPlace(priority, eligible)
+	if weights != nil {
+		p.scaleByHealth(weights, priority, parts)
+		if slices.Max(weights) == 0 {
+			return c
+		}
+		c.order, c.position = newSchedule(weights), previous.position.orNew()
+	}
+	was := make(map[assignment.Locality]*list[H], len(previous.byPlace))
+	for i, l := range previous.byPlace {
+		was[wasAt[i].locality] = l
+	}
+	c.byPlace = make([]*list[H], len(parts))
+	for i, part := range parts {
+		c.byPlace[i] = newList(p.cluster, part, was[p.places[priority][i].locality])
+	}
+	return c
+}
+
+// scaleByHealth lowers the weight of each locality that has too few eligible hosts, even after overprovisioning.
+func (p *pool[H]) scaleByHealth(weights []float64, priority int, eligible []selection) {
+	t := &p.tiers[priority]
+	counted := make([]int, len(weights))
+	for _, i := range t.selection {
+		if p.members[i].Health != Excluded {
+			counted[p.placeOf[i]]++
+		}
+	}
+	for i := range weights {
+		available := float64(len(eligible[i])) / float64(max(1, counted[i]))
+		weights[i] *= min(1, float64(t.level.Overprovisioning)/100*available)
+	}
+}

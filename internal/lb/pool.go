@@ -1,0 +1,148 @@
+package lb
+
+import (
+	"math"
+	"math/rand/v2"
+	"sync/atomic"
+)
+
+// pool balances over a whole cluster or one subset of it.
+type pool[H Host] struct {
+	*cluster[H]
+	load  Load
+	tiers []tier[H] // by priority
+	zoned atomic.Pointer[zonePlan]
+}
+
+// tier is one priority of a pool.
+type tier[H Host] struct {
+	selection selection
+	level     Level
+	// The hash policies use the table. The others use all in panic, and otherwise healthy or degraded.
+	table             lazy[hashTable[H]]
+	all               *list[H]
+	healthy, degraded class[H]
+}
+
+// newPool builds all that the next picks will need. The previous pool may be nil.
+func newPool[H Host](c *cluster[H], s selection, previous *pool[H]) *pool[H] {
+	p := &pool[H]{cluster: c, tiers: make([]tier[H], len(c.places))}
+	levels := c.emptyLevels(len(c.places))
+	for priority, part := range s.split(len(levels), func(i int32) int { return int(c.members[i].Group.Priority) }) {
+		for _, i := range part {
+			levels[priority].add(c.members[i].Health, c.members[i].Endpoint.Weight)
+		}
+		p.tiers[priority].selection, p.tiers[priority].level = part, levels[priority]
+	}
+	p.load = PriorityLoad(levels, c.config.PanicThreshold)
+
+	for priority := range p.tiers {
+		t, was, wasAt := &p.tiers[priority], new(tier[H]), []place(nil)
+		if previous != nil && priority < len(previous.tiers) {
+			was, wasAt = &previous.tiers[priority], previous.places[priority]
+		}
+		switch {
+		case c.config.Hashes():
+			// A priority that gets no traffic has a table only once a retry has gone there.
+			if p.load.Healthy[priority]+p.load.Degraded[priority] > 0 {
+				t.table.value.Store(p.newHashTable(priority, was.table.value.Load()))
+			}
+		case p.load.Panic[priority]:
+			t.all = newList(c, t.selection, was.all)
+		default:
+			t.healthy = p.newClass(priority, Healthy, &was.healthy, wasAt)
+			t.degraded = p.newClass(priority, Degraded, &was.degraded, wasAt)
+		}
+	}
+	if p.zoneAware(0) {
+		p.zonePlan()
+	}
+	return p
+}
+
+// onlyList returns the list that gets all of the traffic, if there is one.
+func (p *pool[H]) onlyList() *list[H] {
+	for priority := range p.tiers {
+		if class := &p.tiers[priority].healthy; p.load.Healthy[priority] == 100 && class.byPlace == nil {
+			return class.all
+		}
+	}
+	return nil
+}
+
+// localityWeights returns the weight of each place of a priority, or nil if they do not count.
+func (p *pool[H]) localityWeights(priority int) []float64 {
+	subsets, places := p.config.subsets, p.places[priority]
+	if !p.config.localityWeighted || subsets != nil && !subsets.localityWeightAware {
+		return nil
+	}
+	weights := make([]float64, len(places))
+	for i := range places {
+		weights[i] = float64(places[i].weight)
+	}
+	if subsets != nil && subsets.scaleLocalityWeight {
+		for i, part := range p.byPlace(priority, p.tiers[priority].selection) {
+			weights[i] = math.Round(weights[i] * float64(len(part)) / float64(places[i].hosts))
+		}
+	}
+	return weights
+}
+
+func (p *pool[H]) pick(req *Request[H]) (H, bool) {
+	if p.config.Hashes() {
+		return p.pickByHash(req)
+	}
+	for attempt := 0; ; attempt++ {
+		l := p.chooseList(req)
+		if l == nil {
+			return none[H]()
+		}
+		if host := l.pick(); req.accepts(host, attempt) {
+			return host, true
+		}
+	}
+}
+
+func (req *Request[H]) accepts(host H, attempt int) bool {
+	return req.Avoid == nil || attempt >= min(req.Retries, maxRetries) || !req.Avoid(host)
+}
+
+func (p *pool[H]) chooseList(req *Request[H]) *list[H] {
+	// An update can overtake the aggregate's choice, which then gives way.
+	if req.Pinned && req.Priority >= 0 && req.Priority < len(p.tiers) {
+		if t := &p.tiers[req.Priority]; t.all != nil || t.class(req.Degraded).all != nil {
+			return p.listIn(req.Priority, req.Degraded)
+		}
+	}
+	var r uint64
+	if p.load.Healthy[0] < 100 || len(req.AvoidPriorities) > 0 {
+		r = rand.Uint64()
+	}
+	return p.listIn(p.load.chooseAvoiding(r, req.AvoidPriorities))
+}
+
+func (t *tier[H]) class(degraded bool) *class[H] {
+	if degraded {
+		return &t.degraded
+	}
+	return &t.healthy
+}
+
+func (p *pool[H]) listIn(priority int, degraded bool) *list[H] {
+	t := &p.tiers[priority]
+	if p.load.Panic[priority] {
+		p.counters.add(healthyPanic)
+		if p.config.zone.failOnPanic {
+			return nil
+		}
+		return t.all
+	}
+	switch class := t.class(degraded); {
+	case class.byPlace == nil:
+		return class.all
+	case class.order != nil:
+		return class.byPlace[class.order.at(class.position.next())]
+	default:
+		return p.chooseZone(class)
+	}
+}
