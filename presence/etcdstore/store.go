@@ -1,0 +1,206 @@
+// Package etcdstore keeps presence in etcd, for a control plane that runs as
+// many instances. Each incarnation of an instance holds one etcd lease, however
+// many nodes it serves.
+//
+// Under Options.Prefix, version 1 of the layout is:
+//
+//	v1/sessions/ID  one for each live session; ID is its lease in hexadecimal,
+//	                and the value is the number of its last transaction
+//	v1/entries/KEY  one for each subscription, with no lease
+package etcdstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+
+	"github.com/hearth/hearth/presence"
+)
+
+const (
+	defaultLease = 10 * time.Second
+	// minLease leaves the two seconds that are a stock etcd's shortest lease.
+	minLease = 4 * time.Second
+	// expiryAllowance is for etcd to notice an expired lease, which it looks
+	// for every 500 ms, and to commit the deletion.
+	expiryAllowance = time.Second
+
+	// A stock etcd takes 128 operations and 1.5 MiB in a transaction.
+	maxTxnWrites = 120
+	maxTxnBytes  = 512 << 10
+)
+
+// Options configures a Store. The zero value is usable. Instances that share a
+// prefix must agree on Lease.
+type Options struct {
+	// Prefix is put before every key. The default is "/hearth/presence/".
+	Prefix string
+	// Lease is the longest that a dead instance's nodes are shown online. The
+	// default is 10 seconds, and the least is 4. The lease taken from etcd is
+	// shorter (6 seconds by default), to leave time for etcd to expire it and
+	// for the other instances to hear of that.
+	Lease time.Duration
+}
+
+// Store is a presence.Store in etcd.
+type Store struct {
+	client                  *clientv3.Client
+	root, sessions, entries string // key prefixes
+	timing                  timing
+	txns                    atomic.Uint64 // the number of the last transaction
+}
+
+var _ presence.Store = (*Store)(nil)
+
+// timing divides Options.Lease. A session's key is gone at most ttl plus
+// expiryAllowance after its process died, and a reader believes in a key for at
+// most trust after it last asked etcd. The three add up to lease.
+type timing struct {
+	lease, ttl, trust time.Duration
+}
+
+func divide(lease time.Duration) timing {
+	usable := lease - expiryAllowance
+	ttl := (usable / 3 * 2).Truncate(time.Second) // etcd counts whole seconds
+	return timing{lease: lease, ttl: ttl, trust: usable - ttl}
+}
+
+// Open returns a Store that talks to the cluster that cfg describes. etcd need
+// not be up yet, unless cfg has a user name to log in with. Where cfg does
+// not say otherwise, the client logs nothing, pings its connections, and tries
+// to reconnect at least once a second.
+func Open(cfg clientv3.Config, opts Options) (*Store, error) {
+	lease := cmp.Or(opts.Lease, defaultLease)
+	if lease < minLease {
+		return nil, fmt.Errorf("etcdstore: Lease is %v, and must be at least %v", lease, minLease)
+	}
+	if cfg.Logger == nil && cfg.LogConfig == nil {
+		cfg.Logger = zap.NewNop()
+	}
+	cfg.DialKeepAliveTime = cmp.Or(cfg.DialKeepAliveTime, 10*time.Second)
+	cfg.DialKeepAliveTimeout = cmp.Or(cfg.DialKeepAliveTimeout, 5*time.Second)
+	cfg.DialOptions = append([]grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{
+		Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 800 * time.Millisecond},
+		MinConnectTimeout: 5 * time.Second,
+	})}, cfg.DialOptions...)
+	client, err := clientv3.New(cfg)
+	if err != nil {
+		return nil, fmt.Errorf("etcdstore: %w", err)
+	}
+	root := strings.TrimSuffix(cmp.Or(opts.Prefix, "/hearth/presence/"), "/") + "/v1/"
+	return &Store{client: client, root: root, sessions: root + "sessions/", entries: root + "entries/", timing: divide(lease)}, nil
+}
+
+// Close closes the connections to etcd. Close the Tracker first.
+func (s *Store) Close() error {
+	if err := s.client.Close(); err != nil && !errors.Is(err, context.Canceled) {
+		return fmt.Errorf("etcdstore: %w", err)
+	}
+	return nil
+}
+
+// Join implements presence.Store. It fails if etcd will only grant a lease too
+// long to keep Options.Lease, as it does when its election timeout is long.
+func (s *Store) Join(ctx context.Context) (presence.Session, error) {
+	ttl := int64(s.timing.ttl / time.Second)
+	lease, err := s.client.Grant(ctx, ttl)
+	if err != nil {
+		return presence.Session{}, fmt.Errorf("etcdstore: taking a lease: %w", err)
+	}
+	// A lease that is abandoned below expires by itself.
+	if lease.TTL > ttl {
+		return presence.Session{}, fmt.Errorf("etcdstore: etcd's shortest lease is %d s, and a Lease of %v needs one of %d s: raise Lease", lease.TTL, s.timing.lease, ttl)
+	}
+	id := fmt.Sprintf("%016x", int64(lease.ID))
+	if _, err := s.client.Put(ctx, s.sessions+id, s.nextTxn(), clientv3.WithLease(lease.ID)); err != nil {
+		return presence.Session{}, fmt.Errorf("etcdstore: starting a session: %w", err)
+	}
+	return presence.Session{ID: id, RenewEvery: s.timing.ttl / 3}, nil
+}
+
+// Renew implements presence.Store.
+func (s *Store) Renew(ctx context.Context, session string) error {
+	_, err := s.client.KeepAliveOnce(ctx, leaseOf(session))
+	switch {
+	case errors.Is(err, rpctypes.ErrLeaseNotFound):
+		return presence.ErrSessionLost
+	case err != nil:
+		return fmt.Errorf("etcdstore: renewing the lease: %w", err)
+	}
+	return nil
+}
+
+// Leave implements presence.Store.
+func (s *Store) Leave(ctx context.Context, session string) error {
+	if _, err := s.client.Revoke(ctx, leaseOf(session)); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		return fmt.Errorf("etcdstore: revoking the lease: %w", err)
+	}
+	return nil
+}
+
+// leaseOf returns NoLease, which etcd never grants, for an ID that Join did not make.
+func leaseOf(session string) clientv3.LeaseID {
+	id, err := strconv.ParseInt(session, 16, 64)
+	if err != nil {
+		return clientv3.NoLease
+	}
+	return clientv3.LeaseID(id)
+}
+
+// Write implements presence.Store, in as few transactions as etcd allows.
+func (s *Store) Write(ctx context.Context, session string, writes []presence.Write) error {
+	for {
+		n, size := 0, 0
+		for ; n < len(writes) && n < maxTxnWrites && size < maxTxnBytes; n++ {
+			size += len(writes[n].Value)
+		}
+		if err := s.commit(ctx, session, s.nextTxn(), writes[:n]); err != nil {
+			return err
+		}
+		if writes = writes[n:]; len(writes) == 0 {
+			return nil
+		}
+	}
+}
+
+// nextTxn returns a number that is greater than all before it, also as text.
+func (s *Store) nextTxn() string { return fmt.Sprintf("%020d", s.txns.Add(1)) }
+
+// commit applies writes only if the session's key exists and holds a lower
+// transaction number. So a transaction that timed out here, and reaches etcd
+// after its successor or after the session's end, does nothing.
+func (s *Store) commit(ctx context.Context, session, txn string, writes []presence.Write) error {
+	fence := s.sessions + session
+	ops := []clientv3.Op{clientv3.OpPut(fence, txn, clientv3.WithLease(leaseOf(session)))}
+	for _, w := range writes {
+		key := s.entries + w.Key
+		op := clientv3.OpDelete(key)
+		if len(w.Value) > 0 {
+			op = clientv3.OpPut(key, string(w.Value))
+		}
+		if w.IfRevision != 0 {
+			unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", w.IfRevision)
+			op = clientv3.OpTxn([]clientv3.Cmp{unchanged}, []clientv3.Op{op}, nil)
+		}
+		ops = append(ops, op)
+	}
+	resp, err := s.client.Txn(ctx).If(clientv3.Compare(clientv3.Value(fence), "<", txn)).Then(ops...).Commit()
+	switch {
+	case errors.Is(err, rpctypes.ErrLeaseNotFound), err == nil && !resp.Succeeded:
+		return presence.ErrSessionLost
+	case err != nil:
+		return fmt.Errorf("etcdstore: %w", err)
+	}
+	return nil
+}
