@@ -72,12 +72,12 @@ func inMessage(md protoreflect.MessageDescriptor, wire []byte, secret bool, dept
 }
 
 func inField(fd protoreflect.FieldDescriptor, body []byte, secret bool, depth int) bool {
-	if len(body) == 0 || secret && onlyNames(fd) {
+	if secret && onlyNames(fd) {
 		return false
 	}
 	secret = secret || sensitive(fd)
 	if md := fd.Message(); md != nil {
-		return inMessage(md, body, secret, depth+1)
+		return len(body) > 0 && inMessage(md, body, secret, depth+1)
 	}
 	return secret
 }

@@ -3,12 +3,14 @@ package support
 import (
 	"fmt"
 	"strconv"
-	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
+
+// maxDepth is the deepest nesting of messages that is accepted, as in Envoy's protobuf library.
+const maxDepth = 100
 
 // Check judges every field of m by the table. It does not look inside an Any: see [Report.Unpack].
 func (r Report) Check(m proto.Message) {
@@ -19,86 +21,158 @@ func (r Report) Check(m proto.Message) {
 
 // CheckWire is [Report.Check] for an encoded message. Reading the bytes costs far less than reflection does.
 func (r Report) CheckWire(md protoreflect.MessageDescriptor, wire []byte) {
-	w := walker{report: r, table: verdicts(), trail: make([]step, 0, 8)}
-	w.message(md, wire)
+	r.walk(planOf(md), wire, nil)
 }
 
-// walker spells a path only when it has a finding.
-type walker struct {
-	report Report
-	table  map[protoreflect.FullName]map[protoreflect.Name]verdict
-	trail  []step
-}
-
+// step is the way to a message from the one that holds it. Steps live on the stack, and a path is spelled only for a
+// finding.
 type step struct {
-	field protoreflect.FieldDescriptor
-	index int
+	parent *step
+	field  *fieldPlan
+	index  int    // in a list
+	key    []byte // in a map
+	depth  int
 }
 
-func (w *walker) path(last protoreflect.Name) string {
-	var b strings.Builder
-	for _, s := range w.trail {
-		b.WriteString(string(s.field.Name()))
-		if s.field.IsList() {
-			b.WriteString("[" + strconv.Itoa(s.index) + "]")
+// pathTo spells the path of a field of the message at s, or of that message if the field is empty.
+func (r Report) pathTo(s *step, field string) string {
+	if s == nil {
+		return r.At(field).path
+	}
+	var steps [maxDepth]*step
+	for at := s; at != nil; at = at.parent {
+		steps[at.depth] = at
+	}
+	path := append(make([]byte, 0, 256), r.path...)
+	for _, at := range steps[:s.depth+1] {
+		if len(path) > 0 {
+			path = append(path, '.')
 		}
-		b.WriteByte('.')
+		path = append(path, at.field.name...)
+		if at.field.isMap {
+			path = append(append(append(path, '['), at.key...), ']')
+		} else if at.field.list >= 0 {
+			path = append(strconv.AppendInt(append(path, '['), int64(at.index), 10), ']')
+		}
 	}
-	return strings.TrimSuffix(b.String()+string(last), ".")
+	if field != "" {
+		path = append(append(path, '.'), field...)
+	}
+	return string(path)
 }
 
-func (w *walker) message(md protoreflect.MessageDescriptor, wire []byte) {
-	if len(w.trail) > protowire.DefaultRecursionLimit {
-		w.report.Invalid("", "messages are nested too deeply")
-		return
+// wireField is one occurrence of a field.
+type wireField struct {
+	number protowire.Number
+	typ    protowire.Type
+	value  []byte // without its length
+}
+
+// nextField reads the start of wire. The size is negative if that is malformed.
+func nextField(wire []byte) (f wireField, size int) {
+	var n int
+	if f.number, f.typ, n = protowire.ConsumeTag(wire); n < 0 {
+		return f, n
 	}
-	fields, table := md.Fields(), w.table[md.FullName()]
-	var previous protowire.Number
-	index := 0 // among the consecutive occurrences of a field, which is how every encoder writes a list
+	if f.typ == protowire.BytesType {
+		f.value, size = protowire.ConsumeBytes(wire[n:])
+	} else if size = protowire.ConsumeFieldValue(f.number, f.typ, wire[n:]); size >= 0 {
+		f.value = wire[n : n+size]
+	}
+	if size < 0 {
+		return f, size
+	}
+	return f, n + size
+}
+
+// zero says whether the value is empty, false or 0.
+func (f wireField) zero() bool {
+	if f.typ == protowire.BytesType {
+		return len(f.value) == 0
+	}
+	for _, b := range f.value {
+		if b != 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// lastValue returns the value of a singular field. It is not ok if wire is malformed.
+func lastValue(wire []byte, number protowire.Number) (value []byte, ok bool) {
 	for len(wire) > 0 {
-		number, typ, n := protowire.ConsumeTag(wire)
-		size := -1
-		if n > 0 {
-			size = protowire.ConsumeFieldValue(number, typ, wire[n:])
-		}
+		f, size := nextField(wire)
 		if size < 0 {
-			w.report.Invalid(w.path(""), "not a valid %s", md.FullName())
+			return nil, false
+		}
+		if wire = wire[size:]; f.number == number && f.typ == protowire.BytesType {
+			value = f.value
+		}
+	}
+	return value, true
+}
+
+// walk judges the message at s, which is nil for the outermost one.
+func (r Report) walk(p *plan, wire []byte, s *step) {
+	var room [16]int32
+	counts := room[:] // of each repeated field's elements
+	if p.lists > len(room) {
+		counts = make([]int32, p.lists)
+	}
+	for len(wire) > 0 {
+		v, size := nextField(wire)
+		if size < 0 {
+			r.reject(r.pathTo(s, ""), fmt.Errorf("not a valid %s", p.md.FullName()))
 			return
 		}
-		var body []byte
-		if typ == protowire.BytesType {
-			body, _ = protowire.ConsumeBytes(wire[n:])
-		}
-		empty := size == 1 && wire[n] == 0
-		wire = wire[n+size:]
-		if index++; number != previous {
-			previous, index = number, 0
-		}
-
-		fd := fields.ByNumber(number)
-		if fd == nil {
-			w.report.Ignore(w.path(""), fmt.Sprintf("field number %d of %s is unknown", number, md.FullName()))
+		wire = wire[size:]
+		f := p.field(v.number)
+		if f == nil {
+			r.ignore(r.pathTo(s, ""), note(fmt.Sprintf("field number %d of %s is unknown", v.number, p.md.FullName())))
 			continue
 		}
-		switch v := table[fd.Name()]; {
-		case v == works || md.IsMapEntry():
-			if inner := fd.Message(); inner != nil && !opaque(inner) {
-				w.trail = append(w.trail, step{fd, index})
-				w.message(inner, body)
-				w.trail = w.trail[:len(w.trail)-1]
-			}
-		case v == offOnly && !empty:
-			w.report.Unsupported(w.path(fd.Name()), string(fd.FullName()))
+		index := 0
+		if f.list >= 0 {
+			index = int(counts[f.list])
+			counts[f.list]++
+		}
+		switch {
+		case f.descend && v.typ == protowire.BytesType:
+			r.descend(step{parent: s, field: f, index: index}, v.value)
+		case f.verdict == works, f.implicit && v.zero():
+		case f.verdict == offOnly && !v.zero():
+			r.reject(r.pathTo(s, f.name), f.rejected)
 		case index > 0: // one finding for a whole list
-		case v == rejected:
-			w.report.Unsupported(w.path(fd.Name()), string(fd.FullName()))
+		case f.verdict == rejected:
+			r.reject(r.pathTo(s, f.name), f.rejected)
 		default:
-			w.report.Ignore(w.path(fd.Name()), string(fd.FullName()))
+			r.ignore(r.pathTo(s, f.name), f.ignored)
 		}
 	}
 }
 
-// opaque says whether a message is a plain value, with no fields to judge.
-func opaque(md protoreflect.MessageDescriptor) bool {
-	return strings.HasPrefix(string(md.FullName()), "google.protobuf.")
+func (r Report) descend(s step, wire []byte) {
+	if s.parent != nil {
+		s.depth = s.parent.depth + 1
+	}
+	if s.depth == maxDepth {
+		r.Invalid("", "messages are nested more than %d deep", maxDepth)
+		return
+	}
+	if !s.field.isMap {
+		r.walk(s.field.plan(), wire, &s)
+		return
+	}
+	const keyNumber, valueNumber = 1, 2
+	var ok bool
+	if s.key, ok = lastValue(wire, keyNumber); !ok {
+		r.reject(r.pathTo(s.parent, s.field.name), fmt.Errorf("not a valid entry of %s", s.field.fd.FullName()))
+		return
+	}
+	for len(wire) > 0 { // a value may come in parts, which a decoder merges
+		v, size := nextField(wire)
+		if wire = wire[size:]; v.number == valueNumber && v.typ == protowire.BytesType {
+			r.walk(s.field.plan(), v.value, &s)
+		}
+	}
 }

@@ -3,9 +3,9 @@ package support
 import (
 	"errors"
 	"strings"
-	"unicode"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 // Decode unmarshals wire into m, validates it and judges its fields. It reports whether m is well formed, and so safe
@@ -27,7 +27,7 @@ func (r Report) Validate(m proto.Message) bool {
 	}
 	err := v.ValidateAll()
 	if err != nil {
-		r.violations(err)
+		r.violations(m.ProtoReflect().Descriptor(), err)
 	}
 	return err == nil
 }
@@ -46,36 +46,55 @@ type (
 	}
 )
 
-func (r Report) violations(err error) {
+// violations reports the errors of a message of type md.
+func (r Report) violations(md protoreflect.MessageDescriptor, err error) {
 	if list, ok := errors.AsType[violationList](err); ok {
 		for _, e := range list.AllErrors() {
-			r.violations(e)
+			r.violations(md, e)
 		}
 		return
 	}
 	v, ok := errors.AsType[violation](err)
-	switch {
-	case !ok:
+	if !ok {
 		r.Fail("", err)
-	case v.Cause() != nil:
-		r.At(protoName(v.Field())).violations(v.Cause())
+		return
+	}
+	goName, _, _ := strings.Cut(v.Field(), "[") // such as "LbEndpoints[2]"
+	if oneof, ok := byGoName(md.Oneofs(), goName); ok && !oneof.IsSynthetic() {
+		names := make([]string, oneof.Fields().Len())
+		for i := range names {
+			names[i] = string(oneof.Fields().Get(i).Name())
+		}
+		r.Invalid(string(oneof.Name()), "%s (one of %s)", v.Reason(), strings.Join(names, ", "))
+		return
+	}
+	path, inner := v.Field(), protoreflect.MessageDescriptor(nil)
+	if fd, ok := byGoName(md.Fields(), goName); ok {
+		path, inner = string(fd.Name())+path[len(goName):], judged(fd)
+	}
+	switch {
+	case v.Cause() == nil:
+		r.Fail(path, errors.New(v.Reason()))
+	case inner != nil:
+		r.At(path).violations(inner, v.Cause())
 	default:
-		r.Fail(protoName(v.Field()), errors.New(v.Reason()))
+		r.Invalid(path, "%s: %w", v.Reason(), v.Cause())
 	}
 }
 
-// protoName turns a Go field name, such as "LbEndpoints[2]", back into "lb_endpoints[2]".
-func protoName(goName string) string {
-	name, subscript, indexed := strings.Cut(goName, "[")
-	var b strings.Builder
-	for i, c := range name {
-		if i > 0 && unicode.IsUpper(c) {
-			b.WriteByte('_')
+type descriptors[D protoreflect.Descriptor] interface {
+	Len() int
+	Get(int) D
+}
+
+// byGoName finds a field or oneof by the name that it has in Go. Spelling alone cannot turn "Consecutive_5Xx" back into
+// "consecutive_5xx".
+func byGoName[D protoreflect.Descriptor](all descriptors[D], goName string) (d D, found bool) {
+	goName = strings.ReplaceAll(goName, "_", "")
+	for i := range all.Len() {
+		if d = all.Get(i); strings.EqualFold(strings.ReplaceAll(string(d.Name()), "_", ""), goName) {
+			return d, true
 		}
-		b.WriteRune(unicode.ToLower(c))
 	}
-	if indexed {
-		b.WriteString("[" + subscript)
-	}
-	return b.String()
+	return d, false
 }

@@ -1,51 +1,87 @@
 package support
 
 import (
+	"errors"
+	"strings"
+
 	xdstypev3 "github.com/cncf/xds/go/xds/type/v3"
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/hearth/hearth/internal/protoyaml"
 )
 
-// typedStruct returns the TypedStruct inside a, or nil. The udpa and xds messages have one wire format.
-func typedStruct(a *anypb.Any) *xdstypev3.TypedStruct {
-	if name := a.MessageName(); name != "xds.type.v3.TypedStruct" && name != "udpa.type.v1.TypedStruct" {
-		return nil
+func urlName(url string) protoreflect.FullName {
+	return protoreflect.FullName(url[strings.LastIndexByte(url, '/')+1:])
+}
+
+// configType returns the type of the configuration in a, and whether a TypedStruct wraps it. The udpa and xds messages
+// have one wire format. The value is not decoded, since most callers never need it.
+func configType(a *anypb.Any) (name protoreflect.FullName, wrapped bool) {
+	name = urlName(a.GetTypeUrl())
+	if name == "xds.type.v3.TypedStruct" || name == "udpa.type.v1.TypedStruct" {
+		const typeURLNumber = 1
+		if url, ok := lastValue(a.GetValue(), typeURLNumber); ok {
+			name, wrapped = urlName(string(url)), true
+		}
 	}
-	ts := new(xdstypev3.TypedStruct)
-	if proto.Unmarshal(a.GetValue(), ts) != nil {
-		return nil
+	if !name.IsValid() {
+		name = ""
 	}
-	return ts
+	return name, wrapped
 }
 
 // TypeName is the type of an extension's configuration, also when a TypedStruct wraps it. It is empty for nil.
 func TypeName(a *anypb.Any) protoreflect.FullName {
-	if ts := typedStruct(a); ts != nil {
-		a = &anypb.Any{TypeUrl: ts.GetTypeUrl()}
-	}
-	return a.MessageName()
+	name, _ := configType(a)
+	return name
 }
 
 // Unwrap returns the encoding of the message inside a, which has m's type and may be wrapped in a TypedStruct. It
 // judges nothing. A nil or empty Any gives an empty message.
 func (r Report) Unwrap(a *anypb.Any, m proto.Message) (wire []byte, ok bool) {
-	if got, want := TypeName(a), proto.MessageName(m); got != want && got != "" {
-		r.Invalid("", "got %s, want %s", got, want)
+	switch got, wrapped := configType(a); {
+	case a.GetTypeUrl() == "" && len(a.GetValue()) == 0:
+		return nil, true
+	case got == "":
+		r.Invalid("", "got no valid type URL, want %s", proto.MessageName(m))
+	case got != proto.MessageName(m):
+		r.Invalid("", "got %s, want %s", got, proto.MessageName(m))
+	case !wrapped:
+		return a.GetValue(), true
+	default:
+		if value, ok := r.structValue(a); ok {
+			return r.encode(value, m.ProtoReflect().Type())
+		}
+	}
+	return nil, false
+}
+
+// structValue returns the value of the TypedStruct inside a.
+func (r Report) structValue(a *anypb.Any) (_ *structpb.Struct, ok bool) {
+	var ts xdstypev3.TypedStruct
+	if err := proto.Unmarshal(a.GetValue(), &ts); err != nil {
+		r.Invalid("", "not a valid TypedStruct: %w", err)
 		return nil, false
 	}
-	ts := typedStruct(a)
-	if ts == nil {
-		return a.GetValue(), true
+	return ts.GetValue(), true
+}
+
+// encode reads a TypedStruct's value as leniently as a file.
+func (r Report) encode(value *structpb.Struct, mt protoreflect.MessageType) (wire []byte, ok bool) {
+	m := mt.New().Interface()
+	err := protoyaml.FromStruct(value, m)
+	if faults, ok := errors.AsType[protoyaml.Errors](err); ok {
+		for _, f := range faults {
+			r.At("value").Fail(f.Path, f.Err)
+		}
+		return nil, false
 	}
-	inner := m.ProtoReflect().New().Interface()
-	text, err := protojson.Marshal(ts.GetValue())
 	if err == nil {
-		err = protojson.Unmarshal(text, inner)
-	}
-	if err == nil {
-		wire, err = proto.Marshal(inner)
+		wire, err = proto.MarshalOptions{Deterministic: true}.Marshal(m)
 	}
 	r.Fail("value", err)
 	return wire, err == nil
@@ -60,15 +96,9 @@ func (r Report) Unpack(a *anypb.Any, m proto.Message) bool {
 // Skip judges an extension that Hearth does not implement. If the table lets it be left out, that is reported and the
 // result is true. Otherwise the resource is rejected.
 func (r Report) Skip(name string, config *anypb.Any) bool {
-	typ := TypeName(config)
-	e, listed := extensions()[typ]
-	wire := config.GetValue()
-	if ts := typedStruct(config); ts != nil && e.inert != nil {
-		// The type need not be linked, so only an empty value is known to be the default configuration.
-		wire, listed = nil, len(ts.GetValue().GetFields()) == 0
-	}
-	if listed && (e.inert == nil || e.inert(wire)) {
-		r.Ignore("", string(typ)+" is skipped: "+e.why)
+	typ, wrapped := configType(config)
+	if e, listed := extensions()[typ]; listed && r.doesNothing(e.extension, config, wrapped) {
+		r.ignore(r.path, e.finding)
 		return true
 	}
 	if typ != "" {
@@ -76,4 +106,27 @@ func (r Report) Skip(name string, config *anypb.Any) bool {
 	}
 	r.Unsupported("", name)
 	return false
+}
+
+func (r Report) doesNothing(e extension, config *anypb.Any, wrapped bool) bool {
+	if e.inert == nil {
+		return true
+	}
+	if !wrapped {
+		return e.inert(config.GetValue())
+	}
+	value, ok := r.structValue(config)
+	if !ok {
+		return false
+	}
+	if mt, err := protoregistry.GlobalTypes.FindMessageByName(e.message); err == nil {
+		wire, ok := r.encode(value, mt)
+		return ok && e.inert(wire)
+	}
+	for _, v := range value.GetFields() {
+		if _, absent := v.GetKind().(*structpb.Value_NullValue); !absent {
+			return false
+		}
+	}
+	return e.inert(nil)
 }

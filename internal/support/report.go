@@ -82,8 +82,19 @@ func (r Report) Fail(field string, err error) {
 			r.At(field).Fail(f.Path, f.Err)
 		}
 	} else if err != nil {
-		r.all.rejected = append(r.all.rejected, Finding{r.At(field).path, err})
+		r.reject(r.At(field).path, err)
 	}
+}
+
+func (r Report) reject(path string, err error) {
+	r.all.rejected = append(r.all.rejected, Finding{path, err})
+}
+
+func (r Report) ignore(path string, err error) {
+	if r.all.ignored == nil {
+		r.all.ignored = make(Findings, 0, 4) // a resource with one usually has several
+	}
+	r.all.ignored = append(r.all.ignored, Finding{path, err})
 }
 
 // Invalid rejects the resource because the field's value is wrong.
@@ -96,9 +107,7 @@ func (r Report) Unsupported(field, feature string) { r.Fail(field, unsupported(f
 
 // Ignore notes that the field has no effect. The text names the feature and never the resource, because each text is
 // logged only once.
-func (r Report) Ignore(field, text string) {
-	r.all.ignored = append(r.all.ignored, Finding{r.At(field).path, note(text)})
-}
+func (r Report) Ignore(field, text string) { r.ignore(r.At(field).path, note(text)) }
 
 // Err returns the [Findings] that reject the resource, or nil.
 func (r Report) Err() error {

@@ -28,6 +28,7 @@ type extension struct {
 	message protoreflect.FullName // the type of its configuration
 	why     string                // shown in the report and the manual
 	// inert, if set, says whether this configuration does nothing. Otherwise every configuration may be left out.
+	// From YAML, JSON or a TypedStruct, a type that is not linked has no encoding, so only an empty one can be inert.
 	inert func(wire []byte) bool
 }
 
@@ -66,10 +67,16 @@ var verdicts = sync.OnceValue(func() map[protoreflect.FullName]map[protoreflect.
 	return table
 })
 
-var extensions = sync.OnceValue(func() map[protoreflect.FullName]extension {
-	table := map[protoreflect.FullName]extension{}
+// skippable is an extension with its finding, which is made once.
+type skippable struct {
+	extension
+	finding error
+}
+
+var extensions = sync.OnceValue(func() map[protoreflect.FullName]skippable {
+	table := map[protoreflect.FullName]skippable{}
 	for _, e := range allExtensions() {
-		table[e.message] = e
+		table[e.message] = skippable{e, note(string(e.message) + " is skipped: " + e.why)}
 	}
 	return table
 })
