@@ -100,6 +100,9 @@ func (l *Loop) Go(f func(context.Context)) bool {
 	return !l.closed
 }
 
+// Done is closed when Close is called.
+func (l *Loop) Done() <-chan struct{} { return l.ctx.Done() }
+
 // Close runs the events already queued, then waits for the loop and for every goroutine started by Go.
 func (l *Loop) Close() {
 	l.mu.Lock()

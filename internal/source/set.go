@@ -72,7 +72,9 @@ func (s *Set) Open(ref Ref, typeURL string) (c *xds.Client, release func(), err 
 func (s *Set) ADS() *xds.Client { return nil }
 
 // Conn returns a connection to the first gRPC service of api, or nil if r rejects it. The Set closes it.
-func (s *Set) Conn(api *corev3.ApiConfigSource, r support.Report) grpc.ClientConnInterface { return nil }
+func (s *Set) Conn(api *corev3.ApiConfigSource, r support.Report) grpc.ClientConnInterface {
+	return nil
+}
 
 // Stats returns the control_plane statistics.
 func (s *Set) Stats() []stats.Table { return nil }

@@ -1,0 +1,110 @@
+// Package sds fills the secret holders of clusters and listeners, from the bootstrap or from a discovery service.
+package sds
+
+import (
+	"cmp"
+	"slices"
+
+	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hearth/hearth/internal/secret"
+	"github.com/hearth/hearth/internal/source"
+	"github.com/hearth/hearth/internal/stats"
+	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/internal/warm"
+)
+
+var message = (*tlsv3.Secret)(nil).ProtoReflect().Descriptor()
+
+// Manager holds the secrets of one server.
+type Manager struct {
+	env    *warm.Env
+	feed   *warm.Feed[*secret.Secret]
+	static map[string]static // fixed before anything is built
+}
+
+type static struct {
+	wire   []byte
+	secret *secret.Secret // nil if it was rejected
+}
+
+// New returns a manager with no secrets.
+func New(env *warm.Env) *Manager {
+	return &Manager{env: env, static: map[string]static{}, feed: warm.NewFeed(env, warm.FeedOptions[*secret.Secret]{
+		Service: "SDS", Message: message, Decode: secret.Decode,
+	})}
+}
+
+// AddStatic loads a secret of the bootstrap. Call it before any cluster or listener is built.
+func (m *Manager) AddStatic(s *tlsv3.Secret, r support.Report) {
+	if _, taken := m.static[s.GetName()]; taken {
+		r.Invalid("name", "there is another secret named %q", s.GetName())
+	}
+	wire, err := proto.Marshal(s)
+	r.Fail("", err)
+	m.static[s.GetName()] = static{wire, secret.Decode(wire, r)}
+}
+
+// Needs is the secrets that a version must wait for.
+type Needs []need
+
+type need struct {
+	holder *secret.Holder
+	source source.Ref
+}
+
+// Resolve fills the holders of static secrets, and checks the sources of the others. It suits any goroutine.
+func (m *Manager) Resolve(holders []*secret.Holder, r support.Report) Needs {
+	var needs Needs
+	for _, h := range holders {
+		if h.Source() != nil {
+			needs = append(needs, need{h, m.env.Sources.Resolve(h.Source(), r.At("sds_config"))})
+			continue
+		}
+		switch s, found := m.static[h.Name()]; {
+		case !found:
+			r.Invalid("", "secret %q has no sds_config, and is not among the bootstrap's static secrets", h.Name())
+		case s.secret != nil: // otherwise the bootstrap is rejected already
+			r.Fail("", h.Set(s.secret))
+		}
+	}
+	return needs
+}
+
+// Want makes c wait for its secrets, and keeps them current afterwards. Call it in [warm.Driver.Admit].
+func (m *Manager) Want(c *warm.Candidate, needs Needs) {
+	for _, n := range needs {
+		m.feed.Want(c, warm.Use[*secret.Secret]{Source: n.source, Name: n.holder.Name(), Apply: n.holder.Set})
+	}
+}
+
+// Stats returns sds.<name>.*. Call it on the loop.
+func (m *Manager) Stats() stats.Table {
+	table := warm.CountersTable("sds.%s", []string{"envoy_xds_resource_name"})
+	for _, r := range m.feed.Sorted() {
+		table.Rows = append(table.Rows, r.Row([]string{r.Name}))
+	}
+	return table
+}
+
+// Dump describes every secret, unredacted. Call it on the loop.
+func (m *Manager) Dump() *adminv3.SecretsConfigDump {
+	dump := new(adminv3.SecretsConfigDump)
+	for name, s := range m.static {
+		dump.StaticSecrets = append(dump.StaticSecrets, &adminv3.SecretsConfigDump_StaticSecret{Name: name, Secret: warm.Pack(message, s.wire)})
+	}
+	slices.SortFunc(dump.StaticSecrets, func(a, b *adminv3.SecretsConfigDump_StaticSecret) int { return cmp.Compare(a.Name, b.Name) })
+	for _, r := range m.feed.Sorted() {
+		entry := &adminv3.SecretsConfigDump_DynamicSecret{Name: r.Name, VersionInfo: "uninitialized"}
+		entry.ClientStatus, entry.ErrorState = r.ClientStatus()
+		if r.Wire == nil {
+			dump.DynamicWarmingSecrets = append(dump.DynamicWarmingSecrets, entry)
+			continue
+		}
+		entry.VersionInfo, entry.LastUpdated, entry.Secret = r.Version, warm.Timestamp(r.Updated), warm.Pack(message, r.Wire)
+		dump.DynamicActiveSecrets = append(dump.DynamicActiveSecrets, entry)
+	}
+	return dump
+}

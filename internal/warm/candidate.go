@@ -1,0 +1,153 @@
+package warm
+
+import (
+	"time"
+
+	initmgr "github.com/hearth/hearth/init"
+)
+
+// Candidate is one version of a cluster or listener on its way to being active. A driver declares on it, in
+// [Driver.Admit], what the version waits for. The waits begin when the version's phase has come. Its uses of feeds go
+// on delivering after it is active, until the version leaves service.
+type Candidate struct {
+	env    *Env
+	ticket initmgr.Ticket
+	owner  owner // nil for an entry that only holds up start-up
+	needs  []need
+	last   need // begins when the others have ended; then it joins them
+	began  time.Time
+	closed bool
+}
+
+// owner is the name that a candidate is a version of.
+type owner interface {
+	serving() bool
+	promote()
+}
+
+// need is one thing that a candidate waits for.
+type need interface {
+	wait() (what initmgr.Wait, timeout time.Duration)
+	begin(now time.Time)
+	expired()
+	lastError() error
+	close()
+}
+
+// Await declares a wait for something other than a feed. When the wait begins, start is called on the loop. It, or
+// later events, call report on the loop: with nil for success, or with an error to give up as at the timeout. A success
+// may follow errors. Reports after the version has gone do nothing.
+func (c *Candidate) Await(what initmgr.Wait, timeout time.Duration, start func(report func(error))) {
+	c.needs = append(c.needs, &task{c: c, what: what, timeout: timeout, start: start})
+}
+
+// AwaitLast is [Candidate.Await] for the one wait that begins only when all others have ended.
+func (c *Candidate) AwaitLast(what initmgr.Wait, timeout time.Duration, start func(report func(error))) {
+	c.last = &task{c: c, what: what, timeout: timeout, start: start}
+}
+
+// fetchTimeout is the longest timeout of the candidate's first waits, or 0 if one waits for ever.
+func (c *Candidate) fetchTimeout() (longest time.Duration) {
+	for _, n := range c.needs {
+		_, timeout := n.wait()
+		if timeout == 0 {
+			return 0
+		}
+		longest = max(longest, timeout)
+	}
+	return longest
+}
+
+func (c *Candidate) begin(now time.Time) {
+	c.began = now
+	for _, n := range c.needs {
+		n.begin(now)
+	}
+	c.env.touch(c)
+}
+
+func (c *Candidate) find(what initmgr.Wait) need {
+	for _, n := range c.needs {
+		if w, _ := n.wait(); w == what {
+			return n
+		}
+	}
+	return nil
+}
+
+func (c *Candidate) expired(what initmgr.Wait) {
+	if n := c.find(what); n != nil && !what.Grace {
+		n.expired()
+	}
+	c.env.touch(c)
+}
+
+// resolve ends the wait with this number, unless the candidate is no longer pending.
+func (c *Candidate) resolve(number int, err error) {
+	if c.env.candidates[c.ticket.Key] == c {
+		c.env.init.Resolve(c.ticket, number, err)
+		c.env.touch(c)
+	}
+}
+
+// advance activates the candidate if its waits allow. One that gave up never displaces a serving version.
+func (c *Candidate) advance(now time.Time) {
+	init := c.env.init
+	switch outcome := init.Outcome(c.ticket); {
+	case outcome == initmgr.Waiting:
+	case outcome == initmgr.GaveUp && c.owner != nil && c.owner.serving():
+		init.Release(c.ticket)
+	case c.last != nil:
+		last := c.last
+		c.needs, c.last = append(c.needs, last), nil
+		last.begin(now)
+	default:
+		init.Complete(c.ticket)
+		c.env.forget(c.ticket.Key)
+		if init.Phase() != initmgr.Ready {
+			c.env.progress.warmed(Warmed{c.ticket.Key, c.began, now.Sub(c.began)})
+		}
+		if c.owner != nil {
+			c.owner.promote()
+		}
+	}
+}
+
+func (c *Candidate) close() {
+	c.closed = true
+	for _, n := range c.needs {
+		n.close()
+	}
+}
+
+// task is a need that a driver fulfils by itself.
+type task struct {
+	c         *Candidate
+	what      initmgr.Wait
+	timeout   time.Duration
+	start     func(report func(error))
+	onExpiry  func()       // may be nil
+	lastFault func() error // may be nil
+}
+
+func (t *task) wait() (initmgr.Wait, time.Duration) { return t.what, t.timeout }
+
+func (t *task) begin(now time.Time) {
+	number := t.c.env.init.Await(t.c.ticket, t.what, t.timeout, now)
+	t.start(func(err error) { t.c.resolve(number, err) })
+}
+
+func (t *task) expired() {
+	if t.onExpiry != nil {
+		t.onExpiry()
+	}
+}
+
+func (t *task) lastError() error {
+	if t.lastFault == nil {
+		return nil
+	}
+	return t.lastFault()
+}
+
+func (t *task) close() {}
