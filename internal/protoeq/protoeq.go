@@ -41,12 +41,15 @@ type comparer struct {
 
 // record is one occurrence of a field. It holds offsets, so that a pooled stack keeps no message alive.
 type record struct {
-	key        uint64 // the field's number, then 0 if it is known, or else 8 + its wire type: see keyBits
+	key        uint64 // the field's number, shifted by keyBits, with the bit unknownField
 	start, end int    // of the value, without its length
-	delimited  bool
+	typ        protowire.Type
 }
 
-const keyBits = 4
+const (
+	keyBits      = 1
+	unknownField = 1
+)
 
 // side is some records and the encoding that they point into.
 type side struct {
@@ -146,8 +149,8 @@ func (c *comparer) split(l *layout, wire []byte) (side, outcome) {
 			return side{}, different
 		}
 		at += n
-		r := record{key: uint64(number) << keyBits, start: at, delimited: typ == protowire.BytesType}
-		if r.delimited {
+		r := record{key: uint64(number) << keyBits, start: at, typ: typ}
+		if typ == protowire.BytesType {
 			var body []byte
 			body, n = protowire.ConsumeBytes(wire[at:])
 			r.start += n - len(body)
@@ -160,7 +163,7 @@ func (c *comparer) split(l *layout, wire []byte) (side, outcome) {
 		at += n
 		r.end = at
 		if f := l.field(number); f == nil || !f.accepts(typ) {
-			r.key |= 8 + uint64(typ)
+			r.key |= unknownField
 		} else if !f.repeated && !taken.take(f.slot) {
 			return side{}, overridden
 		}
@@ -189,7 +192,7 @@ func (c *comparer) fields(l *layout, wireA, wireB []byte) outcome {
 		}
 		switch {
 		case identical(x, y):
-		case key&(1<<keyBits-1) != 0:
+		case key&unknownField != 0:
 			result = different
 		case l.isAny && key == anyValue:
 			mt, err := protoregistry.GlobalTypes.FindMessageByURL(string(typeURL))
@@ -216,7 +219,7 @@ func identical(x, y side) bool {
 		return false
 	}
 	for i := range x.records {
-		if x.records[i].delimited != y.records[i].delimited || !bytes.Equal(x.value(i), y.value(i)) {
+		if x.records[i].typ != y.records[i].typ || !bytes.Equal(x.value(i), y.value(i)) {
 			return false
 		}
 	}

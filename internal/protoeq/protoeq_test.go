@@ -139,6 +139,7 @@ func pairs(tb testing.TB) []pair {
 		{"unlinked any", cluster, socket("x/a.B", text(2, "a"), varint(3, 1)), socket("x/a.B", varint(3, 1), text(2, "a")), false},
 		{"any type", cluster, socket(tls), socket("x/a.B"), false},
 		{"unknown order", cluster, join(varint(900, 1), varint(901, 1)), join(varint(901, 1), varint(900, 1)), true},
+		{"unknown list order", cluster, join(varint(900, 1), delimited(900, []byte{2})), join(delimited(900, []byte{2}), varint(900, 1)), false},
 		{"unknown zero", cluster, nil, varint(900, 0), false},
 		{"wrong wire type", cluster, varint(6, 1), delimited(6, []byte{1}), false},
 		{"truncated", cluster, text(1, "a"), append(text(1, "a"), 0x0a), false},
