@@ -3,12 +3,19 @@ package lds
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 
+	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/rds"
+	"github.com/hearth/hearth/internal/sds"
+	"github.com/hearth/hearth/internal/stats"
+	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/internal/warm"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -24,33 +31,103 @@ type FilterContext struct {
 	// Validating says that the filter will never serve: the factory should check its configuration, but create no
 	// file and touch no network.
 	Validating bool
+
+	manager *Manager
+	scope   *scope
+	next    *Filter // set once the factory has asked for it; filled in when the rest of the chain is built
+	needs   needs
+	closers []func()
+}
+
+// needs is what a filter chain waits for and is kept current with. Each listener version that has the chain declares
+// them anew.
+type needs struct {
+	routes  []*rds.Watch
+	secrets []sds.Needs
+	gates   []*gate
+}
+
+func (n *needs) add(more needs) {
+	n.routes, n.secrets, n.gates = append(n.routes, more.routes...), append(n.secrets, more.secrets...), append(n.gates, more.gates...)
 }
 
 // Cluster returns the handle for a cluster name, whether or not such a cluster exists yet.
-func (fc *FilterContext) Cluster(name string) *upstream.Cluster { panic("not yet") }
+func (fc *FilterContext) Cluster(name string) *upstream.Cluster {
+	return fc.manager.config.Cluster(name)
+}
 
 // Next returns the rest of the filter chain, for the filter to call with each connection that it lets through. A
 // filter whose factory does not call Next is terminal. A chain must end with a terminal filter, and have no other.
-func (fc *FilterContext) Next() Filter { panic("not yet") }
+func (fc *FilterContext) Next() Filter {
+	if fc.next == nil {
+		fc.next = new(Filter)
+	}
+	next := fc.next
+	return func(ctx context.Context, conn *Conn) { (*next)(ctx, conn) }
+}
 
 // Draining returns a context that ends when clients should be asked to leave: the filter chain was replaced or
 // removed, or the server is draining or failing its health check. The last can be undone, so call Draining anew for
 // each connection.
-func (fc *FilterContext) Draining() context.Context { panic("not yet") }
+func (fc *FilterContext) Draining() context.Context { return fc.scope.signal.Load().ctx }
 
 // OnClose has f called once the filter is out of use and its last connection has ended, or its listener was rejected.
-func (fc *FilterContext) OnClose(f func()) { panic("not yet") }
+func (fc *FilterContext) OnClose(f func()) { fc.closers = append(fc.closers, f) }
 
 // Await keeps the listener warming until done is called, from any goroutine. Status pages show what is awaited. After
 // the timeout (15 s if it is not positive) a new listener starts without it; a replacement goes on waiting.
-func (fc *FilterContext) Await(what string, timeout time.Duration) (done func()) { panic("not yet") }
+func (fc *FilterContext) Await(what string, timeout time.Duration) (done func()) {
+	if timeout <= 0 {
+		timeout = initmgr.DefaultTimeout
+	}
+	g := &gate{what: what, timeout: timeout}
+	fc.needs.gates = append(fc.needs.gates, g)
+	return func() { fc.manager.env.Loop.Post(g.open) }
+}
+
+// gate is one call of [FilterContext.Await]. It belongs to the loop.
+type gate struct {
+	what    string
+	timeout time.Duration
+	opened  bool
+	report  func(error) // to the latest version that waits here
+}
+
+func (g *gate) declare(c *warm.Candidate) {
+	c.Await(initmgr.Wait{Kind: "filter", Name: g.what}, g.timeout, func(report func(error)) {
+		if g.report = report; g.opened {
+			g.open()
+		}
+	})
+}
+
+func (g *gate) open() {
+	if g.opened = true; g.report != nil {
+		g.report(nil)
+		g.report = nil
+	}
+}
 
 // Counter returns the statistic "<kind>.<prefix>.<name>", such as "http.ingress.downstream_rq_total". Filters that
 // ask for the same one share it, so it outlives a listener update. In Prometheus the prefix is a label.
-func (fc *FilterContext) Counter(kind, prefix, name string) *atomic.Uint64 { panic("not yet") }
+func (fc *FilterContext) Counter(kind, prefix, name string) *atomic.Uint64 {
+	return &fc.stat(statKey{kind, prefix, name, stats.Counter}).counter
+}
 
 // Gauge is [FilterContext.Counter] for a value that also goes down.
-func (fc *FilterContext) Gauge(kind, prefix, name string) *atomic.Int64 { panic("not yet") }
+func (fc *FilterContext) Gauge(kind, prefix, name string) *atomic.Int64 {
+	return &fc.stat(statKey{kind, prefix, name, stats.Gauge}).gauge
+}
+
+func (fc *FilterContext) stat(key statKey) *stat {
+	if key.kind == "" || strings.Trim(key.kind, "abcdefghijklmnopqrstuvwxyz0123456789_") != "" {
+		fc.Report.at.Invalid("", "the kind of a statistic must be a lower-case word, not %q", key.kind)
+		return new(stat)
+	}
+	s, release := fc.manager.filterStats.acquire(key)
+	fc.OnClose(release)
+	return s
+}
 
 // RouteSource says where a route table comes from.
 type RouteSource struct {
@@ -73,9 +150,22 @@ func (l *Live[T]) Load() (value T, ok bool) {
 
 // WatchRoutes subscribes to a route table for the life of the filter, and keeps the listener warming until it arrives.
 //
-// Each version of the table is validated and given to compile, which must not change it, and whose result is what
+// Each version of the table is validated and given to compile, one call at a time, and its result is what
 // Load returns. An error, a panic or a rejection through the report NACKs the table, and the last good one stays.
 // Compile decides which fields it supports; [Report.Check] applies Hearth's own table.
 func WatchRoutes[T any](fc *FilterContext, from RouteSource, compile func(Report, *routev3.RouteConfiguration) (T, error)) *Live[T] {
-	panic("not yet")
+	live, skip := new(Live[T]), fc.Report.skip
+	if from.Name == "" {
+		fc.Report.at.Invalid("rds.route_config_name", "a name is required")
+	}
+	fc.needs.routes = append(fc.needs.routes, &rds.Watch{
+		Name: from.Name, StatPrefix: from.StatPrefix,
+		Source: fc.manager.env.Sources.Resolve(from.Source, fc.Report.at.At("rds.config_source")),
+		Compile: func(table *routev3.RouteConfiguration, r support.Report) (commit func()) {
+			value, err := compile(Report{r, skip}, table)
+			r.Fail("", err)
+			return func() { live.value.Store(&value) }
+		},
+	})
+	return live
 }

@@ -40,14 +40,6 @@ func (a Address) String() string {
 // Ephemeral says whether the system chooses the port.
 func (a Address) Ephemeral() bool { return a.Path == "" && a.IP.Port() == 0 }
 
-// Overlaps says whether the system could refuse to bind both addresses, unless their sockets agree to share the port.
-func (a Address) Overlaps(b Address) bool {
-	if a.Path != "" || b.Path != "" || a.Ephemeral() || a.IP.Port() != b.IP.Port() {
-		return false
-	}
-	return a == b || a.IP.Addr().IsUnspecified() || b.IP.Addr().IsUnspecified()
-}
-
 func (a Address) isFile() bool { return a.Path != "" && !strings.HasPrefix(a.Path, "@") }
 
 // IPOf returns the IP address and port of a connection's end, with IPv4 never in IPv6 form. It is zero for other kinds.
@@ -71,6 +63,17 @@ type Spec struct {
 	Freebind    bool
 	Transparent bool
 	Options     []Option
+}
+
+// Overlaps says whether the system would refuse to bind both, unless their sockets agree to share the port.
+func (s Spec) Overlaps(other Spec) bool {
+	return s.Path == "" && other.Path == "" && !s.Ephemeral() && s.IP.Port() == other.IP.Port() &&
+		(s.covers(other.IP.Addr()) || other.covers(s.IP.Addr()))
+}
+
+func (s Spec) covers(ip netip.Addr) bool {
+	own := s.IP.Addr()
+	return own == ip || own.IsUnspecified() && (s.DualStack || own.Is4() == ip.Is4())
 }
 
 // Parse reads a listener's address. The report stands at it.

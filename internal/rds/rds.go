@@ -1,0 +1,152 @@
+// Package rds supplies listeners with their route tables. It knows nothing of what is in one: each user compiles its own.
+package rds
+
+import (
+	"errors"
+	"iter"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/hearth/hearth/internal/source"
+	"github.com/hearth/hearth/internal/stats"
+	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/internal/warm"
+)
+
+const typeURL = "type.googleapis.com/envoy.config.route.v3.RouteConfiguration"
+
+// Manager follows the route tables in use. Call its methods on the loop.
+type Manager struct {
+	env     *warm.Env
+	feed    *warm.Feed[*table]
+	decoded atomic.Uint64 // numbers the tables
+}
+
+// table is one valid version of a route table.
+type table struct {
+	wire   []byte
+	serial uint64                                     // higher is later
+	spare  atomic.Pointer[routev3.RouteConfiguration] // what validation decoded, until the first user takes it
+}
+
+// NewManager returns a manager with no users. It suits any goroutine.
+func NewManager(env *warm.Env) *Manager {
+	m := &Manager{env: env}
+	m.feed = warm.NewFeed(env, warm.FeedOptions[*table]{
+		Service: "RDS", Message: new(routev3.RouteConfiguration).ProtoReflect().Descriptor(), Decode: m.decode,
+	})
+	return m
+}
+
+func (m *Manager) decode(wire []byte, r support.Report) *table {
+	t, config := &table{wire: wire, serial: m.decoded.Add(1)}, new(routev3.RouteConfiguration)
+	if r.Fail("", proto.Unmarshal(wire, config)); r.Err() == nil && r.Validate(config) {
+		t.spare.Store(config)
+	}
+	return t
+}
+
+// Watch is one filter's interest in a route table. A filter that an update leaves unchanged belongs to two versions of
+// its listener for a while, and both deliver to its Watch.
+type Watch struct {
+	Name, StatPrefix string
+	Source           source.Ref
+	// Compile runs off the loop, one call at a time. Unless r rejects the table, commit may then run on the loop.
+	Compile func(config *routev3.RouteConfiguration, r support.Report) (commit func())
+
+	mu       sync.Mutex
+	compiled uint64 // the serial of the last table that Compile accepted
+	commit   func() // and its result
+
+	serving uint64 // the serial of the last table committed; owned by the loop, as is reloads
+	reloads uint64
+}
+
+// Use is one listener version's use of a Watch.
+type Use struct {
+	watch *Watch
+	usage *warm.Usage[*table]
+}
+
+// Want makes c wait for the watch's table, and delivers its updates for as long as c's version lives.
+func (m *Manager) Want(c *warm.Candidate, w *Watch) Use {
+	return Use{w, m.feed.Want(c, warm.Use[*table]{
+		Source: w.Source, Name: w.Name,
+		Prepare: func(t *table) (func(), error) { return w.prepare(t, m.env.Ignored) },
+	})}
+}
+
+func (w *Watch) prepare(t *table, ignored *support.Log) (func(), error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.compiled != t.serial {
+		config := t.spare.Swap(nil)
+		if config == nil {
+			config = new(routev3.RouteConfiguration)
+			if err := proto.Unmarshal(t.wire, config); err != nil {
+				return nil, err
+			}
+		}
+		r := support.NewReport()
+		commit := w.Compile(config, r)
+		if err := r.Err(); err != nil {
+			return nil, err
+		}
+		ignored.Note("route table", w.Name, r.Ignored())
+		w.compiled, w.commit = t.serial, commit
+	}
+	commit := w.commit
+	return func() {
+		if t.serial > w.serving { // the other version's delivery may have come first, even of a later table
+			w.serving = t.serial
+			w.reloads++
+			commit()
+		}
+	}, nil
+}
+
+// Stats returns the statistics of the uses, with one row for each pair of prefix and name.
+func Stats(uses iter.Seq[Use]) stats.Table {
+	t := warm.CountersTable("http.%s.rds.%s", []string{"envoy_http_conn_manager_prefix", "envoy_rds_route_config"},
+		stats.Column{Name: "config_reload"})
+	seen := map[[2]string]bool{}
+	for u := range uses {
+		if key := [2]string{u.watch.StatPrefix, u.watch.Name}; !seen[key] {
+			seen[key] = true
+			t.Rows = append(t.Rows, u.usage.Resource().Row(key[:], u.watch.reloads))
+		}
+	}
+	return t
+}
+
+// Dump describes the route tables in use, sorted by name. One that has never arrived has only its name.
+func (m *Manager) Dump() *adminv3.RoutesConfigDump {
+	dump := new(adminv3.RoutesConfigDump)
+	for _, res := range slices.SortedFunc(m.feed.All(), func(a, b warm.Resource) int { return strings.Compare(a.Name, b.Name) }) {
+		entry := &adminv3.RoutesConfigDump_DynamicRouteConfig{
+			RouteConfig: &anypb.Any{TypeUrl: typeURL, Value: res.Wire}, VersionInfo: res.Version,
+		}
+		if res.Wire == nil {
+			entry.RouteConfig.Value, _ = proto.Marshal(&routev3.RouteConfiguration{Name: res.Name}) // it came from a valid message
+			entry.ClientStatus = adminv3.ClientResourceStatus_REQUESTED
+		} else {
+			entry.LastUpdated = timestamppb.New(res.Updated)
+		}
+		if res.Err != nil {
+			entry.ErrorState = &adminv3.UpdateFailureState{Details: strings.ToValidUTF8(res.Err.Error(), "?")}
+			if entry.ClientStatus = adminv3.ClientResourceStatus_NACKED; errors.Is(res.Err, warm.ErrRemoved) {
+				entry.ClientStatus = adminv3.ClientResourceStatus_DOES_NOT_EXIST
+			}
+		}
+		dump.DynamicRouteConfigs = append(dump.DynamicRouteConfigs, entry)
+	}
+	return dump
+}

@@ -1,0 +1,147 @@
+package lds
+
+import (
+	"fmt"
+	"slices"
+
+	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/internal/warm"
+)
+
+// driver is the manager as a [warm.Driver], which keeps these methods out of the public API.
+type driver struct{ *Manager }
+
+func (d driver) Build(name string, wire []byte, r support.Report) *listener {
+	return d.build(name, wire, r)
+}
+
+func (d driver) Admit(c *warm.Candidate, l, active, warming *listener, _ bool) (initmgr.Phase, error) {
+	if err := d.claims.take(l.name, l.front.addresses); err != nil {
+		return 0, err
+	}
+	l.admitted = true // on an error Discard follows, and undoes this much
+	if l.front.binds && !d.stopped.covers(l) {
+		if err := d.hold(l, active, warming); err != nil {
+			return 0, err
+		}
+	}
+	for _, chain := range l.chains {
+		for _, w := range chain.needs.routes {
+			l.routes = append(l.routes, d.routes.Want(c, w))
+		}
+		for _, needs := range chain.needs.secrets {
+			d.secrets.Want(c, needs)
+		}
+		for _, g := range chain.needs.gates {
+			g.declare(c)
+		}
+	}
+	return initmgr.Listeners, nil
+}
+
+func (d driver) Activate(l, old *listener) error {
+	if d.accepting {
+		if err := d.listen(l); err != nil {
+			return err
+		}
+	}
+	l.version = d.set.Get(l.name).Warming
+	d.signal(l)
+	l.front.current.Store(l)
+	l.attach()
+	if d.stopped.covers(l) {
+		d.serving.replace(old, nil)
+	} else {
+		d.serving.replace(old, l)
+	}
+	if old != nil {
+		d.retire(old, l)
+	}
+	return nil
+}
+
+func (d driver) Discard(l *listener) { d.release(l, nil) }
+
+func (d driver) Remove(l *listener) {
+	d.serving.replace(l, nil)
+	d.retire(l, nil)
+}
+
+// retire takes l out of service. What its successor, if it has one, does not share begins to drain.
+func (m *Manager) retire(l, successor *listener) {
+	l.detach(successor)
+	r := &retired{name: l.name, version: l.version, inPlace: successor != nil && successor.front == l.front}
+	if r.inPlace {
+		m.counts.inPlace++
+	} else {
+		for _, c := range l.chains { // connections that are still being inspected will want them
+			c.enter()
+			l.front.onEnd(c.leave)
+		}
+	}
+	m.release(l, func(s *scope) {
+		r.left++
+		m.draining[r] = struct{}{}
+		s.onEnd(func() {
+			m.env.Loop.Post(func() {
+				if r.left--; r.left == 0 {
+					delete(m.draining, r)
+				}
+			})
+		})
+	})
+}
+
+// retired is a version that still has connections. It belongs to the loop.
+type retired struct {
+	name    string
+	version *warm.Version[*listener]
+	inPlace bool // only some of its chains are draining
+	left    int  // scopes that have not ended
+}
+
+// release gives up all that l holds. It touches the loop's state only if l was admitted.
+func (m *Manager) release(l *listener, draining func(*scope)) {
+	if l.admitted {
+		m.claims.drop(l.front.addresses)
+		m.letGo(l)
+		l.routes = nil
+	}
+	for _, c := range l.chains {
+		c.disown(draining)
+	}
+	l.front.disown(draining)
+}
+
+// claims says which name has each address, bound or not, in its active or warming version.
+type claims map[string]claim
+
+type claim struct {
+	name     string
+	versions int
+}
+
+// take claims all of the addresses, or none.
+func (cs claims) take(name string, addresses []address) error {
+	addresses = slices.DeleteFunc(slices.Clone(addresses), address.Ephemeral)
+	for _, a := range addresses {
+		if c, taken := cs[a.String()]; taken && c.name != name {
+			return fmt.Errorf("%s is the address of listener %q", a, c.name)
+		}
+	}
+	for _, a := range addresses {
+		cs[a.String()] = claim{name, cs[a.String()].versions + 1}
+	}
+	return nil
+}
+
+func (cs claims) drop(addresses []address) {
+	for _, a := range addresses {
+		if c := cs[a.String()]; c.versions > 1 {
+			cs[a.String()] = claim{c.name, c.versions - 1}
+		} else {
+			delete(cs, a.String())
+		}
+	}
+}

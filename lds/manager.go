@@ -1,0 +1,144 @@
+package lds
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/loop"
+	"github.com/hearth/hearth/internal/rds"
+	"github.com/hearth/hearth/internal/sds"
+	"github.com/hearth/hearth/internal/source"
+	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/upstream"
+)
+
+// ManagerOptions is what package server gives a [Manager].
+type ManagerOptions struct {
+	Cluster     func(name string) *upstream.Cluster // suits any goroutine
+	Filters     map[string]Factory                  // by type URL
+	SkipFilters []string
+	DrainTime   time.Duration // 0 closes connections at once
+	Bind        Binder        // nil for the operating system
+	Validating  bool          // see [FilterContext]
+}
+
+// Manager runs the listeners of one server. It is for package server; embedders cannot make one.
+//
+// The server calls AddStatic for the bootstrap's listeners, Start before start-up begins, Accept when that ends, and
+// at last Close. Methods are to be called on the control goroutine unless they say otherwise.
+type Manager struct {
+	env       *warm.Env
+	config    ManagerOptions
+	factories map[protoreflect.FullName]Factory
+	secrets   *sds.Manager
+	routes    *rds.Manager
+	set       *warm.Set[*listener]
+
+	ctx      context.Context // ends with every connection
+	closeAll context.CancelFunc
+	running  sync.WaitGroup         // accept loops and connections
+	finished func() <-chan struct{} // closed when running is; call it only once nothing more can listen
+
+	serving       directory
+	listenerStats registry[string, listenerStats]
+	filterStats   registry[statKey, stat]
+	staticClaims  claims // finds clashes in the bootstrap without binding
+
+	// The rest belongs to the loop.
+	accepting  bool
+	claims     claims
+	sockets    map[place][]*socket
+	draining   map[*retired]struct{}
+	unhealthy  bool
+	signalled  reach // by Drain
+	stopped    reach
+	stopTimers map[reach]*loop.Timer
+	counts     struct{ inPlace, stopped, created, createFailures uint64 }
+}
+
+// NewManager returns a manager with no listeners. It suits any goroutine.
+func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manager {
+	m := &Manager{
+		env: env, config: opts, secrets: secrets, routes: rds.NewManager(env), factories: map[protoreflect.FullName]Factory{},
+		staticClaims: claims{}, claims: claims{}, sockets: map[place][]*socket{}, draining: map[*retired]struct{}{},
+		stopTimers: map[reach]*loop.Timer{},
+	}
+	for url, factory := range opts.Filters {
+		m.factories[protoreflect.FullName(url[strings.LastIndexByte(url, '/')+1:])] = factory
+	}
+	m.ctx, m.closeAll = context.WithCancel(context.Background())
+	m.finished = sync.OnceValue(func() <-chan struct{} {
+		done := make(chan struct{})
+		go func() { m.running.Wait(); close(done) }()
+		return done
+	})
+	m.set = warm.NewSet(env, warm.SetOptions{
+		Kind: "listener", Service: "LDS", Message: new(listenerv3.Listener).ProtoReflect().Descriptor(),
+		Fetch: initmgr.FirstLDS, RemoveFirst: true,
+	}, driver{m})
+	return m
+}
+
+// AddStatic builds a listener of the bootstrap, at which r stands, and names it if it has no name. It binds nothing, so
+// it also serves to validate. Call it off the control goroutine, before Start.
+func (m *Manager) AddStatic(config *listenerv3.Listener, r support.Report) {
+	if config.GetName() == "" {
+		config = proto.CloneOf(config)
+		config.Name = strings.ToLower(rand.Text())
+	}
+	m.set.AddStatic(config.GetName(), encode(config, r), r)
+	quiet := support.NewReport() // a bad address has been reported above
+	if list := addresses(config, quiet); quiet.Err() == nil {
+		r.Fail("address", m.staticClaims.take(config.GetName(), list))
+	}
+}
+
+// Start binds the static listeners, and follows the source, if there is one, once the clusters are warm.
+func (m *Manager) Start(lds *source.Ref) error {
+	if err := m.set.Start(); err != nil {
+		return err
+	}
+	if lds != nil {
+		m.set.Subscribe(*lds)
+	}
+	return nil
+}
+
+// Accept makes the warm listeners listen, and later ones as they become warm. It fails if a static listener cannot. A
+// dynamic one that cannot is rejected.
+func (m *Manager) Accept() error {
+	for _, p := range m.sorted() {
+		if p.Active == nil {
+			continue
+		}
+		if err := m.listen(p.Active.Value); err != nil {
+			if p.Static {
+				return fmt.Errorf("listener %q: %w", p.Name, err)
+			}
+			m.set.Evict(p.Name, err)
+		}
+	}
+	m.accepting = true
+	return nil
+}
+
+// Close closes every socket and connection, and returns when every filter has. Call it off the control goroutine,
+// before that is closed. Hooks from [FilterContext.OnClose] may still run; closing the loop waits for them.
+func (m *Manager) Close() {
+	m.env.Loop.Do(func() {
+		m.stop(everything)
+		m.set.Close()
+	})
+	m.closeAll()
+	<-m.finished()
+}

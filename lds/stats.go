@@ -1,0 +1,157 @@
+package lds
+
+import (
+	"cmp"
+	"maps"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hearth/hearth/internal/rds"
+	"github.com/hearth/hearth/internal/stats"
+	"github.com/hearth/hearth/internal/warm"
+)
+
+// registry holds one value for each key in use, so that statistics outlive an update but not their last user.
+type registry[K comparable, V any] struct {
+	mu     sync.Mutex
+	values map[K]*V
+	users  map[K]int
+}
+
+func (r *registry[K, V]) acquire(key K) (value *V, release func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.values == nil {
+		r.values, r.users = map[K]*V{}, map[K]int{}
+	}
+	if r.users[key]++; r.users[key] == 1 {
+		r.values[key] = new(V)
+	}
+	return r.values[key], func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if r.users[key]--; r.users[key] == 0 {
+			delete(r.users, key)
+			delete(r.values, key)
+		}
+	}
+}
+
+func (r *registry[K, V]) snapshot() map[K]*V {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(r.values)
+}
+
+type listenerStats struct {
+	active, inspecting                             atomic.Int64
+	total, ended, unmatched                        atomic.Uint64
+	inspectTimeouts, inspectEOFs, inspectErrors    atomic.Uint64
+	handshakes, handshakeErrors, handshakeTimeouts atomic.Uint64
+}
+
+// statKey names a filter's statistic.
+type statKey struct {
+	kind, prefix, name string
+	typ                stats.Kind
+}
+
+// stat uses the field that its key's type says.
+type stat struct {
+	counter atomic.Uint64
+	gauge   atomic.Int64
+}
+
+// Stats returns the statistics of the manager, the listeners, their route tables and their filters.
+func (m *Manager) Stats() []stats.Table {
+	tables := []stats.Table{m.managerTable(), m.listenerTable(), rds.Stats(m.routeUses)}
+	if counters, ok := m.set.Counters(); ok {
+		t := warm.CountersTable("listener_manager.lds", nil)
+		t.Rows = []stats.Row{counters.Row(nil)}
+		tables = append(tables, t)
+	}
+	places := map[statKey]int{} // of the table that has all the prefixes of one statistic
+	for key, s := range m.filterStats.snapshot() {
+		row := stats.Row{Keys: []string{key.prefix}, Values: []uint64{cmp.Or(s.counter.Load(), uint64(max(0, s.gauge.Load())))}}
+		key.prefix = ""
+		if _, known := places[key]; !known {
+			label := "envoy_" + key.kind + "_prefix"
+			if key.kind == "http" {
+				label = "envoy_http_conn_manager_prefix"
+			}
+			places[key] = len(tables)
+			tables = append(tables, stats.Table{Pattern: key.kind + ".%s", Labels: []string{label}, Columns: []stats.Column{{Name: key.name, Kind: key.typ}}})
+		}
+		tables[places[key]].Rows = append(tables[places[key]].Rows, row)
+	}
+	return tables
+}
+
+func (m *Manager) routeUses(yield func(rds.Use) bool) {
+	for p := range m.set.All() {
+		for _, v := range []*warm.Version[*listener]{p.Active, p.Warming} {
+			for i := 0; v != nil && i < len(v.Value.routes); i++ {
+				if !yield(v.Value.routes[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (m *Manager) managerTable() stats.Table {
+	var active, warming, draining, chains, started uint64
+	for p := range m.set.All() {
+		serving, pending := m.states(p)
+		if serving != nil {
+			active++
+		}
+		if pending != nil {
+			warming++
+		}
+	}
+	for r := range m.draining {
+		if r.inPlace {
+			chains += uint64(r.left)
+		} else {
+			draining++
+		}
+	}
+	if m.accepting {
+		started = 1
+	}
+	totals := m.set.Totals()
+	return stats.Table{
+		Pattern: "listener_manager",
+		Columns: []stats.Column{
+			{Name: "listener_added"}, {Name: "listener_modified"}, {Name: "listener_removed"}, {Name: "listener_stopped"},
+			{Name: "listener_in_place_updated"}, {Name: "listener_create_success"}, {Name: "listener_create_failure"},
+			{Name: "total_listeners_active", Kind: stats.Gauge}, {Name: "total_listeners_warming", Kind: stats.Gauge},
+			{Name: "total_listeners_draining", Kind: stats.Gauge}, {Name: "total_filter_chains_draining", Kind: stats.Gauge},
+			{Name: "workers_started", Kind: stats.Gauge},
+		},
+		Rows: []stats.Row{{Values: []uint64{
+			totals.Added, totals.Modified, totals.Removed, m.counts.stopped,
+			m.counts.inPlace, m.counts.created, m.counts.createFailures,
+			active, warming, draining, chains, started,
+		}}},
+	}
+}
+
+func (m *Manager) listenerTable() stats.Table {
+	t := stats.Table{Pattern: "listener.%s", Labels: []string{"envoy_listener_address"}, Columns: []stats.Column{
+		{Name: "downstream_cx_active", Kind: stats.Gauge}, {Name: "downstream_pre_cx_active", Kind: stats.Gauge},
+		{Name: "downstream_cx_total"}, {Name: "downstream_cx_destroy"}, {Name: "no_filter_chain_match"},
+		{Name: "downstream_pre_cx_timeout"}, {Name: "downstream_listener_filter_remote_close"}, {Name: "downstream_listener_filter_error"},
+		{Name: "ssl.handshake"}, {Name: "ssl.connection_error"}, {Name: "downstream_cx_transport_socket_connect_timeout"},
+	}}
+	for name, s := range m.listenerStats.snapshot() {
+		t.Rows = append(t.Rows, stats.Row{Keys: []string{name}, Values: []uint64{
+			uint64(s.active.Load()), uint64(s.inspecting.Load()),
+			s.total.Load(), s.ended.Load(), s.unmatched.Load(),
+			s.inspectTimeouts.Load(), s.inspectEOFs.Load(), s.inspectErrors.Load(),
+			s.handshakes.Load(), s.handshakeErrors.Load(), s.handshakeTimeouts.Load(),
+		}})
+	}
+	return t
+}
