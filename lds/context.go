@@ -2,6 +2,8 @@ package lds
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"log/slog"
 	"strings"
 	"sync/atomic"
@@ -9,18 +11,20 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/rds"
 	"github.com/hearth/hearth/internal/sds"
+	"github.com/hearth/hearth/internal/secret"
 	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/internal/support"
 	"github.com/hearth/hearth/internal/warm"
 	"github.com/hearth/hearth/upstream"
 )
 
-// FilterContext is what a [Factory] may ask of the server. Cluster and Draining may be called at any time; the rest
-// only until the factory returns.
+// FilterContext is what a [Factory] may ask of the server. Cluster, Draining and Unhealthy may be called at any time;
+// the rest only until the factory returns.
 type FilterContext struct {
 	// Report stands at the filter's typed_config.
 	Report Report
@@ -70,6 +74,9 @@ func (fc *FilterContext) Next() Filter {
 // removed, or the server is draining or failing its health check. The last can be undone, so call Draining anew for
 // each connection.
 func (fc *FilterContext) Draining() context.Context { return fc.scope.signal.Load().ctx }
+
+// Unhealthy reports whether the operator has told the server to fail its health checks.
+func (fc *FilterContext) Unhealthy() bool { return fc.manager.unhealthy.Load() }
 
 // OnClose has f called once the filter is out of use and its last connection has ended, or its listener was rejected.
 func (fc *FilterContext) OnClose(f func()) { fc.closers = append(fc.closers, f) }
@@ -127,6 +134,38 @@ func (fc *FilterContext) stat(key statKey) *stat {
 	s, release := fc.manager.filterStats.acquire(key)
 	fc.OnClose(release)
 	return s
+}
+
+// Certificate follows a tls_certificate secret, from SDS or the bootstrap, and keeps the listener warming until it
+// arrives. The function returns the current pair, which must not be changed, or an error if there is none.
+func (fc *FilterContext) Certificate(from *tlsv3.SdsSecretConfig) func() (*tls.Certificate, error) {
+	holder := fc.secret(from, secret.KindCertificate)
+	return func() (*tls.Certificate, error) {
+		certificate, _, err := holder.Get()
+		if err != nil {
+			return nil, err
+		}
+		return certificate.Current(), nil
+	}
+}
+
+// Verifier is [FilterContext.Certificate] for a validation_context secret. The function checks a peer's certificates,
+// leaf first, against the current one.
+func (fc *FilterContext) Verifier(from *tlsv3.SdsSecretConfig) func(chain []*x509.Certificate, usage x509.ExtKeyUsage) error {
+	holder := fc.secret(from, secret.KindValidation)
+	return func(chain []*x509.Certificate, usage x509.ExtKeyUsage) error {
+		_, validation, err := holder.Get()
+		if err != nil {
+			return err
+		}
+		return validation.Verify(chain, usage)
+	}
+}
+
+func (fc *FilterContext) secret(from *tlsv3.SdsSecretConfig, kind secret.Kind) *secret.Holder {
+	holder := &secret.NewHolders([]secret.Ref{{Name: from.GetName(), Source: from.GetSdsConfig(), Kind: kind}})[0]
+	fc.needs.secrets = append(fc.needs.secrets, fc.manager.secrets.Resolve([]*secret.Holder{holder}, fc.Report.at))
+	return holder
 }
 
 // RouteSource says where a route table comes from.

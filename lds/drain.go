@@ -46,7 +46,7 @@ func (m *Manager) Drain(opts DrainOptions) {
 // SetHealthy follows /healthcheck/fail and /healthcheck/ok. While the server is not healthy, the drain signal is sent on
 // all listeners but those with drain_type MODIFY_ONLY.
 func (m *Manager) SetHealthy(healthy bool) {
-	m.unhealthy = !healthy
+	m.unhealthy.Store(!healthy)
 	m.signalAll()
 }
 
@@ -75,7 +75,7 @@ func (m *Manager) signalAll() {
 
 func (m *Manager) signal(l *listener) {
 	for _, c := range l.chains {
-		c.askToLeave(m.signalled.covers(l) || m.unhealthy && !l.front.ignoresHealth)
+		c.askToLeave(m.signalled.covers(l) || m.unhealthy.Load() && !l.front.ignoresHealth)
 	}
 }
 

@@ -8,6 +8,7 @@ package lds
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"io"
 	"net"
@@ -42,6 +43,8 @@ type Conn struct {
 	Protocols []string
 	// TLS is nil unless the filter chain terminates TLS.
 	TLS *tls.ConnectionState
+	// Certificate is the one that the listener presented in that handshake.
+	Certificate *x509.Certificate
 	// OriginalDst is where the client was connecting before it was redirected here. It is valid only if the listener
 	// has use_original_dst or the original_dst filter, and the system knows the answer.
 	OriginalDst netip.AddrPort

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
@@ -49,6 +50,7 @@ type Manager struct {
 	running  sync.WaitGroup         // accept loops and connections
 	finished func() <-chan struct{} // closed when running is; call it only once nothing more can listen
 
+	unhealthy     atomic.Bool
 	serving       directory
 	listenerStats registry[string, listenerStats]
 	filterStats   registry[statKey, stat]
@@ -59,7 +61,6 @@ type Manager struct {
 	claims     claims
 	sockets    map[place][]*socket
 	draining   map[*retired]struct{}
-	unhealthy  bool
 	signalled  reach // by Drain
 	stopped    reach
 	stopTimers map[reach]*loop.Timer
