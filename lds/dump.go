@@ -3,20 +3,13 @@ package lds
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	"google.golang.org/protobuf/types/known/anypb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/hearth/hearth/internal/listen"
 	"github.com/hearth/hearth/internal/warm"
 )
-
-func (m *Manager) sorted() []*warm.Pair[*listener] {
-	return slices.SortedFunc(m.set.All(), func(a, b *warm.Pair[*listener]) int { return strings.Compare(a.Name, b.Name) })
-}
 
 // states returns the versions to show as active and as warming. None is active until the ports accept.
 func (m *Manager) states(p *warm.Pair[*listener]) (active, warming *warm.Version[*listener]) {
@@ -32,7 +25,7 @@ func (m *Manager) states(p *warm.Pair[*listener]) (active, warming *warm.Version
 // Listeners returns the active listeners, sorted by name, with the ports that they really have.
 func (m *Manager) Listeners() *adminv3.Listeners {
 	list := new(adminv3.Listeners)
-	for _, p := range m.sorted() {
+	for _, p := range m.set.Sorted() {
 		active, _ := m.states(p)
 		if active == nil {
 			continue
@@ -63,25 +56,20 @@ func (m *Manager) ListenersDump() *adminv3.ListenersConfigDump {
 	counters, _ := m.set.Counters()
 	dump := &adminv3.ListenersConfigDump{VersionInfo: counters.Version}
 	dynamic := map[string]*adminv3.ListenersConfigDump_DynamicListener{}
-	for _, p := range m.sorted() {
+	for _, p := range m.set.Sorted() {
 		active, warming := m.states(p)
 		if p.Static {
 			for _, v := range []*warm.Version[*listener]{active, warming} {
 				if v != nil {
 					dump.StaticListeners = append(dump.StaticListeners,
-						&adminv3.ListenersConfigDump_StaticListener{Listener: packed(v.Wire), LastUpdated: timestamppb.New(v.Updated)})
+						&adminv3.ListenersConfigDump_StaticListener{Listener: warm.Pack(message, v.Wire), LastUpdated: warm.Timestamp(v.Updated)})
 				}
 			}
 			continue
 		}
-		entry := &adminv3.ListenersConfigDump_DynamicListener{Name: p.Name, ActiveState: dumpState(active), WarmingState: dumpState(warming)}
-		if r := p.Rejected; r != nil {
-			entry.ErrorState = &adminv3.UpdateFailureState{
-				FailedConfiguration: packed(r.Wire), LastUpdateAttempt: timestamppb.New(r.At), VersionInfo: r.Version,
-				Details: strings.ToValidUTF8(r.Err.Error(), "?"),
-			}
+		dynamic[p.Name] = &adminv3.ListenersConfigDump_DynamicListener{
+			Name: p.Name, ActiveState: dumpState(active), WarmingState: dumpState(warming), ErrorState: p.Rejected.Dump(),
 		}
-		dynamic[p.Name] = entry
 	}
 	for r := range m.draining {
 		if r.inPlace {
@@ -104,11 +92,7 @@ func dumpState(v *warm.Version[*listener]) *adminv3.ListenersConfigDump_DynamicL
 	if v == nil {
 		return nil
 	}
-	return &adminv3.ListenersConfigDump_DynamicListenerState{VersionInfo: v.Version, Listener: packed(v.Wire), LastUpdated: timestamppb.New(v.Updated)}
-}
-
-func packed(wire []byte) *anypb.Any {
-	return &anypb.Any{TypeUrl: typeURLPrefix + "envoy.config.listener.v3.Listener", Value: wire}
+	return &adminv3.ListenersConfigDump_DynamicListenerState{VersionInfo: v.Version, Listener: warm.Pack(message, v.Wire), LastUpdated: warm.Timestamp(v.Updated)}
 }
 
 // RoutesDump is [Manager.ListenersDump] for the route tables that filters watch.

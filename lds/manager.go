@@ -23,6 +23,8 @@ import (
 	"github.com/hearth/hearth/upstream"
 )
 
+var message = (*listenerv3.Listener)(nil).ProtoReflect().Descriptor()
+
 // ManagerOptions is what package server gives a [Manager].
 type ManagerOptions struct {
 	Cluster     func(name string) *upstream.Cluster // suits any goroutine
@@ -84,8 +86,7 @@ func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manag
 		return done
 	})
 	m.set = warm.NewSet(env, warm.SetOptions{
-		Kind: "listener", Service: "LDS", Message: new(listenerv3.Listener).ProtoReflect().Descriptor(),
-		Fetch: initmgr.FirstLDS, RemoveFirst: true,
+		Kind: "listener", Service: "LDS", Message: message, Fetch: initmgr.FirstLDS, RemoveFirst: true,
 	}, driver{m})
 	return m
 }
@@ -118,7 +119,7 @@ func (m *Manager) Start(lds *source.Ref) error {
 // Accept makes the warm listeners listen, and later ones as they become warm. It fails if a static listener cannot. A
 // dynamic one that cannot is rejected.
 func (m *Manager) Accept() error {
-	for _, p := range m.sorted() {
+	for _, p := range m.set.Sorted() {
 		if p.Active == nil {
 			continue
 		}

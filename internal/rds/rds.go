@@ -2,18 +2,13 @@
 package rds
 
 import (
-	"errors"
 	"iter"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/anypb"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/hearth/hearth/internal/source"
 	"github.com/hearth/hearth/internal/stats"
@@ -21,7 +16,7 @@ import (
 	"github.com/hearth/hearth/internal/warm"
 )
 
-const typeURL = "type.googleapis.com/envoy.config.route.v3.RouteConfiguration"
+var message = (*routev3.RouteConfiguration)(nil).ProtoReflect().Descriptor()
 
 // Manager follows the route tables in use. Call its methods on the loop.
 type Manager struct {
@@ -41,7 +36,7 @@ type table struct {
 func NewManager(env *warm.Env) *Manager {
 	m := &Manager{env: env}
 	m.feed = warm.NewFeed(env, warm.FeedOptions[*table]{
-		Service: "RDS", Message: new(routev3.RouteConfiguration).ProtoReflect().Descriptor(), Decode: m.decode,
+		Service: "RDS", Message: message, Decode: m.decode,
 	})
 	return m
 }
@@ -130,22 +125,15 @@ func Stats(uses iter.Seq[Use]) stats.Table {
 // Dump describes the route tables in use, sorted by name. One that has never arrived has only its name.
 func (m *Manager) Dump() *adminv3.RoutesConfigDump {
 	dump := new(adminv3.RoutesConfigDump)
-	for _, res := range slices.SortedFunc(m.feed.All(), func(a, b warm.Resource) int { return strings.Compare(a.Name, b.Name) }) {
+	for _, res := range m.feed.Sorted() {
+		wire := res.Wire
+		if wire == nil {
+			wire, _ = proto.Marshal(&routev3.RouteConfiguration{Name: res.Name}) // the name came from a valid message
+		}
 		entry := &adminv3.RoutesConfigDump_DynamicRouteConfig{
-			RouteConfig: &anypb.Any{TypeUrl: typeURL, Value: res.Wire}, VersionInfo: res.Version,
+			RouteConfig: warm.Pack(message, wire), VersionInfo: res.Version, LastUpdated: warm.Timestamp(res.Updated),
 		}
-		if res.Wire == nil {
-			entry.RouteConfig.Value, _ = proto.Marshal(&routev3.RouteConfiguration{Name: res.Name}) // it came from a valid message
-			entry.ClientStatus = adminv3.ClientResourceStatus_REQUESTED
-		} else {
-			entry.LastUpdated = timestamppb.New(res.Updated)
-		}
-		if res.Err != nil {
-			entry.ErrorState = &adminv3.UpdateFailureState{Details: strings.ToValidUTF8(res.Err.Error(), "?")}
-			if entry.ClientStatus = adminv3.ClientResourceStatus_NACKED; errors.Is(res.Err, warm.ErrRemoved) {
-				entry.ClientStatus = adminv3.ClientResourceStatus_DOES_NOT_EXIST
-			}
-		}
+		entry.ClientStatus, entry.ErrorState = res.ClientStatus()
 		dump.DynamicRouteConfigs = append(dump.DynamicRouteConfigs, entry)
 	}
 	return dump
