@@ -7,6 +7,8 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/hearth/hearth/internal/protoeq"
 )
 
 // The namespaces of endpoint metadata that Hearth reads.
@@ -71,14 +73,8 @@ func (m Metadata) Matches(namespace string, labels []Label) bool {
 
 // Equal reports whether two values mean the same, in whatever order their maps were written.
 func (m Metadata) Equal(o Metadata) bool {
-	return m.wire == o.wire || reordered(m.wire, o.wire, metadataMap) || proto.Equal(m.orEmpty(), o.orEmpty())
-}
-
-func (m Metadata) orEmpty() *corev3.Metadata {
-	if decoded := m.Proto(); decoded != nil {
-		return decoded
-	}
-	return new(corev3.Metadata)
+	return m.wire == o.wire || reordered(m.wire, o.wire, metadataMap) ||
+		protoeq.Equal((*corev3.Metadata)(nil).ProtoReflect().Descriptor(), bytesOf(m.wire), bytesOf(o.wire))
 }
 
 // entries yields the key and the encoded value of each entry of the map in field 1 of a Metadata or a Struct. Both

@@ -1,7 +1,6 @@
 package lb
 
 import (
-	"encoding/json"
 	"fmt"
 	"math"
 	"net/netip"
@@ -11,12 +10,11 @@ import (
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	"go.yaml.in/yaml/v3"
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/internal/protoyaml"
 	"github.com/hearth/hearth/internal/support"
 )
 
@@ -44,15 +42,7 @@ type spec struct {
 
 func fromYAML[M proto.Message](t testing.TB, text string, m M) M {
 	t.Helper()
-	var tree map[string]any
-	if err := yaml.Unmarshal([]byte("{"+text+"}"), &tree); err != nil {
-		t.Fatal(err)
-	}
-	encoded, err := json.Marshal(tree)
-	if err == nil {
-		err = protojson.Unmarshal(encoded, m)
-	}
-	if err != nil {
+	if err := protoyaml.Unmarshal("test.yaml", []byte("---\n{"+text+"}"), m); err != nil {
 		t.Fatal(err)
 	}
 	return m
