@@ -1,0 +1,279 @@
+package pool
+
+import (
+	"container/list"
+	"context"
+	"slices"
+	"time"
+)
+
+// partition holds the connections and the waiting requests of one key. The pool's lock guards it, and the methods in
+// this file are called with that lock held, apart from acquire and release.
+type partition struct {
+	key      key
+	conns    map[*conn]struct{} // established
+	ready    []*conn            // those that can take a request, the most recent last; empty if anyone waits
+	waiters  list.List          // of *waiter
+	dialing  int
+	capacity int // how many waiters a new connection is expected to serve
+}
+
+type waiter struct {
+	place  *list.Element // nil once answered
+	answer chan grant
+}
+
+// grant is a slot for one request on a connection, or an error.
+type grant struct {
+	conn  *conn
+	fresh bool // the connection was made while the request waited, so it cannot be stale
+	err   error
+}
+
+// acquire finds a slot, and waits for one if it must.
+func (p *Pool) acquire(ctx context.Context, k key) grant {
+	p.mu.Lock()
+	g, part, w := p.enqueue(k)
+	p.mu.Unlock()
+	if w == nil {
+		return g
+	}
+	select {
+	case g = <-w.answer:
+		return g
+	case <-ctx.Done():
+	}
+	p.mu.Lock()
+	if w.place != nil {
+		p.answer(part, w, grant{})
+		p.cfg.Stats[RqCancelled].Add(1)
+		p.prune(part)
+	}
+	p.mu.Unlock()
+	if g = <-w.answer; g.conn != nil {
+		p.release(g.conn, reusable)
+	}
+	return grant{err: context.Cause(ctx)}
+}
+
+// enqueue returns a grant at once, or else a waiter.
+func (p *Pool) enqueue(k key) (grant, *partition, *waiter) {
+	if p.closed {
+		return grant{err: ErrClosed}, nil, nil
+	}
+	part := p.parts[k]
+	if part != nil && len(part.ready) > 0 {
+		c := part.ready[len(part.ready)-1]
+		p.assign(c)
+		return grant{conn: c}, nil, nil
+	}
+	if !take(&p.cfg.Limits.Pending, p.cfg.Limits.MaxPending) {
+		p.cfg.Stats[RqPendingOverflow].Add(1)
+		return grant{err: ErrOverflow}, nil, nil
+	}
+	if part == nil {
+		part = &partition{key: k, conns: map[*conn]struct{}{}, capacity: 1}
+		if k.protocol != http1 {
+			part.capacity = min(p.cfg.Options.maxStreams, p.cfg.Options.maxRequests)
+		}
+		p.parts[k] = part
+	}
+	p.cfg.Stats[RqPendingTotal].Add(1)
+	p.cfg.Stats[RqPendingActive].Add(1)
+	w := &waiter{answer: make(chan grant, 1)}
+	w.place = part.waiters.PushBack(w)
+	if p.grow(part) {
+		p.cfg.Stats[CxOverflow].Add(1)
+	}
+	return grant{}, part, w
+}
+
+func (p *Pool) answer(part *partition, w *waiter, g grant) {
+	part.waiters.Remove(w.place)
+	w.place = nil
+	p.cfg.Limits.Pending.Add(-1)
+	p.cfg.Stats[RqPendingActive].Add(-1)
+	w.answer <- g
+}
+
+func (p *Pool) failWaiters(part *partition, err error) {
+	for part.waiters.Len() > 0 {
+		p.answer(part, part.waiters.Front().Value.(*waiter), grant{err: err})
+	}
+}
+
+// grow dials until the waiters are provided for, and reports whether it met a connection limit.
+func (p *Pool) grow(part *partition) (limited bool) {
+	for int64(part.waiters.Len()) > int64(part.dialing)*int64(part.capacity) {
+		if !p.takeConnection() {
+			if limited = true; len(part.conns)+part.dialing > 0 {
+				break
+			}
+			// With no connection at all the waiters would starve, so the limit gives way.
+			p.evictIdle()
+			p.cfg.Limits.Connections.Add(1)
+			p.cfg.Host.Active.Add(1)
+		}
+		if !p.hold() {
+			p.returnConnection()
+			p.failWaiters(part, ErrClosed)
+			break
+		}
+		part.dialing++
+		go p.connect(p.dialCtx, part)
+	}
+	p.prune(part)
+	return limited
+}
+
+func (p *Pool) takeConnection() bool {
+	if !take(&p.cfg.Host.Active, p.cfg.Limits.MaxHostConnections) {
+		return false
+	}
+	if !take(&p.cfg.Limits.Connections, p.cfg.Limits.MaxConnections) {
+		p.cfg.Host.Active.Add(-1)
+		return false
+	}
+	return true
+}
+
+func (p *Pool) returnConnection() {
+	p.cfg.Limits.Connections.Add(-1)
+	p.cfg.Host.Active.Add(-1)
+}
+
+// evictIdle closes one idle connection. Clients choose the keys, and must not be able to pile up connections that way.
+func (p *Pool) evictIdle() {
+	for _, part := range p.parts {
+		if len(part.ready) > 0 && part.ready[0].active == 0 {
+			p.retire(part.ready[0])
+			return
+		}
+	}
+}
+
+func (p *Pool) prune(part *partition) {
+	if len(part.conns)+part.dialing+part.waiters.Len() == 0 && p.parts[part.key] == part {
+		delete(p.parts, part.key)
+	}
+}
+
+// assign gives one of c's slots to a request.
+func (p *Pool) assign(c *conn) {
+	c.active++
+	if c.served++; c.served == p.cfg.Options.maxRequests {
+		c.retired = true
+		p.cfg.Stats[CxMaxRequests].Add(1)
+	}
+	c.relist()
+}
+
+// condition is what a request learnt about its connection.
+type condition uint8
+
+const (
+	reusable condition = iota
+	full               // it takes no request now, but may when another ends
+	spent              // it takes no more requests
+	stale              // it died while idle, as have those that were idle for longer
+)
+
+// release gives back a slot.
+func (p *Pool) release(c *conn, found condition) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	c.active--
+	c.full = found == full
+	c.retired = c.retired || found >= spent || c.full && c.active == 0
+	if found == stale {
+		for _, other := range slices.Clone(c.part.ready) {
+			if other.active == 0 && !other.idleSince.After(c.idleSince) {
+				p.retire(other)
+			}
+		}
+	}
+	p.settle(c)
+}
+
+// settle acts on a change of c's state: it serves waiters, then lets c idle or closes it.
+func (p *Pool) settle(c *conn) {
+	if c.removed {
+		return
+	}
+	part, fresh := c.part, c.served == 0
+	for part.waiters.Len() > 0 && c.available() {
+		p.assign(c)
+		p.answer(part, part.waiters.Front().Value.(*waiter), grant{conn: c, fresh: fresh})
+	}
+	switch {
+	case c.active > 0:
+	case c.retired || p.draining:
+		p.discard(c)
+		return
+	default:
+		c.idleSince = time.Now()
+		if timeout := p.cfg.Options.idleTimeout; timeout > 0 && c.idleTimer == nil {
+			c.idleTimer = time.AfterFunc(timeout, c.checkIdle)
+		}
+	}
+	c.relist()
+	p.grow(part)
+}
+
+func (p *Pool) retire(c *conn) {
+	c.retired = true
+	p.settle(c)
+}
+
+// cut closes c under its requests.
+func (p *Pool) cut(c *conn) {
+	c.wasCut.Store(true)
+	p.discard(c)
+}
+
+// discard removes c, and closes it on another goroutine.
+func (p *Pool) discard(c *conn) {
+	if c.removed {
+		return
+	}
+	p.hold() // never the first: c's socket has one
+	go func() {
+		defer p.unhold()
+		c.client.Close()
+		c.Close() // after an upgrade, the client no longer owns the socket
+	}()
+	p.remove(c)
+}
+
+// remove takes c out of the pool and the limits.
+func (p *Pool) remove(c *conn) {
+	if c.removed {
+		return
+	}
+	c.removed = true
+	c.relist()
+	delete(c.part.conns, c)
+	for _, t := range []*time.Timer{c.idleTimer, c.ageTimer} {
+		if t != nil {
+			t.Stop()
+		}
+	}
+	p.destroyed(c.broken.Load(), c.active > 0 && (c.broken.Load() || c.wasCut.Load()))
+	p.grow(c.part)
+}
+
+func (p *Pool) destroyed(remote, busy bool) {
+	p.returnConnection()
+	side, sideBusy := CxDestroyLocal, CxDestroyLocalWithActiveRq
+	if remote {
+		side, sideBusy = CxDestroyRemote, CxDestroyRemoteWithActiveRq
+	}
+	s := p.cfg.Stats
+	s[CxDestroy].Add(1)
+	s[side].Add(1)
+	if busy {
+		s[CxDestroyWithActiveRq].Add(1)
+		s[sideBusy].Add(1)
+	}
+	s[CxActive].Add(-1)
+}
