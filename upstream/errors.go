@@ -1,6 +1,12 @@
 package upstream
 
-import "errors"
+import (
+	"context"
+	"errors"
+	"strconv"
+
+	"github.com/hearth/hearth/internal/pool"
+)
 
 // Hearth's own refusals. None of them counts against a host.
 var (
@@ -9,7 +15,7 @@ var (
 	// ErrNoHealthyHost means that the cluster has no host to offer.
 	ErrNoHealthyHost = errors.New("no healthy upstream")
 	// ErrOverflow means that a circuit breaker or the retry budget is at its limit.
-	ErrOverflow = errors.New("upstream overflow")
+	ErrOverflow = pool.ErrOverflow
 	// ErrDropped means that the control plane asked for this share of traffic to be dropped.
 	ErrDropped = errors.New("drop overload")
 )
@@ -17,9 +23,11 @@ var (
 // Failures on the way to a host. The error that Dial or RoundTrip returns also wraps the cause.
 var (
 	// ErrConnect means that no connection could be made, TLS handshake included. Nothing was sent.
-	ErrConnect = errors.New("upstream connection failure")
-	// ErrReset means that the connection or stream ended before the response's headers came.
-	ErrReset = errors.New("upstream reset")
+	ErrConnect = pool.ErrConnect
+	// ErrReset means that the connection or stream ended before the response was complete.
+	ErrReset = pool.ErrReset
+	// ErrRefused is an ErrReset by which an HTTP/2 host says that it did not act on the request.
+	ErrRefused = pool.ErrRefused
 )
 
 // Causes with which a caller cancels a request's context (see [context.WithCancelCause]), so that the request counts
@@ -30,3 +38,31 @@ var (
 	// ErrPerTryTimeout is counted in upstream_rq_per_try_timeout.
 	ErrPerTryTimeout = errors.New("upstream per-try timeout")
 )
+
+// clusterError says where an error arose. It is a net.Error.
+type clusterError struct {
+	cluster string
+	host    *Host // nil if none was picked
+	err     error
+}
+
+func (e *clusterError) Error() string {
+	where := "cluster " + strconv.Quote(e.cluster)
+	if e.host != nil {
+		where += ", host " + e.host.Addr().String()
+	}
+	return where + ": " + e.err.Error()
+}
+
+func (e *clusterError) Unwrap() error   { return e.err }
+func (e *clusterError) Timeout() bool   { return isTimeout(e.err) }
+func (e *clusterError) Temporary() bool { return false }
+
+func isTimeout(err error) bool {
+	timeout, ok := errors.AsType[interface {
+		error
+		Timeout() bool
+	}](err)
+	return ok && timeout.Timeout() || errors.Is(err, context.DeadlineExceeded) ||
+		errors.Is(err, ErrTimeout) || errors.Is(err, ErrPerTryTimeout) || errors.Is(err, pool.ErrStreamTimeout)
+}

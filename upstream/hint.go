@@ -5,6 +5,8 @@ import (
 	"net/netip"
 
 	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/hearth/hearth/internal/lb"
 )
 
 // Hint is what a caller knows about one request. The zero value asks for nothing special.
@@ -32,7 +34,7 @@ type Avoid struct {
 	Host    func(*Host) bool
 	Repicks int
 	// Priorities (see [Pick.Priority]) are left out while another priority has a healthy host.
-	Priorities []int
+	Priorities []uint32
 }
 
 // Downstream is the two ends of a client's connection.
@@ -41,10 +43,15 @@ type Downstream struct {
 }
 
 // Subset is a set of match criteria, prepared once for many picks.
-type Subset struct{}
+type Subset struct{ criteria *lb.Criteria }
 
 // NewSubset prepares criteria, which are the "envoy.lb" entry of a route's metadata_match. It returns nil if there are none.
-func NewSubset(criteria *structpb.Struct) *Subset { panic("not built") }
+func NewSubset(criteria *structpb.Struct) *Subset {
+	if len(criteria.GetFields()) == 0 {
+		return nil
+	}
+	return &Subset{lb.NewCriteria(criteria)}
+}
 
 type hintKey struct{}
 

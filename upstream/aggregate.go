@@ -1,0 +1,103 @@
+package upstream
+
+import (
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+
+	"github.com/hearth/hearth/internal/lb"
+)
+
+// aggregate spreads traffic over other clusters, whose non-empty priorities it lays end to end. As in Envoy, members
+// that are unknown or have no hosts of their own are skipped, so there can be no cycle.
+type aggregate struct {
+	names    []string
+	clusters []*Cluster // set by open
+	layout   atomic.Pointer[layout]
+}
+
+// layout is the members' priorities at one moment. The first pick after a change replaces it.
+type layout struct {
+	basis  []basis // by member
+	tiers  []tier
+	levels []lb.Level // by tier
+	load   lb.Load
+}
+
+// basis tells whether a member has changed.
+type basis struct {
+	version *Version
+	updates uint64
+}
+
+// tier is one priority of one member.
+type tier struct {
+	version  *Version
+	priority int
+}
+
+func (a *aggregate) open(m *Manager) {
+	for _, name := range a.names {
+		a.clusters = append(a.clusters, m.Cluster(name))
+	}
+}
+
+func basisOf(c *Cluster) basis {
+	if v := c.serving.Load(); v != nil && v.balancer != nil {
+		return basis{v, v.balancer.Version()}
+	}
+	return basis{}
+}
+
+func (a *aggregate) current(policy *lb.Config) *layout {
+	l := a.layout.Load()
+	if l != nil && slices.EqualFunc(l.basis, a.clusters, func(b basis, c *Cluster) bool { return b == basisOf(c) }) {
+		return l
+	}
+	l = new(layout)
+	for _, c := range a.clusters {
+		b := basisOf(c)
+		if l.basis = append(l.basis, b); b.version == nil {
+			continue
+		}
+		for priority, level := range b.version.balancer.Levels() {
+			if level.Hosts > 0 {
+				l.tiers, l.levels = append(l.tiers, tier{b.version, priority}), append(l.levels, level)
+			}
+		}
+	}
+	if len(l.tiers) > 0 {
+		l.load = lb.PriorityLoad(l.levels, policy.PanicThreshold)
+	}
+	a.layout.Store(l)
+	return l
+}
+
+// choose picks a member, and pins the request to one of its priorities. It returns nil if no member has a host.
+func (a *aggregate) choose(request *lb.Request[*Host], policy *lb.Config) (member *Version, level uint32) {
+	l := a.current(policy)
+	if len(l.tiers) == 0 {
+		return nil, 0
+	}
+	load := l.load
+	if len(request.AvoidPriorities) > 0 {
+		load = l.without(request.AvoidPriorities)
+	}
+	i, degraded := load.Choose(rand.Uint64())
+	request.Pinned, request.Priority, request.Degraded, request.AvoidPriorities = true, l.tiers[i].priority, degraded, nil
+	return l.tiers[i].version, uint32(i) + 1
+}
+
+// without returns the load for a retry, which avoids some tiers as long as another can serve.
+func (l *layout) without(avoid []uint32) lb.Load {
+	levels, usable := make([]lb.Level, len(l.levels)), false
+	for i, level := range l.levels {
+		if !slices.Contains(avoid, uint32(i)) {
+			levels[i], usable = level, usable || level.Healthy+level.Degraded > 0
+		}
+	}
+	if !usable {
+		return l.load
+	}
+	return lb.PriorityLoad(levels, 0)
+}

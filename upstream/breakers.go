@@ -1,0 +1,156 @@
+package upstream
+
+import (
+	"math"
+	"sync/atomic"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+
+	"github.com/hearth/hearth/internal/pool"
+	"github.com/hearth/hearth/internal/support"
+)
+
+// routingPriorities is the number of sets of circuit breakers: DEFAULT and HIGH.
+const routingPriorities = 2
+
+func (h *Hint) routingPriority() int {
+	if h.HighPriority {
+		return 1
+	}
+	return 0
+}
+
+// limits is the configuration of one set of circuit breakers.
+type limits struct {
+	connections, hostConnections, pending, requests uint32
+	retries                                         uint32 // with a budget, its floor
+	budgeted, trackRemaining                        bool
+	budgetPercent                                   float64
+}
+
+func parseLimits(c *clusterv3.CircuitBreakers, r support.Report) (all [routingPriorities]limits) {
+	for i, t := range c.GetPerHostThresholds() {
+		if t.GetMaxPendingRequests() != nil || t.GetMaxRequests() != nil || t.GetMaxRetries() != nil || t.GetRetryBudget() != nil {
+			r.Index("per_host_thresholds", i).Invalid("", "only max_connections can be set for each host")
+		}
+	}
+	for priority := range all {
+		t := firstFor(c.GetThresholds(), priority)
+		l := limits{
+			connections:     number(t.GetMaxConnections(), 1024),
+			hostConnections: number(firstFor(c.GetPerHostThresholds(), priority).GetMaxConnections(), math.MaxUint32),
+			pending:         number(t.GetMaxPendingRequests(), 1024),
+			requests:        number(t.GetMaxRequests(), 1024),
+			retries:         number(t.GetMaxRetries(), 3),
+			trackRemaining:  t.GetTrackRemaining(),
+		}
+		if budget := t.GetRetryBudget(); budget != nil {
+			l.budgeted, l.budgetPercent, l.retries = true, 20, number(budget.GetMinRetryConcurrency(), 3)
+			if percent := budget.GetBudgetPercent(); percent != nil {
+				l.budgetPercent = percent.GetValue()
+			}
+		}
+		all[priority] = l
+	}
+	return all
+}
+
+func firstFor(list []*clusterv3.CircuitBreakers_Thresholds, priority int) *clusterv3.CircuitBreakers_Thresholds {
+	for _, t := range list {
+		if int(t.GetPriority()) == priority {
+			return t
+		}
+	}
+	return nil
+}
+
+// retryLimit is how many retries may be under way beside that many requests.
+func (l *limits) retryLimit(requests int64) int64 {
+	if !l.budgeted {
+		return int64(l.retries)
+	}
+	return max(int64(l.budgetPercent/100*float64(requests)), int64(l.retries))
+}
+
+// breaker is what one set of circuit breakers has admitted.
+type breaker struct {
+	pool.Limits
+	requests atomic.Int64 // pending ones included
+	retries  atomic.Int64
+}
+
+// usage is what a version needs only once it has traffic.
+type usage struct {
+	counters *counters
+	breakers [routingPriorities]breaker
+	picks    atomic.Int64 // not yet ended; kept only for bounded load
+}
+
+func (v *Version) usage() *usage {
+	if u := v.used.Load(); u != nil {
+		return u
+	}
+	return ensure(&v.used, v.newUsage)
+}
+
+func (v *Version) newUsage() *usage {
+	u := &usage{counters: v.cluster.count()}
+	for i, l := range v.limits {
+		b := &u.breakers[i]
+		b.MaxConnections, b.MaxHostConnections, b.MaxPending = l.connections, l.hostConnections, l.pending
+	}
+	return u
+}
+
+// admit adds one to n unless it has reached the limit.
+func admit(n *atomic.Int64, limit int64) bool {
+	for {
+		now := n.Load()
+		if now >= limit {
+			return false
+		}
+		if n.CompareAndSwap(now, now+1) {
+			return true
+		}
+	}
+}
+
+// Retry is an admitted retry.
+type Retry struct {
+	usage    *usage
+	priority int
+}
+
+// BeginRetry admits one retry against max_retries or the retry budget, or fails with [ErrOverflow].
+func (c *Cluster) BeginRetry(h Hint) (Retry, error) {
+	v := c.serving.Load()
+	if v == nil {
+		return Retry{}, c.refuse(ErrUnknownCluster)
+	}
+	u, priority := v.usage(), h.routingPriority()
+	b := &u.breakers[priority]
+	if !admit(&b.retries, v.limits[priority].retryLimit(b.requests.Load())) {
+		u.counters.own[rqRetryOverflow].Add(1)
+		return Retry{}, c.refuse(ErrOverflow)
+	}
+	u.counters.own[rqRetry].Add(1)
+	return Retry{u, priority}, nil
+}
+
+// Done ends the retry, once its attempt has a result. The zero Retry does nothing.
+func (r Retry) Done(succeeded bool) {
+	if r.usage == nil {
+		return
+	}
+	r.usage.breakers[r.priority].retries.Add(-1)
+	if succeeded {
+		r.usage.counters.own[rqRetrySuccess].Add(1)
+	}
+}
+
+// RetriesExhausted counts a request that would have been retried, had it any attempts left.
+func (c *Cluster) RetriesExhausted() {
+	if v := c.serving.Load(); v != nil {
+		v.usage().counters.own[rqRetryLimitExceeded].Add(1)
+	}
+}

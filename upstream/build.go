@@ -1,0 +1,142 @@
+package upstream
+
+import (
+	"cmp"
+	"time"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	aggregatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"
+	dnsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/dns/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/internal/health"
+	"github.com/hearth/hearth/internal/lb"
+	"github.com/hearth/hearth/internal/outlier"
+	"github.com/hearth/hearth/internal/pool"
+	"github.com/hearth/hearth/internal/support"
+)
+
+// Build reads a cluster that r has decoded. It has no side effects and keeps no reference to c, so call it on any
+// goroutine. If r then holds an error, drop the result.
+func (m *Manager) Build(c *clusterv3.Cluster, r support.Report) *Version {
+	v := &Version{
+		manager:     m,
+		name:        c.GetName(),
+		statName:    cmp.Or(c.GetAltStatName(), c.GetName()),
+		policy:      lb.Parse(c, r),
+		limits:      parseLimits(c.GetCircuitBreakers(), r.At("circuit_breakers")),
+		connector:   m.parseConnector(c, r),
+		http:        pool.ParseOptions(c, r),
+		cutOnFail:   c.GetCloseConnectionsOnHostHealthFailure(),
+		removeAtOnce: c.GetIgnoreHealthOnHostRemoval(),
+	}
+	for i, f := range c.GetFilters() {
+		r.Index("filters", i).Skip(f.GetName(), f.GetTypedConfig())
+	}
+	v.parseType(c, r)
+
+	checks := health.Parse(c.GetHealthChecks(), r)
+	outliers := outlier.Parse(c.GetOutlierDetection(), r.At("outlier_detection"))
+	if v.aggregate != nil || v.originalDst != nil {
+		v.checkOwnPolicy(c, r)
+		return v
+	}
+	if v.policy.Policy == lb.ClusterProvided {
+		r.Invalid("lb_policy", "CLUSTER_PROVIDED needs an ORIGINAL_DST or aggregate cluster")
+	}
+	v.balancer, v.hashes = lb.New[*Host](v.policy, m.zones), v.policy.Hashes()
+	if checks != nil {
+		v.checks = newChecks(checks, r)
+	}
+	if outliers != nil {
+		v.ejections = &ejections{config: outliers}
+	}
+	return v
+}
+
+// checkOwnPolicy judges a cluster of a type that picks hosts without a balancer.
+func (v *Version) checkOwnPolicy(c *clusterv3.Cluster, r support.Report) {
+	if v.originalDst != nil && v.policy.Policy != lb.ClusterProvided {
+		r.Invalid("lb_policy", "an ORIGINAL_DST cluster needs CLUSTER_PROVIDED")
+	}
+	if c.GetLoadAssignment() != nil && v.originalDst != nil {
+		r.Invalid("load_assignment", "an ORIGINAL_DST cluster has no endpoints")
+	} else if c.GetLoadAssignment() != nil {
+		r.Ignore("load_assignment", "an aggregate cluster has no endpoints of its own")
+	}
+	if len(c.GetHealthChecks()) > 0 {
+		r.Ignore("health_checks", "health checks do not steer an ORIGINAL_DST or aggregate cluster")
+	}
+	if c.GetOutlierDetection() != nil {
+		r.Ignore("outlier_detection", "outlier detection does not steer an ORIGINAL_DST or aggregate cluster")
+	}
+}
+
+// parseType sets up the source of the cluster's hosts.
+func (v *Version) parseType(c *clusterv3.Cluster, r support.Report) {
+	switch kind := c.GetType(); {
+	case c.GetClusterType() != nil:
+		v.parseCustomType(c, r)
+	case kind == clusterv3.Cluster_EDS:
+		v.eds, v.serviceName = true, c.GetEdsClusterConfig().GetServiceName()
+		if v.serviceName == v.name {
+			v.serviceName = v.name // one copy of the text
+		}
+		if c.GetLoadAssignment() != nil {
+			r.Ignore("load_assignment", "an EDS cluster gets its endpoints from the control plane")
+		}
+	case kind == clusterv3.Cluster_STRICT_DNS, kind == clusterv3.Cluster_LOGICAL_DNS:
+		v.parseDNS(c, legacyDNS(c, r), r)
+	case kind == clusterv3.Cluster_ORIGINAL_DST:
+		v.originalDst = parseOriginalDst(c)
+	default:
+		v.parseEndpoints(c, assignment.RejectNames, r)
+	}
+	if !v.eds && c.GetEdsClusterConfig() != nil {
+		r.Invalid("eds_cluster_config", "is only for an EDS cluster")
+	}
+	if v.originalDst == nil && c.GetOriginalDstLbConfig() != nil {
+		r.Ignore("original_dst_lb_config", "original_dst_lb_config does nothing outside an ORIGINAL_DST cluster")
+	}
+}
+
+func (v *Version) parseCustomType(c *clusterv3.Cluster, r support.Report) {
+	config, at := c.GetClusterType().GetTypedConfig(), r.At("cluster_type.typed_config")
+	aggregated, resolved := new(aggregatev3.ClusterConfig), new(dnsv3.DnsCluster)
+	switch name, typ := c.GetClusterType().GetName(), support.TypeName(config); {
+	case typ == proto.MessageName(aggregated), typ == "" && name == "envoy.clusters.aggregate":
+		at.Unpack(config, aggregated)
+		v.aggregate = &aggregate{names: aggregated.GetClusters()}
+	case typ == proto.MessageName(resolved), typ == "" && name == "envoy.cluster.dns":
+		if at.Unpack(config, resolved) {
+			v.parseDNS(c, typedDNS(resolved, at), r)
+		}
+	default:
+		r.Unsupported("cluster_type", "cluster type "+name)
+	}
+}
+
+func (v *Version) parseEndpoints(c *clusterv3.Cluster, names assignment.Names, r support.Report) {
+	r = r.At("load_assignment")
+	if v.assigned = assignment.FromProto(c.GetLoadAssignment(), names, r); v.assigned != nil {
+		r.Fail("endpoints", v.checkPriorities(v.assigned))
+	}
+}
+
+func number(v *wrapperspb.UInt32Value, unset uint32) uint32 {
+	if v == nil {
+		return unset
+	}
+	return v.GetValue()
+}
+
+// duration stops at 50 years, so that sums of a few durations cannot overflow.
+func duration(d *durationpb.Duration, unset time.Duration) time.Duration {
+	if d == nil {
+		return unset
+	}
+	return min(max(d.AsDuration(), 0), 50*365*24*time.Hour)
+}

@@ -1,0 +1,82 @@
+package upstream
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+)
+
+// Cluster is a handle that follows one cluster name through updates and removal. It is safe for concurrent use.
+type Cluster struct {
+	serving  atomic.Pointer[Version] // nil while the name is unknown
+	manager  *Manager
+	name     string
+	counters atomic.Pointer[counters] // nil until there is something to count
+
+	mu       sync.Mutex
+	watchers map[chan<- struct{}]struct{}
+
+	// The loop owns the rest.
+	versions []*Version // those that are open
+	updates  updateCounts
+}
+
+// Name returns the cluster's name.
+func (c *Cluster) Name() string { return c.name }
+
+// Exists reports whether a warm cluster has the name at present.
+func (c *Cluster) Exists() bool { return c.serving.Load() != nil }
+
+// Pick chooses a host. The caller ends the pick with exactly one call of its Done, Dial or RoundTrip.
+func (c *Cluster) Pick(h Hint) (Pick, error) { return c.pick(&h, nil) }
+
+// PickFor is Pick for an HTTP request, whose header an ORIGINAL_DST cluster may read (use_http_header).
+func (c *Cluster) PickFor(req *http.Request, h Hint) (Pick, error) { return c.pick(&h, req.Header) }
+
+// Dial picks a host with the context's hint and connects to it. See [Pick.Dial].
+func (c *Cluster) Dial(ctx context.Context) (net.Conn, error) {
+	h := hintFrom(ctx)
+	p, err := c.pick(&h, nil)
+	if err != nil {
+		return nil, err
+	}
+	return p.Dial(ctx, h)
+}
+
+// RoundTrip picks a host with the hint in the request's context and sends the request. See [Pick.RoundTrip].
+func (c *Cluster) RoundTrip(req *http.Request) (*http.Response, error) {
+	h := hintFrom(req.Context())
+	p, err := c.pick(&h, req.Header)
+	if err != nil {
+		closeBody(req)
+		return nil, err
+	}
+	return p.RoundTrip(req, h)
+}
+
+// HashPolicy returns the cluster's own hash policy, which replaces a route's, or nil. The slice is the same until the
+// cluster is replaced, and must not be changed.
+func (c *Cluster) HashPolicy() []*routev3.RouteAction_HashPolicy {
+	if v := c.serving.Load(); v != nil {
+		return v.http.HashPolicy()
+	}
+	return nil
+}
+
+func (c *Cluster) refuse(err error) error { return &clusterError{cluster: c.name, err: err} }
+
+// ensure returns what p points to, and first makes it if there is nothing. Of callers that race, one wins.
+func ensure[T any](p *atomic.Pointer[T], build func() *T) *T {
+	for {
+		if v := p.Load(); v != nil {
+			return v
+		}
+		p.CompareAndSwap(nil, build())
+	}
+}
+
+func zero[T any]() *T { return new(T) }

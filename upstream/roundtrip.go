@@ -1,0 +1,165 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/hearth/hearth/internal/outlier"
+	"github.com/hearth/hearth/internal/pool"
+	"github.com/hearth/hearth/internal/tlsconf"
+)
+
+// RoundTrip sends the request over the host's pooled connections. The URL gives only the path and the Host header; the
+// cluster decides on TLS and the HTTP version (req.ProtoMajor does under use_downstream_protocol_config). The pick
+// ends when that fails or the response's body is drained or closed. The body of a 101 response is an io.ReadWriteCloser
+// with CloseWrite.
+func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
+	p.carry()
+	v, priority := p.version, h.routingPriority()
+	u := v.usage()
+	requests := &u.breakers[priority].requests
+	if !admit(requests, int64(v.limits[priority].requests)) {
+		u.counters.pool[pool.RqPendingOverflow].Add(1) // where Envoy has always counted it
+		u.counters.own[rqActiveOverflow].Add(1)
+		u.counters.overflowed.Add(1)
+		p.release()
+		closeBody(req)
+		return nil, p.wrap(ErrOverflow)
+	}
+	p.issue()
+
+	var downstream pool.Downstream
+	if d := h.Downstream; d != nil && v.socketOf(p.host).SendsProxyHeader() {
+		downstream = pool.Downstream{Source: d.Remote, Destination: d.Local}
+	}
+	x := &exchange{pick: p, requests: requests, ctx: req.Context()}
+	resp, err := v.poolOf(p.host, priority).RoundTrip(req, downstream)
+	if err != nil {
+		defer x.end()
+		return nil, x.fail(err)
+	}
+
+	u.counters.countStatus(resp.StatusCode)
+	if p.answered(resp.StatusCode) {
+		p.host.usage().succeeded.Add(1)
+	}
+	if v.checks != nil && resp.Header["X-Envoy-Immediate-Health-Check-Fail"] != nil {
+		v.failAtOnce(p.host)
+	}
+	x.body = resp.Body
+	if duplex, ok := resp.Body.(halfCloser); ok && resp.StatusCode == http.StatusSwitchingProtocols {
+		resp.Body = upgraded{duplex, x}
+	} else if resp.Body == http.NoBody {
+		x.end()
+	} else {
+		resp.Body = x
+	}
+	return resp, nil
+}
+
+func closeBody(req *http.Request) {
+	if req.Body != nil {
+		_ = req.Body.Close()
+	}
+}
+
+// poolOf returns a host's pool, and makes it on first use.
+func (v *Version) poolOf(h *Host, priority int) *pool.Pool {
+	slot := &h.usage().pools[priority]
+	if p := slot.Load(); p != nil {
+		return p
+	}
+	u := v.usage()
+	p := ensure(slot, func() *pool.Pool {
+		return pool.New(pool.Config{
+			Options: v.http,
+			Dial:    func(ctx context.Context, peer tlsconf.Peer) (net.Conn, error) { return v.connectTo(ctx, h, peer) },
+			Limits:  &u.breakers[priority].Limits,
+			Stats:   &u.counters.pool,
+			Host:    &h.usage().connections,
+			Group:   &v.manager.pools,
+		})
+	})
+	if h.gone.Load() { // retire may have missed it
+		p.Drain()
+	}
+	return p
+}
+
+// exchange is a request under way, and then its response's body.
+type exchange struct {
+	pick     Pick
+	requests *atomic.Int64
+	ctx      context.Context
+	body     io.ReadCloser // nil until the response comes
+	ended    atomic.Bool
+}
+
+func (x *exchange) end() {
+	if !x.ended.Swap(true) {
+		x.requests.Add(-1)
+		x.pick.release()
+	}
+}
+
+// fail counts an error against whoever caused it, and returns what the caller gets.
+func (x *exchange) fail(err error) error {
+	p, outcome := x.pick, outlier.Failed
+	switch cause := context.Cause(x.ctx); {
+	case errors.Is(err, ErrOverflow):
+		p.version.usage().counters.overflowed.Add(1)
+		return p.wrap(err)
+	case cause != nil:
+		if !errors.Is(err, cause) {
+			err = fmt.Errorf("%w: %w", cause, err)
+		}
+		if !isTimeout(cause) {
+			return p.wrap(err)
+		}
+		p.countTimeout(cause)
+		outcome = outlier.TimedOut
+	case errors.Is(err, pool.ErrStreamTimeout):
+		return p.wrap(fmt.Errorf("%w: %w", ErrTimeout, err))
+	case !errors.Is(err, ErrConnect) && !errors.Is(err, ErrReset):
+		return p.wrap(err)
+	}
+	if x.body == nil {
+		p.failed(outcome)
+	} else if outcome == outlier.Failed { // a long body is no fault of the host
+		p.version.observe(p.host, outcome)
+	}
+	return p.wrap(err)
+}
+
+func (x *exchange) Read(b []byte) (int, error) {
+	n, err := x.body.Read(b)
+	if err == nil || x.ended.Load() {
+		return n, err
+	}
+	if err != io.EOF { //nolint:errorlint // a reader gives EOF bare
+		err = x.fail(err)
+	}
+	x.end()
+	return n, err
+}
+
+func (x *exchange) Close() error {
+	x.end()
+	return x.body.Close()
+}
+
+type halfCloser interface {
+	io.ReadWriter
+	CloseWrite() error
+}
+
+// upgraded is the body of a 101 response. One direction can outlive the other, so only Close ends its pick.
+type upgraded struct {
+	halfCloser
+	io.Closer
+}
