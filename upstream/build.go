@@ -23,14 +23,14 @@ import (
 // goroutine. If r then holds an error, drop the result.
 func (m *Manager) Build(c *clusterv3.Cluster, r support.Report) *Version {
 	v := &Version{
-		manager:     m,
-		name:        c.GetName(),
-		statName:    cmp.Or(c.GetAltStatName(), c.GetName()),
-		policy:      lb.Parse(c, r),
-		limits:      parseLimits(c.GetCircuitBreakers(), r.At("circuit_breakers")),
-		connector:   m.parseConnector(c, r),
-		http:        pool.ParseOptions(c, r),
-		cutOnFail:   c.GetCloseConnectionsOnHostHealthFailure(),
+		manager:      m,
+		name:         c.GetName(),
+		statName:     cmp.Or(c.GetAltStatName(), c.GetName()),
+		policy:       lb.Parse(c, r),
+		limits:       parseLimits(c.GetCircuitBreakers(), r.At("circuit_breakers")),
+		connector:    m.parseConnector(c, r),
+		http:         pool.ParseOptions(c, r),
+		cutOnFail:    c.GetCloseConnectionsOnHostHealthFailure(),
 		removeAtOnce: c.GetIgnoreHealthOnHostRemoval(),
 	}
 	for i, f := range c.GetFilters() {
@@ -47,7 +47,7 @@ func (m *Manager) Build(c *clusterv3.Cluster, r support.Report) *Version {
 	if v.policy.Policy == lb.ClusterProvided {
 		r.Invalid("lb_policy", "CLUSTER_PROVIDED needs an ORIGINAL_DST or aggregate cluster")
 	}
-	v.balancer, v.hashes = lb.New[*Host](v.policy, m.zones), v.policy.Hashes()
+	v.balancer, v.bounded = lb.New[*Host](v.policy, m.zones), v.policy.Bounded()
 	if checks != nil {
 		v.checks = newChecks(checks, r)
 	}

@@ -69,7 +69,7 @@ type hostUsage struct {
 	conns map[*conn]struct{} // from Dial
 
 	// The loop owns the rest.
-	id        uint64 // in load reports; 0 until the first
+	id             uint64 // in load reports; 0 until the first
 	succeededShown uint64
 }
 

@@ -50,7 +50,7 @@ func (c *Cluster) pick(h *Hint, header http.Header) (Pick, error) {
 			p.version, p.level = v.aggregate.choose(&request, v.policy)
 		}
 		if owner := p.version; owner != nil {
-			if owner.hashes {
+			if owner.bounded {
 				request.Active = owner.usage().picks.Load()
 			}
 			p.host, _ = owner.balancer.Pick(&request)
@@ -62,7 +62,7 @@ func (c *Cluster) pick(h *Hint, header http.Header) (Pick, error) {
 	}
 
 	p.host.picks.Add(1)
-	if p.version.hashes {
+	if p.version.bounded {
 		p.version.usage().picks.Add(1)
 	}
 	if !p.version.picked.Load() {
@@ -90,7 +90,7 @@ func (p Pick) Done(r Result) {
 		p.record(r)
 	}
 	p.host.dones.Add(1)
-	if p.version.hashes {
+	if p.version.bounded {
 		p.version.usage().picks.Add(-1)
 	}
 }
@@ -155,7 +155,7 @@ func (p Pick) release() {
 	u := p.version.usage()
 	p.host.carried.Add(-1)
 	u.counters.own[rqActive].Add(-1)
-	if p.version.hashes {
+	if p.version.bounded {
 		u.picks.Add(-1)
 	}
 }

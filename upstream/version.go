@@ -24,7 +24,7 @@ type Version struct {
 	ejections   *ejections    // nil without outlier detection
 	drops       atomic.Uint32 // per million
 	picked      atomic.Bool   // the cluster has had traffic
-	hashes      bool          // the policy may bound load, so picks are counted in usage
+	bounded     bool          // the policy bounds load, so picks are counted in usage
 
 	// Fixed by Build.
 	eds          bool

@@ -19,7 +19,9 @@ const (
 )
 
 // String returns the state in lower case.
-func (h Health) String() string { return [...]string{"healthy", "degraded", "unhealthy"}[min(h, Unhealthy)] }
+func (h Health) String() string {
+	return [...]string{"healthy", "degraded", "unhealthy"}[min(h, Unhealthy)]
+}
 
 // HostStatus describes a host at one moment.
 type HostStatus struct {

@@ -1,0 +1,109 @@
+package upstream
+
+import (
+	"sync/atomic"
+
+	"github.com/hearth/hearth/internal/health"
+	"github.com/hearth/hearth/internal/lb"
+	"github.com/hearth/hearth/internal/outlier"
+	"github.com/hearth/hearth/internal/pool"
+	"github.com/hearth/hearth/internal/stats"
+)
+
+// updateCounts is the few statistics that even an idle cluster has.
+type updateCounts struct{ membership, empty, noRebuild, stale, timeoutReceived uint64 }
+
+// counters is the statistics of one cluster name. They outlive its versions.
+type counters struct {
+	own        [ownStats]atomic.Int64
+	pool       pool.Stats
+	checks     health.Stats
+	overflowed atomic.Uint64                         // refusals by any circuit breaker, for load reports
+	statuses   [5]atomic.Pointer[[100]atomic.Uint64] // responses by class, from 1xx, and the last two digits
+
+	// The loop owns the rest.
+	outliers     outlier.Stats
+	lookups      struct{ attempts, successes, failures uint64 }
+	retiredDones uint64   // picks that ended with Done, on hosts that have left
+	balanced     []uint64 // the counts of closed versions' balancers, by lb.Columns
+}
+
+func (c *Cluster) count() *counters { return ensure(&c.counters, zero[counters]) }
+
+// The indexes of counters.own.
+const (
+	rqTotal = iota
+	rqActive
+	rqCompleted
+	rqTimeout
+	rqPerTryTimeout
+	rqActiveOverflow
+	rqDropOverload
+	rqRetry
+	rqRetrySuccess
+	rqRetryOverflow
+	rqRetryLimitExceeded
+	cxNoneHealthy
+	originalDstHostInvalid
+	ownStats
+)
+
+func ownColumns() []stats.Column {
+	return []stats.Column{
+		rqTotal:                {Name: "upstream_rq_total"},
+		rqActive:               {Name: "upstream_rq_active", Kind: stats.Gauge},
+		rqCompleted:            {Name: "upstream_rq_completed"},
+		rqTimeout:              {Name: "upstream_rq_timeout"},
+		rqPerTryTimeout:        {Name: "upstream_rq_per_try_timeout"},
+		rqActiveOverflow:       {Name: "upstream_rq_active_overflow"},
+		rqDropOverload:         {Name: "upstream_rq_drop_overload"},
+		rqRetry:                {Name: "upstream_rq_retry"},
+		rqRetrySuccess:         {Name: "upstream_rq_retry_success"},
+		rqRetryOverflow:        {Name: "upstream_rq_retry_overflow"},
+		rqRetryLimitExceeded:   {Name: "upstream_rq_retry_limit_exceeded"},
+		cxNoneHealthy:          {Name: "upstream_cx_none_healthy"},
+		originalDstHostInvalid: {Name: "original_dst_host_invalid"},
+	}
+}
+
+func (c *counters) countStatus(status int) {
+	c.own[rqCompleted].Add(1)
+	if class := status/100 - 1; class >= 0 && class < len(c.statuses) {
+		ensure(&c.statuses[class], zero[[100]atomic.Uint64])[status%100].Add(1)
+	}
+}
+
+// keepBalancerCounts saves the counters of a closing version's balancer for its successors.
+func (v *Version) keepBalancerCounts() {
+	if v.balancer == nil {
+		return
+	}
+	values := v.balancer.Stats()
+	if values == nil {
+		return
+	}
+	c := v.cluster.count()
+	if c.balanced == nil {
+		c.balanced = make([]uint64, len(values))
+	}
+	for i, column := range lb.Columns() {
+		if column.Kind == stats.Counter {
+			c.balanced[i] += values[i]
+		}
+	}
+}
+
+// hostCounts is the requests of one host, however they were sent.
+type hostCounts struct{ total, succeeded, failed, timedOut uint64 }
+
+// counts is for the loop.
+func (h *Host) counts() hostCounts {
+	dones := h.dones.Load()
+	u := h.used.Load()
+	if u == nil {
+		return hostCounts{total: dones, succeeded: dones}
+	}
+	// A Done counts as spoiled just before it counts at all, which must not make a counter step back.
+	u.succeededShown = max(u.succeededShown, dones-min(dones, u.spoiled.Load())+u.succeeded.Load())
+	return hostCounts{dones + u.issued.Load(), u.succeededShown, u.failed.Load(), u.timedOut.Load()}
+}

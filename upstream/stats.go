@@ -1,0 +1,208 @@
+package upstream
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/hearth/hearth/internal/health"
+	"github.com/hearth/hearth/internal/lb"
+	"github.com/hearth/hearth/internal/outlier"
+	"github.com/hearth/hearth/internal/pool"
+	"github.com/hearth/hearth/internal/stats"
+)
+
+// Stats returns Envoy's statistics of the serving clusters. Call it on the loop.
+func (m *Manager) Stats() []stats.Table {
+	versions := m.serving()
+	slices.SortFunc(versions, func(a, b *Version) int { return cmp.Compare(a.statName, b.statName) })
+	s := newScrape(len(versions))
+	for _, v := range versions {
+		s.add(v)
+	}
+	tables := []stats.Table{s.common, s.remaining[0], s.remaining[1], s.lookups, s.checks, s.outliers, s.ring, s.maglev}
+	for _, name := range slices.Sorted(maps.Keys(s.statuses)) {
+		tables = append(tables, *s.statuses[name])
+	}
+	tables = slices.DeleteFunc(tables, func(t stats.Table) bool { return len(t.Rows) == 0 })
+	return append(tables, stats.Table{
+		Pattern: "cluster_manager", Columns: columns(stats.Counter, "", "cluster_updated"), Rows: []stats.Row{{Values: []uint64{m.hostUpdates}}},
+	})
+}
+
+// scrape is the tables being filled. All but the first have rows only for the clusters that they concern.
+type scrape struct {
+	common, lookups, checks, outliers, ring, maglev stats.Table
+	remaining                                       [routingPriorities]stats.Table
+	statuses                                        map[string]*stats.Table // by "2xx" or "200"
+}
+
+func columns(kind stats.Kind, prefix string, names ...string) []stats.Column {
+	list := make([]stats.Column, len(names))
+	for i, name := range names {
+		list[i] = stats.Column{Name: prefix + name, Kind: kind}
+	}
+	return list
+}
+
+func clusterTable(columns ...[]stats.Column) stats.Table {
+	return stats.Table{Pattern: "cluster.%s", Labels: []string{"envoy_cluster_name"}, Columns: slices.Concat(columns...)}
+}
+
+func newScrape(clusters int) *scrape {
+	const normal, high = "circuit_breakers.default.", "circuit_breakers.high."
+	open := []string{"cx_open", "rq_pending_open", "rq_open", "rq_retry_open"}
+	remaining := []string{"remaining_cx", "remaining_pending", "remaining_rq", "remaining_retries"}
+	var detected, enforced []string
+	for cause := range outlier.Causes {
+		detected, enforced = append(detected, "detected_"+cause.String()), append(enforced, "enforced_"+cause.String())
+	}
+	s := &scrape{
+		// What an idle cluster lacks comes last, so that its row can stop short.
+		common: clusterTable(
+			columns(stats.Gauge, "", "membership_total", "membership_healthy", "membership_degraded", "membership_excluded", "max_host_weight"),
+			columns(stats.Counter, "", "membership_change", "update_empty", "update_no_rebuild", "assignment_stale", "assignment_timeout_received"),
+			columns(stats.Gauge, normal, open...), columns(stats.Gauge, high, open...),
+			ownColumns(), pool.Columns(), lb.Columns()),
+		remaining: [...]stats.Table{clusterTable(columns(stats.Gauge, normal, remaining...)), clusterTable(columns(stats.Gauge, high, remaining...))},
+		lookups:   clusterTable(columns(stats.Counter, "update_", "attempt", "success", "failure")),
+		checks:    clusterTable(health.Columns()),
+		outliers: clusterTable(columns(stats.Gauge, "", "outlier_detection.ejections_active"),
+			columns(stats.Counter, "outlier_detection.ejections_", slices.Concat([]string{"overflow", "enforced_total"}, detected, enforced)...)),
+		ring:     clusterTable(lb.TableColumns(lb.RingHash)),
+		maglev:   clusterTable(lb.TableColumns(lb.Maglev)),
+		statuses: map[string]*stats.Table{},
+	}
+	s.common.Rows = make([]stats.Row, 0, clusters)
+	return s
+}
+
+func (s *scrape) add(v *Version) {
+	keys := []string{v.statName}
+	row := func(t *stats.Table, values ...uint64) { t.Rows = append(t.Rows, stats.Row{Keys: keys, Values: values}) }
+
+	row(&s.common, v.commonValues()...)
+	for priority := range v.limits {
+		if v.limits[priority].trackRemaining {
+			room := v.room(priority)
+			row(&s.remaining[priority], room[:]...)
+		}
+	}
+	if v.balancer != nil && v.policy.Policy == lb.RingHash {
+		row(&s.ring, v.balancer.TableStats()...)
+	} else if v.balancer != nil && v.policy.Policy == lb.Maglev {
+		row(&s.maglev, v.balancer.TableStats()...)
+	}
+	if v.ejections != nil {
+		row(&s.outliers, v.outlierValues()...)
+	}
+
+	c := v.cluster.counters.Load()
+	if c == nil {
+		return
+	}
+	if v.dns != nil {
+		row(&s.lookups, c.lookups.attempts, c.lookups.successes, c.lookups.failures)
+	}
+	if v.checks != nil {
+		row(&s.checks, c.checks.AppendValues(nil)...)
+	}
+	for class := range c.statuses {
+		counts := c.statuses[class].Load()
+		if counts == nil {
+			continue
+		}
+		var sum uint64
+		for i := range counts {
+			if n := counts[i].Load(); n > 0 {
+				sum += n
+				row(s.status(strconv.Itoa(100*(class+1)+i)), n)
+			}
+		}
+		row(s.status(strconv.Itoa(class+1)+"xx"), sum)
+	}
+}
+
+func (s *scrape) status(name string) *stats.Table {
+	if s.statuses[name] == nil {
+		s.statuses[name] = new(clusterTable(columns(stats.Counter, "upstream_rq_", name)))
+	}
+	return s.statuses[name]
+}
+
+func (v *Version) commonValues() []uint64 {
+	var (
+		byHealth                  [lb.Excluded + 1]uint64
+		heaviest, dones, awaiting uint64
+	)
+	members := v.members()
+	for i := range members {
+		m := &members[i]
+		byHealth[m.Health]++
+		heaviest = max(heaviest, uint64(m.Endpoint.Weight))
+		dones, awaiting = dones+m.Host.dones.Load(), awaiting+uint64(m.Host.awaitingDone())
+	}
+	u := v.cluster.updates
+	values := append(make([]uint64, 0, 18),
+		uint64(len(members)), byHealth[lb.Healthy], byHealth[lb.Degraded], byHealth[lb.Excluded], heaviest,
+		u.membership, u.empty, u.noRebuild, u.stale, u.timeoutReceived)
+	for priority := range v.limits {
+		for _, room := range v.room(priority) {
+			values = append(values, 1-min(room, 1))
+		}
+	}
+	if v.cluster.counters.Load() == nil && !v.picked.Load() {
+		return values
+	}
+
+	c, own := v.cluster.count(), len(values)
+	for i := range c.own {
+		values = append(values, uint64(max(0, c.own[i].Load())))
+	}
+	values[own+rqTotal] += dones + c.retiredDones
+	values[own+rqActive] += awaiting
+	values = c.pool.AppendValues(values)
+
+	var balanced []uint64
+	if v.balancer != nil {
+		balanced = v.balancer.Stats()
+	}
+	if balanced == nil {
+		return append(values, c.balanced...)
+	}
+	for i, n := range c.balanced {
+		balanced[i] += n
+	}
+	return append(values, balanced...)
+}
+
+// room returns how many more connections, pending requests, requests and retries one set of breakers would admit.
+func (v *Version) room(priority int) [4]uint64 {
+	var connections, pending, requests, retries int64
+	if u := v.used.Load(); u != nil {
+		b := &u.breakers[priority]
+		connections, pending, requests, retries = b.Connections.Load(), b.Pending.Load(), b.requests.Load(), b.retries.Load()
+	}
+	l := &v.limits[priority]
+	left := func(limit, used int64) uint64 { return uint64(max(0, limit-used)) }
+	return [...]uint64{
+		left(int64(l.connections), connections), left(int64(l.pending), pending),
+		left(int64(l.requests), requests), left(l.retryLimit(requests), retries),
+	}
+}
+
+func (v *Version) outlierValues() []uint64 {
+	c := v.cluster.counters.Load()
+	if c == nil {
+		return nil
+	}
+	var active, enforced uint64
+	if d := v.ejections.detector; d != nil {
+		active = uint64(d.Ejected())
+	}
+	for _, n := range c.outliers.Enforced {
+		enforced += n
+	}
+	return slices.Concat([]uint64{active, c.outliers.Overflow, enforced}, c.outliers.Detected[:], c.outliers.Enforced[:])
+}
