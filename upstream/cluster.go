@@ -61,10 +61,14 @@ func (c *Cluster) RoundTrip(req *http.Request) (*http.Response, error) {
 // HashPolicy returns the cluster's own hash policy, which replaces a route's, or nil. The slice is the same until the
 // cluster is replaced, and must not be changed.
 func (c *Cluster) HashPolicy() []*routev3.RouteAction_HashPolicy {
-	if v := c.serving.Load(); v != nil {
-		return v.http.HashPolicy()
+	v := c.serving.Load()
+	switch {
+	case v == nil:
+		return nil
+	case len(v.policy.HashPolicy) > 0:
+		return v.policy.HashPolicy
 	}
-	return nil
+	return v.http.HashPolicy()
 }
 
 func (c *Cluster) refuse(err error) error { return &clusterError{cluster: c.name, err: err} }

@@ -27,7 +27,7 @@ func (p Pick) Dial(ctx context.Context, h Hint) (net.Conn, error) {
 		c.stats[pool.CxOverflow].Add(1)
 		u.counters.overflowed.Add(1)
 		p.release()
-		return nil, p.wrap(ErrOverflow)
+		return nil, p.wrap(fmt.Errorf("%w: too many connections", ErrOverflow))
 	}
 	p.issue()
 

@@ -15,7 +15,7 @@ var (
 	// ErrNoHealthyHost means that the cluster has no host to offer.
 	ErrNoHealthyHost = errors.New("no healthy upstream")
 	// ErrOverflow means that a circuit breaker or the retry budget is at its limit.
-	ErrOverflow = pool.ErrOverflow
+	ErrOverflow = errors.New("upstream overflow")
 	// ErrDropped means that the control plane asked for this share of traffic to be dropped.
 	ErrDropped = errors.New("drop overload")
 )

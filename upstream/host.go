@@ -86,6 +86,16 @@ func (h *Host) eachPool(f func(*pool.Pool)) {
 	}
 }
 
+// dropPools drains the host's pools, with the connections that they are still opening. Later requests make new ones.
+func (h *Host) dropPools() {
+	u := h.usage()
+	for i := range u.pools {
+		if p := u.pools[i].Swap(nil); p != nil {
+			p.Drain()
+		}
+	}
+}
+
 // cut closes the host's connections at once, with whatever they carry.
 func (h *Host) cut() {
 	h.eachPool((*pool.Pool).Reset)

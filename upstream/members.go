@@ -104,7 +104,7 @@ func (v *Version) relist(h *Host, l listing) {
 	h.seen, h.leaving = true, false
 	if was != nil && h.used.Load() != nil &&
 		v.connector.socketFor(was.Metadata, wasIn.Metadata) != v.connector.socketFor(l.endpoint.Metadata, l.group.Metadata) {
-		h.eachPool((*pool.Pool).Recycle) // a host that now wants TLS must not go on getting plaintext
+		h.dropPools() // a host that now wants TLS must not go on getting plaintext
 	}
 	if v.checks != nil {
 		v.relistCheck(h, was, wasIn)

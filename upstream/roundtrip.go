@@ -29,7 +29,7 @@ func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
 		u.counters.overflowed.Add(1)
 		p.release()
 		closeBody(req)
-		return nil, p.wrap(ErrOverflow)
+		return nil, p.wrap(fmt.Errorf("%w: too many requests", ErrOverflow))
 	}
 	p.issue()
 
@@ -111,9 +111,9 @@ func (x *exchange) end() {
 func (x *exchange) fail(err error) error {
 	p, outcome := x.pick, outlier.Failed
 	switch cause := context.Cause(x.ctx); {
-	case errors.Is(err, ErrOverflow):
+	case errors.Is(err, pool.ErrOverflow):
 		p.version.usage().counters.overflowed.Add(1)
-		return p.wrap(err)
+		return p.wrap(fmt.Errorf("%w: %w", ErrOverflow, err))
 	case cause != nil:
 		if !errors.Is(err, cause) {
 			err = fmt.Errorf("%w: %w", cause, err)

@@ -45,7 +45,7 @@ var balancingRules = []rule{
 		works: "routing_enabled min_cluster_size fail_traffic_on_panic force_locality_direct_routing force_local_zone locality_basis"},
 	{message: policyPackage + "common.v3.LocalityLbConfig.ZoneAwareLbConfig.ForceLocalZone", works: "min_size"},
 	{message: policyPackage + "common.v3.SlowStartConfig", works: "slow_start_window aggression min_weight_percent"},
-	{message: policyPackage + "common.v3.ConsistentHashingLbConfig", works: "use_hostname_for_hashing hash_balance_factor"},
+	{message: policyPackage + "common.v3.ConsistentHashingLbConfig", works: "use_hostname_for_hashing hash_balance_factor hash_policy"},
 	{message: policyPackage + "round_robin.v3.RoundRobin", works: "slow_start_config locality_lb_config"},
 	{message: policyPackage + "least_request.v3.LeastRequest", ignored: "enable_full_scan",
 		works: "choice_count active_request_bias slow_start_config locality_lb_config selection_method"},
