@@ -48,7 +48,7 @@ func readWire(wire []byte) *Assignment {
 			a.Groups = append(a.Groups, g)
 		case 4<<3 | delimited:
 			c.once(tag)
-			c.require(a.Policy.read(c.bytes()))
+			c.require(readPolicy(c.bytes(), &a.Policy))
 		default:
 			return nil
 		}
@@ -82,8 +82,8 @@ func count(wire string) (groups, endpoints int) {
 // smallestEndpoint is the size of an LbEndpoint with a path of one byte.
 const smallestEndpoint = 9
 
-// read leaves the policy, which comes once and is small, to the usual decoder.
-func (p *Policy) read(wire string) bool {
+// readPolicy leaves the policy, which comes once and is small, to the usual decoder.
+func readPolicy(wire string, p *Policy) bool {
 	m, r := new(endpointv3.ClusterLoadAssignment_Policy), support.NewReport()
 	if r.Decode(bytesOf(wire), m) {
 		*p = policyOf(m, r)

@@ -178,12 +178,13 @@ func TestScheduleIsEvenOverAnyRun(t *testing.T) {
 
 func TestCircleAgreesWithBinarySearch(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		positions := slices.Sorted(slices.Values(rapid.SliceOfN(rapid.Uint64(), 1, 50).Draw(t, "points")))
+		positions := rapid.SliceOfN(rapid.Uint64(), 1, 50).Draw(t, "points")
 		points := make([]point, len(positions))
 		for i, at := range positions {
 			points[i].at = at
 		}
 		c := newCircle(points)
+		slices.Sort(positions)
 		for _, near := range append(positions, 0) {
 			for _, at := range []uint64{near - 1, near, near + 1} {
 				if want, _ := slices.BinarySearch(positions, at); c.find(at) != want%len(points) {

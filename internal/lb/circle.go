@@ -1,6 +1,10 @@
 package lb
 
-import "math/bits"
+import (
+	"cmp"
+	"math/bits"
+	"slices"
+)
 
 // point is a position on a circle of 2^64 steps.
 type point struct {
@@ -15,15 +19,25 @@ type circle struct {
 	shift  uint
 }
 
-// newCircle takes points that are sorted.
+// newCircle sorts the points: first by their top bits, which leaves only a few at a time to compare. Points at one
+// position keep their order.
 func newCircle(points []point) circle {
-	width := bits.Len(uint(len(points)))
-	c := circle{points: points, starts: make([]uint32, 1<<width+1), shift: uint(64 - width)}
+	width := min(bits.Len(uint(len(points))), 20)
+	c := circle{points: make([]point, len(points)), starts: make([]uint32, 1<<width+1), shift: uint(64 - width)}
 	for _, p := range points {
-		c.starts[p.at>>c.shift+1]++
+		c.starts[p.at>>c.shift]++
 	}
 	for i := 1; i < len(c.starts); i++ {
 		c.starts[i] += c.starts[i-1]
+	}
+	for _, p := range slices.Backward(points) { // moves each of starts from the end of its run to the beginning
+		c.starts[p.at>>c.shift]--
+		c.points[c.starts[p.at>>c.shift]] = p
+	}
+	for i, end := range c.starts[1:] {
+		if run := c.points[c.starts[i]:end]; len(run) > 1 {
+			slices.SortStableFunc(run, func(a, b point) int { return cmp.Compare(a.at, b.at) })
+		}
 	}
 	return c
 }

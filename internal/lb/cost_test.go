@@ -35,7 +35,7 @@ func pickCases() []pickCase {
 		{name: "ring_hash", config: "lb_policy: RING_HASH"},
 		{name: "maglev", config: "lb_policy: MAGLEV"},
 		{name: "overloaded", config: "lb_policy: MAGLEV, common_lb_config: {consistent_hashing_lb_config: {hash_balance_factor: 100}}",
-			host: func(i int, s *spec) { s.active = int64(min(i, 5)) }},
+			host: func(i int, s *spec) { s.active = int64(i % 2 * 6) }},
 		{name: "failover", host: func(i int, s *spec) { s.priority, s.health = uint32(i%2), Health(i%3) }},
 		{name: "locality_weights", config: localityWeights, host: zoned},
 		{name: "zone_aware", host: zoned},
@@ -113,7 +113,7 @@ func BenchmarkPick(b *testing.B) {
 		b.Run(c.name, func(b *testing.B) {
 			b.RunParallel(func(pb *testing.PB) {
 				for hash := uint64(0); pb.Next(); hash += goldenStep {
-					lb.Pick(&request{Hash: hash, HasHash: true, Subset: subset, Active: 400})
+					lb.Pick(&request{Hash: hash, HasHash: true, Subset: subset, Active: 300})
 				}
 			})
 		})

@@ -1,7 +1,7 @@
 package lb
 
 import (
-	"math"
+	"cmp"
 	"slices"
 	"strings"
 
@@ -33,10 +33,12 @@ func newMaglev(keys []string, weights []float64, size uint64) *maglev {
 			skip:   uint32(seeded.Sum64()%(size-1) + 1),
 		}
 	}
-	slices.SortStableFunc(claimants, func(a, b claimant) int { return strings.Compare(keys[a.host], keys[b.host]) })
+	slices.SortFunc(claimants, func(a, b claimant) int {
+		return cmp.Or(strings.Compare(keys[a.host], keys[b.host]), cmp.Compare(a.host, b.host))
+	})
 
-	const free = math.MaxUint32
-	slots, heaviest := slices.Repeat([]uint32{free}, int(size)), slices.Max(weights)
+	slots, heaviest := make([]uint32, size), slices.Max(weights)
+	full := make([]uint64, size/64+1) // a bit for each slot, so that the search for a free one stays in the cache
 	for round, left := 1.0, size; left > 0; round++ {
 		for i := 0; i < len(claimants) && left > 0; i++ {
 			c := &claimants[i]
@@ -45,12 +47,13 @@ func newMaglev(keys []string, weights []float64, size uint64) *maglev {
 			}
 			c.target += heaviest
 			slot := c.slot
-			for slots[slot] != free {
+			for full[slot/64]&(1<<(slot%64)) != 0 {
 				if slot += c.skip; slot >= uint32(size) {
 					slot -= uint32(size)
 				}
 			}
 			slots[slot], c.slot = c.host, slot
+			full[slot/64] |= 1 << (slot % 64)
 			c.taken++
 			left--
 		}

@@ -1,7 +1,6 @@
 package lb
 
 import (
-	"cmp"
 	"encoding/binary"
 	"math"
 	"slices"
@@ -40,12 +39,6 @@ func newRing(keys []string, weights []float64, config *hashConfig) *ring {
 		}
 		fewest, most = min(fewest, n), max(most, n)
 	}
-	slices.SortFunc(points, func(a, b point) int {
-		if a.at != b.at {
-			return cmp.Compare(a.at, b.at)
-		}
-		return cmp.Compare(a.owner, b.owner)
-	})
 	return &ring{newCircle(points), []uint64{size, fewest, most}}
 }
 
