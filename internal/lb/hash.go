@@ -84,7 +84,7 @@ func (p *pool[H]) pickByHash(req *Request[H]) (H, bool) {
 	if !req.HasHash {
 		hash = rand.Uint64()
 	}
-	priority, _ := p.load.chooseAvoiding(hash, req.AvoidPriorities)
+	priority, _ := p.load.ChooseAvoiding(hash, req.AvoidPriorities)
 	if p.load.Panic[priority] {
 		p.counters.add(healthyPanic)
 	}

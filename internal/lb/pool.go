@@ -118,7 +118,7 @@ func (p *pool[H]) chooseList(req *Request[H]) *list[H] {
 	if p.load.Healthy[0] < 100 || len(req.AvoidPriorities) > 0 {
 		r = rand.Uint64()
 	}
-	return p.listIn(p.load.chooseAvoiding(r, req.AvoidPriorities))
+	return p.listIn(p.load.ChooseAvoiding(r, req.AvoidPriorities))
 }
 
 func (t *tier[H]) class(degraded bool) *class[H] {

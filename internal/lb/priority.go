@@ -112,7 +112,7 @@ func divide(shares, claims []int, total int) {
 }
 
 // Choose returns the priority, and whether its degraded hosts are meant, for a random number or a hash.
-func (l Load) Choose(r uint64) (priority int, degraded bool) { return choose(l.shares, r) }
+func (l *Load) Choose(r uint64) (priority int, degraded bool) { return choose(l.shares, r) }
 
 func choose(shares []int, r uint64) (priority int, degraded bool) {
 	x, n := int(r%100), len(shares)/2
@@ -127,8 +127,8 @@ func choose(shares []int, r uint64) (priority int, degraded bool) {
 	return 0, false
 }
 
-// chooseAvoiding is Choose as if some priorities had no capacity. If no other has any, it avoids nothing.
-func (l *Load) chooseAvoiding(r uint64, avoid []uint32) (priority int, degraded bool) {
+// ChooseAvoiding is Choose as if some priorities had no capacity. If no other has any, it avoids nothing.
+func (l *Load) ChooseAvoiding(r uint64, avoid []uint32) (priority int, degraded bool) {
 	if len(avoid) == 0 {
 		return choose(l.shares, r)
 	}
