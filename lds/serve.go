@@ -130,7 +130,8 @@ func (c *chain) handshake(ctx context.Context, f *front, conn *Conn) bool {
 		ctx, cancel = context.WithTimeout(ctx, c.handshakeTimeout)
 		defer cancel()
 	}
-	secured, err := c.tls.Handshake(ctx, conn.Conn, nil)
+	secured, leaf, err := c.tls.Handshake(ctx, conn.Conn)
+	conn.Certificate = leaf
 	if err != nil {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			f.stats.handshakeTimeouts.Add(1)

@@ -24,6 +24,7 @@ var (
 	ErrReset         = errors.New("upstream reset")
 	ErrRefused       = errors.New("stream refused") // comes with ErrReset; the host did not process the request
 	ErrStreamTimeout = errors.New("max_stream_duration reached")
+	ErrWaiting       = errors.New("while waiting for a connection") // comes with the cause of the context's end
 	ErrClosed        = errors.New("connection pool closed")
 )
 

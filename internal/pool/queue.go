@@ -3,6 +3,7 @@ package pool
 import (
 	"container/list"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 )
@@ -53,7 +54,7 @@ func (p *Pool) acquire(ctx context.Context, k key) grant {
 	if g = <-w.answer; g.conn != nil {
 		p.release(g.conn, reusable)
 	}
-	return grant{err: context.Cause(ctx)}
+	return grant{err: fmt.Errorf("%w %w", context.Cause(ctx), ErrWaiting)}
 }
 
 // enqueue returns a grant at once, or else a waiter.

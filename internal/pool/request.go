@@ -66,7 +66,7 @@ func (x *exchange) run(down Downstream) (*http.Response, error) {
 	x.prepare()
 	for setbacks := 0; ; {
 		if x.out.Context().Err() != nil {
-			return nil, x.contextError()
+			return nil, fmt.Errorf("%w %w", x.contextError(), ErrWaiting)
 		}
 		g := x.pool.acquire(x.out.Context(), k)
 		if g.err != nil {
@@ -213,6 +213,9 @@ func (x *exchange) attempt(g grant) (*http.Response, repeat, error) {
 		return nil, never, fmt.Errorf("%w: the response has more than %d headers", ErrReset, p.cfg.Options.maxHeaders)
 	}
 
+	if closedWhileIdle(err) {
+		c.broken.Store(true)
+	}
 	again, found := never, c.condition()
 	silent, unsent := c.rx.Load() == rx, c.tx.Load() == tx
 	switch {
@@ -223,7 +226,7 @@ func (x *exchange) attempt(g grant) (*http.Response, repeat, error) {
 		p.cfg.Stats[CxProtocolError].Add(1)
 		err = fmt.Errorf("%w: %w", ErrReset, err)
 	case g.fresh || c.wasCut.Load():
-	case unsent && (c.broken.Load() || !c.h2 && !silent):
+	case unsent && c.broken.Load():
 		again, err = unprocessed, fmt.Errorf("%w: %w", ErrReset, err)
 	case silent && c.lost() && x.idempotent():
 		again, found = ifIdempotent, stale
@@ -241,6 +244,11 @@ func turnedAway(err error) bool {
 		return true
 	}
 	return false
+}
+
+// closedWhileIdle is the same for an HTTP/1 connection that net/http closed because the server spoke out of turn.
+func closedWhileIdle(err error) bool {
+	return strings.Contains(err.Error(), "http: server closed idle connection") || strings.Contains(err.Error(), "readLoopPeekFailLocked")
 }
 
 func countValues(h http.Header) (n int) {

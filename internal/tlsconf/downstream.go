@@ -73,24 +73,32 @@ func (d *Downstream) Secrets() []*secret.Holder {
 	return pointers(d.holders)
 }
 
-// Handshake terminates TLS, and accepts defaultALPN if no protocol is configured. It returns a *tls.Conn, or conn itself
-// for plaintext, and closes conn if it fails.
+// Handshake terminates TLS. It returns a *tls.Conn and the certificate that it presented, or conn itself and nil for
+// plaintext. It closes conn if it fails.
 //
 // A client certificate in the connection's state has been verified, though VerifiedChains stays empty.
-func (d *Downstream) Handshake(ctx context.Context, conn net.Conn, defaultALPN []string) (net.Conn, error) {
+func (d *Downstream) Handshake(ctx context.Context, conn net.Conn) (secured net.Conn, presented *x509.Certificate, err error) {
 	if d == nil {
-		return conn, nil
+		return conn, nil, nil
 	}
 	if d.rejected {
-		return fail(conn, errRejected)
+		conn.Close()
+		return nil, nil, errRejected
 	}
-	return handshake(ctx, tls.Server(conn, &tls.Config{
+	secured, err = handshake(ctx, tls.Server(conn, &tls.Config{
 		SessionTicketsDisabled: true, // the configuration for the client decides
-		GetConfigForClient:     func(hello *tls.ClientHelloInfo) (*tls.Config, error) { return d.config(hello, defaultALPN) },
+		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+			config, err := d.config(hello)
+			if err == nil {
+				presented = config.Certificates[0].Leaf
+			}
+			return config, err
+		},
 	}))
+	return secured, presented, err
 }
 
-func (d *Downstream) config(hello *tls.ClientHelloInfo, defaultALPN []string) (*tls.Config, error) {
+func (d *Downstream) config(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	now, err := d.credentials(d.holders)
 	if err != nil {
 		return nil, err
@@ -101,12 +109,8 @@ func (d *Downstream) config(hello *tls.ClientHelloInfo, defaultALPN []string) (*
 	config.WrapSession, config.UnwrapSession = d.tickets().EncryptTicket, d.tickets().DecryptTicket
 
 	// Go refuses a client that shares no protocol. Envoy goes on without one, and Istio depends on that.
-	accepted := d.alpn
-	if accepted == nil {
-		accepted = withoutPeerExchange(defaultALPN)
-	}
-	if i := slices.IndexFunc(accepted, func(p string) bool { return slices.Contains(hello.SupportedProtos, p) }); i >= 0 {
-		config.NextProtos = accepted[i : i+1]
+	if i := slices.IndexFunc(d.alpn, func(p string) bool { return slices.Contains(hello.SupportedProtos, p) }); i >= 0 {
+		config.NextProtos = d.alpn[i : i+1]
 	}
 
 	if now.verifies {
