@@ -1,0 +1,54 @@
+// Package cds applies Cluster resources: it builds each, warms it, and swaps it in for the version before. Package
+// server drives it; other programs have no need to import it.
+package cds
+
+import (
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hearth/hearth/eds"
+	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/internal/sds"
+	"github.com/hearth/hearth/internal/source"
+	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/upstream"
+)
+
+var message = (*clusterv3.Cluster)(nil).ProtoReflect().Descriptor()
+
+// Manager holds the static and dynamic clusters of one server. Apart from AddStatic, its methods are for the control
+// goroutine.
+type Manager struct {
+	env         *warm.Env
+	set         *warm.Set[*cluster]
+	upstream    *upstream.Manager
+	secrets     *sds.Manager
+	assignments *warm.Feed[*assignment.Assignment]
+}
+
+// NewManager returns a manager with no clusters.
+func NewManager(env *warm.Env, clusters *upstream.Manager, secrets *sds.Manager) *Manager {
+	m := &Manager{env: env, upstream: clusters, secrets: secrets, assignments: eds.NewFeed(env)}
+	m.set = warm.NewSet(env, warm.SetOptions{Kind: "cluster", Service: "CDS", Message: message, Fetch: initmgr.FirstCDS}, driver{m})
+	return m
+}
+
+// AddStatic builds a cluster of the bootstrap, and starts nothing. Call it before Start.
+func (m *Manager) AddStatic(c *clusterv3.Cluster, r support.Report) {
+	wire, err := proto.Marshal(c)
+	r.Fail("", err)
+	m.set.AddStatic(c.GetName(), wire, r)
+}
+
+// Start enters the static clusters, and the subscription to from if that is not nil, into start-up.
+func (m *Manager) Start(from *source.Ref) error {
+	if from != nil {
+		m.set.Subscribe(*from)
+	}
+	return m.set.Start()
+}
+
+// Close ends the subscription and every cluster.
+func (m *Manager) Close() { m.set.Close() }

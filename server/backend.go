@@ -1,0 +1,144 @@
+package server
+
+import (
+	"iter"
+	"runtime"
+	"runtime/metrics"
+	"slices"
+	"time"
+
+	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/admin"
+	"github.com/hearth/hearth/internal/launcher"
+	"github.com/hearth/hearth/internal/source"
+	"github.com/hearth/hearth/internal/stats"
+	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/lds"
+)
+
+// backend shows a server to the admin interface. Each snapshot is taken on the loop and rendered off it.
+type backend struct{ *Server }
+
+func (b backend) State() adminv3.ServerInfo_State {
+	switch {
+	case b.draining.Load() || b.unhealthy.Load() && b.live():
+		return adminv3.ServerInfo_DRAINING
+	case b.live():
+		return adminv3.ServerInfo_LIVE
+	case b.env.Phase() >= initmgr.FirstLDS:
+		return adminv3.ServerInfo_INITIALIZING
+	default:
+		return adminv3.ServerInfo_PRE_INITIALIZING
+	}
+}
+
+func (b backend) uptime() time.Duration {
+	if at := b.startedAt.Load(); at != nil {
+		return time.Since(*at).Truncate(time.Second)
+	}
+	return 0
+}
+
+func (b backend) Info() *adminv3.ServerInfo {
+	uptime := durationpb.New(b.uptime())
+	return &adminv3.ServerInfo{
+		Version: launcher.EnvoyVersion(), State: b.State(), Node: b.node,
+		UptimeCurrentEpoch: uptime, UptimeAllEpochs: uptime, HotRestartVersion: "disabled",
+		CommandLineOptions: &adminv3.CommandLineOptions{
+			ServiceNode: b.node.GetId(), ServiceCluster: b.node.GetCluster(), ServiceZone: b.node.GetLocality().GetZone(),
+			Concurrency: uint32(runtime.GOMAXPROCS(0)), AdminAddressPath: b.opts.AdminAddressPath, DisableHotRestart: true,
+			DrainTime: durationpb.New(b.opts.DrainTime), DrainStrategy: adminv3.CommandLineOptions_Immediate,
+		},
+	}
+}
+
+func (b backend) Progress() (p warm.Progress) {
+	b.loop.Do(func() { p = b.env.Progress() })
+	return p
+}
+
+func (b backend) Streams() []source.Status { return b.env.Sources.Status() }
+
+// ClusterStatuses visits the loop for a few clusters at a time, so that a large page does not hold up updates.
+func (b backend) ClusterStatuses(names []string) iter.Seq[*adminv3.ClusterStatus] {
+	return func(yield func(*adminv3.ClusterStatus) bool) {
+		for chunk := range slices.Chunk(names, 64) {
+			var statuses []*adminv3.ClusterStatus
+			b.loop.Do(func() {
+				for _, name := range chunk {
+					statuses = append(statuses, b.clusters.Status(name))
+				}
+			})
+			for _, status := range statuses {
+				if status != nil && !yield(status) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (b backend) Listeners() *adminv3.Listeners {
+	listeners := new(adminv3.Listeners)
+	b.loop.Do(func() { listeners = b.listeners.Listeners() })
+	return listeners
+}
+
+func (b backend) Dump(endpoints bool) admin.Dump {
+	d := admin.Dump{Bootstrap: &adminv3.BootstrapConfigDump{Bootstrap: b.config}}
+	if at := b.startedAt.Load(); at != nil {
+		d.Bootstrap.LastUpdated = warm.Timestamp(*at)
+	}
+	b.loop.Do(func() {
+		d.Clusters, d.Listeners, d.Routes, d.Secrets = b.clusters.Dump(), b.listeners.ListenersDump(), b.listeners.RoutesDump(), b.secrets.Dump()
+		if endpoints {
+			d.Endpoints = b.clusters.DumpEndpoints()
+		}
+	})
+	if d.Endpoints != nil {
+		for _, c := range b.config.GetStaticResources().GetClusters() {
+			if packed, err := anypb.New(c.GetLoadAssignment()); err == nil && c.GetLoadAssignment() != nil {
+				d.Endpoints.StaticEndpointConfigs = append(d.Endpoints.StaticEndpointConfigs, &adminv3.EndpointsConfigDump_StaticEndpointConfig{EndpointConfig: packed})
+			}
+		}
+	}
+	return d
+}
+
+func (b backend) Stats() []stats.Table {
+	tables := append(b.env.Sources.Stats(), b.serverStats())
+	b.loop.Do(func() {
+		tables = slices.Concat(tables, b.clusters.Stats(), b.upstream.Stats(), b.listeners.Stats(), []stats.Table{b.secrets.Stats()})
+	})
+	return tables
+}
+
+func (b backend) serverStats() stats.Table {
+	memory := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/total:bytes"}}
+	metrics.Read(memory)
+	state, live := b.State(), uint64(0)
+	if state == admin.Live {
+		live = 1
+	}
+	table := stats.Table{Pattern: "server", Rows: []stats.Row{{Values: []uint64{
+		uint64(state), live, uint64(b.uptime().Seconds()), uint64(runtime.GOMAXPROCS(0)), memory[0].Value.Uint64(), memory[1].Value.Uint64(),
+		uint64(runtime.NumGoroutine()),
+	}}}}
+	for _, name := range []string{"state", "live", "uptime", "concurrency", "memory_allocated", "memory_heap_size", "goroutines"} {
+		table.Columns = append(table.Columns, stats.Column{Name: name, Kind: stats.Gauge})
+	}
+	return table
+}
+
+func (b backend) SetHealthy(healthy bool) {
+	b.loop.Do(func() {
+		b.unhealthy.Store(!healthy)
+		b.listeners.SetHealthy(healthy)
+	})
+}
+
+func (b backend) Drain(opts lds.DrainOptions) { b.loop.Do(func() { b.listeners.Drain(opts) }) }

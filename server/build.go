@@ -1,0 +1,153 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+
+	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hearth/hearth/cds"
+	"github.com/hearth/hearth/internal/admin"
+	"github.com/hearth/hearth/internal/launcher"
+	"github.com/hearth/hearth/internal/loop"
+	"github.com/hearth/hearth/internal/sds"
+	"github.com/hearth/hearth/internal/source"
+	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/upstream"
+)
+
+// New checks a bootstrap and builds its static resources. It touches no network: [Server.Start] does. The faults of a
+// bad bootstrap come as a join of [*FieldError] values. A server that New returns must be closed.
+func New(boot *Bootstrap, opts Options) (*Server, error) {
+	s, ignored, err := build(boot, opts, false)
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range boot.unknown {
+		s.opts.Logger.Warn("a field of the bootstrap is unknown", "error", e)
+	}
+	s.env.Ignored.Note("bootstrap", "", ignored)
+	return s, nil
+}
+
+// Validate returns the error that [New] would, and lists the fields that have no effect. It creates no file and touches
+// no network.
+func Validate(boot *Bootstrap, opts Options) (ignored []*FieldError, err error) {
+	opts.Logger = slog.New(slog.DiscardHandler)
+	s, findings, err := build(boot, opts, true)
+	if err == nil {
+		s.Close()
+	}
+	if boot != nil {
+		ignored = slices.Concat(boot.unknown, boot.locate(findings))
+	}
+	return ignored, err
+}
+
+func build(boot *Bootstrap, opts Options, validating bool) (*Server, support.Findings, error) {
+	if boot == nil || boot.Config == nil {
+		return nil, nil, errors.New("the bootstrap is empty")
+	}
+	r := support.NewReport()
+	s := &Server{
+		config: proto.CloneOf(boot.Config), opts: opts.withDefaults(), loop: loop.New(),
+		running: make(chan struct{}), settled: make(chan struct{}), closed: make(chan struct{}),
+	}
+	s.env = warm.NewEnv(s.loop, s.opts.Logger)
+	s.check(r)
+	s.buildManagers(r, validating)
+	s.buildStatic(r.At("static_resources"))
+	if findings, failed := errors.AsType[support.Findings](r.Err()); failed {
+		s.Close()
+		return nil, r.Ignored(), join(boot.locate(findings))
+	}
+	return s, r.Ignored(), nil
+}
+
+// check judges all of the bootstrap but its static resources, which their builders judge.
+func (s *Server) check(r support.Report) {
+	static := s.config.StaticResources
+	s.config.StaticResources = nil
+	r.Check(s.config)
+	r.Validate(s.config)
+	s.config.StaticResources = static
+
+	for i, e := range s.config.GetBootstrapExtensions() {
+		r.Index("bootstrap_extensions", i).Skip(e.GetName(), e.GetTypedConfig())
+	}
+	manager := s.config.GetClusterManager()
+	upstream.CheckBind(manager.GetUpstreamBindConfig(), r.At("cluster_manager.upstream_bind_config"))
+	if local := manager.GetLocalClusterName(); local != "" && !slices.Contains(names(static.GetClusters()), local) {
+		r.Invalid("cluster_manager.local_cluster_name", "there is no static cluster named %q", local)
+	}
+	s.admin = admin.NewServer(s.config.GetAdmin(), r.At("admin"))
+}
+
+func (s *Server) buildManagers(r support.Report, validating bool) {
+	s.node = proto.CloneOf(cmp.Or(s.config.GetNode(), new(corev3.Node)))
+	if s.node.GetUserAgentName() == "" {
+		s.node.UserAgentName, s.node.UserAgentVersionType = "hearth", &corev3.Node_UserAgentVersion{UserAgentVersion: launcher.Version()}
+	}
+	manager, dynamic := s.config.GetClusterManager(), s.config.GetDynamicResources()
+	s.upstream = upstream.NewManager(s.loop, upstream.ManagerOptions{
+		Logger: s.opts.Logger, Dial: s.opts.Dial, Lookup: s.opts.lookup(),
+		Locality: s.node.GetLocality(), LocalCluster: manager.GetLocalClusterName(), Bind: manager.GetUpstreamBindConfig(),
+	})
+	s.env.Sources = source.New(source.Options{
+		Node: s.node, ADS: dynamic.GetAdsConfig(), Clusters: s.config.GetStaticResources().GetClusters(),
+		DialCluster: s.dialCluster, Dial: s.opts.Dial, Logger: s.opts.Logger, Gate: s.env.Hold,
+		MaxStreamAge: s.opts.XDSMaxStreamAge, CacheDir: s.opts.XDSCacheDir, MaxResponseSize: s.opts.XDSMaxResponseSize,
+	}, r.At("dynamic_resources.ads_config"))
+	s.cdsSource = s.resolve(dynamic.GetCdsConfig(), r.At("dynamic_resources.cds_config"))
+	s.ldsSource = s.resolve(dynamic.GetLdsConfig(), r.At("dynamic_resources.lds_config"))
+	if api := manager.GetLoadStatsConfig(); api != nil {
+		s.loadReports = s.env.Sources.Conn(api, r.At("cluster_manager.load_stats_config"))
+	}
+
+	s.secrets = sds.New(s.env)
+	s.clusters = cds.NewManager(s.env, s.upstream, s.secrets)
+	s.listeners = lds.NewManager(s.env, s.secrets, lds.ManagerOptions{
+		Cluster: s.upstream.Cluster, Filters: s.opts.Filters, SkipFilters: s.opts.SkipFilters,
+		DrainTime: s.opts.DrainTime, Bind: s.opts.Bind, Validating: validating,
+	})
+}
+
+func (s *Server) resolve(cs *corev3.ConfigSource, r support.Report) *source.Ref {
+	if cs == nil {
+		return nil
+	}
+	return new(s.env.Sources.Resolve(cs, r))
+}
+
+func (s *Server) buildStatic(r support.Report) {
+	static := cmp.Or(s.config.GetStaticResources(), new(bootstrapv3.Bootstrap_StaticResources))
+	for i, secret := range static.GetSecrets() {
+		s.secrets.AddStatic(secret, r.Index("secrets", i))
+	}
+	for i, c := range static.GetClusters() {
+		s.clusters.AddStatic(c, r.Index("clusters", i))
+	}
+	for i, l := range static.GetListeners() {
+		s.listeners.AddStatic(l, r.Index("listeners", i))
+	}
+}
+
+// dialCluster connects a gRPC client through a static cluster, once that is warm.
+func (s *Server) dialCluster(ctx context.Context, name string) (net.Conn, error) {
+	c := s.upstream.Cluster(name)
+	for range c.Watch(ctx) {
+		if c.Exists() {
+			return c.Dial(upstream.WithHint(ctx, upstream.Hint{ALPN: []string{"h2"}}))
+		}
+	}
+	return nil, fmt.Errorf("cluster %q is not warm yet: %w", name, context.Cause(ctx))
+}

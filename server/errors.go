@@ -1,0 +1,148 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
+
+	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/protoyaml"
+	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/internal/warm"
+)
+
+// ErrClosed is returned by a server that has been closed.
+var ErrClosed = errors.New("the server is closed")
+
+// NotReadyError is returned by [Server.Start] when its context ends first.
+type NotReadyError struct {
+	Err     error            // the context's cause
+	Pending []initmgr.Status // what start-up was waiting for
+}
+
+// Error gives the cause, and the first few things that were pending.
+func (e *NotReadyError) Error() string {
+	return fmt.Sprintf("not ready: %v: %s", e.Err, warm.Summary(e.Pending))
+}
+
+// Unwrap returns the context's cause.
+func (e *NotReadyError) Unwrap() error { return e.Err }
+
+// FieldError is a field of a bootstrap that is wrong, unsupported or ignored.
+type FieldError struct {
+	File     string // empty for a bootstrap made in code
+	Line     int    // 0 if unknown
+	Path     string // such as "static_resources.clusters[2].connect_timeout"
+	Resource string // the name of the cluster, listener or secret that the field is in, if known
+	Err      error  // matches [errors.ErrUnsupported] if the field is valid, but Hearth lacks the feature
+}
+
+// Error reads `file:line: path (in "name"): cause`, without the parts that are unknown.
+func (e *FieldError) Error() string {
+	place, field := e.File, e.Path
+	if e.Line > 0 {
+		place += ":" + strconv.Itoa(e.Line)
+	}
+	if e.Resource != "" {
+		field += " (in " + strconv.Quote(e.Resource) + ")"
+	}
+	return strings.Join(slices.DeleteFunc([]string{place, field, e.Err.Error()}, func(s string) bool { return s == "" }), ": ")
+}
+
+// Unwrap returns the cause.
+func (e *FieldError) Unwrap() error { return e.Err }
+
+func join(list []*FieldError) error {
+	errs := make([]error, len(list))
+	for i, e := range list {
+		errs[i] = e
+	}
+	return errors.Join(errs...)
+}
+
+var staticPath = regexp.MustCompile(`^static_resources\.(clusters|listeners|secrets)\[(\d+)\]`)
+
+// staticNames lists the names in one of the lists of static resources.
+func staticNames(config *bootstrapv3.Bootstrap, list string) []string {
+	switch static := config.GetStaticResources(); list {
+	case "clusters":
+		return names(static.GetClusters())
+	case "listeners":
+		return names(static.GetListeners())
+	default:
+		return names(static.GetSecrets())
+	}
+}
+
+func names[M interface{ GetName() string }](list []M) []string {
+	out := make([]string, len(list))
+	for i, m := range list {
+		out[i] = m.GetName()
+	}
+	return out
+}
+
+// layer is one merged file, read again.
+type layer struct {
+	name  string
+	doc   *protoyaml.Document
+	sizes map[string]int // of its lists of static resources
+}
+
+// locate gives each finding its resource, file and line.
+func (b *Bootstrap) locate(findings support.Findings) []*FieldError {
+	if len(findings) == 0 {
+		return nil
+	}
+	lists := []string{"clusters", "listeners", "secrets"}
+	layers := make([]layer, len(b.files))
+	for i, f := range b.files {
+		config := new(bootstrapv3.Bootstrap)
+		doc, _ := protoyaml.Options{AllowUnknown: true}.Unmarshal(f.name, f.data, config) // it was read once already
+		layers[i] = layer{f.name, doc, map[string]int{}}
+		for _, list := range lists {
+			layers[i].sizes[list] = len(staticNames(config, list))
+		}
+	}
+	resources := map[string][]string{}
+	for _, list := range lists {
+		resources[list] = staticNames(b.Config, list)
+	}
+
+	located := make([]*FieldError, len(findings))
+	for i, f := range findings {
+		e := &FieldError{Path: f.Path, Err: f.Err}
+		located[i] = e
+		m := staticPath.FindStringSubmatch(f.Path)
+		if m == nil {
+			e.File, e.Line = lastSetter(layers, f.Path)
+			continue
+		}
+		list, rest := m[1], f.Path[len(m[0]):]
+		index, _ := strconv.Atoi(m[2])
+		e.Resource = resources[list][index]
+		for _, l := range layers { // merging appends, so the index runs through the files
+			if index < l.sizes[list] {
+				e.File, e.Line = l.name, l.doc.Line(fmt.Sprintf("static_resources.%s[%d]%s", list, index, rest))
+				break
+			}
+			index -= l.sizes[list]
+		}
+	}
+	return located
+}
+
+// lastSetter finds the last file that has the start of the path. If none has, it names the first file.
+func lastSetter(layers []layer, path string) (file string, line int) {
+	for _, l := range slices.Backward(layers) {
+		if file, line = l.name, l.doc.Line(path); line > 0 {
+			break
+		}
+	}
+	return file, line
+}
