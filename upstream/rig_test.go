@@ -30,7 +30,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
-	eds     = "type: EDS, eds_cluster_config: {eds_config: {ads: {}}}"
+	eds     = "type: EDS"
 	noPanic = "common_lb_config: {healthy_panic_threshold: {value: 0}}"
 )
 
