@@ -139,7 +139,11 @@ func (b *Balancer[H]) Pick(req *Request[H]) (H, bool) {
 	}
 	switch {
 	case p.only != nil && req.Avoid == nil && !req.Pinned && len(req.AvoidPriorities) == 0:
-		return p.only.pick(), true
+		l := p.only
+		if l.plain { // the commonest pick is spared two calls
+			return l.hosts[l.position.next()%uint32(len(l.hosts))], true
+		}
+		return l.pick(), true
 	case p.subsets != nil:
 		return p.subsets.pick(req)
 	}

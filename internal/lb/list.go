@@ -13,6 +13,7 @@ type list[H Host] struct {
 	order    *schedule  // nil if the weights are equal
 	slow     *slowStart // nil if no host was in slow start at the update
 	weight   uint64     // the sum
+	plain    bool       // round robin over several hosts, with equal weights and no slow start
 	// fewest estimates the least active requests that any host has. See [list.pickAdjusted].
 	fewest atomic.Int64
 }
@@ -36,6 +37,7 @@ func newList[H Host](c *cluster[H], s selection, previous *list[H]) *list[H] {
 		l.position = previous.position
 	}
 	l.position, l.slow = l.position.orNew(), newSlowStart(c, s)
+	l.plain = c.config.Policy == RoundRobin && len(s) > 1 && equal && l.slow == nil
 	if !equal {
 		weights := make([]float64, len(s))
 		for n, i := range s {
