@@ -76,6 +76,21 @@ func TestPicksDoNotAllocate(t *testing.T) {
 	}
 }
 
+func TestRotationIsOfferedOnlyForPlainRoundRobin(t *testing.T) {
+	for _, c := range pickCases() {
+		b, _, subset := c.build(t)
+		b.Pick(&request{Subset: subset})
+		hosts, turns := b.Rotation()
+		equal(t, c.name+" has a rotation", hosts != nil, c.name == "round_robin")
+		if hosts != nil {
+			taken := turns.Add(1) - 1
+			if next, _ := b.Pick(&request{}); next != hosts[(taken+1)%uint32(len(hosts))] {
+				t.Error("a pick did not follow the turn taken in line")
+			}
+		}
+	}
+}
+
 func TestPicksDuringUpdatesAlwaysFindAHost(t *testing.T) {
 	for _, c := range pickCases() {
 		b, hosts, subset := c.build(t)
