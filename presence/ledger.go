@@ -123,6 +123,13 @@ func (l *ledger) close() {
 	}
 }
 
+// empty reports whether the store has nothing to hear about.
+func (l *ledger) empty() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.dirty) == 0
+}
+
 // due lists, oldest first, the streams that began or ended, or all that
 // changed. It also returns how many were forgotten since the last call.
 func (l *ledger) due(all bool) (streams []*stream, dropped int) {

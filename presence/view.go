@@ -155,12 +155,14 @@ func (v *view) writesFail() bool {
 
 // logChange logs the start and the end of an outage, and nothing between.
 func (v *view) logChange(doing string, before, after error) {
-	failed := before != nil && !errors.Is(before, errNotRead)
+	outage := func(err error) bool {
+		return err != nil && !errors.Is(err, errNotRead) && !errors.Is(err, ErrSessionLost)
+	}
 	switch {
 	case v.closed:
-	case !failed && after != nil:
+	case !outage(before) && outage(after):
 		v.log.Warn("presence: the store fails, so every status is unknown", "error", after)
-	case failed && after == nil:
+	case outage(before) && !outage(after):
 		v.log.Info("presence: the store works again", "for", doing)
 	}
 }

@@ -21,12 +21,11 @@ const (
 // when the Tracker closes: nil if the store then has everything.
 func (t *Tracker) write(ctx context.Context) error {
 	for {
-		var session Session
-		err := t.persist(ctx, func(ctx context.Context) (err error) {
-			session, err = t.store.Join(ctx)
-			return err
-		})
+		session, err := t.join(ctx)
 		if err != nil {
+			if t.ledger.empty() {
+				return nil
+			}
 			return err
 		}
 		unwritten, err := t.serve(ctx, session)
@@ -36,10 +35,31 @@ func (t *Tracker) write(ctx context.Context) error {
 		t.opts.Logger.Warn("presence: session lost; registering this instance's streams again")
 		t.view.setWriteErr(err)
 		t.ledger.sessionLost(unwritten)
-		if !sleep(ctx, writePause) {
-			return ctx.Err()
-		}
+		sleep(ctx, writePause)
 	}
+}
+
+// join gets a session. If the Tracker closes with nothing to store, it does not
+// wait for one.
+func (t *Tracker) join(ctx context.Context) (session Session, err error) {
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	waiting.Go(func() {
+		select {
+		case <-t.closing:
+			if t.ledger.empty() {
+				cancel()
+			}
+		case <-ctx.Done():
+		}
+	})
+	err = t.persist(ctx, func(ctx context.Context) (err error) {
+		session, err = t.store.Join(ctx)
+		return err
+	})
+	return session, err
 }
 
 // serve writes until the session is lost or the Tracker closes. It returns the
@@ -111,6 +131,9 @@ func (t *Tracker) persist(ctx context.Context, op func(context.Context) error) e
 		attempt, cancel := context.WithTimeout(ctx, writeTimeout)
 		err := op(attempt)
 		cancel()
+		if err != nil && ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 		t.view.setWriteErr(err)
 		if err == nil || errors.Is(err, ErrSessionLost) {
 			return err

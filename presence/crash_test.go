@@ -1,0 +1,197 @@
+package presence_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hearth/hearth/presence"
+	"github.com/hearth/hearth/presence/internal/etcdtest"
+	"github.com/hearth/hearth/presence/internal/storetest"
+)
+
+const (
+	shortLease = 4 * time.Second
+	// defaultBound is the promise that the default lease must keep.
+	defaultBound = 10 * time.Second
+)
+
+// together runs subtests all at once. They mostly wait for leases, and
+// t.Parallel would run only as many as there are processors.
+func together(t *testing.T, tests map[string]func(*testing.T)) {
+	var running sync.WaitGroup
+	for name, test := range tests {
+		running.Go(func() { t.Run(name, test) })
+	}
+	running.Wait()
+}
+
+func TestCrashes(t *testing.T) {
+	shared := etcdtest.Start(t)
+	onFile := func(test func(*testing.T, spec, time.Duration)) func(*testing.T) {
+		return func(t *testing.T) { test(t, spec{File: filepath.Join(t.TempDir(), "presence.db")}, 0) }
+	}
+	// Tests that time the bound use the default lease.
+	onEtcd := func(test func(*testing.T, spec, time.Duration)) func(*testing.T) {
+		return func(t *testing.T) { test(t, spec{Etcd: shared.Endpoint, Prefix: t.Name()}, defaultBound) }
+	}
+	together(t, map[string]func(*testing.T){
+		"bbolt/NodeMovesThenDies":           onFile(nodeMovesThenDies),
+		"bbolt/NodeDiesWhileInstanceIsDown": onFile(nodeDiesWhileInstanceIsDown),
+		"bbolt/PausedInstance":              onFile(pausedSoleInstance),
+		"etcd/NodeMovesThenDies":            onEtcd(nodeMovesThenDies),
+		"etcd/NodeDiesWhileInstanceIsDown":  onEtcd(nodeDiesWhileInstanceIsDown),
+		"etcd/InstanceNeverReturns":         onEtcd(instanceNeverReturns),
+		"etcd/PausedReader":                 onEtcd(pausedReader),
+		"etcd/PausedInstance": func(t *testing.T) {
+			pausedInstance(t, spec{Etcd: shared.Endpoint, Prefix: t.Name(), Lease: shortLease})
+		},
+		"etcd/Restart":      etcdRestart,
+		"etcd/PauseAndWipe": etcdPauseAndWipe,
+	})
+}
+
+// Kuma's first case: no disconnect is ever written for the first subscription.
+func nodeMovesThenDies(t *testing.T, s spec, bound time.Duration) {
+	a := s.start(t, "a")
+	a.connect()
+	a.await(online, "a:")
+	a.kill()
+	deadline := time.Now().Add(bound)
+
+	b := s.start(t, "b")
+	die := b.connect()
+	die()
+	// From here on, only the first subscription could keep a node online.
+	storetest.Eventually(t, func() string {
+		nodes := b.list().Nodes
+		if len(nodes) == 0 || slices.ContainsFunc(nodes, func(n presence.Node) bool { return !slices.Contains(history(n), "b:disconnected") }) {
+			return fmt.Sprint("the second subscriptions have not ended: ", nodes)
+		}
+		return ""
+	})
+	b.neverOnlineAfter(deadline)
+	b.await(offline, "a:instance_lost", "b:disconnected")
+
+	b.connect()
+	b.await(online, "a:instance_lost", "b:disconnected", "b:")
+}
+
+// Kuma's second case: the instance returns under its old name.
+func nodeDiesWhileInstanceIsDown(t *testing.T, s spec, bound time.Duration) {
+	a := s.start(t, "a")
+	die := a.connect()
+	a.await(online, "a:")
+	a.kill()
+	deadline := time.Now().Add(bound)
+	die()
+
+	a = s.start(t, "a")
+	a.neverOnlineAfter(deadline)
+	a.await(offline, "a:instance_lost")
+	storetest.Eventually(t, func() string {
+		for _, n := range a.list().Nodes {
+			if n.Subscriptions[0].Ended.IsZero() {
+				return "the loss is never dated"
+			}
+		}
+		return ""
+	})
+}
+
+func instanceNeverReturns(t *testing.T, s spec, bound time.Duration) {
+	a, b := s.start(t, "a"), s.start(t, "b")
+	a.connect()
+	b.await(online, "a:")
+	a.kill()
+	died := time.Now()
+	b.neverOnlineAfter(died.Add(bound))
+	t.Logf("offline %v after SIGKILL", time.Since(died).Round(time.Millisecond))
+	b.await(offline, "a:instance_lost")
+}
+
+// An instance that slept through another's death must not answer from memory.
+func pausedReader(t *testing.T, s spec, bound time.Duration) {
+	a, b := s.start(t, "a"), s.start(t, "b")
+	a.connect()
+	b.await(online, "a:")
+	b.signal(syscall.SIGSTOP)
+	a.kill()
+	deadline := time.Now().Add(bound)
+	time.Sleep(bound)
+	b.signal(syscall.SIGCONT)
+	b.neverOnlineAfter(deadline)
+}
+
+func pausedInstance(t *testing.T, s spec) {
+	a, b := s.start(t, "a"), s.start(t, "b")
+	die := a.connect()
+	b.await(online, "a:")
+	a.signal(syscall.SIGSTOP)
+	b.await(offline, "a:instance_lost")
+	a.signal(syscall.SIGCONT)
+	b.await(online, "a:")
+	a.await(online, "a:")
+
+	// The nodes move during a second pause, and what a writes late undoes nothing.
+	a.signal(syscall.SIGSTOP)
+	die()
+	b.connect()
+	b.await(online, "a:instance_lost", "b:")
+	a.signal(syscall.SIGCONT)
+	b.await(online, "a:disconnected", "b:")
+}
+
+func pausedSoleInstance(t *testing.T, s spec, _ time.Duration) {
+	a := s.start(t, "a")
+	die := a.connect()
+	a.await(online, "a:")
+	a.signal(syscall.SIGSTOP)
+	die()
+	a.signal(syscall.SIGCONT)
+	a.await(offline, "a:disconnected")
+}
+
+func etcdRestart(t *testing.T) {
+	etcd := etcdtest.Start(t)
+	s := spec{Etcd: etcd.Endpoint, Lease: shortLease}
+	a, b, c := s.start(t, "a"), s.start(t, "b"), s.start(t, "c")
+	die := a.connect()
+	b.await(online, "a:")
+	c.connect()
+	b.await(online, "a:", "c:")
+
+	etcd.Kill()
+	b.await(unknown, "a:", "c:")
+	c.kill()
+	die()
+	die = a.connect() // xDS is still served
+
+	etcd.Restart()
+	b.await(online, "a:disconnected", "c:instance_lost", "a:")
+	die()
+	b.await(offline, "a:disconnected", "c:instance_lost", "a:disconnected")
+}
+
+func etcdPauseAndWipe(t *testing.T) {
+	etcd := etcdtest.Start(t)
+	s := spec{Etcd: etcd.Endpoint, Lease: shortLease}
+	a, b := s.start(t, "a"), s.start(t, "b")
+	a.connect()
+	b.await(online, "a:")
+
+	etcd.Signal(syscall.SIGSTOP) // connections stay open, and nothing answers
+	b.await(unknown, "a:")
+	etcd.Signal(syscall.SIGCONT)
+	b.await(online, "a:")
+
+	etcd.Wipe()
+	b.await(unknown, "a:")
+	etcd.Restart()
+	b.await(online, "a:")
+	s.start(t, "c").await(online, "a:")
+}

@@ -1,0 +1,143 @@
+package etcdstore
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/goleak"
+
+	"github.com/hearth/hearth/presence"
+	"github.com/hearth/hearth/presence/internal/etcdtest"
+	"github.com/hearth/hearth/presence/internal/storetest"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// long keeps sessions alive through a test that does not renew them.
+const long = 5 * time.Minute
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, etcd *etcdtest.Server, opts Options) *Store {
+	t.Helper()
+	s, err := Open(clientv3.Config{Endpoints: []string{etcd.Endpoint}}, opts)
+	must(t, err)
+	t.Cleanup(func() { must(t, s.Close()) })
+	return s
+}
+
+func TestOnEtcd(t *testing.T) {
+	etcd := etcdtest.Start(t)
+
+	t.Run("Contract", func(t *testing.T) {
+		storetest.Run(t, func(t *testing.T) presence.Store {
+			if strings.HasSuffix(t.Name(), "IdleWatchStaysFresh") {
+				return open(t, etcd, Options{Prefix: t.Name()})
+			}
+			return open(t, etcd, Options{Prefix: t.Name(), Lease: long})
+		})
+	})
+
+	// The sample's session has no lease here, so it must count as dead.
+	t.Run("SampleOfFormat1", func(t *testing.T) {
+		data, err := os.ReadFile("testdata/v1.json")
+		must(t, err)
+		var keys map[string]string
+		must(t, json.Unmarshal(data, &keys))
+		s := open(t, etcd, Options{})
+		for key, value := range keys {
+			_, err := s.client.Put(t.Context(), key, value)
+			must(t, err)
+		}
+		storetest.CheckSample(t, s)
+	})
+
+	t.Run("LateTransactionDoesNothing", func(t *testing.T) {
+		s := open(t, etcd, Options{Prefix: t.Name(), Lease: long})
+		session, err := s.Join(t.Context())
+		must(t, err)
+		delayed := s.nextTxn()
+		must(t, s.Write(t.Context(), session.ID, []presence.Write{{Key: "a", Value: []byte("ended")}}))
+		if err := s.commit(t.Context(), session.ID, delayed, []presence.Write{{Key: "a", Value: []byte("open")}}); err == nil {
+			t.Error("the late transaction succeeded")
+		}
+		got, err := s.client.Get(t.Context(), s.entries+"a")
+		must(t, err)
+		if value := string(got.Kvs[0].Value); value != "ended" {
+			t.Errorf("the entry is %q", value)
+		}
+	})
+
+	t.Run("SessionLapsesWithoutRenewal", func(t *testing.T) {
+		s := open(t, etcd, Options{Prefix: t.Name(), Lease: minLease})
+		var session presence.Session
+		storetest.Eventually(t, func() string { // on a busy machine the lease may lapse within Join
+			var err error
+			if session, err = s.Join(t.Context()); err != nil {
+				return err.Error()
+			}
+			return ""
+		})
+		storetest.Eventually(t, func() string {
+			if err := s.Write(t.Context(), session.ID, nil); !errors.Is(err, presence.ErrSessionLost) {
+				return fmt.Sprint("Write = ", err)
+			}
+			return ""
+		})
+		if err := s.Renew(t.Context(), session.ID); !errors.Is(err, presence.ErrSessionLost) {
+			t.Errorf("Renew = %v", err)
+		}
+	})
+}
+
+func TestEtcdThatCannotKeepTheBoundIsRefused(t *testing.T) {
+	etcd := etcdtest.Start(t, "--election-timeout=1500") // its shortest lease is then 3 s
+	_, err := open(t, etcd, Options{Lease: minLease}).Join(t.Context())
+	if err == nil || !strings.Contains(err.Error(), "raise Lease") {
+		t.Errorf("Join = %v", err)
+	}
+}
+
+func TestLeaseCoversEveryDelay(t *testing.T) {
+	if got, want := divide(defaultLease), (timing{lease: 10 * time.Second, ttl: 6 * time.Second, trust: 3 * time.Second}); got != want {
+		t.Errorf("the default is divided as %+v, want %+v", got, want)
+	}
+	for lease := minLease; lease < time.Minute; lease += 70 * time.Millisecond {
+		d := divide(lease)
+		if d.ttl+expiryAllowance+d.trust > lease || d.ttl%time.Second != 0 || d.ttl < 2*time.Second || d.trust < time.Second {
+			t.Errorf("%v is divided as %+v", lease, d)
+		}
+	}
+	if _, err := Open(clientv3.Config{}, Options{Lease: minLease - 1}); err == nil || !strings.Contains(err.Error(), "at least 4s") {
+		t.Errorf("Open with a short lease = %v", err)
+	}
+}
+
+func TestWatchIsBelievedOnlyWhenItHasCaughtUp(t *testing.T) {
+	p := poll{revision: 20, written: 10, sessions: map[string]bool{"a": true}}
+	for name, test := range map[string]struct {
+		mirror mirror
+		want   bool
+	}{
+		"only other keys changed": {mirror{revision: 10, sessions: map[string]int64{"a": 1}}, true},
+		"ahead of the poll":       {mirror{revision: 25, sessions: map[string]int64{"b": 25}}, true},
+		"missed a write":          {mirror{revision: 9, sessions: map[string]int64{"a": 1}}, false},
+		"missed a session's end":  {mirror{revision: 10, sessions: map[string]int64{"a": 1, "b": 2}}, false},
+		"from before a restore":   {mirror{revision: 30, sessions: map[string]int64{"a": 1, "b": 2}}, false},
+	} {
+		if got := test.mirror.reached(p); got != test.want {
+			t.Errorf("%s: reached = %v", name, got)
+		}
+	}
+}

@@ -1,0 +1,166 @@
+package presence_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/hearth/hearth/presence"
+	"github.com/hearth/hearth/presence/boltstore"
+	"github.com/hearth/hearth/presence/etcdstore"
+	"github.com/hearth/hearth/presence/internal/etcdtest"
+	"github.com/hearth/hearth/presence/internal/storetest"
+)
+
+// instanceEnv holds a spec, and turns the test binary into a control plane.
+const instanceEnv = "HEARTH_PRESENCE_TEST_INSTANCE"
+
+// spec says where an instance keeps presence: in File, or else in Etcd.
+type spec struct {
+	Name         string
+	File         string
+	Etcd, Prefix string
+	Lease        time.Duration
+}
+
+func (s spec) open() (presence.Store, error) {
+	if s.File != "" {
+		return boltstore.Open(s.File)
+	}
+	return etcdstore.Open(clientv3.Config{Endpoints: []string{s.Etcd}}, etcdstore.Options{Prefix: s.Prefix, Lease: s.Lease})
+}
+
+// runInstance prints its two addresses, and serves until it is killed.
+func runInstance(encoded string) error {
+	var s spec
+	if err := json.Unmarshal([]byte(encoded), &s); err != nil {
+		return err
+	}
+	store, err := s.open()
+	if err != nil {
+		return err
+	}
+	tracker, err := presence.New(store, presence.Options{Instance: s.Name, Describe: describe, Logger: slog.With("instance", s.Name)})
+	if err != nil {
+		return err
+	}
+	var listeners [2]net.Listener
+	for i := range listeners {
+		if listeners[i], err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
+			return err
+		}
+	}
+	fmt.Println(listeners[0].Addr(), listeners[1].Addr())
+	go func() { _ = http.Serve(listeners[1], tracker.Handler()) }()
+	return newControlPlane(tracker.Callbacks(nil), presence.ServerOptions(presence.Keepalive{})...).Serve(listeners[0])
+}
+
+// instance is a control plane in a process of its own.
+type instance struct {
+	t         *testing.T
+	cmd       *exec.Cmd
+	xds, http string
+	kill      func() // sends SIGKILL, and waits
+}
+
+func (s spec) start(t *testing.T, name string) *instance {
+	t.Helper()
+	s.Name = name
+	encoded, err := json.Marshal(s)
+	must(t, err)
+	self, err := os.Executable()
+	must(t, err)
+	cmd := exec.Command(self)
+	cmd.Env = append(os.Environ(), instanceEnv+"="+string(encoded), "GORACE=halt_on_error=1")
+	cmd.Stderr, cmd.SysProcAttr = t.Output(), etcdtest.DieWithParent()
+	stdout, err := cmd.StdoutPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	in := &instance{t: t, cmd: cmd, kill: sync.OnceFunc(func() {
+		_ = cmd.Process.Kill()
+		if err := cmd.Wait(); cmd.ProcessState.Exited() {
+			t.Errorf("instance %s exited by itself: %v", name, err)
+		}
+	})}
+	t.Cleanup(in.kill)
+	_, err = fmt.Fscanln(stdout, &in.xds, &in.http)
+	must(t, err)
+	return in
+}
+
+func (in *instance) signal(sig syscall.Signal) { must(in.t, in.cmd.Process.Signal(sig)) }
+
+func (in *instance) list() (l listing) {
+	in.t.Helper()
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: time.Minute}
+	resp, err := client.Get("http://" + in.http)
+	must(in.t, err)
+	defer resp.Body.Close()
+	must(in.t, json.NewDecoder(resp.Body).Decode(&l))
+	return l
+}
+
+// kinds are those of Kuma. Each test has a node of each, named after its kind.
+var kinds = []string{"Dataplane", "Zone", "ZoneIngress"}
+
+// connect connects a node of each kind, checks that each is served, and returns
+// what makes them die.
+func (in *instance) connect() func() {
+	in.t.Helper()
+	cc := dial(in.t, in.xds)
+	for _, kind := range kinds {
+		stream, resp, err := subscribe(in.t.Context(), cc, newNode(kind, kind, ""))
+		must(in.t, err)
+		must(in.t, stream.Send(ack(resp)))
+	}
+	return func() { must(in.t, cc.Close()) }
+}
+
+// await waits until the node of each kind has this status and history.
+func (in *instance) await(status presence.Status, subscriptions ...string) {
+	in.t.Helper()
+	var want []string
+	for _, kind := range kinds {
+		want = append(want, fmt.Sprint(kind, " ", kind, " ", status, " ", subscriptions))
+	}
+	storetest.Eventually(in.t, func() string {
+		var got []string
+		for _, n := range in.list().Nodes {
+			got = append(got, fmt.Sprint(n.ID, " ", n.Kind, " ", n.Status, " ", history(n)))
+		}
+		return cmp.Diff(want, got)
+	})
+}
+
+// neverOnlineAfter waits until every node is offline, and fails if a request
+// sent after the deadline finds one online. Slow requests cannot make this fail.
+func (in *instance) neverOnlineAfter(deadline time.Time) {
+	in.t.Helper()
+	storetest.Eventually(in.t, func() (problem string) {
+		late := time.Since(deadline)
+		l := in.list()
+		for _, n := range l.Nodes {
+			if n.Status == online && late > 0 {
+				in.t.Fatalf("%s is still online %v after the bound", n.ID, late)
+			}
+			if n.Status != offline {
+				problem = fmt.Sprint(n.ID, " is ", n.Status)
+			}
+		}
+		if len(l.Nodes) == 0 {
+			problem = "no nodes: " + l.Error
+		}
+		return problem
+	})
+}
