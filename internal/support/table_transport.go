@@ -62,7 +62,8 @@ var transportRules = []rule{
 		works: `idle_timeout max_connection_duration max_headers_count max_response_headers_kb max_stream_duration
 			headers_with_underscores_action max_requests_per_connection`,
 		ignored: "max_connection_duration_jitter"},
-	{message: "envoy.config.core.v3.Http1ProtocolOptions", works: "enable_trailers",
+	{message: "envoy.config.core.v3.Http1ProtocolOptions",
+		works:   "enable_trailers allow_absolute_url accept_http_10 default_host_for_http_10 ignore_http_11_upgrade",
 		ignored: "header_key_format use_balsa_parser override_stream_error_on_invalid_http_message allow_custom_methods",
 		offOnly: "allow_chunked_length send_fully_qualified_url"},
 	{message: "envoy.config.core.v3.Http2ProtocolOptions",

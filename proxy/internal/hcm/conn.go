@@ -1,0 +1,162 @@
+package hcm
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/proxy/internal/stream"
+)
+
+// conn is a client's connection as net/http sees it. Each has a server of its own, so that it can be shut down alone
+// and nothing runs while there is no connection.
+type conn struct {
+	net.Conn
+	m          *manager
+	peer       *stream.Peer
+	clientCert string // this hop's element of x-forwarded-client-cert, if it adds one
+	server     http.Server
+
+	draining context.Context
+	expired  atomic.Bool // max_connection_duration has passed
+	requests atomic.Int64
+	http2    atomic.Bool  // an HTTP/2 request has come
+	framing  framingWatch // of HTTP/1 requests
+	handlers sync.RWMutex // read-locked by each request; locked for good when the connection ends
+
+	stopGoAway func() bool // set by the first HTTP/2 request
+	release    context.CancelFunc
+}
+
+func (m *manager) serveConn(ctx context.Context, client *lds.Conn) {
+	m.stats.connections.Add(1)
+	m.stats.activeConnections.Add(1)
+	defer m.stats.activeConnections.Add(-1)
+
+	ctx, release := context.WithCancel(ctx)
+	defer release()
+	c := &conn{
+		Conn: client.Conn, m: m, peer: stream.NewPeer(client), clientCert: m.trust.describeClient(client),
+		draining: m.fc.Draining(), release: release,
+	}
+	c.server = http.Server{
+		Handler:                      c,
+		Protocols:                    &m.protocol.versions,
+		HTTP2:                        &m.protocol.http2,
+		MaxHeaderBytes:               m.protocol.maxHeaderBytes,
+		ReadHeaderTimeout:            cmp.Or(m.timeouts.headers, m.timeouts.streamIdle, m.timeouts.connectionIdle),
+		IdleTimeout:                  m.timeouts.connectionIdle,
+		DisableGeneralOptionsHandler: true,
+		ErrorLog:                     m.errorLog,
+		BaseContext:                  func(net.Listener) context.Context { return ctx },
+	}
+	_ = c.server.Serve(&oneConn{conn: c}) // returns at its second Accept, and leaves the connection running
+	if m.timeouts.connection > 0 {
+		defer time.AfterFunc(m.timeouts.connection, c.expire).Stop()
+	}
+
+	<-ctx.Done()
+	c.linger()
+	c.Conn.Close()
+	c.handlers.Lock()
+	if c.stopGoAway != nil {
+		c.stopGoAway()
+	}
+}
+
+// ServeHTTP serves one request.
+func (c *conn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if !c.handlers.TryRLock() {
+		panic(http.ErrAbortHandler)
+	}
+	defer c.handlers.RUnlock()
+	if r.ProtoMajor == 2 && r.Method != "PRI" && !c.http2.Load() && !c.http2.Swap(true) {
+		c.stopGoAway = context.AfterFunc(c.draining, c.shutdown)
+	}
+	c.requests.Add(1)
+	newExchange(c, w, r).serve(r)
+}
+
+// leaving reports whether the next response should ask the client to use a new connection.
+func (c *conn) leaving() bool {
+	limit := int64(c.m.protocol.maxRequests)
+	return c.draining.Err() != nil || c.expired.Load() || limit > 0 && c.requests.Load() >= limit
+}
+
+func (c *conn) expire() {
+	c.expired.Store(true)
+	if c.http2.Load() || !c.m.protocol.keepIdlePastMaxDuration {
+		c.shutdown()
+	}
+}
+
+// shutdown sends GOAWAY, or closes an HTTP/1 connection once it is idle. It does not wait.
+func (c *conn) shutdown() {
+	now, cancel := context.WithCancel(context.Background())
+	cancel()
+	_ = c.server.Shutdown(now) // reports only that the connection is still busy
+}
+
+// Read shows the bytes of HTTP/1 requests to the framing watch.
+func (c *conn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if !c.http2.Load() {
+		c.framing.scan(p[:n])
+	}
+	return n, err
+}
+
+// Close hands the connection back to serveConn.
+func (c *conn) Close() error {
+	c.release()
+	return nil
+}
+
+// linger lets the client read the last response: closing a socket that has unread input resets it.
+func (c *conn) linger() {
+	half, ok := c.Conn.(interface{ CloseWrite() error })
+	if !ok || c.m.timeouts.linger == 0 {
+		return
+	}
+	// A timer, since net/http may still be changing the deadlines.
+	defer time.AfterFunc(c.m.timeouts.linger, func() { c.Conn.Close() }).Stop()
+	if half.CloseWrite() == nil && c.SetReadDeadline(time.Time{}) == nil {
+		_, _ = io.Copy(io.Discard, c.Conn) // however it ends, the wait is over
+	}
+}
+
+// reset ends the connection so that the client sees an error, and not the end of a body.
+func (c *conn) reset() {
+	socket := c.Conn
+	if secure, ok := socket.(*tls.Conn); ok {
+		socket = secure.NetConn()
+	}
+	if tcp, ok := socket.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0) // fails only if it is closed already
+	}
+	socket.Close()
+}
+
+// oneConn is a listener that accepts one connection.
+type oneConn struct {
+	conn     net.Conn
+	accepted bool
+}
+
+func (l *oneConn) Accept() (net.Conn, error) {
+	if l.accepted {
+		return nil, net.ErrClosed
+	}
+	l.accepted = true
+	return l.conn, nil
+}
+
+func (l *oneConn) Close() error   { return nil }
+func (l *oneConn) Addr() net.Addr { return l.conn.LocalAddr() }

@@ -1,0 +1,215 @@
+package hcm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/hearth/hearth/proxy/internal/route"
+	"github.com/hearth/hearth/upstream"
+)
+
+// dispatch is the router: it does what the route says. The request's head is in x.info; r gives its body.
+func (x *exchange) dispatch(ctx context.Context, w http.ResponseWriter, r *http.Request) {
+	switch to := x.route; {
+	case to == nil:
+		x.m.stats.noRoute.Add(1)
+		x.reply(w, noRoute)
+	case to.Redirect != nil:
+		x.m.stats.redirects.Add(1)
+		x.set(w.Header(), "Location", to.Redirect.Location(&x.info.Request))
+		x.reply(w, &localReply{status: to.Redirect.Status, details: "direct_response"})
+	case to.Direct != nil:
+		x.m.stats.direct.Add(1)
+		x.reply(w, &localReply{status: to.Direct.Status, body: to.Direct.Body, details: "direct_response"})
+	default:
+		f := forwarding{exchange: x, Forward: to.Forward}
+		f.run(ctx, w, r)
+	}
+}
+
+// forwarding is an exchange on its way to a cluster.
+type forwarding struct {
+	*exchange
+	*route.Forward
+
+	cluster *upstream.Cluster
+	hint    upstream.Hint
+	policy  *route.RetryPolicy // nil if there is none
+	retries int                // how many the request may have
+	timeout time.Duration
+	perTry  time.Duration
+	replay  *replay  // nil if there is no body
+	cookies []string // made up for hashing
+
+	endTry  context.CancelCauseFunc // nil if the attempt has no context of its own
+	sending *attemptBody
+}
+
+func (f *forwarding) run(ctx context.Context, w http.ResponseWriter, r *http.Request) {
+	head := &f.info.Request
+	f.cluster = f.target.Cluster(head)
+	f.info.Cluster = f.cluster.Name()
+	f.readLimits()
+	f.rewrite()
+	if !httpguts.ValidHostHeader(head.Host) { // rewritten from something that the client sent
+		f.reply(w, badRequest("invalid_authority"))
+		return
+	}
+	f.buildHint()
+
+	mirror := f.prepareMirrors()
+	if r.Body != nil && r.Body != http.NoBody {
+		body, clock := newReplay(r, f.BufferLimit, f.retries > 0), &f.clock
+		body.complete, body.failed = mirror, func() { clock.cancel(errBadBody) }
+		if !f.http1 || f.m.protocol.trailers {
+			body.trailer = r.Trailer
+		}
+		f.replay = body
+		defer body.close(clock.interrupt)
+	} else if mirror != nil {
+		mirror(nil)
+	}
+
+	f.clock.set(responseLimit, f.timeout)
+	defer f.clock.set(responseLimit, 0)
+	defer f.abandonTry(nil)
+	began := time.Now()
+	resp, err := f.tryUntilDone(ctx, r)
+	if err == nil {
+		f.respond(ctx, w, resp, began)
+		return
+	}
+	reply := f.explain(ctx, err)
+	if reply == nil {
+		panic(http.ErrAbortHandler)
+	}
+	if errors.Is(err, upstream.ErrOverflow) && !f.m.quiet {
+		f.set(w.Header(), "X-Envoy-Overloaded", "true")
+	}
+	f.annotate(w.Header())
+	f.reply(w, reply)
+}
+
+// readLimits takes the timeouts and retries from the route, and from the headers of an internal request.
+func (f *forwarding) readLimits() {
+	head := &f.info.Request
+	f.timeout, f.policy = f.Response(head), f.Retry
+	if f.control {
+		asked := head.First("X-Envoy-Upstream-Rq-Timeout-Ms")
+		if f.m.respectExpected {
+			asked = cmp.Or(head.First("X-Envoy-Expected-Rq-Timeout-Ms"), asked)
+		}
+		if ms, err := strconv.ParseUint(asked, 10, 32); err == nil {
+			f.timeout = time.Duration(ms) * time.Millisecond
+		}
+		f.policy = f.policy.WithHeaders(head)
+		f.remove(routerHeaders)
+	}
+	if f.policy == nil {
+		return
+	}
+	if f.timeout == 0 || f.policy.PerTry < f.timeout {
+		f.perTry = f.policy.PerTry
+	}
+	if f.policy.Covers(head) {
+		f.retries = f.policy.Retries
+	}
+}
+
+// rewrite makes the route's changes to the request's head.
+func (f *forwarding) rewrite() {
+	head, quiet := &f.info.Request, f.m.quiet
+	h := head.Header
+	if expected := cmp.Or(f.perTry, f.timeout); expected > 0 && !quiet {
+		f.set(h, "X-Envoy-Expected-Rq-Timeout-Ms", strconv.FormatInt(max(expected.Milliseconds(), 1), 10))
+	}
+	f.target.Edits.Request.Apply(h, &f.info)
+	host, path := f.Rewrite(f.target, &f.info)
+	f.setHost(host)
+	if path != head.Path && !quiet {
+		f.set(h, "X-Envoy-Original-Path", head.Path)
+	}
+	head.Path = path
+	if _, ok := h["User-Agent"]; !ok {
+		h["User-Agent"] = nil // or net/http adds its own
+	}
+}
+
+func (f *forwarding) setHost(host string) {
+	head := &f.info.Request
+	if host == head.Host {
+		return
+	}
+	if f.info.Attempts <= 1 { // later, head.Host is not the client's
+		if f.AppendForwardedHost {
+			f.extend(head.Header, "X-Forwarded-Host", ",", head.Host)
+		}
+		if !f.m.quiet {
+			f.set(head.Header, "X-Envoy-Original-Host", head.Host)
+		}
+	}
+	head.Host = host
+}
+
+func (f *forwarding) buildHint() {
+	f.hint = f.conn.peer.Hint()
+	f.hint.Subset, f.hint.HighPriority = f.target.Subset, f.HighPriority
+	policy := f.Hash
+	if own := f.cluster.HashPolicy(); len(own) > 0 {
+		policy = f.m.hashes.compiled(f.cluster, own)
+	}
+	if len(policy) > 0 {
+		var cookies []string
+		f.hint.Hash, f.hint.HasHash = policy.Of(&f.info, &cookies)
+		f.cookies = cookies
+	}
+}
+
+// annotate adds the router's own headers to a response.
+func (f *forwarding) annotate(h http.Header) {
+	if f.AttemptsInResponse && f.info.Attempts > 0 {
+		f.set(h, "X-Envoy-Attempt-Count", strconv.Itoa(f.info.Attempts))
+	}
+	for _, cookie := range f.cookies {
+		h.Add("Set-Cookie", cookie)
+	}
+}
+
+// maxClusterHashes bounds the cache of a connection manager whose clusters come and go.
+const maxClusterHashes = 4096
+
+// clusterHashes caches the compiled hash policies of the clusters that have their own.
+type clusterHashes struct {
+	mu     sync.RWMutex
+	byName map[string]clusterHash
+}
+
+type clusterHash struct {
+	first  *routev3.RouteAction_HashPolicy // identifies the cluster's version
+	policy route.HashPolicy
+}
+
+func (c *clusterHashes) compiled(cluster *upstream.Cluster, configs []*routev3.RouteAction_HashPolicy) route.HashPolicy {
+	c.mu.RLock()
+	entry := c.byName[cluster.Name()]
+	c.mu.RUnlock()
+	if entry.first == configs[0] {
+		return entry.policy
+	}
+	entry = clusterHash{configs[0], route.ClusterHashPolicy(configs)}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.byName == nil || len(c.byName) >= maxClusterHashes {
+		c.byName = map[string]clusterHash{}
+	}
+	c.byName[cluster.Name()] = entry
+	return entry.policy
+}

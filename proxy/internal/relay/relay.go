@@ -1,0 +1,134 @@
+// Package relay copies bytes both ways between two connections.
+package relay
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Result is how a relay went.
+type Result struct {
+	Received, Sent int64 // bytes from and to the client
+	Idle           bool  // the idle timeout ended it
+}
+
+type relay struct {
+	start    time.Time
+	busyTill atomic.Int64  // since start: when data last moved, or the end of the burst under way
+	burst    time.Duration // how long the kernel may copy before the relay looks again
+	abort    context.CancelCauseFunc
+}
+
+var errIdle = errors.New("idle timeout")
+
+// Run copies until both directions have ended, passing on each half-close. It closes both connections and returns
+// early if ctx ends, a read fails, or nothing moves for the idle time (0 is no limit). Otherwise the caller closes them.
+func Run(ctx context.Context, client, server io.ReadWriteCloser, idle time.Duration) Result {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
+	r := &relay{start: time.Now(), burst: time.Second, abort: abort}
+	if idle > 0 {
+		r.burst = min(r.burst, idle/8)
+	}
+	var result Result
+	var copies sync.WaitGroup
+	var running atomic.Int32
+	running.Store(2)
+	finished := make(chan struct{})
+	direction := func(total *int64, dst, src io.ReadWriteCloser) {
+		copies.Go(func() {
+			if *total = r.copy(dst, src); running.Add(-1) == 0 {
+				close(finished)
+			}
+		})
+	}
+	direction(&result.Received, server, client)
+	direction(&result.Sent, client, server)
+	if err := r.wait(ctx, finished, idle); err != nil {
+		result.Idle = errors.Is(err, errIdle)
+		client.Close()
+		server.Close()
+	}
+	copies.Wait()
+	return result
+}
+
+func (r *relay) wait(ctx context.Context, finished <-chan struct{}, idle time.Duration) error {
+	timer := time.NewTimer(idle)
+	defer timer.Stop()
+	if idle == 0 {
+		timer.Stop()
+	}
+	for {
+		select {
+		case <-finished:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-timer.C:
+			left := time.Duration(r.busyTill.Load()) + idle - time.Since(r.start)
+			if left <= 0 {
+				return errIdle
+			}
+			timer.Reset(left)
+		}
+	}
+}
+
+func (r *relay) busyFor(d time.Duration) {
+	till := int64(time.Since(r.start) + d)
+	for old := r.busyTill.Load(); old < till && !r.busyTill.CompareAndSwap(old, till); {
+		old = r.busyTill.Load()
+	}
+}
+
+var buffers = sync.Pool{New: func() any { return new([16 << 10]byte) }}
+
+// copy moves small amounts through a buffer, and bulk in bursts of io.Copy, which splices between plain sockets.
+// Splicing all the time would hide activity from the idle timeout, and hold two pipes for each quiet connection.
+func (r *relay) copy(dst io.Writer, src io.Reader) (total int64) {
+	buf := buffers.Get().(*[16 << 10]byte)
+	defer buffers.Put(buf)
+	socket, _ := src.(net.Conn)
+	for {
+		n, err := src.Read(buf[:])
+		if n > 0 {
+			r.busyFor(0)
+			written, err := dst.Write(buf[:n])
+			if total += int64(written); err != nil {
+				return total // what dst sent before it went away is still delivered
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			err = closeWrite(dst)
+			if err == nil {
+				return total
+			}
+		}
+		if err != nil {
+			r.abort(err)
+			return total
+		}
+		if n == len(buf) && socket != nil && socket.SetReadDeadline(time.Now().Add(r.burst)) == nil {
+			r.busyFor(r.burst)
+			moved, _ := io.Copy(dst, src) // the loop meets an end or a failure again, and can tell whose it is
+			total += moved
+			r.busyFor(0)
+			_ = socket.SetReadDeadline(time.Time{}) // fails only once closed, and then so does the read
+		}
+	}
+}
+
+// closeWrite fails only if w cannot be half closed. If its peer has gone, the other direction finds that out.
+func closeWrite(w io.Writer) error {
+	half, ok := w.(interface{ CloseWrite() error })
+	if !ok || errors.Is(half.CloseWrite(), errors.ErrUnsupported) {
+		return errors.ErrUnsupported
+	}
+	return nil
+}

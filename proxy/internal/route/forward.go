@@ -1,0 +1,234 @@
+package route
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"net/http"
+	"strconv"
+
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+
+	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/proxy/internal/chain"
+	"github.com/hearth/hearth/proxy/internal/matcher"
+	"github.com/hearth/hearth/proxy/internal/setting"
+	"github.com/hearth/hearth/proxy/internal/stream"
+	"github.com/hearth/hearth/proxy/internal/urlpath"
+	"github.com/hearth/hearth/upstream"
+)
+
+// Forward sends requests to a cluster.
+type Forward struct {
+	Timeouts
+	Retry        *RetryPolicy // nil if there is none
+	Hash         HashPolicy
+	Mirrors      []Mirror
+	Upgrades     map[string]bool // by lower-case type; overrides the connection manager
+	BufferLimit  int64           // bytes of body kept for retries and mirrors
+	NotFound     int             // the status if the cluster does not exist
+	HighPriority bool
+
+	AutoHost, AppendForwardedHost         bool
+	AttemptsInRequest, AttemptsInResponse bool
+	TimeoutRetryHeader                    bool
+
+	targets      setting.Weighted[*Target]
+	weightHeader stream.Name // holds the number that chooses among targets
+	weightByHash bool
+	rewritePath  func(*stream.Info) string // "" leaves it
+	rewriteHost  func(*stream.Info) string
+}
+
+// Target is a cluster of a route, and what goes with it.
+type Target struct {
+	Destination
+	Subset *upstream.Subset
+	Edits  Edits
+	Chain  *chain.Chain
+
+	host string // host_rewrite_literal of a weighted cluster
+}
+
+// Destination names a cluster, outright or through a request header.
+type Destination struct {
+	fixed  *upstream.Cluster
+	header stream.Name
+	lookup func(name string) *upstream.Cluster
+}
+
+func (l level) newDestination(r lds.Report, name, header string) Destination {
+	switch {
+	case (name == "") == (header == ""):
+		r.Fail("", errors.New("needs either a cluster's name or cluster_header"))
+	case name != "":
+		return Destination{fixed: l.env.Cluster(name)}
+	}
+	return Destination{header: stream.NewName(header), lookup: l.env.Cluster}
+}
+
+// Cluster returns the cluster for a request.
+func (d *Destination) Cluster(req *stream.Head) *upstream.Cluster {
+	if d.fixed != nil {
+		return d.fixed
+	}
+	return d.lookup(req.First(d.header))
+}
+
+var notFoundStatus = map[routev3.RouteAction_ClusterNotFoundResponseCode]int{
+	routev3.RouteAction_SERVICE_UNAVAILABLE:   http.StatusServiceUnavailable,
+	routev3.RouteAction_NOT_FOUND:             http.StatusNotFound,
+	routev3.RouteAction_INTERNAL_SERVER_ERROR: http.StatusInternalServerError,
+}
+
+func (l level) newForward(r lds.Report, config *routev3.RouteAction, path pathMatch) *Forward {
+	l.env.Chain.LegacyCORS(r, config.GetCors())
+	f := &Forward{
+		Timeouts:            newTimeouts(r, config),
+		Retry:               newRetryPolicy(r.At("retry_policy"), config.GetRetryPolicy(), l.retry),
+		Hash:                newHashPolicy(r, config.GetHashPolicy()),
+		Mirrors:             l.newMirrors(r, config.GetRequestMirrorPolicies()),
+		BufferLimit:         l.bufferLimit,
+		NotFound:            notFoundStatus[config.GetClusterNotFoundResponseCode()],
+		HighPriority:        config.GetPriority() != 0,
+		AutoHost:            config.GetAutoHostRewrite().GetValue(),
+		AppendForwardedHost: config.GetAppendXForwardedHost(),
+		AttemptsInRequest:   l.host.GetIncludeRequestAttemptCount(),
+		AttemptsInResponse:  l.host.GetIncludeAttemptCountInResponse(),
+		TimeoutRetryHeader:  l.host.GetIncludeIsTimeoutRetryHeader(),
+		rewritePath:         newPathRewrite(r, config, path),
+		rewriteHost:         newHostRewrite(r, config),
+	}
+	for i, upgrade := range config.GetUpgradeConfigs() {
+		f.Upgrades = AddUpgrade(r.Index("upgrade_configs", i), f.Upgrades, upgrade)
+	}
+	switch specifier := config.GetClusterSpecifier().(type) {
+	case *routev3.RouteAction_WeightedClusters:
+		l.addWeighted(r.At("weighted_clusters"), f, config, specifier.WeightedClusters)
+	case *routev3.RouteAction_Cluster, *routev3.RouteAction_ClusterHeader:
+		f.targets.Add(1, &Target{
+			Destination: l.newDestination(r, config.GetCluster(), config.GetClusterHeader()),
+			Subset:      setting.Subset(config.GetMetadataMatch()), Edits: l.edits, Chain: l.env.Chain,
+		})
+	}
+	return f
+}
+
+func (l level) addWeighted(r lds.Report, f *Forward, action *routev3.RouteAction, config *routev3.WeightedCluster) {
+	f.weightHeader, f.weightByHash = stream.NewName(config.GetHeaderName()), config.GetUseHashPolicy().GetValue()
+	for i, cluster := range config.GetClusters() {
+		r := r.Index("clusters", i)
+		l := l.below(r, cluster)
+		f.targets.Add(cluster.GetWeight().GetValue(), &Target{
+			Destination: l.newDestination(r, cluster.GetName(), cluster.GetClusterHeader()),
+			Subset:      setting.Subset(action.GetMetadataMatch(), cluster.GetMetadataMatch()),
+			Edits:       l.edits, Chain: l.env.Chain, host: cluster.GetHostRewriteLiteral(),
+		})
+	}
+	if total := f.targets.Total(); total == 0 || total > math.MaxUint32 {
+		r.Fail("clusters", errors.New("the weights must add up to between 1 and 4294967295"))
+	}
+}
+
+// Target chooses among the route's clusters.
+func (f *Forward) Target(info *stream.Info) *Target {
+	if f.weightByHash {
+		if hash, ok := f.Hash.Of(info, nil); ok {
+			return f.targets.At(hash)
+		}
+	} else if f.weightHeader != "" {
+		value, _ := info.Request.Get(f.weightHeader)
+		if n, err := strconv.ParseUint(value, 10, 64); err == nil {
+			return f.targets.At(n)
+		}
+	}
+	return f.targets.At(rand.Uint64())
+}
+
+func newPathRewrite(r lds.Report, config *routev3.RouteAction, path pathMatch) func(*stream.Info) string {
+	prefix, regex := config.GetPrefixRewrite(), matcher.Rewrite(r.At("regex_rewrite"), config.GetRegexRewrite())
+	rewrite := path.newRewrite(prefix, regex)
+	if prefix != "" && regex != nil || rewrite != nil && config.GetPathRewrite() != "" {
+		r.Fail("", errors.New("only one of prefix_rewrite, regex_rewrite and path_rewrite may be set"))
+	}
+	if rewrite != nil {
+		return func(info *stream.Info) string { return rooted(rewrite(info.Request.Path)) }
+	}
+	if config.GetPathRewrite() == "" {
+		return nil
+	}
+	format := headerFormat(r.At("path_rewrite"), config.GetPathRewrite())
+	return func(info *stream.Info) string {
+		rewritten := format.String(info)
+		if rewritten == "" {
+			return ""
+		}
+		_, query := urlpath.Split(info.Request.Path)
+		return rooted(rewritten) + query
+	}
+}
+
+func newHostRewrite(r lds.Report, config *routev3.RouteAction) func(*stream.Info) string {
+	switch s := config.GetHostRewriteSpecifier().(type) {
+	case *routev3.RouteAction_HostRewriteLiteral:
+		return func(*stream.Info) string { return s.HostRewriteLiteral }
+	case *routev3.RouteAction_HostRewriteHeader:
+		name := stream.NewName(s.HostRewriteHeader)
+		return func(info *stream.Info) string { return info.Request.First(name) }
+	case *routev3.RouteAction_HostRewritePathRegex:
+		rewrite := matcher.Rewrite(r.At("host_rewrite_path_regex"), s.HostRewritePathRegex)
+		return func(info *stream.Info) string {
+			path, _ := urlpath.Split(info.Request.Path)
+			return rewrite(path)
+		}
+	case *routev3.RouteAction_HostRewrite:
+		return headerFormat(r.At("host_rewrite"), s.HostRewrite).String
+	}
+	return nil
+}
+
+// Rewrite returns the authority and target that the request has upstream.
+func (f *Forward) Rewrite(t *Target, info *stream.Info) (host, path string) {
+	if host = t.host; host == "" && f.rewriteHost != nil {
+		host = f.rewriteHost(info)
+	}
+	if f.rewritePath != nil {
+		path = f.rewritePath(info)
+	}
+	return cmp.Or(host, info.Request.Host), cmp.Or(path, info.Request.Path)
+}
+
+// Mirror sends a copy of some requests to another cluster.
+type Mirror struct {
+	Destination
+	Chance setting.Chance
+
+	host   string
+	suffix bool
+}
+
+// newMirrors returns a level's mirrors, which replace the inherited ones.
+func (l level) newMirrors(r lds.Report, configs []*routev3.RouteAction_RequestMirrorPolicy) []Mirror {
+	if len(configs) == 0 {
+		return l.mirrors
+	}
+	mirrors := make([]Mirror, len(configs))
+	for i, c := range configs {
+		mirrors[i] = Mirror{
+			Destination: l.newDestination(r.Index("request_mirror_policies", i), c.GetCluster(), c.GetClusterHeader()),
+			Chance:      setting.NewChance(c.GetRuntimeFraction().GetDefaultValue()),
+			host:        c.GetHostRewriteLiteral(), suffix: !c.GetDisableShadowHostSuffixAppend(),
+		}
+	}
+	return mirrors
+}
+
+// Host returns the authority of the copy.
+func (m *Mirror) Host(authority string) string {
+	if m.host != "" || !m.suffix {
+		return cmp.Or(m.host, authority)
+	}
+	host, _ := SplitPort(authority)
+	return host + "-shadow" + authority[len(host):]
+}

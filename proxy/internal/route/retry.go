@@ -1,0 +1,199 @@
+package route
+
+import (
+	"errors"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+
+	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/proxy/internal/matcher"
+	"github.com/hearth/hearth/proxy/internal/setting"
+	"github.com/hearth/hearth/proxy/internal/stream"
+	"github.com/hearth/hearth/upstream"
+)
+
+// retryOn is a set of the conditions of retry_on.
+type retryOn uint32
+
+const (
+	on5xx retryOn = 1 << iota
+	onGatewayError
+	onReset
+	onResetBeforeRequest
+	onConnectFailure
+	onRateLimited
+	onConflict
+	onRefusedStream
+	onStatusCodes
+	onHeaders
+	onGRPC // shifted by a gRPC status code
+)
+
+var retryConditions = map[string]retryOn{
+	"5xx": on5xx, "gateway-error": onGatewayError, "reset": onReset, "reset-before-request": onResetBeforeRequest,
+	"connect-failure": onConnectFailure, "envoy-ratelimited": onRateLimited, "retriable-4xx": onConflict,
+	"refused-stream": onRefusedStream, "retriable-status-codes": onStatusCodes, "retriable-headers": onHeaders,
+	"cancelled": onGRPC << 1, "deadline-exceeded": onGRPC << 4, "resource-exhausted": onGRPC << 8,
+	"internal": onGRPC << 13, "unavailable": onGRPC << 14,
+}
+
+func parseRetryOn(list string) (on retryOn, unknown []string) {
+	for name := range strings.SplitSeq(list, ",") {
+		name = strings.TrimSpace(name)
+		if on |= retryConditions[name]; retryConditions[name] == 0 && name != "" {
+			unknown = append(unknown, name)
+		}
+	}
+	return on, unknown
+}
+
+// RetryPolicy says when and where a request is tried again.
+type RetryPolicy struct {
+	Retries            int
+	PerTry, PerTryIdle time.Duration // 0 is no limit
+
+	on           retryOn
+	statuses     []uint32
+	headers      matcher.Conditions
+	requests     matcher.Conditions
+	backoff      setting.Backoff
+	resetHeaders []resetHeader
+	maxReset     time.Duration
+	avoid        avoidance
+}
+
+// resetHeader names a response header that says when to come back.
+type resetHeader struct {
+	name      stream.Name
+	timestamp bool
+}
+
+const defaultBackoff = 25 * time.Millisecond
+
+func newRetryPolicy(r lds.Report, config *routev3.RetryPolicy, inherited *RetryPolicy) *RetryPolicy {
+	if config == nil {
+		return inherited
+	}
+	backoff, limited := config.GetRetryBackOff(), config.GetRateLimitedRetryBackOff()
+	p := &RetryPolicy{
+		Retries:    setting.Count(config.GetNumRetries(), 1),
+		PerTry:     setting.Duration(r, "per_try_timeout", config.GetPerTryTimeout(), 0),
+		PerTryIdle: setting.Duration(r, "per_try_idle_timeout", config.GetPerTryIdleTimeout(), 0),
+		statuses:   config.GetRetriableStatusCodes(),
+		headers:    matcher.Headers(r, "retriable_headers", config.GetRetriableHeaders()),
+		requests:   matcher.Headers(r, "retriable_request_headers", config.GetRetriableRequestHeaders()),
+		backoff:    setting.NewBackoff(r.At("retry_back_off"), backoff.GetBaseInterval(), backoff.GetMaxInterval(), defaultBackoff),
+		maxReset:   setting.Duration(r, "rate_limited_retry_back_off.max_interval", limited.GetMaxInterval(), 300*time.Second),
+		avoid:      newAvoidance(r, config),
+	}
+	var unknown []string
+	p.on, unknown = parseRetryOn(config.GetRetryOn())
+	for _, name := range unknown {
+		r.Ignore("retry_on", "the retry condition "+strconv.Quote(name)+" never holds")
+	}
+	for _, h := range limited.GetResetHeaders() {
+		p.resetHeaders = append(p.resetHeaders, resetHeader{stream.NewName(h.GetName()), h.GetFormat() == routev3.RetryPolicy_UNIX_TIMESTAMP})
+	}
+	return p
+}
+
+// WithHeaders returns the policy, which may be nil, as an internal request's x-envoy headers amend it.
+func (p *RetryPolicy) WithHeaders(req *stream.Head) *RetryPolicy {
+	amended := RetryPolicy{Retries: 1, backoff: setting.Backoff{Base: defaultBackoff, Max: 10 * defaultBackoff}}
+	if p != nil {
+		amended = *p
+	}
+	on, _ := parseRetryOn(req.First("X-Envoy-Retry-On") + "," + req.First("X-Envoy-Retry-Grpc-On"))
+	amended.on |= on
+	if n, err := strconv.ParseUint(req.First("X-Envoy-Max-Retries"), 10, 31); err == nil {
+		amended.Retries = int(n)
+	}
+	if ms, err := strconv.ParseUint(req.First("X-Envoy-Upstream-Rq-Per-Try-Timeout-Ms"), 10, 32); err == nil {
+		amended.PerTry = time.Duration(ms) * time.Millisecond
+	}
+	amended.statuses, amended.headers = slices.Clip(amended.statuses), slices.Clip(amended.headers)
+	for text := range strings.SplitSeq(req.First("X-Envoy-Retriable-Status-Codes"), ",") {
+		if status, err := strconv.ParseUint(strings.TrimSpace(text), 10, 32); err == nil {
+			amended.statuses = append(amended.statuses, uint32(status))
+		}
+	}
+	for text := range strings.SplitSeq(req.First("X-Envoy-Retriable-Header-Names"), ",") {
+		name := stream.NewName(strings.TrimSpace(text))
+		amended.headers = append(amended.headers, func(h *stream.Head) bool { return len(h.Header[string(name)]) > 0 })
+	}
+	return &amended
+}
+
+// Covers reports whether the request can be retried at all. The policy may be nil.
+func (p *RetryPolicy) Covers(req *stream.Head) bool {
+	return p != nil && p.on != 0 && (len(p.requests) == 0 || p.requests.Any(req))
+}
+
+// RetriesError reports whether an attempt that got no response is worth another.
+func (p *RetryPolicy) RetriesError(err error) bool {
+	var on retryOn
+	switch {
+	case errors.Is(err, upstream.ErrConnect):
+		on = onConnectFailure | onResetBeforeRequest
+	case errors.Is(err, upstream.ErrRefused):
+		on = onRefusedStream
+	case errors.Is(err, upstream.ErrReset), errors.Is(err, upstream.ErrPerTryTimeout):
+	default:
+		return false
+	}
+	return p.on&(on|on5xx|onGatewayError|onReset) != 0
+}
+
+// RetriesResponse reports whether an attempt that got this response is worth another.
+func (p *RetryPolicy) RetriesResponse(resp *http.Response) bool {
+	if len(resp.Header["X-Envoy-Ratelimited"]) > 0 {
+		return p.on&onRateLimited != 0
+	}
+	var on retryOn
+	switch status := resp.StatusCode; {
+	case 502 <= status && status <= 504:
+		on = on5xx | onGatewayError
+	case 500 <= status && status <= 599:
+		on = on5xx
+	case status == http.StatusConflict:
+		on = onConflict
+	}
+	if slices.Contains(p.statuses, uint32(resp.StatusCode)) {
+		on |= onStatusCodes
+	}
+	if status := resp.Header["Grpc-Status"]; len(status) > 0 {
+		if code, err := strconv.ParseUint(status[0], 10, 4); err == nil {
+			on |= onGRPC << code
+		}
+	}
+	if p.on&on != 0 {
+		return true
+	}
+	if p.on&onHeaders == 0 {
+		return false
+	}
+	header := resp.Header.Clone()
+	header[":status"] = []string{strconv.Itoa(resp.StatusCode)}
+	return p.headers.Any(&stream.Head{Header: header})
+}
+
+// Delay returns the wait before a retry, the first being 1. The response is nil if the last attempt got none.
+func (p *RetryPolicy) Delay(retry int, resp *http.Response) time.Duration {
+	for i := 0; resp != nil && i < len(p.resetHeaders); i++ {
+		seconds, err := strconv.ParseUint(resp.Header.Get(string(p.resetHeaders[i].name)), 10, 33)
+		wait := time.Duration(seconds) * time.Second
+		if p.resetHeaders[i].timestamp {
+			wait = time.Until(time.Unix(int64(seconds), 0))
+		}
+		if err == nil && time.Millisecond < wait && wait <= p.maxReset {
+			return wait + rand.N(wait/2)
+		}
+	}
+	return p.backoff.Delay(retry)
+}

@@ -1,0 +1,104 @@
+package route
+
+import (
+	"strconv"
+	"time"
+
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+
+	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/proxy/internal/setting"
+	"github.com/hearth/hearth/proxy/internal/stream"
+)
+
+// DefaultTimeout is the timeout of a route that names none.
+const DefaultTimeout = 15 * time.Second
+
+const unset time.Duration = -1
+
+// Timeouts are a route's limits in time. Throughout, 0 is no limit.
+type Timeouts struct {
+	response, idle, stream   time.Duration
+	grpcResponse, grpcStream grpcLimit
+}
+
+// grpcLimit says how to obey the grpc-timeout header.
+type grpcLimit struct{ max, offset time.Duration }
+
+func newTimeouts(r lds.Report, config *routev3.RouteAction) Timeouts {
+	whole := config.GetMaxStreamDuration()
+	return Timeouts{
+		response: setting.Duration(r, "timeout", config.GetTimeout(), DefaultTimeout),
+		idle:     setting.Duration(r, "idle_timeout", config.GetIdleTimeout(), unset),
+		stream:   setting.Duration(r, "max_stream_duration.max_stream_duration", whole.GetMaxStreamDuration(), unset),
+		grpcResponse: grpcLimit{
+			setting.Duration(r, "max_grpc_timeout", config.GetMaxGrpcTimeout(), unset),
+			setting.Duration(r, "grpc_timeout_offset", config.GetGrpcTimeoutOffset(), 0),
+		},
+		grpcStream: grpcLimit{
+			setting.Duration(r, "max_stream_duration.grpc_timeout_header_max", whole.GetGrpcTimeoutHeaderMax(), unset),
+			setting.Duration(r, "max_stream_duration.grpc_timeout_header_offset", whole.GetGrpcTimeoutHeaderOffset(), 0),
+		},
+	}
+}
+
+// Response is how long the whole response may take, once the request has been received.
+func (t *Timeouts) Response(req *stream.Head) time.Duration {
+	limit := t.grpcResponse
+	if limit.max == unset || t.grpcStream.max != unset || !req.IsGRPC() {
+		return t.response
+	}
+	asked, _ := grpcTimeout(req.First("Grpc-Timeout"))
+	if asked > limit.offset {
+		asked -= limit.offset
+	}
+	return limit.cap(asked)
+}
+
+// Idle is how long nothing may move.
+func (t *Timeouts) Idle(inherited time.Duration) time.Duration {
+	if t.idle == unset {
+		return inherited
+	}
+	return t.idle
+}
+
+// Stream is how long the exchange may last from its start.
+func (t *Timeouts) Stream(req *stream.Head, inherited time.Duration) time.Duration {
+	if limit := t.grpcStream; limit.max != unset {
+		if asked, ok := grpcTimeout(req.First("Grpc-Timeout")); ok {
+			if asked = limit.cap(asked); asked == 0 {
+				return 0
+			}
+			return max(asked-limit.offset, 1)
+		}
+	}
+	if t.stream == unset {
+		return inherited
+	}
+	return t.stream
+}
+
+func (l grpcLimit) cap(d time.Duration) time.Duration {
+	if l.max != 0 && (d == 0 || d > l.max) {
+		return l.max
+	}
+	return d
+}
+
+var grpcUnits = map[byte]time.Duration{
+	'H': time.Hour, 'M': time.Minute, 'S': time.Second, 'm': time.Millisecond, 'u': time.Microsecond, 'n': time.Nanosecond,
+}
+
+// grpcTimeout parses at most eight digits and a unit.
+func grpcTimeout(text string) (time.Duration, bool) {
+	if len(text) < 2 || len(text) > 9 {
+		return 0, false
+	}
+	n, err := strconv.ParseUint(text[:len(text)-1], 10, 32)
+	unit := grpcUnits[text[len(text)-1]]
+	if err != nil || unit == 0 {
+		return 0, false
+	}
+	return setting.Clamp(min(time.Duration(n), (1<<63-1)/unit) * unit), true
+}

@@ -1,0 +1,113 @@
+package stream
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// Format is a parsed format string: text, and operators written %NAME(argument):length%.
+type Format struct {
+	parts []part
+	// Unknown lists the operators that are not implemented. They never have a value.
+	Unknown []string
+}
+
+// part is text, or an operator if value is set.
+type part struct {
+	text   string
+	value  func(*Info) string // "" is no value
+	limit  int                // bytes; 0 is no limit
+	number bool
+}
+
+var operatorSyntax = regexp.MustCompile(`^%([A-Z0-9_]+)(?:\(([^)]*)\))?(?::([0-9]+))?%`)
+
+// ParseFormat parses a format string, in which %% stands for a percent sign.
+func ParseFormat(format string) (Format, error) {
+	var f Format
+	var text strings.Builder
+	endText := func() {
+		if text.Len() > 0 {
+			f.parts = append(f.parts, part{text: text.String()})
+			text.Reset()
+		}
+	}
+	for i := 0; i < len(format); {
+		if format[i] != '%' || strings.HasPrefix(format[i:], "%%") {
+			text.WriteByte(format[i])
+			if format[i] == '%' {
+				i++
+			}
+			i++
+			continue
+		}
+		m := operatorSyntax.FindStringSubmatch(format[i:])
+		if m == nil {
+			return Format{}, fmt.Errorf("no valid operator at position %d; write %%%% for a percent sign", i)
+		}
+		p, known := operator(m[1], m[2])
+		if !known {
+			f.Unknown = append(f.Unknown, m[1])
+			p.value = func(*Info) string { return "" }
+		}
+		if m[3] != "" {
+			var err error
+			if p.limit, err = strconv.Atoi(m[3]); err != nil {
+				return Format{}, fmt.Errorf("the length of %s is out of range", m[1])
+			}
+		}
+		endText()
+		f.parts = append(f.parts, p)
+		i += len(m[0])
+	}
+	endText()
+	return f, nil
+}
+
+func (p part) of(info *Info) string {
+	value := p.value(info)
+	if p.limit > 0 && len(value) > p.limit {
+		return value[:p.limit]
+	}
+	return value
+}
+
+// Append renders the format, with missing in place of each operator that has no value. Control characters in values
+// become spaces, so that no value can start a line or a header.
+func (f Format) Append(b []byte, info *Info, missing string) []byte {
+	for _, p := range f.parts {
+		if p.value == nil {
+			b = append(b, p.text...)
+			continue
+		}
+		value := p.of(info)
+		if value == "" {
+			value = missing
+		}
+		for _, c := range []byte(value) {
+			if c < ' ' || c == 0x7f {
+				c = ' '
+			}
+			b = append(b, c)
+		}
+	}
+	return b
+}
+
+// String is [Format.Append] for a header's value, in which a missing value is empty.
+func (f Format) String(info *Info) string {
+	if len(f.parts) == 1 && f.parts[0].value == nil {
+		return f.parts[0].text
+	}
+	return string(f.Append(make([]byte, 0, 64), info, ""))
+}
+
+// Single returns the value of a format that is one operator and nothing else, and whether that value is a number.
+func (f Format) Single(info *Info) (value string, number, ok bool) {
+	if len(f.parts) != 1 || f.parts[0].value == nil {
+		return "", false, false
+	}
+	return f.parts[0].of(info), f.parts[0].number, true
+}
