@@ -18,10 +18,9 @@ type aggregate struct {
 
 // layout is the members' priorities at one moment. The first pick after a change replaces it.
 type layout struct {
-	basis  []basis // by member
-	tiers  []tier
-	levels []lb.Level // by tier
-	load   lb.Load
+	basis []basis // by member
+	tiers []tier
+	load  lb.Load
 }
 
 // basis tells whether a member has changed.
@@ -55,6 +54,7 @@ func (a *aggregate) current(policy *lb.Config) *layout {
 		return l
 	}
 	l = new(layout)
+	var levels []lb.Level // by tier
 	for _, c := range a.clusters {
 		b := basisOf(c)
 		if l.basis = append(l.basis, b); b.version == nil {
@@ -62,13 +62,11 @@ func (a *aggregate) current(policy *lb.Config) *layout {
 		}
 		for priority, level := range b.version.balancer.Levels() {
 			if level.Hosts > 0 {
-				l.tiers, l.levels = append(l.tiers, tier{b.version, priority}), append(l.levels, level)
+				l.tiers, levels = append(l.tiers, tier{b.version, priority}), append(levels, level)
 			}
 		}
 	}
-	if len(l.tiers) > 0 {
-		l.load = lb.PriorityLoad(l.levels, policy.PanicThreshold)
-	}
+	l.load = lb.PriorityLoad(levels, policy.PanicThreshold)
 	a.layout.Store(l)
 	return l
 }
@@ -79,25 +77,7 @@ func (a *aggregate) choose(request *lb.Request[*Host], policy *lb.Config) (membe
 	if len(l.tiers) == 0 {
 		return nil, 0
 	}
-	load := l.load
-	if len(request.AvoidPriorities) > 0 {
-		load = l.without(request.AvoidPriorities)
-	}
-	i, degraded := load.Choose(rand.Uint64())
+	i, degraded := l.load.ChooseAvoiding(rand.Uint64(), request.AvoidPriorities)
 	request.Pinned, request.Priority, request.Degraded, request.AvoidPriorities = true, l.tiers[i].priority, degraded, nil
 	return l.tiers[i].version, uint32(i) + 1
-}
-
-// without returns the load for a retry, which avoids some tiers as long as another can serve.
-func (l *layout) without(avoid []uint32) lb.Load {
-	levels, usable := make([]lb.Level, len(l.levels)), false
-	for i, level := range l.levels {
-		if !slices.Contains(avoid, uint32(i)) {
-			levels[i], usable = level, usable || level.Healthy+level.Degraded > 0
-		}
-	}
-	if !usable {
-		return l.load
-	}
-	return lb.PriorityLoad(levels, 0)
 }

@@ -79,7 +79,8 @@ func (v *Version) startChecks() {
 		return
 	}
 	v.checks.checker = health.NewChecker(v.checks.config, health.Options{
-		Loop: v.manager.loop, Cluster: v.name, Stats: &v.cluster.count().checks, HadTraffic: v.picked.Load,
+		Loop: v.manager.loop, Cluster: v.name, Stats: &v.cluster.count().checks,
+		HadTraffic: func() bool { return v.cluster.hadTraffic },
 	})
 	for _, m := range v.members() {
 		v.startCheck(m.Host)
@@ -181,18 +182,6 @@ func (v *Version) failAtOnce(h *Host) {
 	v.manager.loop.Post(func() {
 		if c := h.check; c != nil && c.session != nil && !c.Excluded {
 			c.session.Fail()
-		}
-	})
-}
-
-// noteTraffic is called by the first pick. Until then checks run at no_traffic_interval.
-func (v *Version) noteTraffic() {
-	if v.picked.Swap(true) || v.checks == nil {
-		return
-	}
-	v.manager.loop.Post(func() {
-		if !v.closed {
-			v.checks.checker.TrafficStarted()
 		}
 	})
 }

@@ -12,7 +12,8 @@ import (
 
 // Cluster is a handle that follows one cluster name through updates and removal. It is safe for concurrent use.
 type Cluster struct {
-	serving  atomic.Pointer[Version] // nil while the name is unknown
+	serving  atomic.Pointer[Version]  // nil while the name is unknown
+	rotation atomic.Pointer[rotation] // nil unless picks can take the short way
 	manager  *Manager
 	name     string
 	counters atomic.Pointer[counters] // nil until there is something to count
@@ -21,8 +22,9 @@ type Cluster struct {
 	watchers map[chan<- struct{}]struct{}
 
 	// The loop owns the rest.
-	versions []*Version // those that are open
-	updates  updateCounts
+	versions   []*Version // those that are open
+	updates    updateCounts
+	hadTraffic bool
 }
 
 // Name returns the cluster's name.
@@ -32,7 +34,14 @@ func (c *Cluster) Name() string { return c.name }
 func (c *Cluster) Exists() bool { return c.serving.Load() != nil }
 
 // Pick chooses a host. The caller ends the pick with exactly one call of its Done, Dial or RoundTrip.
-func (c *Cluster) Pick(h Hint) (Pick, error) { return c.pick(&h, nil) }
+func (c *Cluster) Pick(h Hint) (Pick, error) {
+	if r := c.rotation.Load(); r != nil && h.Avoid == nil {
+		host := r.hosts[(r.turns.Add(1)-1)%uint32(len(r.hosts))]
+		host.picks.Add(1)
+		return Pick{host: host, version: r.version}, nil
+	}
+	return c.pick(&h, nil)
+}
 
 // PickFor is Pick for an HTTP request, whose header an ORIGINAL_DST cluster may read (use_http_header).
 func (c *Cluster) PickFor(req *http.Request, h Hint) (Pick, error) { return c.pick(&h, req.Header) }

@@ -131,7 +131,7 @@ func (m *Manager) detach(v *Version) {
 	if c.versions = slices.DeleteFunc(c.versions, func(other *Version) bool { return other == v }); len(c.versions) > 0 {
 		return
 	}
-	c.updates = updateCounts{}
+	c.updates, c.hadTraffic = updateCounts{}, false
 	c.counters.Store(nil)
 	m.mu.Lock()
 	defer m.mu.Unlock()

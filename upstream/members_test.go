@@ -81,6 +81,33 @@ func TestHostsKeepTheirIdentity(t *testing.T) {
 	r.wantStats("web", counts{"membership_change": 3, "update_no_rebuild": 1, "update_empty": 1, "upstream_cx_none_healthy": 200, "upstream_rq_total": 200})
 }
 
+func TestShortWayKeepsTheOrderAndEnds(t *testing.T) {
+	bubble(t, func(t *testing.T, r rig, _ *network) {
+		v, web := r.serve("web", eds), r.Cluster("web")
+		r.assign(v, hosts(at(a), at(b), at(c)))
+		var order []string
+		for i := range 12 {
+			hint := Hint{}
+			if i%4 == 0 {
+				hint.Avoid = new(Avoid)
+			}
+			p, err := web.Pick(hint)
+			must(t, err)
+			order = append(order, ipOf(p.Host()))
+			pass(0)
+		}
+		wantEqual(t, "short way open", web.rotation.Load() != nil, true)
+		wantEqual(t, "order", order[3:], order[:9])
+		r.assign(v, hosts(at(a), at(b), at(c)), "policy: {drop_overloads: [{category: all, drop_percentage: {numerator: 100}}]}")
+		_, err := web.Pick(Hint{})
+		wantError(t, err, ErrDropped)
+		r.assign(v, hosts(at(a), at(b)))
+		r.loop.Do(v.Close)
+		_, err = web.Pick(Hint{})
+		wantError(t, err, ErrUnknownCluster)
+	})
+}
+
 func TestEndpointsGoStale(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, ManagerOptions{})

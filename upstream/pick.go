@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net/http"
+	"sync/atomic"
 
 	"github.com/hearth/hearth/internal/lb"
 	"github.com/hearth/hearth/internal/outlier"
@@ -23,6 +24,38 @@ type Result struct {
 	Status int
 	// Err is why no response came. It counts against the host, unless it matches context.Canceled or [ErrOverflow].
 	Err error
+}
+
+// rotation is all that a pick needs under plain round robin, where the general way would cost more than the pick itself.
+type rotation struct {
+	hosts   []*Host
+	turns   *atomic.Uint32 // the balancer's own, so that both ways keep one order
+	version *Version
+}
+
+// offerRotation opens or closes the short way for the serving version. Call it on the loop.
+func (v *Version) offerRotation() {
+	var r *rotation
+	if v.balancer != nil && v.picked.Load() && v.drops.Load() == 0 {
+		if hosts, turns := v.balancer.Rotation(); len(hosts) > 0 {
+			r = &rotation{hosts, turns, v}
+		}
+	}
+	v.cluster.rotation.Store(r)
+}
+
+// firstPick acts on the start of traffic, until which checks run at no_traffic_interval.
+func (v *Version) firstPick() {
+	if v.closed {
+		return
+	}
+	v.cluster.hadTraffic = true
+	if v.checks != nil {
+		v.checks.checker.TrafficStarted()
+	}
+	if v.cluster.serving.Load() == v {
+		v.offerRotation()
+	}
 }
 
 func (c *Cluster) pick(h *Hint, header http.Header) (Pick, error) {
@@ -65,8 +98,8 @@ func (c *Cluster) pick(h *Hint, header http.Header) (Pick, error) {
 	if p.version.bounded {
 		p.version.usage().picks.Add(1)
 	}
-	if !p.version.picked.Load() {
-		p.version.noteTraffic()
+	if !p.version.picked.Load() && !p.version.picked.Swap(true) {
+		c.manager.loop.Post(p.version.firstPick)
 	}
 	return p, nil
 }

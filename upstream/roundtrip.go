@@ -114,7 +114,7 @@ func (x *exchange) fail(err error) error {
 	case errors.Is(err, pool.ErrOverflow):
 		p.version.usage().counters.overflowed.Add(1)
 		return p.wrap(fmt.Errorf("%w: %w", ErrOverflow, err))
-	case cause != nil:
+	case cause != nil && !errors.Is(err, ErrConnect):
 		if !errors.Is(err, cause) {
 			err = fmt.Errorf("%w: %w", cause, err)
 		}
@@ -122,6 +122,9 @@ func (x *exchange) fail(err error) error {
 			return p.wrap(err)
 		}
 		p.countTimeout(cause)
+		if errors.Is(err, pool.ErrWaiting) { // Hearth's own limits may have held it back
+			return p.wrap(err)
+		}
 		outcome = outlier.TimedOut
 	case errors.Is(err, pool.ErrStreamTimeout):
 		return p.wrap(fmt.Errorf("%w: %w", ErrTimeout, err))

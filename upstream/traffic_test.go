@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/hearth/hearth/internal/testcert"
@@ -116,6 +117,60 @@ func TestCancellationCauses(t *testing.T) {
 	r.wantStats("web", counts{"upstream_rq_timeout": 1, "upstream_rq_per_try_timeout": 1, "upstream_rq_active": 0})
 	got := hostStats(r.status(v).GetHostStatuses()[0])
 	wantEqual(t, "timeouts and errors of the host", []uint64{got["rq_timeout"], got["rq_error"]}, []uint64{2, 2})
+}
+
+func TestTimeoutInTheQueueIsNotTheHostsFault(t *testing.T) {
+	endpoint, _ := holding(t)
+	r := newRig(t, ManagerOptions{})
+	v := r.serve("web", static(endpoint), "circuit_breakers: {thresholds: [{max_connections: 1, max_pending_requests: 1}]}")
+	resp, err := send(t.Context(), r.Cluster("web"), "/")
+	must(t, err)
+	defer resp.Body.Close()
+	ctx, cancel := context.WithCancelCause(t.Context())
+	queued := make(chan error)
+	go func() {
+		_, err := get(ctx, r.Cluster("web"), "/")
+		queued <- err
+	}()
+	eventually(t, "a full queue", func() bool { return r.stat("web", "circuit_breakers.default.rq_pending_open") == 1 })
+	_, err = get(t.Context(), r.Cluster("web"), "/")
+	wantError(t, err, ErrOverflow)
+	cancel(ErrTimeout)
+	wantError(t, <-queued, ErrTimeout)
+	r.wantStats("web", counts{"upstream_rq_timeout": 1, "upstream_rq_pending_overflow": 1})
+	wantEqual(t, "errors of the host", hostStats(r.status(v).GetHostStatuses()[0])["rq_error"], 0)
+}
+
+func TestNoPickFailsDuringUpdates(t *testing.T) {
+	r := newRig(t, ManagerOptions{})
+	r.serveFleet("web", 3)
+	r.serve("all", aggregateOf("web"))
+	ctx, stop := context.WithCancel(t.Context())
+	var pickers sync.WaitGroup
+	defer pickers.Wait()
+	defer stop()
+	for _, c := range []*Cluster{r.Cluster("web"), r.Cluster("all")} {
+		pickers.Go(func() {
+			for ; ctx.Err() == nil; runtime.Gosched() {
+				p, err := c.Pick(Hint{})
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				p.Done(Result{Status: http.StatusInternalServerError})
+			}
+		})
+	}
+	for i := range 200 {
+		next := r.build("web", eds, ejecting)
+		r.loop.Do(func() {
+			old := r.Cluster("web").serving.Load()
+			_, _ = old.Assign(fleet(i, 3)), next.Assign(fleet(i+1, 3))
+			next.Activate()
+			old.Close()
+			r.Stats()
+		})
+	}
 }
 
 func TestResetIsToldFromConnectFailure(t *testing.T) {

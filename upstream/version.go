@@ -23,7 +23,7 @@ type Version struct {
 	originalDst *originalDst
 	ejections   *ejections    // nil without outlier detection
 	drops       atomic.Uint32 // per million
-	picked      atomic.Bool   // the cluster has had traffic
+	picked      atomic.Bool   // there has been a pick
 	bounded     bool          // the policy bounds load, so picks are counted in usage
 
 	// Fixed by Build.
@@ -60,9 +60,6 @@ func (v *Version) open() bool {
 		return !v.closed
 	}
 	v.cluster = v.manager.attach(v)
-	if old := v.cluster.serving.Load(); old != nil {
-		v.picked.Store(old.picked.Load())
-	}
 	switch {
 	case v.aggregate != nil:
 		v.aggregate.open(v.manager)
@@ -149,6 +146,7 @@ func (v *Version) announce() {
 	if v.cluster.serving.Load() != v {
 		return
 	}
+	v.offerRotation()
 	if v.isLocal() && v.balancer != nil {
 		v.balancer.Publish(v.manager.zones)
 	}
@@ -164,6 +162,7 @@ func (v *Version) Close() {
 		return
 	}
 	if v.cluster.serving.CompareAndSwap(v, nil) {
+		v.cluster.rotation.Store(nil)
 		if v.isLocal() {
 			v.manager.zones.Clear()
 		}
