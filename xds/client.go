@@ -1,52 +1,175 @@
 package xds
 
 import (
+	"cmp"
+	"context"
 	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 )
 
 // Client keeps one xDS stream open and shares it among watches. It is safe for concurrent use.
-type Client struct{}
+type Client struct {
+	conn grpc.ClientConnInterface
+	opts Options // with defaults filled in
+	log  *slog.Logger
+	ctx  context.Context
+	stop context.CancelFunc
+	wg   sync.WaitGroup
+
+	// mu guards all below, and every kind, entry, use, watch and batch. It is never held across a wait or a call to the
+	// embedder. Whoever changes any of them releases it through unlock.
+	mu       sync.Mutex
+	closed   bool
+	kinds    []*kind // in the order first watched
+	stream   *stream // nil between streams
+	status   Status  // without the parts that Status works out
+	failure  error   // what a new watch is told, until the next response
+	step     uint64  // counts the holds of mu; what one hold queues for a watch is one batch
+	woken    []*watch
+	order    []*batch // of the ordered watches, queued or running
+	after    []func() // to call once mu is released
+	expiries expiries
+	limit    bucket
+	cache    *cache // nil without a CacheFile
+}
 
 // NewClient starts a client on conn, which stays the caller's to close.
 func NewClient(conn grpc.ClientConnInterface, opts Options) (*Client, error) {
-	return nil, errors.ErrUnsupported
+	switch {
+	case conn == nil:
+		return nil, errors.New("xds: the connection is nil")
+	case opts.MaxResponseSize < 0, opts.MaxStreamAge < 0, opts.BackoffBase < 0, opts.BackoffMax < 0, !(opts.RequestRate >= 0), opts.RequestBurst < 0:
+		return nil, errors.New("xds: a size, time or rate in the options is negative")
+	}
+	opts = opts.withDefaults()
+	if _, err := proto.Marshal(opts.Node); err != nil {
+		return nil, errors.Join(errors.New("xds: the node cannot be encoded"), err)
+	}
+	c := &Client{conn: conn, opts: opts, log: opts.Logger}
+	c.limit = bucket{rate: opts.RequestRate, size: float64(opts.RequestBurst), tokens: float64(opts.RequestBurst)}
+	if opts.CacheFile != "" {
+		c.cache = &cache{c: c, changed: make(chan struct{}, 1), stash: map[string]*stash{}}
+	}
+	c.ctx, c.stop = context.WithCancel(context.Background())
+	c.wg.Go(c.run)
+	return c, nil
 }
 
-// Close ends the stream and every watch, and waits for running callbacks. So a callback must not call it.
-func (c *Client) Close() {}
+func (o Options) withDefaults() Options {
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.MaxResponseSize = cmp.Or(o.MaxResponseSize, DefaultMaxResponseSize)
+	o.RequestBurst = cmp.Or(o.RequestBurst, 100)
+	o.BackoffMax = cmp.Or(o.BackoffMax, 10*min(o.BackoffBase, 24*time.Hour), 30*time.Second)
+	o.BackoffBase = min(cmp.Or(o.BackoffBase, 500*time.Millisecond), o.BackoffMax)
+	if o.Delta {
+		o.Method = cmp.Or(o.Method, discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResources_FullMethodName)
+	}
+	o.Method = cmp.Or(o.Method, discoveryv3.AggregatedDiscoveryService_StreamAggregatedResources_FullMethodName)
+	o.Node = cmp.Or(proto.CloneOf(o.Node), new(corev3.Node))
+	for _, feature := range []string{"xds.config.supports-resource-in-sotw", "xds.config.supports-resource-ttl"} {
+		if !slices.Contains(o.Node.ClientFeatures, feature) {
+			o.Node.ClientFeatures = append(o.Node.ClientFeatures, feature)
+		}
+	}
+	return o
+}
+
+// Close ends the stream and every watch, brings the cache up to date, and waits for running callbacks. So a callback
+// must not call it.
+func (c *Client) Close() {
+	c.mu.Lock()
+	c.closed = true
+	c.expiries.stop()
+	for _, k := range c.kinds {
+		for _, w := range k.watches {
+			w.end()
+		}
+	}
+	c.unlock()
+	c.stop()
+	c.wg.Wait()
+}
 
 // Status describes the connection.
-func (c *Client) Status() Status { return Status{} }
-
-// Watch subscribes to resources of type T, and calls fn for each update, one call at a time. The ACK or NACK waits for
-// fn's result: nil accepts the update, a [ResourceError] or a join of them rejects those resources, and any other
-// error or a panic rejects all of it. fn may run before Watch returns.
-func Watch[T proto.Message](c *Client, opts WatchOptions[T], fn func(Update[T]) error) (*Subscription, error) {
-	return nil, errors.ErrUnsupported
+func (c *Client) Status() Status {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.status
+	s.NACKs, s.Pending = slices.Clone(s.NACKs), c.pending()
+	s.FromCache = slices.ContainsFunc(c.kinds, func(k *kind) bool { return k.fromCache })
+	return s
 }
 
-// WatchRaw is [Watch] without decoding. The byte slices are shared with the client: fn may keep them, but not change them.
-func WatchRaw(c *Client, typeURL string, opts WatchOptions[[]byte], fn func(Update[[]byte]) error) (*Subscription, error) {
-	return nil, errors.ErrUnsupported
+// unlock starts the callbacks that are due, has the sender look for work, and releases mu.
+func (c *Client) unlock() {
+	c.step++
+	c.dispatch()
+	if c.stream != nil {
+		signal(c.stream.work)
+	}
+	c.release()
 }
 
-// Subscription controls one watch. Its methods never block, and may be called from any goroutine or callback.
-type Subscription struct{}
+// release releases mu, and makes the calls that had to wait for that.
+func (c *Client) release() {
+	after := c.after
+	c.after = nil
+	c.mu.Unlock()
+	for _, f := range after {
+		f()
+	}
+}
 
-// Subscribe adds names, in one request. Those that the client already holds are delivered at once.
-func (s *Subscription) Subscribe(names ...string) {}
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}
 
-// Unsubscribe drops names, in one request. They are not delivered as removed.
-func (s *Subscription) Unsubscribe(names ...string) {}
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
 
-// Reject takes back the acceptance of a resource: the client sends a NACK, and stops claiming that version.
-func (s *Subscription) Reject(name string, err error) {}
+func (c *Client) kind(typeURL string) *kind {
+	for _, k := range c.kinds {
+		if k.url == typeURL {
+			return k
+		}
+	}
+	return nil
+}
 
-// Cancel ends the watch. A callback that has already been started still runs.
-func (s *Subscription) Cancel() {}
+// fail tells every watch that its source has failed. A fault that repeats is logged once.
+func (c *Client) fail(err error, level slog.Level) {
+	if c.failure == nil || c.failure.Error() != err.Error() {
+		c.later(level, "xDS source failed; what is held stays in use", "error", err)
+	}
+	c.failure, c.status.LastError = err, err
+	for _, k := range c.kinds {
+		for _, w := range k.watches {
+			w.fail(err)
+		}
+	}
+}
 
-// Synced is closed when the callback has first seen all that the watch asks for.
-func (s *Subscription) Synced() <-chan struct{} { return nil }
+// later logs once mu is released, since a handler is the embedder's code.
+func (c *Client) later(level slog.Level, msg string, args ...any) {
+	c.after = append(c.after, func() { c.log.Log(context.Background(), level, msg, args...) })
+}

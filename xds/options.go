@@ -70,7 +70,7 @@ type WatchOptions[T any] struct {
 	// only entries that are also in Names count.
 	InitialVersions map[string]string
 
-	// OnError runs on the watch's queue. It gets a [*StreamError] when a stream fails, a [*ResourceError] for a resource
+	// OnError runs on the watch's queue. It gets [ErrStream] when a stream fails, a [*ResourceError] for a resource
 	// that the client itself rejected, and other errors for what has no name, such as a file that does not parse. None
 	// of them invalidates what the watch holds. The errors of a response follow its update.
 	OnError func(error)

@@ -32,6 +32,10 @@ type Resource[T any] struct {
 // ErrClosed is returned for a watch on a closed client.
 var ErrClosed = errors.New("xds: the client is closed")
 
+// ErrStream matches the error for a stream that could not be opened, or has ended. That error also wraps the cause,
+// which is usually a gRPC status. The client tries again by itself.
+var ErrStream = errors.New("xDS stream failed")
+
 // ResourceError is the rejection of one resource. A callback rejects single resources by returning one, or several
 // through [errors.Join].
 type ResourceError struct {
@@ -49,17 +53,6 @@ func (e *ResourceError) Error() string {
 
 // Unwrap returns the cause.
 func (e *ResourceError) Unwrap() error { return e.Err }
-
-// StreamError says that a stream could not be opened, or has ended. The client tries again by itself.
-type StreamError struct {
-	Err error // usually a gRPC status
-}
-
-// Error gives the cause.
-func (e *StreamError) Error() string { return "xDS stream failed: " + e.Err.Error() }
-
-// Unwrap returns the cause.
-func (e *StreamError) Unwrap() error { return e.Err }
 
 // Status is a snapshot of a client's connection.
 type Status struct {

@@ -2,17 +2,20 @@
 package source
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"log/slog"
 	"net"
+	"path/filepath"
+	"sync"
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
-	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/internal/support"
 	"github.com/hearth/hearth/xds"
 )
@@ -23,7 +26,8 @@ type Options struct {
 	ADS      *corev3.ApiConfigSource // ads_config, or nil
 	Clusters []*clusterv3.Cluster    // the bootstrap's static clusters
 
-	// DialCluster connects to a host of a static cluster, with the cluster's TLS. It may block until ctx ends.
+	// DialCluster connects to a host of a static cluster, with the cluster's TLS, which should offer "h2" by ALPN. It may
+	// block until ctx ends.
 	DialCluster func(ctx context.Context, name string) (net.Conn, error)
 	// Dial connects to a google_grpc target. The default is a [net.Dialer].
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
@@ -37,51 +41,219 @@ type Options struct {
 }
 
 // Set holds a server's sources. It is safe for concurrent use.
-type Set struct{}
+type Set struct {
+	opts     Options
+	clusters map[string]backing
+	ads      *open // nil without a valid ads_config
+	start    chan struct{}
+	closing  sync.WaitGroup
 
-// Ref is a checked configuration source. It is comparable.
-type Ref struct {
-	Timeout time.Duration // initial_fetch_timeout; 0 is for ever
-	File    bool
+	mu      sync.Mutex
+	started time.Time
+	closed  bool
+	open    map[string]*open // by name
+	conns   []*conn          // those that Conn has returned
 }
 
-// Key identifies the stream or file. It holds no credentials.
-func (r Ref) Key() string { return "" }
+// open is a client and the connections that are its alone.
+type open struct {
+	name   string
+	file   bool
+	client *xds.Client
+	conns  []*conn
+	since  time.Time
+	users  int
+}
 
-// Status describes one stream or file.
-type Status struct {
-	Name string
-	xds.Status
+func (o *open) close() {
+	if o.client != nil {
+		o.client.Close()
+	}
+	for _, c := range o.conns {
+		_ = c.Close() // fails only if it is closed already
+	}
 }
 
 // New returns a Set, even if r, which stands at ads_config, rejects something. The caller closes it.
-func New(opts Options, r support.Report) *Set { return &Set{} }
+func New(opts Options, r support.Report) *Set {
+	opts.Logger = cmp.Or(opts.Logger, slog.Default())
+	if opts.Dial == nil {
+		opts.Dial = new(net.Dialer).DialContext
+	}
+	s := &Set{opts: opts, clusters: backings(opts.Clusters), start: make(chan struct{}), open: map[string]*open{}}
+	s.opts.Clusters = nil
+	if opts.ADS == nil {
+		return s
+	}
+	if api, ok := s.checkAPI(opts.ADS, r); ok {
+		var err error
+		s.ads, err = s.openStream(adsKey, api, xds.Options{Gate: opts.Gate, CacheFile: s.cacheFile(adsKey)})
+		r.Fail("", err)
+	}
+	return s
+}
 
 // Start lets the sources use the network and the cache directory.
-func (s *Set) Start() {}
-
-// Resolve checks a source, at which r stands. The Ref is of no use if r rejects it.
-func (s *Set) Resolve(cs *corev3.ConfigSource, r support.Report) Ref { return Ref{} }
+func (s *Set) Start() {
+	s.mu.Lock()
+	first := s.started.IsZero()
+	if first {
+		s.started = time.Now()
+		close(s.start)
+	}
+	s.mu.Unlock()
+	if node := s.opts.Node; first && s.ads != nil && (node.GetId() == "" || node.GetCluster() == "") {
+		s.opts.Logger.Warn("the node has no id or no cluster, and control planes expect both")
+	}
+}
 
 // Open returns the shared client for a source and type. Neither it nor release blocks.
 func (s *Set) Open(ref Ref, typeURL string) (c *xds.Client, release func(), err error) {
-	return nil, nil, errors.ErrUnsupported
+	if ref.Key() == "" || ref.id == adsID && s.ads == nil {
+		return nil, nil, errRejected
+	}
+	if ref.id == adsID {
+		return s.ads.client, func() {}, nil
+	}
+	id := ref.id.Value()
+	name := id.key
+	if !id.aggregated {
+		name = serviceOf(typeURL).name + " " + name
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return nil, nil, xds.ErrClosed
+	}
+	o := s.open[name]
+	if o == nil {
+		if o, err = s.openRef(name, id, typeURL); err != nil {
+			return nil, nil, err
+		}
+		s.open[name] = o
+	}
+	o.users++
+	return o.client, sync.OnceFunc(func() { s.release(o) }), nil
+}
+
+func (s *Set) release(o *open) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if o.users--; o.users == 0 && !s.closed {
+		delete(s.open, o.name)
+		s.closing.Go(o.close)
+	}
+}
+
+func (s *Set) openRef(name string, id identity, typeURL string) (*open, error) {
+	if id.file.path != "" {
+		client, err := xds.NewClient(id.file, xds.Options{Delta: true, Start: s.start, Logger: s.opts.Logger.With("source", name)})
+		return &open{name: name, file: true, client: client}, err
+	}
+	config := new(corev3.ApiConfigSource)
+	if err := proto.Unmarshal([]byte(id.api), config); err != nil {
+		return nil, err
+	}
+	r := support.NewReport()
+	api, ok := s.parseAPI(config, r)
+	if !ok {
+		return nil, r.Err()
+	}
+	var opts xds.Options
+	service := serviceOf(typeURL)
+	if !id.aggregated {
+		if opts.Method = service.method(api.delta); opts.Method == "" {
+			return nil, fmt.Errorf("%s has no discovery service of its own; use ADS", typeURL)
+		}
+	}
+	if service.name != "sds" || id.aggregated {
+		opts.CacheFile = s.cacheFile(name)
+	}
+	return s.openStream(name, api, opts)
+}
+
+// openStream completes opts, and starts a client with them.
+func (s *Set) openStream(name string, api apiSource, opts xds.Options) (*open, error) {
+	o := &open{name: name, since: time.Now()}
+	for _, service := range api.services {
+		c, err := s.connect(service)
+		if err != nil {
+			s.closing.Go(o.close)
+			return nil, err
+		}
+		o.conns = append(o.conns, c)
+	}
+	if len(o.conns) > 1 {
+		opts.Failover = o.conns[1]
+	}
+	primary := api.services[0]
+	opts.Node, opts.NodeOnFirstMessageOnly, opts.Delta = s.opts.Node, api.nodeOnce, api.delta
+	opts.MaxResponseSize, opts.MaxStreamAge = cmp.Or(primary.maxResponse, s.opts.MaxResponseSize), s.opts.MaxStreamAge
+	opts.BackoffBase, opts.BackoffMax = primary.backoffBase, primary.backoffMax
+	opts.RequestRate, opts.RequestBurst = api.rate, api.burst
+	opts.Start, opts.Logger = s.start, s.opts.Logger.With("source", name)
+	var err error
+	if o.client, err = xds.NewClient(o.conns[0], opts); err != nil {
+		s.closing.Go(o.close)
+		return nil, err
+	}
+	return o, nil
+}
+
+// cacheFile names a stream's cache. Names hold text from the configuration, so all but ADS's are hashed.
+func (s *Set) cacheFile(name string) string {
+	if s.opts.CacheDir == "" {
+		return ""
+	}
+	if name != adsKey {
+		name = "stream-" + digest([]byte(name))
+	}
+	return filepath.Join(s.opts.CacheDir, name+".cache")
 }
 
 // ADS returns the aggregated client, or nil if there is none.
-func (s *Set) ADS() *xds.Client { return nil }
-
-// Conn returns a connection to the first gRPC service of api, or nil if r rejects it. The Set closes it.
-func (s *Set) Conn(api *corev3.ApiConfigSource, r support.Report) grpc.ClientConnInterface {
-	return nil
+func (s *Set) ADS() *xds.Client {
+	if s.ads == nil {
+		return nil
+	}
+	return s.ads.client
 }
 
-// Stats returns the control_plane statistics.
-func (s *Set) Stats() []stats.Table { return nil }
-
-// Status describes each open source, ADS first.
-func (s *Set) Status() []Status { return nil }
+// Conn returns a connection to the first gRPC service of api, or nil if r rejects it. Its calls wait for [Set.Start],
+// and the Set closes it.
+func (s *Set) Conn(api *corev3.ApiConfigSource, r support.Report) grpc.ClientConnInterface {
+	parsed, ok := s.checkAPI(api, r)
+	if !ok {
+		return nil
+	}
+	if len(parsed.services) > 1 {
+		r.Ignore("grpc_services[1]", "failover for load reports")
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		r.Fail("", xds.ErrClosed)
+		return nil
+	}
+	c, err := s.connect(parsed.services[0])
+	if r.Fail("grpc_services[0]", err); err != nil {
+		return nil
+	}
+	s.conns = append(s.conns, c)
+	return c
+}
 
 // Close ends every source, and waits for running callbacks. Call it before dropping subscriptions, so that the cache
 // keeps them.
-func (s *Set) Close() {}
+func (s *Set) Close() {
+	s.mu.Lock()
+	if !s.closed {
+		s.closed = true
+		for _, o := range s.all() {
+			s.closing.Go(o.close)
+		}
+		s.closing.Go((&open{conns: s.conns}).close)
+	}
+	s.mu.Unlock()
+	s.closing.Wait()
+}

@@ -1,0 +1,78 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"net/url"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+)
+
+// defaultPingInterval is the shortest that a stock gRPC server puts up with.
+const defaultPingInterval = 5 * time.Minute
+
+// conn is a gRPC connection that adds a service's initial_metadata to each call.
+type conn struct {
+	*grpc.ClientConn
+	metadata []string
+}
+
+func (c *conn) Invoke(ctx context.Context, method string, args, reply any, opts ...grpc.CallOption) error {
+	return c.ClientConn.Invoke(metadata.AppendToOutgoingContext(ctx, c.metadata...), method, args, reply, opts...)
+}
+
+func (c *conn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	return c.ClientConn.NewStream(metadata.AppendToOutgoingContext(ctx, c.metadata...), desc, method, opts...)
+}
+
+// connect does not block: gRPC dials on the first call.
+func (s *Set) connect(svc service) (*conn, error) {
+	pings := svc.keepalive
+	pings.Time = cmp.Or(pings.Time, defaultPingInterval)
+	authority := svc.name
+	if !httpguts.ValidHeaderFieldValue(authority) {
+		authority = url.PathEscape(authority)
+	}
+	opts := []grpc.DialOption{
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return s.dial(ctx, svc) }),
+		grpc.WithAuthority(cmp.Or(svc.authority, authority)),
+		grpc.WithKeepaliveParams(pings),
+		grpc.WithConnectParams(grpc.ConnectParams{MinConnectTimeout: 20 * time.Second, Backoff: backoff.Config{
+			BaseDelay: cmp.Or(svc.backoffBase, 500*time.Millisecond) / 2, MaxDelay: cmp.Or(svc.backoffMax, 30*time.Second) / 2,
+			Multiplier: 1.6, Jitter: 0.5,
+		}}),
+		grpc.WithIdleTimeout(0),
+		grpc.WithDisableServiceConfig(),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), // a cluster does its own TLS
+	}
+	if svc.tls != nil {
+		opts = append(opts, grpc.WithTransportCredentials(svc.tls.transport()))
+	}
+	for _, t := range svc.tokens {
+		opts = append(opts, grpc.WithPerRPCCredentials(t))
+	}
+	cc, err := grpc.NewClient("passthrough:///xds", opts...)
+	return &conn{cc, svc.metadata}, err
+}
+
+func (s *Set) dial(ctx context.Context, svc service) (net.Conn, error) {
+	select {
+	case <-s.start:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	switch {
+	case svc.network != "":
+		return s.opts.Dial(ctx, svc.network, svc.address)
+	case s.opts.DialCluster == nil:
+		return nil, errors.New("there is no way to dial a cluster")
+	}
+	return s.opts.DialCluster(ctx, svc.name)
+}

@@ -1,0 +1,239 @@
+// Package xdswire reads discovery responses in place, so that a resource that has not changed is never copied.
+package xdswire
+
+import (
+	"errors"
+	"time"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/types/known/durationpb"
+)
+
+// WrapperURL is the type of the message that gives a resource in a SotW response a name and a TTL.
+const WrapperURL = "type.googleapis.com/envoy.service.discovery.v3.Resource"
+
+// ErrMalformed is the error for bytes that are not a protobuf message.
+var ErrMalformed = errors.New("not valid protobuf")
+
+// SourceError is what an in-process stream returns from RecvMsg when it has no response to give, but goes on.
+type SourceError struct{ Err error }
+
+// Error gives the cause.
+func (e *SourceError) Error() string { return e.Err.Error() }
+
+// Response is a discovery response of either variant.
+type Response struct {
+	TypeURL, Version, Nonce, ControlPlane string
+
+	Resources []Resource
+	Removed   []string
+}
+
+// Resource is one entry of a response. Its slices point into the response's bytes, and may hold invalid UTF-8.
+type Resource struct {
+	Name, TypeURL, Body []byte
+	HasBody             bool
+	Malformed           bool // its wrapper does not parse
+	DoNotCache          bool
+	Version             []byte
+	Aliases             []string
+	TTL                 *durationpb.Duration
+}
+
+// Lifetime is the TTL, if there is one.
+func (r *Resource) Lifetime() (time.Duration, bool) { return r.TTL.AsDuration(), r.TTL != nil }
+
+// reader steps through the length-delimited and varint fields of a message.
+type reader struct {
+	rest   []byte
+	bad    bool
+	tag    uint64 // of the current field: see text and number
+	bytes  []byte
+	varint uint64
+}
+
+// A tag is a field's number, shifted, plus one of these wire types.
+const (
+	number = uint64(protowire.VarintType)
+	text   = uint64(protowire.BytesType)
+)
+
+func (r *reader) next() bool {
+	if len(r.rest) == 0 || r.bad {
+		return false
+	}
+	num, typ, n := protowire.ConsumeTag(r.rest)
+	if n > 0 {
+		r.rest, r.tag = r.rest[n:], protowire.EncodeTag(num, typ)
+		switch typ {
+		case protowire.BytesType:
+			r.bytes, n = protowire.ConsumeBytes(r.rest)
+		case protowire.VarintType:
+			r.varint, n = protowire.ConsumeVarint(r.rest)
+		default:
+			n = protowire.ConsumeFieldValue(num, typ, r.rest)
+		}
+	}
+	if r.bad = n < 0; r.bad {
+		return false
+	}
+	r.rest = r.rest[n:]
+	return true
+}
+
+func (r *reader) string() string {
+	r.bad = r.bad || !utf8.Valid(r.bytes)
+	return string(r.bytes)
+}
+
+// first reads string field 1 of the current field, which is a message. It gives old if that is absent.
+func (r *reader) first(old []byte) []byte {
+	name, ok := Name(r.bytes)
+	if r.bad = r.bad || !ok; name == nil {
+		return old
+	}
+	return name
+}
+
+// Name returns string field 1 of a message, or nil, and whether the message's top level is well formed.
+func Name(message []byte) (name []byte, ok bool) {
+	r := reader{rest: message}
+	for r.next() {
+		if r.tag == 1<<3|text {
+			name = r.bytes
+		}
+	}
+	return name, !r.bad
+}
+
+// Parse reads a DeltaDiscoveryResponse, or else a DiscoveryResponse.
+func Parse(wire []byte, delta bool) (*Response, error) {
+	count := 0
+	for r := (reader{rest: wire}); r.next(); {
+		if r.tag == 2<<3|text {
+			count++
+		}
+	}
+	if count > MaxResources {
+		return nil, errTooMany
+	}
+	out := &Response{Resources: make([]Resource, count)}
+	free := out.Resources
+	r := reader{rest: wire}
+	for r.next() {
+		switch tag := r.tag; {
+		case tag == 1<<3|text:
+			out.Version = r.string()
+		case tag == 2<<3|text && delta:
+			r.bad, free = !free[0].wrapper(r.bytes), free[1:]
+		case tag == 2<<3|text:
+			r.bad, free = !free[0].entry(r.bytes), free[1:]
+		case tag == 4<<3|text:
+			out.TypeURL = r.string()
+		case tag == 5<<3|text:
+			out.Nonce = r.string()
+		case tag == 6<<3|text && delta:
+			out.Removed = append(out.Removed, r.string())
+		case tag == 8<<3|text && delta:
+			r.bytes = r.first(nil)
+			out.Removed = append(out.Removed, r.string())
+		case tag == 6<<3|text, tag == 7<<3|text && delta:
+			r.bytes = r.first([]byte(out.ControlPlane))
+			out.ControlPlane = r.string()
+		}
+		if len(out.Removed) > MaxResources {
+			return nil, errTooMany
+		}
+	}
+	if r.bad {
+		return nil, ErrMalformed
+	}
+	return out, nil
+}
+
+// MaxResources is the most resources, and the most removals, in one response. An empty one takes two bytes on the wire
+// and far more in memory, so the limit on a response's size is not enough.
+const MaxResources = 2_000_000
+
+var errTooMany = errors.New("more than 2,000,000 resources")
+
+// entry reads the Any of a SotW response, which holds a resource or a wrapper.
+func (res *Resource) entry(wire []byte) bool {
+	if !res.body(wire) {
+		return false
+	}
+	if string(res.TypeURL) == WrapperURL {
+		inner := res.Body
+		*res = Resource{}
+		res.Malformed = !res.wrapper(inner)
+	}
+	return true
+}
+
+func (res *Resource) body(wire []byte) bool {
+	res.HasBody = true
+	r := reader{rest: wire}
+	for r.next() {
+		switch r.tag {
+		case 1<<3 | text:
+			res.TypeURL = r.bytes
+		case 2<<3 | text:
+			res.Body = r.bytes
+		}
+	}
+	return !r.bad
+}
+
+func (res *Resource) wrapper(wire []byte) bool {
+	var located []byte
+	r := reader{rest: wire}
+	for r.next() {
+		switch r.tag {
+		case 1<<3 | text:
+			res.Version = r.bytes
+		case 2<<3 | text:
+			r.bad = !res.body(r.bytes)
+		case 3<<3 | text:
+			res.Name = r.bytes
+		case 4<<3 | text:
+			res.Aliases = append(res.Aliases, r.string())
+		case 6<<3 | text:
+			r.bad = !res.ttl(r.bytes)
+		case 7<<3 | text:
+			r.bad = !res.cacheControl(r.bytes)
+		case 8<<3 | text:
+			located = r.first(located)
+		}
+	}
+	if len(res.Name) == 0 {
+		res.Name = located
+	}
+	return !r.bad
+}
+
+func (res *Resource) ttl(wire []byte) bool {
+	if res.TTL == nil {
+		res.TTL = new(durationpb.Duration)
+	}
+	r := reader{rest: wire}
+	for r.next() {
+		switch r.tag {
+		case 1<<3 | number:
+			res.TTL.Seconds = int64(r.varint) //nolint:gosec // protobuf's own conversion
+		case 2<<3 | number:
+			res.TTL.Nanos = int32(r.varint) //nolint:gosec // protobuf's own conversion
+		}
+	}
+	return !r.bad
+}
+
+func (res *Resource) cacheControl(wire []byte) bool {
+	r := reader{rest: wire}
+	for r.next() {
+		if r.tag == 1<<3|number {
+			res.DoNotCache = r.varint != 0
+		}
+	}
+	return !r.bad
+}

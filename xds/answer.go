@@ -1,0 +1,143 @@
+package xds
+
+import (
+	"cmp"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	maxErrorText = 4096
+	maxAnswers   = 4096 // of one type that wait to be sent; older ones are dropped, since their nonces are stale
+	maxNACKs     = 16   // in a Status
+
+	// A NACK that repeats the last waits, longer each time. Some servers send nothing more until they have it, so the
+	// longest wait is also how late a correction can be.
+	firstRepeatDelay = 100 * time.Millisecond
+	maxRepeatDelay   = time.Second
+	repeatWindow     = 10 * time.Second
+)
+
+// answer is the ACK or NACK of one response. It is ready once every watch has judged that response.
+type answer struct {
+	serial         uint64
+	nonce, version string
+	at             time.Time
+	heartbeat      bool   // the response held nothing else, so its version is not taken
+	fault          string // empty for an ACK
+}
+
+// pace remembers a type's last NACK.
+type pace struct {
+	fault, version string
+	sent           time.Time
+	delay          time.Duration // before a repeat
+	logged         time.Time
+}
+
+func truncate(text string) string {
+	if len(text) > maxErrorText {
+		return strings.ToValidUTF8(text[:maxErrorText], "") + "...(truncated)"
+	}
+	return text
+}
+
+func (a *answer) reject(why string) {
+	why = strings.ToValidUTF8(why, "?")
+	switch {
+	case a.fault == "":
+		a.fault = truncate(why)
+	case len(a.fault) <= maxErrorText && !strings.Contains("; "+a.fault+"; ", "; "+why+"; "):
+		a.fault = truncate(a.fault + "; " + why)
+	}
+}
+
+func (k *kind) expectAnswer(a *answer) {
+	if len(k.answers) >= maxAnswers {
+		k.popAnswer()
+	}
+	k.answers = append(k.answers, a)
+}
+
+func (k *kind) popAnswer() {
+	k.answers[0] = nil
+	k.answers = k.answers[1:]
+}
+
+// reject puts a fault in the answers to a run of responses. With no response to blame, the NACK is a late one.
+func (k *kind) reject(why string, first, last uint64) {
+	if first == 0 {
+		k.rejectLate(why)
+		return
+	}
+	k.tainted = true
+	i, _ := slices.BinarySearchFunc(k.answers, first, func(a *answer, serial uint64) int { return cmp.Compare(a.serial, serial) })
+	for ; i < len(k.answers) && k.answers[i].serial <= last; i++ {
+		k.answers[i].reject(why)
+	}
+}
+
+// rejectLate rejects what has already been acknowledged. Servers heed only the latest nonce.
+func (k *kind) rejectLate(why string) {
+	k.accepted, k.tainted = "", true
+	if !k.answered {
+		return
+	}
+	if len(k.answers) == 0 {
+		k.expectAnswer(&answer{serial: k.serial, nonce: k.nonce, version: k.received, at: time.Now()})
+	}
+	k.answers[len(k.answers)-1].reject(why)
+}
+
+// ready says whether the answer at position i exists and can be sent.
+func (k *kind) ready(i int) bool {
+	return i < len(k.answers) && !slices.ContainsFunc(k.watches, func(w *watch) bool { return w.behind(k.answers[i].serial) })
+}
+
+func (k *kind) repeats(a *answer, now time.Time) bool {
+	p := k.pace
+	return a.fault != "" && now.Sub(p.sent) < repeatWindow &&
+		(a.fault == p.fault || !k.c.opts.Delta && a.version != "" && a.version == p.version)
+}
+
+// nextAnswer removes and returns the answer to send now, or nil.
+func (k *kind) nextAnswer(now time.Time, wake *time.Time) *answer {
+	for k.ready(0) {
+		a := k.answers[0]
+		repeat := k.repeats(a, now)
+		if repeat && k.ready(1) && k.repeats(k.answers[1], now) {
+			k.popAnswer() // or a server that answers every NACK would keep two in flight
+			continue
+		}
+		urgent := k.ready(1) || !k.c.opts.Delta && len(k.touched) > 0
+		if repeat && !urgent && notYet(k.pace.sent.Add(k.pace.delay), now, wake) {
+			return nil
+		}
+		k.popAnswer()
+		if a.fault != "" {
+			k.noteNACK(a, repeat, now)
+		}
+		return a
+	}
+	return nil
+}
+
+func (k *kind) noteNACK(a *answer, repeat bool, now time.Time) {
+	p, c := &k.pace, k.c
+	if !repeat || now.Sub(p.logged) >= time.Minute {
+		p.logged = now
+		c.later(slog.LevelWarn, "rejected xDS configuration", "type", k.url, "version", a.version, "error", a.fault)
+	}
+	if repeat {
+		p.delay = min(2*p.delay, maxRepeatDelay)
+	} else {
+		p.delay = firstRepeatDelay
+	}
+	p.fault, p.version, p.sent = a.fault, a.version, now
+
+	nacks := slices.DeleteFunc(c.status.NACKs, func(n NACK) bool { return n.TypeURL == k.url && n.Message == a.fault })
+	nacks = append(nacks, NACK{Time: now, TypeURL: k.url, Version: a.version, Message: a.fault})
+	c.status.NACKs = slices.Delete(nacks, 0, max(0, len(nacks)-maxNACKs))
+}

@@ -1,0 +1,175 @@
+package xds
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"unicode/utf8"
+)
+
+// The cache file, in which a number is an unsigned varint, and a text is its length and its bytes:
+//
+//	magic, format version, node id, number of types
+//	for each type:     URL, version, 1 if it answers a wildcard or else 0, number of resources
+//	for each resource: name, version, bytes
+//	the CRC-32 (IEEE) of all the above, in four bytes, big-endian
+const (
+	cacheMagic    = "hearth xds cache\n"
+	cacheFormat   = 1
+	maxCacheSize  = 1 << 30
+	damagedSuffix = ".damaged"
+)
+
+var errDamaged = errors.New("not a usable cache file")
+
+type cachedType struct {
+	url, version string
+	complete     bool
+	resources    []cachedResource
+}
+
+type cachedResource struct {
+	name, version string
+	body          *body
+}
+
+// writeCache replaces the file in one step.
+func writeCache(path, node string, types []cachedType) error {
+	dir, prefix := filepath.Dir(path), filepath.Base(path)+".tmp"
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	files, _ := os.ReadDir(dir) // at worst, what a crash has left stays
+	for _, f := range files {
+		if strings.HasPrefix(f.Name(), prefix) {
+			_ = os.Remove(filepath.Join(dir, f.Name()))
+		}
+	}
+	f, err := os.CreateTemp(dir, prefix)
+	if err != nil {
+		return err
+	}
+	if err = errors.Join(encodeCache(f, node, types), f.Sync(), f.Close()); err == nil {
+		err = os.Rename(f.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(f.Name())
+	}
+	return err
+}
+
+func encodeCache(out io.Writer, node string, types []cachedType) error {
+	sum := crc32.NewIEEE()
+	w := bufio.NewWriterSize(io.MultiWriter(out, sum), 1<<16)                                      // keeps its first error for Flush
+	number := func(n int) { _, _ = w.Write(binary.AppendUvarint(w.AvailableBuffer(), uint64(n))) } //nolint:gosec // never negative
+	text := func(s string) {
+		number(len(s))
+		_, _ = w.WriteString(s)
+	}
+	_, _ = w.WriteString(cacheMagic)
+	number(cacheFormat)
+	text(node)
+	number(len(types))
+	for _, t := range types {
+		text(t.url)
+		text(t.version)
+		if t.complete {
+			number(1)
+		} else {
+			number(0)
+		}
+		number(len(t.resources))
+		for _, r := range t.resources {
+			text(r.name)
+			text(r.version)
+			number(len(r.body.wire))
+			_, _ = w.Write(r.body.wire)
+		}
+	}
+	if err := w.Flush(); err != nil {
+		return err
+	}
+	_, err := out.Write(sum.Sum(nil))
+	return err
+}
+
+func readCache(path string) (node string, types []cachedType, err error) {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return "", nil, err
+	case !info.Mode().IsRegular():
+		return "", nil, errors.New("not a regular file")
+	case info.Size() > maxCacheSize:
+		return "", nil, fmt.Errorf("%w: larger than 1 GiB", errDamaged)
+	}
+	data, err := os.ReadFile(path) //nolint:gosec // the embedder's choice
+	if err != nil {
+		return "", nil, err
+	}
+	return decodeCache(data)
+}
+
+func decodeCache(data []byte) (node string, types []cachedType, err error) {
+	end := len(data) - crc32.Size
+	if end < len(cacheMagic) || !bytes.HasPrefix(data, []byte(cacheMagic)) || crc32.ChecksumIEEE(data[:end]) != binary.BigEndian.Uint32(data[end:]) {
+		return "", nil, fmt.Errorf("%w: the checksum does not match", errDamaged)
+	}
+	r := cacheReader{rest: data[len(cacheMagic):end]}
+	if format := r.number(); format != cacheFormat {
+		return "", nil, fmt.Errorf("%w: format %d is unknown", errDamaged, format)
+	}
+	node = r.text()
+	for n := r.number(); n > 0 && !r.bad; n-- {
+		t := cachedType{url: r.text(), version: r.text(), complete: r.number() == 1}
+		for n := r.number(); n > 0 && !r.bad; n-- {
+			name, version := r.text(), r.text()
+			b := &body{wire: append([]byte{}, r.bytes()...), version: version, foreign: true, judged: true}
+			t.resources, r.bad = append(t.resources, cachedResource{name, version, b}), r.bad || badName(name)
+		}
+		types = append(types, t)
+	}
+	if r.bad || len(r.rest) > 0 {
+		return "", nil, fmt.Errorf("%w: its contents are malformed", errDamaged)
+	}
+	return node, types, nil
+}
+
+type cacheReader struct {
+	rest []byte
+	bad  bool
+}
+
+func (r *cacheReader) number() uint64 {
+	v, n := binary.Uvarint(r.rest)
+	if n <= 0 {
+		r.bad = true
+		return 0
+	}
+	r.rest = r.rest[n:]
+	return v
+}
+
+func (r *cacheReader) bytes() []byte {
+	n := r.number()
+	if n > uint64(len(r.rest)) {
+		r.bad = true
+		return nil
+	}
+	b := r.rest[:n]
+	r.rest = r.rest[n:]
+	return b
+}
+
+func (r *cacheReader) text() string {
+	b := r.bytes()
+	r.bad = r.bad || !utf8.Valid(b)
+	return string(b)
+}

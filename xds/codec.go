@@ -1,0 +1,54 @@
+package xds
+
+import (
+	"fmt"
+
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	grpcproto "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hearth/hearth/internal/xdswire"
+)
+
+// codec is one stream's gRPC codec. It keeps the bytes of a response in place of decoding them.
+type codec struct{ received mem.Buffer }
+
+func (*codec) Name() string { return grpcproto.Name }
+
+func (*codec) Marshal(v any) (mem.BufferSlice, error) {
+	return encoding.GetCodecV2(grpcproto.Name).Marshal(v)
+}
+
+func (c *codec) Unmarshal(data mem.BufferSlice, _ any) error {
+	c.received = data.MaterializeToBuffer(mem.DefaultBufferPool())
+	return nil
+}
+
+// receive passes the next response to handle, which must copy what it keeps.
+func (c *codec) receive(rpc grpc.ClientStream, delta bool, handle func(*xdswire.Response)) error {
+	var m proto.Message = new(discoveryv3.DiscoveryResponse)
+	if delta {
+		m = new(discoveryv3.DeltaDiscoveryResponse)
+	}
+	c.received = nil
+	if err := rpc.RecvMsg(m); err != nil {
+		return err
+	}
+	if c.received == nil { // an in-process connection has filled in m
+		wire, err := proto.Marshal(m)
+		if err != nil {
+			return err
+		}
+		c.received = mem.SliceBuffer(wire)
+	}
+	defer c.received.Free()
+	r, err := xdswire.Parse(c.received.ReadOnlyData(), delta)
+	if err != nil {
+		return fmt.Errorf("reading a %s: %w", proto.MessageName(m).Name(), err)
+	}
+	handle(r)
+	return nil
+}

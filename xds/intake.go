@@ -1,0 +1,278 @@
+package xds
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/hearth/hearth/internal/xdswire"
+)
+
+const (
+	clusterType  = "type.googleapis.com/envoy.config.cluster.v3.Cluster"
+	listenerType = "type.googleapis.com/envoy.config.listener.v3.Listener"
+	endpointType = "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment"
+	routeType    = "type.googleapis.com/envoy.config.route.v3.RouteConfiguration"
+	secretType   = "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret" //nolint:gosec // a type's name
+)
+
+var (
+	errDuplicate = errors.New("duplicate name in one response")
+	errNoName    = errors.New("has no name, or one that is not UTF-8")
+	errNoBody    = errors.New("has no body, and is not a heartbeat for the version held")
+)
+
+// intake applies one response to its kind. Each resource stands or falls alone.
+type intake struct {
+	k        *kind
+	r        *xdswire.Response
+	now      time.Time
+	answer   *answer
+	unnamed  map[int]error // by position, why a resource could not be named
+	doubtful bool          // some resource may have been any of those held, so omissions prove nothing
+}
+
+func (in *intake) apply() {
+	k, r := in.k, in.r
+	heartbeat := len(r.Resources) > 0 && len(r.Removed) == 0 &&
+		!slices.ContainsFunc(r.Resources, func(res xdswire.Resource) bool { return res.HasBody || res.Malformed })
+	k.serial++
+	in.answer = &answer{serial: k.serial, nonce: r.Nonce, version: r.Version, at: in.now, heartbeat: heartbeat}
+	k.expectAnswer(in.answer)
+	k.nonce, k.answered = r.Nonce, true
+	if !heartbeat {
+		k.received, k.fromCache, k.complete = r.Version, false, k.wildcards > 0
+	}
+	for _, w := range k.watches {
+		if w.listening() {
+			b := w.tail()
+			if b.update, b.last = true, k.serial; b.first == 0 {
+				b.first = k.serial
+			}
+			if b.items == nil && len(k.watches) == 1 {
+				b.items = make([]item, 0, len(r.Resources))
+			}
+		}
+	}
+	for i := range r.Resources {
+		in.resource(i, &r.Resources[i])
+	}
+	for _, name := range r.Removed {
+		in.removal(name)
+	}
+	if !heartbeat && !in.doubtful {
+		in.omissions()
+	}
+}
+
+// find returns the entry of a wanted name, or else nil.
+func (in *intake) find(raw []byte) *entry {
+	k := in.k
+	e := k.entries[string(raw)]
+	if e != nil && e.latest != nil {
+		return e
+	}
+	var name string
+	if e != nil {
+		name = e.name
+	} else {
+		name = canonical(string(raw))
+		e = k.entries[name]
+	}
+	covered := false
+	for _, w := range k.watches {
+		if w.covers(name) {
+			e, covered = k.entry(name), true
+			e.use(w)
+		}
+	}
+	if e == nil || !covered && k.c.opts.Delta && k.doubts.returning(e) {
+		k.doubts.note(name, true)
+		return nil
+	}
+	return e
+}
+
+// mention marks e as part of the response, and reports whether it was not before.
+func (in *intake) mention(e *entry) bool {
+	if e.seen == in.k.serial {
+		return false
+	}
+	e.seen = in.k.serial
+	return true
+}
+
+func (in *intake) resource(i int, res *xdswire.Resource) {
+	k := in.k
+	err := in.unnamed[i]
+	switch {
+	case res.Malformed, !utf8.Valid(res.Version):
+		err = xdswire.ErrMalformed
+	case res.HasBody && !k.hasType(res):
+		err = fmt.Errorf("has type %q, in a response of type %q", truncate(string(res.TypeURL)), k.url)
+	}
+	if len(res.Name) == 0 && len(res.Aliases) > 0 {
+		res.Name = []byte(res.Aliases[0])
+	}
+	if len(res.Name) == 0 || !utf8.Valid(res.Name) || string(res.Name) == "*" {
+		if in.doubtful = in.doubtful || err != nil; err == nil {
+			err = errNoName
+		}
+		err = fmt.Errorf("resource %d of the response: %w", i, err)
+		in.answer.reject(err.Error())
+		for _, w := range k.watches {
+			w.report(err)
+		}
+		return
+	}
+	if e := in.find(res.Name); e != nil {
+		if !in.mention(e) {
+			err = errDuplicate
+		}
+		in.take(e, res, err)
+	}
+	for _, alias := range res.Aliases {
+		if e := k.entries[canonical(alias)]; e != nil && e.named > 0 && in.mention(e) {
+			in.take(e, res, err)
+			k.alias(string(res.Name), e)
+		}
+	}
+}
+
+// alias records that e stands for the resource with that name.
+func (k *kind) alias(name string, e *entry) {
+	if e.latest == nil {
+		return
+	}
+	e.latest.foreign = true
+	if k.aliases == nil {
+		k.aliases = map[string][]string{}
+	}
+	if !slices.Contains(k.aliases[name], e.name) {
+		k.aliases[name] = append(k.aliases[name], e.name)
+	}
+}
+
+// take stores a resource in e, or renews it.
+func (in *intake) take(e *entry, res *xdswire.Resource, err error) {
+	k, delta := in.k, in.k.c.opts.Delta
+	switch {
+	case err != nil:
+		in.refuse(e, err)
+		return
+	case res.HasBody:
+		if e.latest == nil || e.latest.wire == nil || !bytes.Equal(e.latest.wire, res.Body) {
+			e.latest, e.gone = &body{wire: append(make([]byte, 0, len(res.Body)), res.Body...)}, false
+			delete(k.doubts.names, e.name)
+		}
+		b := e.latest
+		if !delta {
+			b.version = in.r.Version
+		} else if b.version != string(res.Version) {
+			b.version = string(res.Version)
+		}
+		if transient := res.TTL != nil || res.DoNotCache; b.transient != transient {
+			b.transient = transient
+			k.c.cache.change()
+		}
+		b.foreign = false
+		for _, u := range e.uses {
+			u.push(b, k.serial)
+		}
+	case e.latest != nil && (!delta || e.latest.version == string(res.Version)): // a heartbeat
+	case len(res.Aliases) > 0: // that could not be resolved
+		k.remove(e, k.serial)
+		return
+	case delta:
+		in.refuse(e, errNoBody)
+		return
+	default: // a heartbeat for what has expired, or was never sent
+		k.tidy(e)
+		return
+	}
+	if ttl, ok := res.Lifetime(); ok {
+		k.c.expiries.set(k, e, in.now.Add(ttl))
+	} else {
+		k.c.expiries.clear(e)
+	}
+}
+
+func (in *intake) refuse(e *entry, cause error) {
+	err := &ResourceError{Name: e.name, Err: cause}
+	in.answer.reject(err.Error())
+	for _, u := range e.uses {
+		u.w.report(&ResourceError{Name: u.name, Err: cause})
+	}
+	in.k.tidy(e)
+}
+
+// tidy undoes what find has made for a name, if no resource came of it.
+func (k *kind) tidy(e *entry) {
+	for _, u := range slices.Clone(e.uses) {
+		u.tidy()
+	}
+}
+
+func (in *intake) removal(name string) {
+	k := in.k
+	if e := k.entries[canonical(name)]; e != nil {
+		switch {
+		case !in.mention(e):
+			in.refuse(e, errDuplicate)
+		case !k.doubts.returning(e):
+			k.remove(e, k.serial)
+		}
+	}
+	for _, alias := range k.aliases[name] {
+		if e := k.entries[alias]; e != nil && in.mention(e) {
+			k.remove(e, k.serial)
+		}
+	}
+	delete(k.aliases, name)
+}
+
+// omissions removes what the response leaves out, where that means removal.
+func (in *intake) omissions() {
+	k := in.k
+	var gone []*entry
+	for _, e := range k.unclaimed {
+		if e.seen != k.serial && e.latest == nil && k.entries[e.name] == e {
+			gone = append(gone, e)
+		}
+	}
+	k.unclaimed = nil
+	if !k.c.opts.Delta && k.listsAll() {
+		for _, e := range k.entries {
+			if e.seen != k.serial && e.held() {
+				gone = append(gone, e)
+			}
+		}
+	}
+	slices.SortFunc(gone, func(a, b *entry) int { return strings.Compare(a.name, b.name) })
+	for _, e := range gone {
+		k.remove(e, k.serial)
+	}
+}
+
+// listsAll says whether each SotW response holds every resource that is subscribed to.
+func (k *kind) listsAll() bool {
+	switch k.url {
+	case clusterType, listenerType:
+		return true
+	case endpointType, routeType, secretType:
+		return false
+	}
+	return k.wildcards > 0 && !slices.ContainsFunc(k.watches, func(w *watch) bool { return w.partial })
+}
+
+func (k *kind) remove(e *entry, serial uint64) {
+	e.latest, e.gone = nil, true
+	k.c.expiries.clear(e)
+	for _, u := range e.uses {
+		u.push(nil, serial)
+	}
+}

@@ -1,0 +1,112 @@
+package xds
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/hearth/hearth/internal/xdswire"
+)
+
+// receive handles one response.
+func (c *Client) receive(s *stream, r *xdswire.Response) {
+	c.mu.Lock()
+	if r.TypeURL == "" && len(c.kinds) == 1 { // a service of one type need not say it
+		r.TypeURL = c.kinds[0].url
+	}
+	k := c.kind(r.TypeURL)
+	var nameOf func([]byte) (string, error)
+	if k != nil {
+		if i := slices.IndexFunc(k.watches, func(w *watch) bool { return w.nameOf != nil }); i >= 0 {
+			nameOf = k.watches[i].nameOf
+		}
+	}
+	c.mu.Unlock()
+
+	in := intake{k: k, r: r, now: time.Now()}
+	if k != nil {
+		s.names[k] = in.name(nameOf, s.names[k])
+	}
+
+	c.mu.Lock()
+	defer c.unlock()
+	if c.stream != s || c.closed {
+		return
+	}
+	c.heard(s, r)
+	if k != nil && k.started {
+		in.apply()
+		return
+	}
+	// An answer would subscribe to the type.
+	c.status.LastError = fmt.Errorf("ignored a response of type %q, which was not asked for", truncate(r.TypeURL))
+	if s.ignored != r.TypeURL {
+		s.ignored = r.TypeURL
+		c.later(slog.LevelWarn, "unexpected xDS response", "error", c.status.LastError)
+	}
+}
+
+func (c *Client) heard(s *stream, r *xdswire.Response) {
+	if c.failure != nil {
+		c.failure = nil
+		c.later(slog.LevelInfo, "xDS source answers again")
+		for _, k := range c.kinds {
+			for _, w := range k.watches {
+				w.fail(nil)
+			}
+		}
+	}
+	s.answered, c.status.LastResponse, c.status.LastError = true, time.Now(), nil
+	if r.ControlPlane != "" {
+		c.status.ControlPlane = r.ControlPlane
+	}
+	c.cache.setOffline(false)
+}
+
+// name fills in the names that no wrapper gives. The embedder's function usually decodes, so its results are remembered
+// by the hash of the bytes, from one response to the next.
+func (in *intake) name(nameOf func([]byte) (string, error), known map[uint64]string) (next map[uint64]string) {
+	for i := range in.r.Resources {
+		res := &in.r.Resources[i]
+		if len(res.Name) > 0 || !res.HasBody || res.Malformed || !in.k.hasType(res) {
+			continue
+		}
+		var err error
+		if nameOf == nil {
+			var ok bool
+			if res.Name, ok = xdswire.Name(res.Body); !ok {
+				err = xdswire.ErrMalformed
+			}
+		} else {
+			hash := xxhash.Sum64(res.Body)
+			name, ok := known[hash]
+			if !ok {
+				err = protect(func() (err error) { name, err = nameOf(res.Body); return err })
+			}
+			if res.Name = []byte(name); err == nil {
+				if next == nil {
+					next = make(map[uint64]string, len(in.r.Resources))
+				}
+				next[hash] = name
+			}
+		}
+		if err != nil {
+			if in.unnamed == nil {
+				in.unnamed = map[int]error{}
+			}
+			in.unnamed[i] = err
+		}
+	}
+	return next
+}
+
+// hasType compares message names, since the host part of a type URL means nothing.
+func (k *kind) hasType(res *xdswire.Resource) bool {
+	return string(res.TypeURL) == k.url ||
+		string(res.TypeURL[bytes.LastIndexByte(res.TypeURL, '/')+1:]) == k.url[strings.LastIndexByte(k.url, '/')+1:]
+}

@@ -1,0 +1,224 @@
+package xds
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
+
+	"github.com/hearth/hearth/internal/xdswire"
+)
+
+// minStreamInterval paces the streams that the client replaces by itself.
+const minStreamInterval = 100 * time.Millisecond
+
+// Why the client ends a stream that works.
+var (
+	errResync = errors.New("the subscriptions need a new stream")
+	errAged   = errors.New("the stream has reached its maximum age")
+)
+
+// stream is one gRPC stream. One goroutine receives and another sends, so that neither can block the other.
+type stream struct {
+	end      context.CancelCauseFunc
+	work     chan struct{} // wakes the sender
+	asked    bool          // a request has been made
+	answered bool
+
+	// These belong to the receiver.
+	codec   codec
+	names   map[*kind]map[uint64]string // see intake.name
+	ignored string                      // the last type that was logged as unknown
+}
+
+// run keeps a stream open until the client is closed.
+func (c *Client) run() {
+	if c.opts.Start != nil {
+		select {
+		case <-c.opts.Start:
+		case <-c.ctx.Done():
+			return
+		}
+	}
+	if c.cache != nil {
+		c.cache.load()
+		c.wg.Go(c.cache.run)
+	}
+	bound, failures, failover := c.opts.BackoffBase, 0, false
+	for c.ctx.Err() == nil {
+		began := time.Now()
+		answered, err := c.serve(failover)
+		if answered && status.Code(err) != codes.ResourceExhausted { // a response that is too large will come again
+			bound, failures = c.opts.BackoffBase, 0
+		}
+		if c.ctx.Err() != nil {
+			break
+		}
+		if errors.Is(err, errResync) || errors.Is(err, errAged) {
+			failover = failover && errors.Is(err, errResync)
+			sleep(c.ctx, minStreamInterval-time.Since(began))
+			continue
+		}
+		c.lose(err)
+		if !answered || failover {
+			failures++
+		}
+		if failover = c.opts.Failover != nil && !failover && failures >= 2; failover {
+			sleep(c.ctx, rand.N(c.opts.BackoffBase)) //nolint:gosec // jitter
+			continue
+		}
+		c.backOff(rand.N(bound)) //nolint:gosec // jitter
+		bound += min(bound, c.opts.BackoffMax-bound)
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	c.status.Connected = false
+}
+
+func (c *Client) lose(cause error) {
+	level := slog.LevelWarn
+	if errors.Is(cause, io.EOF) {
+		level, cause = slog.LevelInfo, errors.New("the server ended it")
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	c.status.Connected = false
+	c.fail(fmt.Errorf("%w: %w", ErrStream, cause), level)
+	c.cache.setOffline(true)
+}
+
+// backOff waits for d, or until a failed connection has recovered: gRPC has a back-off of its own, and the two must not add up.
+func (c *Client) backOff(d time.Duration) {
+	conn, ok := c.conn.(interface {
+		GetState() connectivity.State
+		WaitForStateChange(context.Context, connectivity.State) bool
+	})
+	if !ok || conn.GetState() != connectivity.TransientFailure {
+		sleep(c.ctx, d)
+		return
+	}
+	ctx, cancel := context.WithTimeout(c.ctx, d)
+	defer cancel()
+	conn.WaitForStateChange(ctx, connectivity.TransientFailure)
+}
+
+// serve runs one stream to its end.
+func (c *Client) serve(failover bool) (answered bool, err error) {
+	ctx, end := context.WithCancelCause(c.ctx)
+	defer end(nil)
+	conn := c.conn
+	if failover {
+		conn = c.opts.Failover
+	}
+	s := &stream{end: end, work: make(chan struct{}, 1), names: map[*kind]map[uint64]string{}}
+	c.mu.Lock()
+	c.cache.expect()
+	c.mu.Unlock()
+	rpc, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, c.opts.Method,
+		grpc.MaxCallRecvMsgSize(c.opts.MaxResponseSize), grpc.ForceCodecV2(&s.codec))
+	if err != nil {
+		return false, err
+	}
+	c.connect(s, failover)
+	if age := min(c.opts.MaxStreamAge, 1<<62); age > 0 {
+		jitter := rand.N(age/5+1) - age/10 //nolint:gosec // jitter
+		defer time.AfterFunc(age+jitter, func() { end(errAged) }).Stop()
+	}
+	var sender sync.WaitGroup
+	sender.Go(func() { c.send(ctx, s, rpc) })
+	for err == nil {
+		err = s.codec.receive(rpc, c.opts.Delta, func(r *xdswire.Response) { c.receive(s, r) })
+		if source, ok := errors.AsType[*xdswire.SourceError](err); ok {
+			c.mu.Lock()
+			c.fail(source.Err, slog.LevelWarn)
+			c.unlock()
+			err = nil
+		}
+	}
+	c.mu.Lock()
+	if c.stream == s {
+		c.replaceStream(err)
+	}
+	c.unlock()
+	sender.Wait()
+	return s.answered, context.Cause(ctx)
+}
+
+func (c *Client) connect(s *stream, failover bool) {
+	c.mu.Lock()
+	defer c.unlock()
+	if failover != c.status.Failover { // the other server's versions mean nothing to this one
+		for _, k := range c.kinds {
+			k.tainted = true
+			for _, e := range k.entries {
+				if e.latest != nil {
+					e.latest.foreign = true
+				}
+			}
+		}
+		c.later(slog.LevelInfo, "xDS stream goes to the other server", "failover", failover)
+	}
+	c.stream, c.status.Connected, c.status.Failover = s, true, failover
+}
+
+// replaceStream ends the current stream. Whatever it still brings is dropped.
+func (c *Client) replaceStream(cause error) {
+	c.stream.end(cause)
+	c.stream = nil
+	for _, k := range c.kinds {
+		k.disconnect()
+	}
+}
+
+// send sends requests until the stream ends. The receiver learns why it did.
+func (c *Client) send(ctx context.Context, s *stream, rpc grpc.ClientStream) {
+	timer := time.NewTimer(time.Hour)
+	defer timer.Stop()
+	node := c.opts.Node
+	for {
+		r, wake := c.poll(s)
+		if r != nil {
+			if rpc.SendMsg(r.message(c.opts.Delta, node)) != nil {
+				return
+			}
+			if c.opts.NodeOnFirstMessageOnly {
+				node = nil
+			}
+			continue
+		}
+		if timer.Stop(); !wake.IsZero() {
+			timer.Reset(time.Until(wake))
+		}
+		select {
+		case <-s.work:
+		case <-timer.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (c *Client) poll(s *stream) (r *request, wake time.Time) {
+	c.mu.Lock()
+	defer c.release() // not unlock, which would wake the sender itself
+	if c.stream != s || c.closed {
+		return nil, wake
+	}
+	if r, wake = c.nextRequest(time.Now()); r != nil {
+		c.limit.take()
+		if !s.asked {
+			s.asked = true
+			c.cache.expect()
+		}
+	}
+	return r, wake
+}

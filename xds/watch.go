@@ -1,0 +1,220 @@
+package xds
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// Watch subscribes to resources of type T, and calls fn for each update, one call at a time. The ACK or NACK waits for
+// fn's result: nil accepts the update, a [ResourceError] or a join of them rejects those resources, and any other
+// error or a panic rejects all of it. fn may run before Watch returns.
+//
+// T is a generated message type. The client itself rejects a resource that does not parse, or whose ValidateAll method
+// fails. Each watch gets its own copy of a message.
+func Watch[T proto.Message](c *Client, opts WatchOptions[T], fn func(Update[T]) error) (*Subscription, error) {
+	var typ protoreflect.MessageType
+	// Only a generated type can describe itself without a value.
+	if protect(func() error { typ = (*new(T)).ProtoReflect().Type(); return nil }) != nil || fn == nil {
+		return nil, errors.New("xds: a watch needs a callback and a generated message type")
+	}
+	parse := func(wire []byte) (T, error) {
+		m := typ.New().Interface().(T) //nolint:errcheck,forcetypeassert // typ is T's own type
+		return m, proto.Unmarshal(wire, m)
+	}
+	w := newWatch(opts)
+	if opts.Name != nil {
+		w.nameOf = func(wire []byte) (string, error) {
+			m, err := parse(wire)
+			if err != nil {
+				return "", err
+			}
+			return opts.Name(m), nil
+		}
+	}
+	w.deliver = func(raw Update[[]byte], refuse func(*ResourceError)) error {
+		return fn(Update[T]{
+			Changed:   decode(raw.Changed, parse, refuse),
+			Unchanged: raw.Unchanged, Removed: raw.Removed, First: raw.First, Version: raw.Version,
+		})
+	}
+	return c.add(w, "type.googleapis.com/"+string(typ.Descriptor().FullName()), opts.Names, opts.InitialVersions)
+}
+
+// WatchRaw is [Watch] without decoding. The byte slices are shared with the client: fn may keep them, but not change them.
+func WatchRaw(c *Client, typeURL string, opts WatchOptions[[]byte], fn func(Update[[]byte]) error) (*Subscription, error) {
+	if fn == nil || !strings.Contains(typeURL, "/") || !utf8.ValidString(typeURL) {
+		return nil, fmt.Errorf("xds: a watch needs a callback and a type URL such as %q", clusterType)
+	}
+	w := newWatch(opts)
+	if opts.Name != nil {
+		w.nameOf = func(wire []byte) (string, error) { return opts.Name(wire), nil }
+	}
+	w.deliver = func(u Update[[]byte], _ func(*ResourceError)) error { return fn(u) }
+	return c.add(w, typeURL, opts.Names, opts.InitialVersions)
+}
+
+func newWatch[T any](opts WatchOptions[T]) *watch {
+	return &watch{
+		wildcard: opts.Wildcard, partial: opts.Partial, ordered: opts.Ordered, holdReady: opts.HoldReady,
+		onError: opts.OnError, synced: make(chan struct{}),
+	}
+}
+
+// decode parses and validates resources, in parallel if they are many, and leaves out those that fail.
+func decode[T proto.Message](raw []Resource[[]byte], parse func([]byte) (T, error), refuse func(*ResourceError)) []Resource[T] {
+	if len(raw) == 0 {
+		return nil
+	}
+	out, errs := make([]Resource[T], len(raw)), make([]error, len(raw))
+	workers := min(runtime.GOMAXPROCS(0), 1+len(raw)/64)
+	work := func(worker int) {
+		for i := worker * len(raw) / workers; i < (worker+1)*len(raw)/workers; i++ {
+			errs[i] = protect(func() error {
+				m, err := parse(raw[i].Value)
+				if v, ok := proto.Message(m).(interface{ ValidateAll() error }); ok && err == nil {
+					err = v.ValidateAll()
+				}
+				out[i] = Resource[T]{Name: raw[i].Name, Version: raw[i].Version, Value: m}
+				return err
+			})
+		}
+	}
+	var wg sync.WaitGroup
+	for worker := 1; worker < workers; worker++ {
+		wg.Go(func() { work(worker) })
+	}
+	work(0)
+	wg.Wait()
+	good := out[:0]
+	for i, err := range errs {
+		if err != nil {
+			refuse(&ResourceError{Name: raw[i].Name, Err: err})
+		} else {
+			good = append(good, out[i])
+		}
+	}
+	return good
+}
+
+func (c *Client) add(w *watch, typeURL string, names []string, versions map[string]string) (*Subscription, error) {
+	if c == nil {
+		return nil, errors.New("xds: the client is nil; a server without ads_config has none")
+	}
+	if i := slices.IndexFunc(names, badName); i >= 0 {
+		return nil, fmt.Errorf("xds: %w", &ResourceError{Name: names[i], Err: errBadName})
+	}
+	for name, version := range versions {
+		if badName(name) || !utf8.ValidString(version) {
+			return nil, fmt.Errorf("xds: initial version %q of %w", version, &ResourceError{Name: name, Err: errBadName})
+		}
+	}
+	if w.holdReady > 0 && c.opts.Gate != nil {
+		w.release = c.opts.Gate(typeURL, w.holdReady)
+	}
+	c.mu.Lock()
+	defer c.unlock()
+	w.c = c
+	if c.closed {
+		w.end()
+		return nil, ErrClosed
+	}
+	if w.k = c.kind(typeURL); w.k == nil {
+		w.k = &kind{c: c, url: typeURL, entries: map[string]*entry{}}
+		c.kinds = append(c.kinds, w.k)
+	}
+	w.join(names, versions)
+	return &Subscription{w}, nil
+}
+
+// join adds w to its kind, and queues what the client already has for it.
+func (w *watch) join(names []string, versions map[string]string) {
+	k := w.k
+	k.watches = append(k.watches, w)
+	if w.wildcard {
+		if k.wildcards++; k.wildcards == 1 {
+			// Servers differ on "*" in mid-stream, and would not resend what an earlier wildcard has brought.
+			k.resync()
+			k.tainted = true
+		}
+	}
+	w.seed(names, versions)
+	if w.wildcard {
+		if k.complete {
+			w.tail().update = true
+		}
+		w.attachCovered()
+	}
+	w.subscribe(names)
+	w.c.cache.restore(k)
+	w.fail(w.c.failure)
+	// A delta server says nothing about versions that are still current.
+	if !w.wildcard && len(names) > 0 && len(w.globs) == 0 && w.awaited == 0 && len(w.queue) == 0 {
+		w.sync()
+	}
+}
+
+// seed records what the embedder holds from an earlier run.
+func (w *watch) seed(names []string, versions map[string]string) {
+	if len(versions) == 0 {
+		return
+	}
+	k := w.k
+	wanted := map[string]bool{}
+	for _, name := range names {
+		wanted[canonical(name)] = true
+	}
+	for name, version := range versions {
+		key := canonical(name)
+		if !w.wildcard && !wanted[key] && !wanted[collection(key)] {
+			continue
+		}
+		if e := k.entries[key]; e == nil || e.latest == nil {
+			k.resync()
+		}
+		e := k.entry(key)
+		u, _ := e.use(w)
+		u.name, u.kept = name, &body{version: version}
+		switch {
+		case e.latest == nil:
+			e.latest, e.gone = u.kept, false
+			for _, other := range k.watches {
+				if other.covers(key) {
+					e.use(other)
+				}
+			}
+		case e.latest.wire == nil && e.latest.version == version:
+			u.kept = e.latest
+		default:
+			u.replay()
+		}
+	}
+}
+
+// attachCovered gives w a use of each held resource that its wildcard or collections cover.
+func (w *watch) attachCovered() {
+	for _, e := range w.k.entries {
+		if e.latest != nil && w.covers(e.name) {
+			if u, added := e.use(w); added {
+				u.replay()
+			}
+		}
+	}
+}
+
+// replay gives a new use what the client knows of its name.
+func (u *use) replay() {
+	switch e := u.e; {
+	case e.latest != nil && e.latest.wire == nil:
+		u.w.k.resync() // only another watch has the bytes
+	case e.latest != nil, e.gone:
+		u.push(e.latest, 0)
+	}
+}
