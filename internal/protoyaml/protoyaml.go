@@ -24,17 +24,19 @@ const (
 	MaxDepth    = 200       // lists and maps inside each other
 	MaxDecoded  = 256 << 20 // bytes that the decoded messages take, roughly
 
-	maxErrors = 1000
+	maxErrors     = 1000
+	maxDirectives = 100 // the YAML parser compares each %TAG with all the others
 )
 
 // ErrLimit marks a document that is past one of the limits.
 var ErrLimit = errors.New("too large")
 
 var (
-	errSize    = fmt.Errorf("%w: the limit is %d MiB", ErrLimit, MaxFileSize>>20)
-	errValues  = fmt.Errorf("%w: the limit is %d keys and values", ErrLimit, MaxValues)
-	errDepth   = fmt.Errorf("%w: the limit is %d levels of nesting", ErrLimit, MaxDepth)
-	errDecoded = fmt.Errorf("%w: the limit is %d MiB once decoded", ErrLimit, MaxDecoded>>20)
+	errSize       = fmt.Errorf("%w: the limit is %d MiB", ErrLimit, MaxFileSize>>20)
+	errValues     = fmt.Errorf("%w: the limit is %d keys and values", ErrLimit, MaxValues)
+	errDepth      = fmt.Errorf("%w: the limit is %d levels of nesting", ErrLimit, MaxDepth)
+	errDirectives = fmt.Errorf("%w: the limit is %d %%TAG directives", ErrLimit, maxDirectives)
+	errDecoded    = fmt.Errorf("%w: the limit is %d MiB once decoded", ErrLimit, MaxDecoded>>20)
 )
 
 // ReadFile reads a file of at most [MaxFileSize] bytes.

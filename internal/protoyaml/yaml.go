@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -15,6 +14,9 @@ func parseYAML(data []byte) (node, *Error) {
 	if mostValues(data) > MaxValues {
 		return node{}, &Error{Err: errValues}
 	}
+	if bytes.Count(data, []byte("%TAG")) > maxDirectives {
+		return node{}, &Error{Err: errDirectives}
+	}
 	c := converter{anchors: map[*yaml.Node]*anchor{}}
 	var root node
 	for stream := yaml.NewDecoder(bytes.NewReader(data)); ; {
@@ -22,7 +24,7 @@ func parseYAML(data []byte) (node, *Error) {
 		if err := stream.Decode(&doc); errors.Is(err, io.EOF) {
 			return root, nil
 		} else if err != nil {
-			return node{}, syntaxError(err)
+			return node{}, syntaxError(data, err)
 		}
 		switch n := c.convert(doc.Content[0], 0); {
 		case c.fault != nil:
@@ -36,14 +38,18 @@ func parseYAML(data []byte) (node, *Error) {
 	}
 }
 
-// mostValues bounds the nodes and comments that the YAML parser would allocate, since it has no limit of its own and
-// takes 160 bytes for each. Every one of them needs some punctuation.
+// mostValues bounds the nodes that the YAML parser would allocate, since it has no limit of its own and takes 160 bytes
+// for each. Every node needs some punctuation. Anchors and comments count by what they cost.
 func mostValues(data []byte) (n int) {
 	for i, c := range data {
 		switch c {
-		case ':', ',', '?', '{':
+		case ':', ',', '?', '{', '&':
 			n += 2
-		case '[', '#':
+		case '#':
+			if i == 0 || data[i-1] != '#' {
+				n += 4
+			}
+		case '[':
 			n++
 		case '-':
 			if i+1 == len(data) || data[i+1] <= ' ' || data[i+1] > '~' {
@@ -52,28 +58,6 @@ func mostValues(data []byte) (n int) {
 		}
 	}
 	return n
-}
-
-// syntaxError takes the line out of the parser's text.
-func syntaxError(err error) *Error {
-	text, line := strings.TrimPrefix(err.Error(), "yaml: "), 0
-	if rest, ok := strings.CutPrefix(text, "line "); ok {
-		var digits string
-		digits, text, _ = strings.Cut(rest, ": ")
-		line, _ = strconv.Atoi(digits)
-	}
-	switch {
-	case strings.HasPrefix(text, "exceeded max depth"):
-		return &Error{Line: line, Err: errDepth}
-	case text == "did not find expected key", text == "did not find expected '-' indicator":
-		// For these the parser counts lines from 0, and names the start of the enclosing block.
-		line, text = line+1, text+" (check the indentation from this line on)"
-	case strings.HasPrefix(text, "did not find expected ','"), text == "did not find expected node content":
-		line, text = line+1, text+" (check the commas and brackets from this line on)"
-	case text == "found character that cannot start any token":
-		text += ` (indent with spaces, not tabs, and put quotes around "@type")`
-	}
-	return &Error{Line: line, Err: errors.New("not valid YAML or JSON: " + text[:min(len(text), 2*maxShown)])}
 }
 
 // extent is the size of a tree with its aliases expanded.

@@ -29,16 +29,17 @@ type object struct {
 }
 
 type part struct {
-	table int // among those of the group
-	row   *Row
+	table  int // among those of the group
+	values []uint64
+	row    *Row
 }
 
 // number sums a statistic over the object's rows. It is not ok if none of their tables has it.
 func (o *object) number(s *statistic) (sum uint64, ok bool) {
 	for _, p := range o.parts {
 		if i := s.places[p.table]; i >= 0 {
-			if ok = true; i < len(p.row.Values) {
-				sum += p.row.Values[i]
+			if ok = true; i < len(p.values) {
+				sum += p.values[i]
 			}
 		}
 	}
@@ -104,10 +105,17 @@ func newGroup(tables []Table) *group {
 				i, index[string(id)] = len(g.objects), len(g.objects)
 				g.objects = append(g.objects, object{group: g, keys: keys, prefix: fill(pieces, keys)})
 			}
-			g.objects[i].parts = append(g.objects[i].parts, part{t, &table.Rows[r]})
+			g.objects[i].parts = append(g.objects[i].parts, part{t, table.Rows[r].Values, &table.Rows[r]})
 		}
 	}
 	slices.SortFunc(g.objects, func(a, b object) int { return strings.Compare(a.prefix, b.prefix) })
+	// Prometheus visits every object for each statistic, which is far quicker with their parts side by side.
+	parts := make([]part, 0, rows)
+	for i := range g.objects {
+		start := len(parts)
+		parts = append(parts, g.objects[i].parts...)
+		g.objects[i].parts = parts[start:]
+	}
 	return g
 }
 

@@ -21,30 +21,23 @@ func (r Report) Check(m proto.Message) {
 
 // CheckWire is [Report.Check] for an encoded message. Reading the bytes costs far less than reflection does.
 func (r Report) CheckWire(md protoreflect.MessageDescriptor, wire []byte) {
-	r.walk(planOf(md), wire, nil)
+	r.walk(planOf(md), wire, make([]step, 0, 12))
 }
 
-// step is the way to a message from the one that holds it. Steps live on the stack, and a path is spelled only for a
-// finding.
+// step is the way to a message from the one that holds it. A path is spelled from steps only for a finding.
 type step struct {
-	parent *step
-	field  *fieldPlan
-	index  int    // in a list
-	key    []byte // in a map
-	depth  int
+	field *fieldPlan
+	index int    // in a list
+	key   []byte // in a map
 }
 
-// pathTo spells the path of a field of the message at s, or of that message if the field is empty.
-func (r Report) pathTo(s *step, field string) string {
-	if s == nil {
+// pathTo spells the path of a field of the message at the end of the trail, or of that message if the field is empty.
+func (r Report) pathTo(trail []step, field string) string {
+	if len(trail) == 0 {
 		return r.At(field).path
 	}
-	var steps [maxDepth]*step
-	for at := s; at != nil; at = at.parent {
-		steps[at.depth] = at
-	}
 	path := append(make([]byte, 0, 256), r.path...)
-	for _, at := range steps[:s.depth+1] {
+	for _, at := range trail {
 		if len(path) > 0 {
 			path = append(path, '.')
 		}
@@ -112,8 +105,8 @@ func lastValue(wire []byte, number protowire.Number) (value []byte, ok bool) {
 	return value, true
 }
 
-// walk judges the message at s, which is nil for the outermost one.
-func (r Report) walk(p *plan, wire []byte, s *step) {
+// walk judges the message at the end of the trail.
+func (r Report) walk(p *plan, wire []byte, trail []step) {
 	var room [16]int32
 	counts := room[:] // of each repeated field's elements
 	if p.lists > len(room) {
@@ -122,13 +115,13 @@ func (r Report) walk(p *plan, wire []byte, s *step) {
 	for len(wire) > 0 {
 		v, size := nextField(wire)
 		if size < 0 {
-			r.reject(r.pathTo(s, ""), fmt.Errorf("not a valid %s", p.md.FullName()))
+			r.reject(r.pathTo(trail, ""), fmt.Errorf("not a valid %s", p.md.FullName()))
 			return
 		}
 		wire = wire[size:]
 		f := p.field(v.number)
 		if f == nil {
-			r.ignore(r.pathTo(s, ""), note(fmt.Sprintf("field number %d of %s is unknown", v.number, p.md.FullName())))
+			r.ignore(r.pathTo(trail, ""), note(fmt.Sprintf("field number %d of %s is unknown", v.number, p.md.FullName())))
 			continue
 		}
 		index := 0
@@ -138,41 +131,39 @@ func (r Report) walk(p *plan, wire []byte, s *step) {
 		}
 		switch {
 		case f.descend && v.typ == protowire.BytesType:
-			r.descend(step{parent: s, field: f, index: index}, v.value)
+			r.descend(append(trail, step{field: f, index: index}), v.value)
 		case f.verdict == works, f.implicit && v.zero():
 		case f.verdict == offOnly && !v.zero():
-			r.reject(r.pathTo(s, f.name), f.rejected)
+			r.reject(r.pathTo(trail, f.name), f.rejected)
 		case index > 0: // one finding for a whole list
 		case f.verdict == rejected:
-			r.reject(r.pathTo(s, f.name), f.rejected)
+			r.reject(r.pathTo(trail, f.name), f.rejected)
 		default:
-			r.ignore(r.pathTo(s, f.name), f.ignored)
+			r.ignore(r.pathTo(trail, f.name), f.ignored)
 		}
 	}
 }
 
-func (r Report) descend(s step, wire []byte) {
-	if s.parent != nil {
-		s.depth = s.parent.depth + 1
-	}
-	if s.depth == maxDepth {
+func (r Report) descend(trail []step, wire []byte) {
+	s := &trail[len(trail)-1]
+	if len(trail) > maxDepth {
 		r.Invalid("", "messages are nested more than %d deep", maxDepth)
 		return
 	}
 	if !s.field.isMap {
-		r.walk(s.field.plan(), wire, &s)
+		r.walk(s.field.plan(), wire, trail)
 		return
 	}
 	const keyNumber, valueNumber = 1, 2
 	var ok bool
 	if s.key, ok = lastValue(wire, keyNumber); !ok {
-		r.reject(r.pathTo(s.parent, s.field.name), fmt.Errorf("not a valid entry of %s", s.field.fd.FullName()))
+		r.reject(r.pathTo(trail[:len(trail)-1], s.field.name), fmt.Errorf("not a valid entry of %s", s.field.fd.FullName()))
 		return
 	}
 	for len(wire) > 0 { // a value may come in parts, which a decoder merges
 		v, size := nextField(wire)
 		if wire = wire[size:]; v.number == valueNumber && v.typ == protowire.BytesType {
-			r.walk(s.field.plan(), v.value, &s)
+			r.walk(s.field.plan(), v.value, trail)
 		}
 	}
 }
