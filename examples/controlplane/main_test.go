@@ -188,7 +188,7 @@ func TestFollowsTheFolder(t *testing.T) {
 			save(t, dir, "endpoints.yml", resources(resourcev3.EndpointType, "cluster_name", "a", "unused"))
 			awaitAssignments("a")
 
-			save(t, dir, "clusters.yaml", resources(resourcev3.ClusterType, "nmae", "c"))
+			save(t, dir, "clusters.yaml", resources(resourcev3.ClusterType, "no_such_field", "c"))
 			eventually(t, "clusters.yaml:2", p.log.String)
 			p.subscribe(delta, nil, resourcev3.ClusterType)("a", "b")
 
