@@ -2,9 +2,12 @@ package support
 
 import (
 	"errors"
+	"fmt"
+	"strconv"
 	"strings"
 
 	xdstypev3 "github.com/cncf/xds/go/xds/type/v3"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
@@ -123,10 +126,35 @@ func (r Report) doesNothing(e extension, config *anypb.Any, wrapped bool) bool {
 		wire, ok := r.encode(value, mt)
 		return ok && e.inert(wire)
 	}
-	for _, v := range value.GetFields() {
-		if _, absent := v.GetKind().(*structpb.Value_NullValue); !absent {
-			return false
+	wire, ok := e.sketch("", value)
+	return ok && e.inert(wire)
+}
+
+// sketch encodes those fields of the message at a path that have [extension.numbers]. It is not ok if it cannot.
+func (e extension) sketch(prefix string, message *structpb.Struct) (wire []byte, ok bool) {
+	for key, v := range message.GetFields() {
+		if _, absent := v.GetKind().(*structpb.Value_NullValue); absent {
+			continue
+		}
+		if e.numbers == nil {
+			return nil, false
+		}
+		for path, number := range e.numbers {
+			if !strings.EqualFold(strings.ReplaceAll(path, "_", ""), strings.ReplaceAll(prefix+key, "_", "")) {
+				continue
+			}
+			if inner := v.GetStructValue(); inner != nil {
+				body, ok := e.sketch(path+".", inner)
+				if !ok {
+					return nil, false
+				}
+				wire = protowire.AppendBytes(protowire.AppendTag(wire, number, protowire.BytesType), body)
+			} else if n, err := strconv.ParseUint(fmt.Sprint(v.AsInterface()), 10, 64); err != nil {
+				return nil, false
+			} else if n != 0 {
+				wire = protowire.AppendVarint(protowire.AppendTag(wire, number, protowire.VarintType), n)
+			}
 		}
 	}
-	return e.inert(nil)
+	return wire, true
 }

@@ -162,6 +162,8 @@ func TestUnpack(t *testing.T) {
 func TestSkip(t *testing.T) {
 	useTable(t, nil,
 		extension{message: "a.Stats"},
+		extension{message: "a.Limit", numbers: map[string]protowire.Number{"rate_limit": 7, "rate_limit.percent": 2},
+			inert: func(wire []byte) bool { limit, _ := lastValue(wire, 7); return len(limit) == 0 }},
 		extension{message: "a.Fault", inert: func(wire []byte) bool { return len(wire) == 0 }},
 		extension{message: "envoy.config.core.v3.Pipe", inert: func(wire []byte) bool { path, _ := lastValue(wire, 1); return path == nil }})
 	wrapped := func(url, value string) *anypb.Any {
@@ -180,6 +182,9 @@ func TestSkip(t *testing.T) {
 		"configured in file":  {anyOf(t, "{'@type': x/a.Fault, abort: {}}"), false},
 		"empty struct":        {wrapped("x/a.Fault", "{}"), true},
 		"configured struct":   {wrapped("x/a.Fault", "{abort: {http_status: 503}}"), false},
+		"numbered and zero":   {anyOf(t, "{'@type': x/a.Limit, other: 1, rate_limit: {percent: 0, kbps: 5}}"), true},
+		"numbered and set":    {wrapped("x/a.Limit", "{rateLimit: {percent: '5'}}"), false},
+		"numbered and odd":    {wrapped("x/a.Limit", "{rate_limit: {percent: [0]}}"), false},
 		"linked and harmless": {wrapped(pipeURL, "{mode: 1}"), true},
 		"linked and active":   {wrapped(pipeURL, "{path: a}"), false},
 		"linked and mistyped": {wrapped(pipeURL, "{pth: a}"), false},

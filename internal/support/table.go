@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
@@ -28,8 +29,10 @@ type extension struct {
 	message protoreflect.FullName // the type of its configuration
 	why     string                // shown in the report and the manual
 	// inert, if set, says whether this configuration does nothing. Otherwise every configuration may be left out.
-	// From YAML, JSON or a TypedStruct, a type that is not linked has no encoding, so only an empty one can be inert.
 	inert func(wire []byte) bool
+	// numbers lets inert judge YAML, JSON or a TypedStruct of a type that is not linked. It gives the number of each
+	// message or integer field that inert reads, by its dotted path. Without it, only an empty value can be inert.
+	numbers map[string]protowire.Number
 }
 
 func allRules() []rule {
