@@ -81,7 +81,7 @@ func TestSpellings(t *testing.T) {
 
 var mistakes = map[string]string{
 	"name: a\nconect_timeout: 1s":                 "f:2: conect_timeout: unknown field of envoy.config.cluster.v3.Cluster; did you mean connect_timeout?",
-	"{\n\"filters\": [{},\n{\"nmae\": 1}]}":       "f:3: filters[1].nmae: unknown field of envoy.config.cluster.v3.Filter; did you mean name?",
+	"{\n\"filters\": [{},\n{\"nane\": 1}]}":       "f:3: filters[1].nane: unknown field of envoy.config.cluster.v3.Filter; did you mean name?",
 	"filters: {\"zzzzzz\\n\": 1}":                 `f:1: filters[0]."zzzzzz\n": unknown field of envoy.config.cluster.v3.Filter; the nearest is name`,
 	"type: strickt_dns":                           `f:1: type: unknown value "strickt_dns"; did you mean STRICT_DNS?`,
 	"type: kubernetes":                            `f:1: type: unknown value "kubernetes"; want one of STATIC, STRICT_DNS, LOGICAL_DNS, EDS, ORIGINAL_DST`,

@@ -87,7 +87,7 @@ func newGroup(tables []Table) *group {
 		rows = max(rows, len(table.Rows))
 	}
 	pieces := strings.Split(g.pattern, "%s")
-	if g.pattern != "" {
+	if whole := len(g.numbers) == 1 && g.numbers[0].Name == ""; !whole && g.pattern != "" {
 		pieces[len(pieces)-1] += "."
 	}
 	g.objects = make([]object, 0, rows)

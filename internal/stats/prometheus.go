@@ -42,7 +42,7 @@ func familyName(pattern, column string) string {
 			return c
 		}
 		return '_'
-	}, strings.Join(words, "_"))
+	}, strings.TrimSuffix(strings.Join(words, "_"), "_"))
 }
 
 var labelEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)

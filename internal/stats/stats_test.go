@@ -98,6 +98,23 @@ func TestFamilyFromTwoPatterns(t *testing.T) {
 	}
 }
 
+func TestKeyAtTheEndOfAName(t *testing.T) {
+	table := func(pattern, label, key string) Table {
+		return Table{Pattern: pattern, Labels: []string{"name", label}, Columns: []Column{{}}, Rows: []Row{{Keys: []string{"web", key}, Values: []uint64{3}}}}
+	}
+	tables := []Table{table("cluster.%s.upstream_rq_%sxx", "class", "2"), table("cluster.%s.upstream_rq_%s", "code", "200")}
+	want := `cluster.web.upstream_rq_200: 3
+cluster.web.upstream_rq_2xx: 3
+# TYPE envoy_cluster_upstream_rq counter
+envoy_cluster_upstream_rq{name="web",code="200"} 3
+# TYPE envoy_cluster_upstream_rq_xx counter
+envoy_cluster_upstream_rq_xx{name="web",class="2"} 3
+`
+	if diff := cmp.Diff(want, render(t, WriteText, tables, Query{})+render(t, WritePrometheus, tables, Query{})); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
 // Whatever the names, each format parses, loses no count, and agrees with the collector.
 func FuzzNames(f *testing.F) {
 	f.Add("outbound|80||web", "a:b", "v1")

@@ -20,7 +20,8 @@ type Column struct {
 }
 
 // Table is a snapshot of the statistics of one kind of object. Several tables may share a Pattern, and then differ in
-// their columns or in their rows.
+// their columns or in their rows. If the only column has no name, the Pattern is the whole name, such as
+// "cluster.%s.upstream_rq_%sxx".
 type Table struct {
 	Pattern string   // the start of Envoy's name, with %s for each key: "server", "cluster.%s", "http.%s.rds.%s"
 	Labels  []string // the Prometheus label of each %s, such as "envoy_cluster_name"
