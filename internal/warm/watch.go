@@ -41,8 +41,7 @@ func (w *watch) open(env *Env, ref source.Ref, md protoreflect.MessageDescriptor
 				return
 			}
 			w.lastErr = err
-			_, retried := errors.AsType[*xds.StreamError](err)
-			onError("", err, !retried)
+			onError("", err, !errors.Is(err, xds.ErrStream))
 		})
 	}
 	if w.sub, err = xds.WatchRaw(client, typeURL(md), opts, onUpdate); err != nil {

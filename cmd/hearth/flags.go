@@ -1,0 +1,130 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
+	"strings"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+
+	"github.com/hearth/hearth/internal/launcher"
+	"github.com/hearth/hearth/server"
+)
+
+// Envoy's flags that launchers pass, and that mean nothing here.
+const (
+	inertSwitches = "cpuset-threads disable-hot-restart enable-core-dump enable-fine-grain-logging enable-mutex-tracing " +
+		"ignore-unknown-dynamic-fields log-format-escaped skip-deprecated-logs use-dynamic-base-id"
+	inertValues = "base-id component-log-level drain-strategy file-flush-interval-msec file-flush-min-size-kb " +
+		"local-address-ip-version log-format parent-shutdown-time-s restart-epoch stats-tag"
+)
+
+type flags struct {
+	configPath, configYAML, mode, logPath string
+	node, cluster, zone                   string
+	concurrency                           uint
+	allowUnknown, version                 bool
+	options                               server.Options
+	inert                                 []string // those that were given
+}
+
+// parseFlags writes the usage text to help, if that is asked for.
+func parseFlags(args []string, help io.Writer) (*flags, error) {
+	f := &flags{options: server.Options{LogLevel: new(slog.LevelVar)}}
+	o := &f.options
+	set := flag.NewFlagSet("hearth", flag.ContinueOnError)
+	set.StringVar(&f.configPath, "config-path", "", "the bootstrap `file`, YAML or JSON; also -c")
+	set.StringVar(&f.configYAML, "config-yaml", "", "a bootstrap as `text`, laid over the file")
+	set.StringVar(&f.mode, "mode", "serve", "serve, or validate: check the bootstrap, list what has no effect, and exit")
+	set.StringVar(&f.node, "service-node", "", "the node's `id`")
+	set.StringVar(&f.cluster, "service-cluster", "", "the node's `cluster`")
+	set.StringVar(&f.zone, "service-zone", "", "the node's `zone`")
+	set.StringVar(&o.AdminAddressPath, "admin-address-path", "", "write the admin address to this `file`")
+	drainSeconds := set.Uint64("drain-time-s", 600, "how many `seconds` a draining connection may live on")
+	set.UintVar(&f.concurrency, "concurrency", 0, "the `number` of threads that run Go code (default: all processors)")
+	set.Func("log-level", "the `level`: trace, debug, info, warning, error, critical or off; also -l (default info)", func(name string) error {
+		level, err := launcher.ParseLevel(name)
+		o.LogLevel.Set(level)
+		return err
+	})
+	set.StringVar(&f.logPath, "log-path", "", "log to this `file` in place of stderr")
+	set.BoolVar(&f.allowUnknown, "allow-unknown-static-fields", false, "pass over fields of the bootstrap that Envoy's API lacks")
+	set.BoolVar(&f.version, "version", false, "print the version")
+	set.DurationVar(&o.StartTimeout, "start-timeout", 0, "go ready after this long, with whatever has arrived (default: no cap)")
+	set.DurationVar(&o.XDSMaxStreamAge, "xds-max-stream-age", 0, "reopen xDS streams after about this long (default: never)")
+	set.StringVar(&o.XDSCacheDir, "xds-cache-dir", "", "keep the last accepted configuration in this `directory`, to start without the control plane")
+	set.Func("skip-filter", "leave out the unsupported filter of this `name`, in place of rejecting its listener; repeatable", func(name string) error {
+		o.SkipFilters = append(o.SkipFilters, name)
+		return nil
+	})
+
+	var usage strings.Builder
+	set.SetOutput(&usage)
+	set.PrintDefaults() // before the aliases and the inert flags are added
+	set.SetOutput(io.Discard)
+	set.Var(set.Lookup("config-path").Value, "c", "")
+	set.Var(set.Lookup("log-level").Value, "l", "")
+	for name := range strings.FieldsSeq(inertSwitches) {
+		set.BoolFunc(name, "", f.noteInert(name))
+	}
+	for name := range strings.FieldsSeq(inertValues) {
+		set.Func(name, "", f.noteInert(name))
+	}
+
+	switch err := set.Parse(args); {
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Fprintf(help, "Usage:\n  hearth -c FILE [flags]\n  hearth status --admin ADDRESS\n\nFlags:\n%s\nAccepted, with no effect: %s %s\n",
+			strings.ReplaceAll("\n"+usage.String(), "\n  -", "\n  --")[1:], inertSwitches, inertValues)
+		return nil, err
+	case err != nil:
+		return nil, fmt.Errorf("%w; see hearth --help", err)
+	case set.NArg() > 0:
+		return nil, fmt.Errorf("unexpected argument %q; see hearth --help", set.Arg(0))
+	case f.mode != "serve" && f.mode != "validate":
+		return nil, fmt.Errorf("--mode: %q is neither serve nor validate", f.mode)
+	case o.StartTimeout < 0 || o.XDSMaxStreamAge < 0:
+		return nil, errors.New("--start-timeout and --xds-max-stream-age cannot be negative")
+	case *drainSeconds >= 1<<32 || f.concurrency > 1024:
+		return nil, errors.New("--drain-time-s must fit 32 bits, and --concurrency be at most 1024")
+	}
+	o.DrainTime = cmp.Or(time.Duration(*drainSeconds)*time.Second, -1)
+	return f, nil
+}
+
+func (f *flags) noteInert(name string) func(string) error {
+	return func(string) error {
+		f.inert = append(f.inert, "--"+name)
+		return nil
+	}
+}
+
+// bootstrap reads the file, lays the text over it, and applies the flags that describe the node.
+func (f *flags) bootstrap() (*server.Bootstrap, error) {
+	if f.configPath == "" && f.configYAML == "" {
+		return nil, errors.New("give a bootstrap with -c FILE or --config-yaml TEXT; see hearth --help")
+	}
+	boot := &server.Bootstrap{AllowUnknownFields: f.allowUnknown}
+	if f.configPath != "" {
+		if err := boot.MergeFile(f.configPath); err != nil {
+			return nil, err
+		}
+	}
+	if f.configYAML != "" {
+		if err := boot.Merge("--config-yaml", []byte(f.configYAML)); err != nil {
+			return nil, err
+		}
+	}
+	node := cmp.Or(boot.Config.GetNode(), new(corev3.Node))
+	node.Id, node.Cluster = cmp.Or(f.node, node.GetId()), cmp.Or(f.cluster, node.GetCluster())
+	if f.zone != "" {
+		node.Locality = cmp.Or(node.GetLocality(), new(corev3.Locality))
+		node.Locality.Zone = f.zone
+	}
+	boot.Config.Node = node
+	return boot, nil
+}
