@@ -91,7 +91,7 @@ func newRig(t *testing.T, fields string) *rig {
 	r := &rig{results: make(chan Result, 2000), conns: make(chan net.Conn), done: make(chan struct{})}
 	r.close = sync.OnceFunc(func() { close(r.done) })
 	r.traffic.Store(true)
-	r.Checker = NewChecker(config, Options{Loop: loop.New(), Cluster: "outbound|80||web", Stats: new(Stats), HadTraffic: r.traffic.Load})
+	r.Checker = NewChecker(config, Options{Loop: loop.New(), Cluster: "web", Stats: new(Stats), HadTraffic: r.traffic.Load})
 	t.Cleanup(func() { r.Loop.Close(); r.close() })
 	return r
 }
@@ -241,7 +241,7 @@ func TestRequestAndResponse(t *testing.T) {
 func TestClosedIdleConnectionFailsNoCheck(t *testing.T) {
 	bothCodecs(t, func(t *testing.T, codec string) {
 		s := &http.Server{IdleTimeout: 3 * time.Second, Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})}
-		r := newRig(t, `http_health_check {host: "h"`+codec+`}`).serve(t, s).start(t)
+		r := newRig(t, `http_health_check {`+codec+`}`).serve(t, s).start(t)
 		r.expect(t, 0, up)
 		r.expect(t, 10*time.Second, up)
 		if r.dials.Load() != 2 {

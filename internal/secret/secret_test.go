@@ -149,7 +149,7 @@ func TestVerify(t *testing.T) {
 		return `custom_validator_config {name: "spiffe" typed_config {[type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.SPIFFECertValidatorConfig] {` + fields + `}}}`
 	}
 	domains := spiffe(`trust_domains {name: "mesh"` + inline("trust_bundle", ca.PEM) + `} trust_domains {name: "far"` + inline("trust_bundle", other.PEM) + "}")
-	bundleMap := spiffe(inline("trust_bundles", `{"trust_domains": {"mesh": {"keys": [{"use": "x509-svid", "x5c": ["`+base64.StdEncoding.EncodeToString(ca.X509.Raw)+`"]}]}}}`))
+	bundleMap := spiffe(`trust_domains {name: "displaced"}` + inline("trust_bundles", `{"trust_domains": {"mesh": {"keys": [{"use": "x509-svid", "x5c": ["`+base64.StdEncoding.EncodeToString(ca.X509.Raw)+`"]}]}}}`))
 
 	for name, c := range map[string]struct {
 		context string

@@ -105,7 +105,7 @@ func (d *Downstream) config(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	}
 	config := d.params.config()
 	config.Certificates = []tls.Certificate{*choose(now.certs, hello)}
-	config.SessionTicketsDisabled = d.noTickets
+	config.SessionTicketsDisabled = d.noTickets || now.verifies // a ticket would hold on to a client's old certificate
 	config.WrapSession, config.UnwrapSession = d.tickets().EncryptTicket, d.tickets().DecryptTicket
 
 	// Go refuses a client that shares no protocol. Envoy goes on without one, and Istio depends on that.
@@ -119,7 +119,6 @@ func (d *Downstream) config(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		if required {
 			config.ClientAuth = tls.RequireAnyClientCert
 		}
-		// This runs for resumed sessions too, so a ticket does not outlive the trust in its certificate.
 		config.VerifyConnection = func(state tls.ConnectionState) error {
 			if len(state.PeerCertificates) == 0 && !required {
 				return nil

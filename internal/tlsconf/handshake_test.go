@@ -208,22 +208,21 @@ func TestSecretsArriveAndRotate(t *testing.T) {
 	}
 }
 
-func TestTicketDoesNotOutliveTrust(t *testing.T) {
+func TestResumption(t *testing.T) {
 	ca := testcert.NewCA()
-	common := presents(ca.Issue("web")) + `validation_context_sds_secret_config {name: "ca"}`
-	client := func() *tls.Config {
-		return &tls.Config{RootCAs: ca.Pool(), ServerName: "web", Certificates: []tls.Certificate{ca.Issue("c").TLS()}, ClientSessionCache: tls.NewLRUClientSessionCache(1)}
-	}
-	for fields, resumes := range map[string]bool{"": true, "disable_stateless_session_resumption: true": false} {
-		d, config := downstream(t, fields, common), client()
-		fill(t, d.Secrets()[0], ca)
+	cert := presents(ca.Issue("web"))
+	for _, c := range []struct {
+		fields, common string
+		resumes        bool
+	}{{"", cert, true}, {"disable_stateless_session_resumption: true", cert, false}, {"", cert + trusts(ca, ""), false}} {
+		d := downstream(t, c.fields, c.common)
+		config := &tls.Config{RootCAs: ca.Pool(), ServerName: "web", ClientSessionCache: tls.NewLRUClientSessionCache(1)}
 		meetGo(config, d)
-		if m := meetGo(config, d); m.err() != nil || m.server.DidResume != resumes {
-			t.Errorf("%q: resumed %t, error %v", fields, m.server.DidResume, m.err())
+		if m := meetGo(config, d); m.err() != nil || m.server.DidResume != c.resumes {
+			t.Errorf("resumed %t, want %t; error %v", m.server.DidResume, c.resumes, m.err())
 		}
-		fill(t, d.Secrets()[0], testcert.NewCA())
-		if meetGo(config, d).serverErr == nil {
-			t.Error("a client that is no longer trusted got in")
+		if meetGo(config, downstream(t, "", cert)).server.DidResume {
+			t.Error("another socket took the ticket")
 		}
 	}
 }
