@@ -211,9 +211,3 @@ func (o *Options) HashPolicy() []*routev3.RouteAction_HashPolicy {
 	}
 	return o.hashPolicy
 }
-
-// HTTP2 reports whether the cluster can speak HTTP/2.
-func (o *Options) HTTP2() bool { return o != nil && o.protocol != http1 }
-
-// NeedsALPN reports whether the TLS handshake chooses the protocol. A plaintext connection then speaks HTTP/1.1.
-func (o *Options) NeedsALPN() bool { return o != nil && o.protocol == negotiated }

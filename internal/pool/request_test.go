@@ -279,13 +279,13 @@ func TestWhoIsToBlame(t *testing.T) {
 }
 
 func TestParseOptions(t *testing.T) {
-	if o, _ := parse(t, `name: "plain"`); o != nil || o.HTTP2() || o.NeedsALPN() || o.HashPolicy() != nil {
+	if o, _ := parse(t, `name: "plain"`); o != nil || o.HashPolicy() != nil {
 		t.Errorf("a plain cluster got %v", o)
 	}
 	o, r := parse(t, typed(`explicit_http_config {http2_protocol_options {initial_connection_window_size {value: 1048576}
 		initial_stream_window_size {value: 65536}}} common_http_protocol_options {idle_timeout {}}`))
 	want := &http.HTTP2Config{MaxReceiveBufferPerConnection: 1048576 - 65535, MaxReceiveBufferPerStream: 65536}
-	if diff := cmp.Diff(want, o.h2); diff != "" || o.idleTimeout != 0 || !o.HTTP2() || r.Err() != nil {
+	if diff := cmp.Diff(want, o.h2); diff != "" || o.idleTimeout != 0 || o.protocol != http2 || r.Err() != nil {
 		t.Errorf("got %+v and %v\n%s", o, r.Err(), diff)
 	}
 	for cluster, want := range map[string]string{

@@ -1,7 +1,6 @@
 package tlsconf
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"maps"
 	"slices"
@@ -30,7 +29,7 @@ func (b *Builder) client(wire []byte, r support.Report) *client {
 	c := b.find(key)
 	var err error
 	if c == nil || !c.filesPresent() {
-		if c, err = newClient(bytes.Clone(wire)); err == nil { // the copy lets the caller's buffer stay on its stack
+		if c, err = newClient(wire); err == nil {
 			b.keep(key, c)
 		}
 	}
@@ -75,10 +74,10 @@ type ownPart struct {
 	contexts  int    // how many members of the oneof validation_context_type were seen
 }
 
-// split divides an encoded UpstreamTlsContext into its own part and the rest, which it appends to buf. Anything unusual
-// stays whole, for the ordinary decoder to judge.
-func split(buf, wire []byte) (shared []byte, own ownPart) {
-	shared, ok := own.copyRest(buf, wire, inUpstreamContext)
+// split divides an encoded UpstreamTlsContext into its own part and the rest. Anything unusual stays whole,
+// for the ordinary decoder to judge.
+func split(wire []byte) (shared []byte, own ownPart) {
+	shared, ok := own.copyRest(make([]byte, 0, len(wire)), wire, inUpstreamContext)
 	if !ok || own.contexts > 1 || len(own.sni) > 255 {
 		return wire, ownPart{}
 	}

@@ -89,7 +89,7 @@ func FuzzSplit(f *testing.F) {
 	f.Fuzz(func(t *testing.T, wire []byte) {
 		var want, got tlsv3.UpstreamTlsContext
 		var sans tlsv3.CertificateValidationContext
-		shared, own := split(nil, wire)
+		shared, own := split(wire)
 		wantErr, err := proto.Unmarshal(wire, &want), errors.Join(proto.Unmarshal(shared, &got), proto.Unmarshal(own.sans, &sans))
 		if (err == nil) != (wantErr == nil) {
 			t.Fatalf("got %v, want %v", err, wantErr)

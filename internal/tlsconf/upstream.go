@@ -84,7 +84,7 @@ func (b *Builder) upstreamTLS(ts *corev3.TransportSocket, r support.Report) *Ups
 	if !ok {
 		return rejectedUpstream()
 	}
-	shared, own := split(make([]byte, 0, 512), wire)
+	shared, own := split(wire)
 	c := b.client(shared, r)
 	u := &Upstream{client: c, sni: cmp.Or(string(own.sni), c.sni), holders: secret.NewHolders(c.refs)}
 	if own.sans == nil {
