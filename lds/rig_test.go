@@ -72,7 +72,7 @@ func filter(name string) string {
 }
 
 func parse[M proto.Message](m M, format string, args ...any) M {
-	if err := protoyaml.Unmarshal(fmt.Appendf(nil, format, args...), m); err != nil {
+	if err := protoyaml.Unmarshal("test", fmt.Appendf(nil, format, args...), m); err != nil {
 		panic(err)
 	}
 	return m
