@@ -23,6 +23,7 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	secretv3 "github.com/envoyproxy/go-control-plane/envoy/service/secret/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/cache/types"
 	"github.com/envoyproxy/go-control-plane/pkg/cache/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
@@ -154,7 +155,7 @@ func withCustom(factory lds.Factory) lds.ManagerOptions {
 }
 
 func newRig(t *testing.T, opts lds.ManagerOptions) *rig {
-	r := &rig{T: t, ready: make(chan error, 1), sent: map[string]string{}, answers: map[string]string{}}
+	r := &rig{T: t, ready: make(chan error, 1)}
 	r.env = warm.NewEnv(loop.New(), slog.New(slog.NewTextHandler(t.Output(), nil)))
 	report := support.NewReport()
 	r.env.Sources = source.New(source.Options{
@@ -214,9 +215,10 @@ func routedFilter(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) 
 }
 
 func (r *rig) controlPlane() func(context.Context, string, string) (net.Conn, error) {
+	r.sent, r.answers = map[string]string{}, map[string]string{}
 	r.cache = cache.NewSnapshotCache(false, cache.IDHash{}, nil)
 	ln, server := bufconn.Listen(1<<20), grpc.NewServer(grpc.WaitForHandlers(true))
-	discoveryv3.RegisterAggregatedDiscoveryServiceServer(server, xdsserver.NewServer(context.Background(), r.cache, xdsserver.CallbackFuncs{
+	service := xdsserver.NewServer(context.Background(), r.cache, xdsserver.CallbackFuncs{
 		StreamResponseFunc: func(_ context.Context, _ int64, _ *discoveryv3.DiscoveryRequest, resp *discoveryv3.DiscoveryResponse) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
@@ -229,7 +231,9 @@ func (r *rig) controlPlane() func(context.Context, string, string) (net.Conn, er
 			r.answers[req.GetVersionInfo()] += req.GetErrorDetail().GetMessage()
 			return nil
 		},
-	}))
+	})
+	discoveryv3.RegisterAggregatedDiscoveryServiceServer(server, service)
+	secretv3.RegisterSecretDiscoveryServiceServer(server, service)
 	go server.Serve(ln) //nolint:errcheck // it ends with Stop
 	r.Cleanup(server.Stop)
 	return func(ctx context.Context, _, _ string) (net.Conn, error) { return ln.DialContext(ctx) }

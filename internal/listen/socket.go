@@ -20,7 +20,8 @@ import (
 type Socket struct {
 	spec     Spec
 	addr     net.Addr
-	listener net.Listener // wraps the socket from the start, though it accepts nothing before Listen
+	bound    *os.File     // until Listen: not every poller can watch a socket from before it listens
+	listener net.Listener // from then on
 	file     fs.FileInfo  // of a unix socket, to tell it from a successor at the same path
 }
 
@@ -47,7 +48,7 @@ func (s *Socket) bind(siblings []*Socket) error {
 	// SO_REUSEPORT is left off where it can be, because with it a clash with another proxy would go unnoticed.
 	for _, sibling := range siblings {
 		share := flag(unix.SOL_SOCKET, unix.SO_REUSEPORT, true)
-		if err := control(sibling.listener, share.set); err != nil {
+		if err := sibling.control(share.set); err != nil {
 			return err
 		}
 		before = append(before, share)
@@ -61,8 +62,7 @@ func (s *Socket) bind(siblings []*Socket) error {
 	if err != nil {
 		return os.NewSyscallError("socket", err)
 	}
-	file := os.NewFile(uintptr(fd), s.spec.String())
-	defer file.Close() // the listener has a copy
+	s.bound = os.NewFile(uintptr(fd), s.spec.String())
 	if err := setAll(fd, slices.Concat(before, s.spec.Options), corev3.SocketOption_STATE_PREBIND); err != nil {
 		return err
 	}
@@ -80,11 +80,12 @@ func (s *Socket) bind(siblings []*Socket) error {
 	if err := errors.Join(s.SetMode(s.spec.Mode), s.reuseAddress(fd, false), setAll(fd, s.spec.Options, corev3.SocketOption_STATE_BOUND)); err != nil {
 		return err
 	}
-	if s.listener, err = net.FileListener(file); err != nil {
+	named, err := net.FileListener(s.bound) // a copy, to have package net spell the address
+	if err != nil {
 		return err
 	}
-	s.addr = s.listener.Addr()
-	return nil
+	s.addr = named.Addr()
+	return named.Close()
 }
 
 // reuseAddress sets SO_REUSEADDR. It is on for bind and listen, so that old connections do not block the port, and
@@ -152,9 +153,9 @@ func (s *Socket) SetMode(mode fs.FileMode) error {
 	return os.Chmod(s.spec.Path, mode)
 }
 
-// Listen makes the socket take connections.
+// Listen makes the socket take connections. Call it once, before Accept.
 func (s *Socket) Listen() error {
-	return control(s.listener, func(fd int) error {
+	err := s.control(func(fd int) error {
 		if err := s.reuseAddress(fd, true); err != nil {
 			return err
 		}
@@ -163,6 +164,14 @@ func (s *Socket) Listen() error {
 		}
 		return setAll(fd, s.spec.Options, corev3.SocketOption_STATE_LISTENING)
 	})
+	if err == nil {
+		s.listener, err = net.FileListener(s.bound)
+	}
+	if err == nil {
+		s.bound.Close() // the listener has a copy
+		s.bound = nil
+	}
+	return err
 }
 
 // Accept returns the next connection, a *net.TCPConn or *net.UnixConn.
@@ -192,14 +201,20 @@ func (s *Socket) Close() error {
 		}
 	}
 	if s.listener == nil {
-		return nil
+		return s.bound.Close()
 	}
 	return s.listener.Close()
 }
 
-// control runs f on the descriptor of one of package net's own connections or listeners.
-func control(socket interface{ Close() error }, f func(fd int) error) (result error) {
-	raw, err := socket.(syscall.Conn).SyscallConn()
+func (s *Socket) control(f func(fd int) error) error {
+	if s.listener == nil {
+		return control(s.bound, f)
+	}
+	return control(s.listener.(syscall.Conn), f)
+}
+
+func control(socket syscall.Conn, f func(fd int) error) (result error) {
+	raw, err := socket.SyscallConn()
 	if err == nil {
 		err = raw.Control(func(fd uintptr) { result = f(int(fd)) })
 	}

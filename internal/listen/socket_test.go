@@ -30,8 +30,10 @@ func bound(t *testing.T, spec Spec, siblings ...*Socket) *Socket {
 // connect has the socket listen, and returns its end of a connection.
 func connect(t *testing.T, s *Socket) net.Conn {
 	t.Helper()
-	if err := s.Listen(); err != nil {
-		t.Fatal(err)
+	if s.listener == nil {
+		if err := s.Listen(); err != nil {
+			t.Fatal(err)
+		}
 	}
 	client, err := net.Dial(s.spec.Network(), s.Addr().String())
 	if err != nil {
@@ -81,7 +83,7 @@ func TestSiblingsShareAPort(t *testing.T) {
 	}
 	first.Close()
 	var interval int
-	err := control(connect(t, second), func(fd int) (err error) {
+	err := control(connect(t, second).(*net.TCPConn), func(fd int) (err error) {
 		interval, err = unix.GetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_KEEPINTVL)
 		return err
 	})
