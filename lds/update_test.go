@@ -150,7 +150,9 @@ func TestFailureToListenKeepsTheOldVersion(t *testing.T) {
 func TestFailureToListenAtStart(t *testing.T) {
 	inMemory(t, defaults, func(r *rig) {
 		r.network.deaf = one
-		r.serve(simple("front", one, say("a")), simple("side", two, say("b")))
+		r.must(r.begin())
+		r.nack("front.*cannot listen", simple("front", one, say("a")), simple("side", two, say("b")))
+		r.must(<-r.ready)
 		equal(r, "states", r.states(), "front:error side:active")
 	})
 	inMemory(t, defaults, func(r *rig) {
