@@ -108,7 +108,7 @@ func (r *rig) serve(t *testing.T, s *http.Server) *rig {
 	s.Protocols = new(http.Protocols)
 	s.Protocols.SetHTTP1(true)
 	s.Protocols.SetUnencryptedHTTP2(true)
-	go s.Serve(r)
+	go func() { _ = s.Serve(r) }()
 	t.Cleanup(func() { s.Close() })
 	return r
 }
@@ -225,7 +225,7 @@ func TestRequestAndResponse(t *testing.T) {
 			w.WriteHeader(http.StatusEarlyHints)
 			w.Header().Set("X-Envoy-Degraded", "")
 			w.Header().Set("X-Envoy-Upstream-Healthchecked-Cluster", answer.Load()[0])
-			io.WriteString(w, answer.Load()[1])
+			_, _ = io.WriteString(w, answer.Load()[1])
 		}).start(t)
 		r.expect(t, 0, Result{Healthy: true, Passed: true, Degraded: true})
 		for _, wrong := range [][2]string{{"api", "ok"}, {"web", "ko"}, {"web", strings.Repeat(".", 1023) + "ok"}} {
@@ -256,7 +256,7 @@ func TestGRPC(t *testing.T) {
 			r := newRig(t, fmt.Sprintf(`reuse_connection {value: %t} grpc_health_check {service_name: "shop"}`, reuse))
 			s, service := grpc.NewServer(), grpchealth.NewServer()
 			healthpb.RegisterHealthServer(s, service)
-			go s.Serve(r)
+			go func() { _ = s.Serve(r) }()
 			defer s.Stop()
 			r.start(t).expect(t, 0, Result{}) // the service is unknown
 			service.SetServingStatus("shop", healthpb.HealthCheckResponse_SERVING)
@@ -275,9 +275,9 @@ func TestTCP(t *testing.T) {
 		r := newRig(t, `tcp_health_check {send {binary: "?"} receive {binary: "po"} receive {binary: "ng"}}`).start(t)
 		conn, _ := r.Accept()
 		answer := func(parts ...string) {
-			conn.Read([]byte{0})
+			_, _ = conn.Read([]byte{0})
 			for _, part := range parts {
-				io.WriteString(conn, part)
+				_, _ = io.WriteString(conn, part)
 			}
 		}
 		answer("xp", "o..n", "g")
@@ -300,7 +300,7 @@ func TestStopDuringACheck(t *testing.T) {
 		conn, _ := r.Accept()
 		start := time.Now()
 		r.Loop.Do(r.session.Stop)
-		io.Copy(io.Discard, conn)
+		_, _ = io.Copy(io.Discard, conn)
 		took := time.Since(start)
 		if time.Sleep(time.Hour); took != 0 || len(r.results) != 0 {
 			t.Errorf("closed after %v, with %d results", took, len(r.results))

@@ -200,7 +200,7 @@ func TestSilentHTTP2Server(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPool(t, useHTTP2, func(context.Context, tlsconf.Peer) (net.Conn, error) {
 			near, far := net.Pipe()
-			go io.Copy(io.Discard, far)
+			go func() { _, _ = io.Copy(io.Discard, far) }()
 			return near, nil
 		})
 		all(t, hold(t.Context(), p, 1), ErrConnect)

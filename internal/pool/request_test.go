@@ -15,6 +15,7 @@ import (
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	h2 "golang.org/x/net/http2"
@@ -59,7 +60,7 @@ func TestFullDuplexWithTrailers(t *testing.T) {
 		defer resp.Body.Close()
 		in := bufio.NewReader(resp.Body)
 		for _, word := range []string{"a\n", "b\n"} {
-			io.WriteString(send, word)
+			_, _ = io.WriteString(send, word)
 			if got, err := in.ReadString('\n'); got != strings.ToUpper(word) {
 				t.Fatalf("got %q and %v", got, err)
 			}
@@ -75,9 +76,9 @@ func TestUpgrade(t *testing.T) {
 	p := onLoopback(t, "protocol_selection: USE_DOWNSTREAM_PROTOCOL", handle(func(w http.ResponseWriter, _ *http.Request) {
 		conn, _, _ := http.NewResponseController(w).Hijack()
 		defer conn.Close()
-		io.WriteString(conn, "HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: shout\r\n\r\nhello ")
+		_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: shout\r\n\r\nhello ")
 		text, _ := io.ReadAll(conn)
-		conn.Write(bytes.ToUpper(text))
+		_, _ = conn.Write(bytes.ToUpper(text))
 	}))
 	req := request(t.Context(), "GET", "/", nil)
 	req.ProtoMajor, req.Header = 2, http.Header{"Connection": {"upgrade"}, "Upgrade": {"shout"}}
@@ -89,8 +90,8 @@ func TestUpgrade(t *testing.T) {
 		io.ReadWriteCloser
 		CloseWrite() error
 	})
-	io.WriteString(conn, "there")
-	conn.CloseWrite()
+	_, _ = io.WriteString(conn, "there")
+	_ = conn.CloseWrite()
 	if got, err := io.ReadAll(conn); string(got) != "hello THERE" {
 		t.Errorf("got %q and %v", got, err)
 	}
@@ -115,7 +116,9 @@ func TestALPNAndAutoSNI(t *testing.T) {
 	for accepted, want := range map[string]string{"h2": "HTTP/2.0", "http/1.1": "HTTP/1.1"} {
 		ln, dial := listen(t)
 		s := handle(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Proto, " ", r.TLS.ServerName) })
-		go s.Serve(tls.NewListener(ln, &tls.Config{Certificates: []tls.Certificate{ca.Issue("*.test").TLS()}, NextProtos: []string{accepted}}))
+		go func() {
+			_ = s.Serve(tls.NewListener(ln, &tls.Config{Certificates: []tls.Certificate{ca.Issue("*.test").TLS()}, NextProtos: []string{accepted}}))
+		}()
 		defer s.Close()
 		p := newPool(t, typed("auto_config {} upstream_http_protocol_options {auto_sni: true}"), func(ctx context.Context, peer tlsconf.Peer) (net.Conn, error) {
 			conn, err := dial(ctx, peer)
@@ -173,6 +176,27 @@ func TestStaleConnection(t *testing.T) {
 					t.Error("the body was not closed")
 				}
 			})
+		})
+	}
+}
+
+func TestStaleHTTP2ConnectionDuringARead(t *testing.T) {
+	for delay, want := range map[time.Duration]error{readGrace / 2: nil, time.Hour: ErrReset} {
+		synctest.Test(t, func(t *testing.T) {
+			p, m := inMemory(t, useHTTP2, echo(nil))
+			get(t, p)
+			far := m.dialed[0].far
+			time.AfterFunc(time.Millisecond, func() { far.Close() }) // by then the body is being read
+			body, send := io.Pipe()
+			defer time.AfterFunc(delay, func() {
+				_, _ = io.WriteString(send, "late")
+				send.Close()
+			}).Stop()
+			start := time.Now()
+			got, err := fetch(p, request(t.Context(), "OPTIONS", "/", body))
+			if !errors.Is(err, want) || err == nil && got != "late" || time.Since(start) > readGrace+time.Millisecond {
+				t.Errorf("got %q and %v after %v, want %v", got, err, time.Since(start), want)
+			}
 		})
 	}
 }
@@ -246,20 +270,20 @@ func TestStreamReset(t *testing.T) {
 func TestWhoIsToBlame(t *testing.T) {
 	bothVersions(t, func(t *testing.T, version string) {
 		p := onLoopback(t, version, handle(func(w http.ResponseWriter, r *http.Request) {
-			io.Copy(io.Discard, r.Body)
+			_, _ = io.Copy(io.Discard, r.Body)
 			switch r.URL.Path {
 			case "/many":
 				w.Header()["A"] = make([]string, 101)
 			case "/big":
 				w.Header().Set("A", strings.Repeat("a", 70<<10))
 			case "/during":
-				io.WriteString(w, "half")
+				_, _ = io.WriteString(w, "half")
 				http.NewResponseController(w).Flush()
 				fallthrough
 			case "/before":
 				panic(http.ErrAbortHandler)
 			}
-			io.WriteString(w, "ok")
+			_, _ = io.WriteString(w, "ok")
 		}))
 		try := func(name string, req *http.Request, host bool) {
 			get(t, p)

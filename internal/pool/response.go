@@ -56,7 +56,7 @@ func (x *exchange) Read(b []byte) (int, error) {
 	n, err := x.body.Read(b)
 	switch {
 	case err == nil || x.closing.Load():
-	case err == io.EOF:
+	case err == io.EOF: //nolint:errorlint // readers return io.EOF itself
 		x.end = err
 		if x.conn.h2 && !x.hasBody() {
 			x.body.Close() // waits until net/http has freed the stream too; with an upload that could block

@@ -69,7 +69,7 @@ func serve(t testing.TB, ln net.Listener, s *http.Server) {
 	s.Protocols = new(http.Protocols)
 	s.Protocols.SetHTTP1(true)
 	s.Protocols.SetUnencryptedHTTP2(true)
-	go s.Serve(ln)
+	go func() { _ = s.Serve(ln) }()
 	t.Cleanup(func() { s.Close() })
 }
 
@@ -180,7 +180,7 @@ func echo(gate <-chan struct{}) *http.Server {
 		if len(body) == 0 {
 			body = []byte("ok")
 		}
-		w.Write(body)
+		_, _ = w.Write(body)
 	})
 }
 

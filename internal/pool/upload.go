@@ -4,10 +4,15 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"time"
 )
 
-// maxKeptBytes is how much of a streamed request body is kept for a repeat. A dead connection shows itself early.
-const maxKeptBytes = 16 << 10
+const (
+	// maxKeptBytes is how much of a streamed request body is kept for a repeat. A dead connection shows itself early.
+	maxKeptBytes = 16 << 10
+	// readGrace is how long a read of that body may go on after its attempt has failed.
+	readGrace = 100 * time.Millisecond
+)
 
 // upload is a request body without GetBody. Until the response arrives, it keeps what has been read, and puts off
 // closing the source, so that another attempt can start from the beginning.
@@ -69,15 +74,28 @@ func (r *uploadReader) Read(b []byte) (int, error) {
 
 func (r *uploadReader) Close() error {
 	r.mu.Lock()
-	now := r.current == r && (r.committed || r.reading) // only closing the source interrupts a read
-	if r.current == r {
+	last, committed, reading := r.current == r, r.committed, r.reading
+	if last {
 		r.current = nil
 	}
 	r.mu.Unlock()
-	if now {
+	switch {
+	case last && committed:
 		r.close()
+	case last && reading:
+		time.AfterFunc(readGrace, r.interrupt)
 	}
 	return nil
+}
+
+// interrupt ends a read that a failed attempt still waits for. Only closing the source can, which rules out a repeat.
+func (u *upload) interrupt() {
+	u.mu.Lock()
+	stuck := u.reading && u.current == nil
+	u.mu.Unlock()
+	if stuck {
+		u.close()
+	}
 }
 
 // rewind ends the current attempt, and reports whether another can have the whole body.

@@ -100,7 +100,7 @@ func meetWith(client func(net.Conn) (net.Conn, error), d *Downstream) (m meeting
 		var conn net.Conn
 		if conn, m.presented, m.serverErr = d.Handshake(context.Background(), far); m.serverErr == nil {
 			m.server = conn.(*tls.Conn).ConnectionState()
-			conn.Write([]byte{1})
+			_, _ = conn.Write([]byte{1})
 		}
 	}()
 	conn, err := client(near)
