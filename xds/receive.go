@@ -45,8 +45,8 @@ func (c *Client) receive(s *stream, r *xdswire.Response) {
 	}
 	// An answer would subscribe to the type.
 	c.status.LastError = fmt.Errorf("ignored a response of type %q, which was not asked for", truncate(r.TypeURL))
-	if s.ignored != r.TypeURL {
-		s.ignored = r.TypeURL
+	if !s.warned {
+		s.warned = true
 		c.later(slog.LevelWarn, "unexpected xDS response", "error", c.status.LastError)
 	}
 }

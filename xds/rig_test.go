@@ -281,15 +281,19 @@ func (p *plane) push(typ string, removed list, resources ...*discoveryv3.Resourc
 		p.raw(&discoveryv3.DeltaDiscoveryResponse{TypeUrl: typ, SystemVersionInfo: version, Nonce: nonce, Resources: resources, RemovedResources: removed})
 		return
 	}
-	response := &discoveryv3.DiscoveryResponse{TypeUrl: typ, VersionInfo: version, Nonce: nonce}
+	p.raw(&discoveryv3.DiscoveryResponse{TypeUrl: typ, VersionInfo: version, Nonce: nonce, Resources: entries(resources)})
+}
+
+// entries turns resources into those of a SotW response, in which only one with a TTL keeps its wrapper.
+func entries(resources []*discoveryv3.Resource) (all []*anypb.Any) {
 	for _, r := range resources {
 		entry := r.GetResource()
 		if r.GetTtl() != nil {
 			entry = must(anypb.New(r))
 		}
-		response.Resources = append(response.Resources, entry)
+		all = append(all, entry)
 	}
-	p.raw(response)
+	return all
 }
 
 func (p *plane) raw(response proto.Message) {

@@ -35,9 +35,9 @@ type stream struct {
 	answered bool
 
 	// These belong to the receiver.
-	codec   codec
-	names   map[*kind]map[uint64]string // see intake.name
-	ignored string                      // the last type that was logged as unknown
+	codec  codec
+	names  map[*kind]map[uint64]string // see intake.name
+	warned bool                        // of a type that was not asked for
 }
 
 // run keeps a stream open until the client is closed.

@@ -1,0 +1,105 @@
+package xdswire
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"testing"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	gocmp "github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/durationpb"
+)
+
+func fromWrapper(w *discoveryv3.Resource) Resource {
+	return Resource{
+		Name: []byte(cmp.Or(w.GetName(), w.GetResourceName().GetName())), Version: []byte(w.GetVersion()), Aliases: w.GetAliases(),
+		TypeURL: []byte(w.GetResource().GetTypeUrl()), Body: w.GetResource().GetValue(), HasBody: w.GetResource() != nil,
+		TTL: w.GetTtl(), DoNotCache: w.GetCacheControl().GetDoNotCache(),
+	}
+}
+
+// standard reads a response with the protobuf library. It gives nil if that fails.
+func standard(wire []byte, delta bool) *Response {
+	if delta {
+		var m discoveryv3.DeltaDiscoveryResponse
+		if proto.Unmarshal(wire, &m) != nil {
+			return nil
+		}
+		r := &Response{TypeURL: m.GetTypeUrl(), Version: m.GetSystemVersionInfo(), Nonce: m.GetNonce(), ControlPlane: m.GetControlPlane().GetIdentifier(), Removed: m.GetRemovedResources()}
+		for _, w := range m.GetResources() {
+			r.Resources = append(r.Resources, fromWrapper(w))
+		}
+		for _, name := range m.GetRemovedResourceNames() {
+			r.Removed = append(r.Removed, name.GetName())
+		}
+		return r
+	}
+	var m discoveryv3.DiscoveryResponse
+	if proto.Unmarshal(wire, &m) != nil {
+		return nil
+	}
+	r := &Response{TypeURL: m.GetTypeUrl(), Version: m.GetVersionInfo(), Nonce: m.GetNonce(), ControlPlane: m.GetControlPlane().GetIdentifier()}
+	for _, entry := range m.GetResources() {
+		w := &discoveryv3.Resource{Resource: entry}
+		if entry.GetTypeUrl() == WrapperURL && entry.UnmarshalTo(w) != nil {
+			return nil
+		}
+		r.Resources = append(r.Resources, fromWrapper(w))
+	}
+	return r
+}
+
+// FuzzParse checks that whatever the protobuf library reads, Parse reads alike.
+func FuzzParse(f *testing.F) {
+	body := &anypb.Any{TypeUrl: "t/x", Value: []byte("\n\x01a")}
+	full := &discoveryv3.Resource{
+		Name: "a", Version: "1", Aliases: []string{"b"}, Resource: body, Ttl: durationpb.New(1500 * time.Millisecond),
+		CacheControl: &discoveryv3.Resource_CacheControl{DoNotCache: true},
+	}
+	located, plane := &discoveryv3.ResourceName{Name: "c"}, &corev3.ControlPlane{Identifier: "cp"}
+	wrapped, _ := anypb.New(full)
+	sotw, _ := proto.Marshal(&discoveryv3.DiscoveryResponse{VersionInfo: "v", TypeUrl: "t/x", Nonce: "n", ControlPlane: plane, Resources: []*anypb.Any{body, wrapped}})
+	delta, _ := proto.Marshal(&discoveryv3.DeltaDiscoveryResponse{
+		SystemVersionInfo: "v", TypeUrl: "t/x", Nonce: "n", ControlPlane: plane, Resources: []*discoveryv3.Resource{full, {ResourceName: located}},
+		RemovedResources: []string{"d"}, RemovedResourceNames: []*discoveryv3.ResourceName{located},
+	})
+	f.Add(sotw, false)
+	f.Add(delta, true)
+	f.Fuzz(func(t *testing.T, wire []byte, delta bool) {
+		got, err := Parse(wire, delta)
+		want := standard(wire, delta)
+		if want == nil {
+			return
+		}
+		sameTTL := gocmp.Comparer(func(a, b *durationpb.Duration) bool {
+			return (a == nil) == (b == nil) && a.AsDuration() == b.AsDuration()
+		})
+		anyOrder := cmpopts.SortSlices(func(a, b string) bool { return a < b })
+		if diff := gocmp.Diff(want, got, cmpopts.EquateEmpty(), sameTTL, anyOrder); err != nil || diff != "" {
+			t.Fatalf("error %v; difference (-standard +got):\n%s", err, diff)
+		}
+	})
+}
+
+func TestRefusals(t *testing.T) {
+	for name, c := range map[string]struct {
+		wire []byte
+		want error
+	}{
+		"cut short":     {[]byte("\x12\x05a"), ErrMalformed},
+		"bad entry":     {[]byte("\x12\x01\xff"), ErrMalformed},
+		"nonce":         {[]byte("\x2a\x01\xff"), ErrMalformed},
+		"many entries":  {bytes.Repeat([]byte("\x12\x00"), MaxResources+1), errTooMany},
+		"many removals": {bytes.Repeat([]byte("\x32\x00"), MaxResources+1), errTooMany},
+	} {
+		if _, err := Parse(c.wire, true); !errors.Is(err, c.want) {
+			t.Errorf("%s: got %v, want %v", name, err, c.want)
+		}
+	}
+}

@@ -1,0 +1,150 @@
+package xds_test
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/hearth/hearth/xds"
+)
+
+// sampleCache returns a copy of the checked-in cache, in which the node "node" holds the clusters a=1 and b=1, and the
+// assignment a=1.
+func sampleCache(t *testing.T, edit func([]byte) []byte) string {
+	path, data := filepath.Join(t.TempDir(), "cache"), must(os.ReadFile("testdata/v1.cache"))
+	if edit != nil {
+		data = edit(data)
+	}
+	if err := os.WriteFile(path, data, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// offline starts a client whose control plane is down.
+func offline(t *testing.T, delta bool, opts xds.Options) (*plane, *xds.Client) {
+	p := newPlane(t, delta)
+	p.locked(func() { p.down = true })
+	return p, p.client(opts)
+}
+
+func TestCacheServesAndReconciles(t *testing.T) {
+	both(t, func(t *testing.T, unused *plane) {
+		p, c := offline(t, unused.delta, xds.Options{CacheFile: sampleCache(t, nil)})
+		clusters := watch(t, c, cds, rawOptions{Wildcard: true})
+		clusters.saw("first a=1 b=1")
+		hosts := watch(t, c, eds, rawOptions{})
+		hosts.Subscribe("a", "unknown")
+		hosts.saw("first a=1")
+		watch(t, c, lds, rawOptions{Wildcard: true}).saw()
+		equal(t, "from the cache", c.Status().FromCache, true)
+		contains(t, p.logged(), "serving from the xDS cache")
+
+		p.locked(func() { p.down = false })
+		pass(time.Minute)
+		if first := p.heard()[0]; p.delta {
+			equal(t, "claims", first.Held, versions{"a": "", "b": ""})
+		} else {
+			equal(t, "the version", first.Version, "")
+		}
+		p.send(cds, "a=1", "-b")
+		p.send(eds, "a=2")
+		clusters.saw("-b a")
+		hosts.saw("a=2")
+		equal(t, "from the cache", c.Status().FromCache, false)
+	})
+}
+
+func TestCacheServesOnlyAfterSilence(t *testing.T) {
+	both(t, func(t *testing.T, p *plane) {
+		c := p.client(xds.Options{CacheFile: sampleCache(t, nil)})
+		pass(time.Minute) // nothing has been asked, so this is no silence
+		w := watch(t, c, cds, rawOptions{Wildcard: true})
+		pass(time.Second)
+		w.saw()
+		pass(2 * time.Second)
+		w.saw("first a=1 b=1")
+		if p.delta {
+			equal(t, "claims", p.last().Held, versions{"a": "", "b": ""})
+		}
+	})
+}
+
+func TestCacheKeepsTheLastAccepted(t *testing.T) {
+	both(t, func(t *testing.T, p *plane) {
+		const key = "-----BEGIN PRIVATE KEY-----"
+		path := sampleCache(t, nil)
+		c := p.client(xds.Options{CacheFile: path})
+		clusters := watch(t, c, cds, rawOptions{Wildcard: true})
+		watch(t, c, resource.SecretType, rawOptions{Names: list{"s"}})
+
+		inline := res(cds, "inline")
+		inline.Resource.Value = must(proto.Marshal(&clusterv3.Cluster{Name: "inline", TransportSocket: &corev3.TransportSocket{
+			ConfigType: &corev3.TransportSocket_TypedConfig{TypedConfig: must(anypb.New(&tlsv3.UpstreamTlsContext{
+				CommonTlsContext: &tlsv3.CommonTlsContext{TlsCertificates: []*tlsv3.TlsCertificate{{
+					PrivateKey: &corev3.DataSource{Specifier: &corev3.DataSource_InlineString{InlineString: key}},
+				}}},
+			}))},
+		}}))
+		mortal := res(cds, "mortal=1")
+		mortal.Ttl = durationpb.New(time.Hour)
+		p.send(cds, "x=1", "y=1")
+		p.push(cds, list{"y"}, res(cds, "x=bad"), res(cds, "z=1"), inline, mortal)
+		p.send(resource.SecretType, "s="+key)
+		equal(t, "inline is in use", len(clusters.holds()), 4)
+		pass(2 * time.Second)
+		equal(t, "the file has the key", bytes.Contains(must(os.ReadFile(path)), []byte(key)), false)
+		equal(t, "files", len(must(os.ReadDir(filepath.Dir(path)))), 1)
+
+		_, next := offline(t, p.delta, xds.Options{CacheFile: path})
+		watch(t, next, cds, rawOptions{Wildcard: true}).saw("first x=1 z=1")
+		watch(t, next, eds, rawOptions{Names: list{"a"}}).saw("first a=1") // was not asked for in time, and is kept
+	})
+}
+
+func TestCacheSurvivesShutdown(t *testing.T) {
+	both(t, func(t *testing.T, p *plane) {
+		path := filepath.Join(t.TempDir(), "new", "cache")
+		c := p.client(xds.Options{CacheFile: path})
+		w := watch(t, c, cds, rawOptions{Wildcard: true})
+		watch(t, c, lds, rawOptions{Wildcard: true})
+		p.send(cds, "x=1")
+		p.send(lds)
+		w.Cancel()
+		c.Close()
+		_, next := offline(t, p.delta, xds.Options{CacheFile: path})
+		watch(t, next, cds, rawOptions{Wildcard: true}).saw("first x=1")
+		watch(t, next, lds, rawOptions{Wildcard: true}).saw("first")
+	})
+}
+
+func TestUnusableCache(t *testing.T) {
+	for name, edit := range map[string]func([]byte) []byte{
+		"truncated": func(b []byte) []byte { return b[:len(b)/2] },
+		"flipped":   func(b []byte) []byte { b[len(b)-6] ^= 1; return b },
+		"empty":     func([]byte) []byte { return nil },
+		"another":   nil,
+	} {
+		variant(t, true, func(t *testing.T, _ *plane) {
+			opts, want := xds.Options{CacheFile: sampleCache(t, edit)}, "set aside"
+			if edit == nil {
+				opts.Node, want = &corev3.Node{Id: name}, "from another node"
+			}
+			p, c := offline(t, true, opts)
+			watch(t, c, cds, rawOptions{Wildcard: true}).saw()
+			contains(t, p.logged(), want)
+			_, err := os.Stat(opts.CacheFile + ".damaged")
+			equal(t, name+" is set aside", err == nil, edit != nil)
+		})
+	}
+}
