@@ -8,6 +8,7 @@ import (
 	aggregatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"
 	dnsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/dns/v3"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -98,8 +99,27 @@ func (v *Version) parseType(c *clusterv3.Cluster, r support.Report) {
 	if !v.eds && c.GetEdsClusterConfig() != nil {
 		r.Invalid("eds_cluster_config", "is only for an EDS cluster")
 	}
-	if v.originalDst == nil && c.GetOriginalDstLbConfig() != nil {
-		r.Ignore("original_dst_lb_config", "original_dst_lb_config does nothing outside an ORIGINAL_DST cluster")
+	if v.originalDst == nil {
+		reportInert(c, r, "an ORIGINAL_DST cluster", "original_dst_lb_config", "cleanup_interval")
+	}
+	if v.dns == nil {
+		reportInert(c, r, "a DNS cluster", "wait_for_warm_on_init")
+	}
+	if v.dns == nil || c.GetClusterType() != nil {
+		reportInert(c, r, "a STRICT_DNS or LOGICAL_DNS cluster",
+			"dns_refresh_rate", "dns_failure_refresh_rate", "dns_jitter", "respect_dns_ttl", "dns_lookup_family",
+			"dns_resolvers", "use_tcp_for_dns_lookups", "dns_resolution_config", "typed_dns_resolver_config")
+	}
+}
+
+// reportInert reports those of the fields that are set, though only another kind of cluster reads them.
+func reportInert(c *clusterv3.Cluster, r support.Report, kind string, fields ...protoreflect.Name) {
+	m := c.ProtoReflect()
+	declared := m.Descriptor().Fields()
+	for _, name := range fields {
+		if m.Has(declared.ByName(name)) {
+			r.Ignore(string(name), string(name)+" does nothing outside "+kind)
+		}
 	}
 }
 

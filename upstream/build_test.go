@@ -41,6 +41,24 @@ func TestBadClustersAreRejectedByField(t *testing.T) {
 	}
 }
 
+func TestInertFieldsAreReported(t *testing.T) {
+	r := newRig(t, ManagerOptions{})
+	for fields, want := range map[string][]string{
+		"dns_lookup_family: V4_ONLY, cleanup_interval: 1s": {"cleanup_interval", "dns_lookup_family"},
+		"type: STRICT_DNS, dns_lookup_family: V4_ONLY":     nil,
+		originalDstCluster + ", outlier_detection: {}":     {"outlier_detection"},
+		eds + ", " + static(at(a)):                         {"load_assignment"},
+	} {
+		_, report := r.buildWire(encode(t, "name: x, "+fields, new(clusterv3.Cluster)))
+		must(t, report.Err())
+		var got []string
+		for _, f := range report.Ignored() {
+			got = append(got, f.Path)
+		}
+		wantEqual(t, "reported in "+fields, got, want)
+	}
+}
+
 // FuzzCluster takes whatever Build accepts through its whole life.
 func FuzzCluster(f *testing.F) {
 	for fields := range badClusters {

@@ -179,3 +179,17 @@ func TestConnectTimeout(t *testing.T) {
 		wantEqual(t, "errors of the host", hostStats(r.status(v).GetHostStatuses()[0])["rq_error"], 2)
 	})
 }
+
+func TestMissingSecretIsNotTheHostsFault(t *testing.T) {
+	bubble(t, func(t *testing.T, r rig, _ *network) {
+		v := r.serve("web", static(at(a)), `transport_socket: {name: tls, typed_config: {
+			"@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext,
+			common_tls_context: {validation_context_sds_secret_config: {name: roots}}}}`)
+		wantEqual(t, "secret", v.Secrets()[0].Name(), "roots")
+		_, err := r.Cluster("web").Dial(t.Context())
+		wantError(t, err, ErrConnect)
+		_, err = get(t.Context(), r.Cluster("web"), "/")
+		wantError(t, err, ErrConnect)
+		wantEqual(t, "errors of the host", hostStats(r.status(v).GetHostStatuses()[0])["rq_error"], 0)
+	})
+}

@@ -39,6 +39,9 @@ func (p Pick) Dial(ctx context.Context, h Hint) (net.Conn, error) {
 	if c.Conn, err = p.version.connectTo(ctx, p.host, peer); err != nil {
 		c.countFailure(ctx, err)
 		c.unreserve()
+		if cause := context.Cause(ctx); cause != nil && !errors.Is(err, cause) {
+			err = fmt.Errorf("%w: %w", cause, err)
+		}
 		return nil, p.wrap(fmt.Errorf("%w: %w", ErrConnect, err))
 	}
 	c.track()
@@ -89,9 +92,9 @@ func (c *conn) unreserve() {
 	c.pick.release()
 }
 
-// countFailure blames the host for a failed dial, unless the caller gave up.
+// countFailure blames the host for a failed dial, unless the caller gave up or the fault is ours.
 func (c *conn) countFailure(ctx context.Context, err error) {
-	if ctx.Err() != nil && !isTimeout(context.Cause(ctx)) {
+	if ctx.Err() != nil && !isTimeout(context.Cause(ctx)) || isLocalFault(err) {
 		return
 	}
 	c.pick.host.usage().connections.ConnectFail.Add(1)
