@@ -29,6 +29,7 @@ type checks struct {
 type hostCheck struct {
 	health.Result
 	session *health.Session // nil until checks start
+	since   time.Time       // when it last became healthy, which starts slow start again
 	pending bool            // there is no result yet
 }
 
@@ -148,7 +149,7 @@ func (v *Version) checked(h *Host, r health.Result) {
 	h.check.Result, h.check.pending = r, false
 	switch {
 	case r.Healthy && !was.Healthy:
-		h.since = time.Now()
+		h.check.since = time.Now()
 	case was.Healthy && !r.Healthy:
 		v.shun(h)
 	}

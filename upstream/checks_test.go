@@ -85,6 +85,37 @@ func TestRemovedHostServesUntilItFailsACheck(t *testing.T) {
 	})
 }
 
+func TestSlowStartAgeSurvivesUpdates(t *testing.T) {
+	bubble(t, func(t *testing.T, r rig, n *network) {
+		const slow = "round_robin_lb_config: {slow_start_config: {slow_start_window: 100s}}"
+		wantShare := func(cluster string, percent int) {
+			t.Helper()
+			got := 0
+			for range 10_000 {
+				p, err := r.Cluster(cluster).Pick(Hint{})
+				must(t, err)
+				if p.Done(Result{}); ipOf(p.Host()) == b {
+					got++
+				}
+			}
+			if got /= 100; got < percent-4 || got > percent+4 {
+				t.Errorf("the young host of %s got %d%%, want %d%%", cluster, got, percent)
+			}
+		}
+		v := r.serve("joined", eds, slow)
+		r.assign(v, hosts(at(a)))
+		n.set(b, refusing)
+		r.serve("recovered", checked, slow, static(at(a), at(b)))
+		pass(200 * time.Second)
+		r.assign(v, hosts(at(a), at(b)))
+		n.set(b, up)
+		pass(50 * time.Second)
+		r.assign(v, hosts(at(b), at(a)))
+		wantShare("joined", 33)
+		wantShare("recovered", 33)
+	})
+}
+
 func TestEndpointSettingsForChecks(t *testing.T) {
 	bubble(t, func(t *testing.T, r rig, n *network) {
 		with := func(config string) string {

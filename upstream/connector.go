@@ -101,7 +101,7 @@ func parseBind(bind *corev3.BindConfig, r support.Report) *sourceAddresses {
 	for i, extra := range bind.GetExtraSourceAddresses() {
 		add(extra.GetAddress(), r.Index("extra_source_addresses", i).At("address"))
 	}
-	for i, a := range bind.GetAdditionalSourceAddresses() { //nolint:staticcheck // deprecated, but still sent
+	for i, a := range bind.GetAdditionalSourceAddresses() {
 		add(a, r.Index("additional_source_addresses", i))
 	}
 	if len(sources) == 0 {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"google.golang.org/protobuf/types/known/structpb"
 
@@ -28,7 +27,6 @@ type Host struct {
 
 	// The loop owns the rest.
 	check   *hostCheck // nil unless active checks apply
-	since   time.Time  // the start of slow start
 	origin  int32      // which of a DNS cluster's names gave it
 	leaving bool       // no longer listed, but kept until it fails a check
 	seen    bool       // scratch for reconcile

@@ -62,25 +62,26 @@ func (v *Version) members() []member {
 // reconcile makes the hosts those of about size listings. A host that stays keeps all that is known about it.
 func (v *Version) reconcile(size int, listed iter.Seq[listing]) {
 	old, now := v.members(), time.Now()
-	known := make(map[identity]*Host, max(size, len(old)))
-	for _, m := range old {
+	known := make(map[identity]*member, max(size, len(old)))
+	for i := range old {
+		m := &old[i]
 		m.Host.seen = false
-		known[v.identify(m.Endpoint, m.Host.origin)] = m.Host
+		known[v.identify(m.Endpoint, m.Host.origin)] = m
 	}
 
 	next, changed := make([]member, 0, size), false
 	for l := range listed {
 		id := v.identify(l.endpoint, l.origin)
-		h := known[id]
-		switch {
-		case h == nil:
-			h, changed = &Host{origin: l.origin, since: now}, true
-			known[id] = h
-		case h.seen: // of duplicates the first wins
+		switch m := known[id]; {
+		case m == nil:
+			next, changed = append(next, member{Host: &Host{origin: l.origin}, Since: now}), true
+			known[id] = &next[len(next)-1]
+		case m.Host.seen: // of duplicates the first wins
 			continue
+		default:
+			next = append(next, *m)
 		}
-		v.relist(h, l)
-		next = append(next, member{Host: h})
+		v.relist(next[len(next)-1].Host, l)
 	}
 
 	var dropped []*Host
@@ -89,7 +90,7 @@ func (v *Version) reconcile(size int, listed iter.Seq[listing]) {
 		case h.seen:
 		case v.lingers(h):
 			h.leaving = true
-			next = append(next, member{Host: h})
+			next = append(next, m)
 		default:
 			dropped = append(dropped, h)
 		}
@@ -173,8 +174,11 @@ func (v *Version) flush() {
 // commit fills in the members from their hosts, and hands them to the data path.
 func (v *Version) commit(next []member) {
 	for i := range next {
-		h := next[i].Host
-		next[i] = member{Host: h, Endpoint: h.endpoint.Load(), Group: h.group.Load(), Health: v.judge(h), Since: h.since}
+		m, h := &next[i], next[i].Host
+		m.Endpoint, m.Group, m.Health = h.endpoint.Load(), h.group.Load(), v.judge(h)
+		if h.check != nil {
+			m.Since = h.check.since
+		}
 	}
 	v.dirty = false
 	v.listed.Store(&next)

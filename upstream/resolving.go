@@ -49,7 +49,6 @@ type target struct {
 	cancel   context.CancelFunc
 }
 
-//nolint:staticcheck // the fields are deprecated, but still sent
 func legacyDNS(c *clusterv3.Cluster, r support.Report) *resolving {
 	d := &resolving{
 		logical:    c.GetType() == clusterv3.Cluster_LOGICAL_DNS,

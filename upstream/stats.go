@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strconv"
 
@@ -21,10 +20,7 @@ func (m *Manager) Stats() []stats.Table {
 	for _, v := range versions {
 		s.add(v)
 	}
-	tables := []stats.Table{s.common, s.remaining[0], s.remaining[1], s.lookups, s.checks, s.outliers, s.ring, s.maglev}
-	for _, name := range slices.Sorted(maps.Keys(s.statuses)) {
-		tables = append(tables, *s.statuses[name])
-	}
+	tables := []stats.Table{s.common, s.remaining[0], s.remaining[1], s.lookups, s.checks, s.outliers, s.ring, s.maglev, s.classes, s.statuses}
 	tables = slices.DeleteFunc(tables, func(t stats.Table) bool { return len(t.Rows) == 0 })
 	return append(tables, stats.Table{
 		Pattern: "cluster_manager", Columns: columns(stats.Counter, "", "cluster_updated"), Rows: []stats.Row{{Values: []uint64{m.hostUpdates}}},
@@ -35,7 +31,7 @@ func (m *Manager) Stats() []stats.Table {
 type scrape struct {
 	common, lookups, checks, outliers, ring, maglev stats.Table
 	remaining                                       [routingPriorities]stats.Table
-	statuses                                        map[string]*stats.Table // by "2xx" or "200"
+	classes, statuses                               stats.Table
 }
 
 func columns(kind stats.Kind, prefix string, names ...string) []stats.Column {
@@ -48,6 +44,11 @@ func columns(kind stats.Kind, prefix string, names ...string) []stats.Column {
 
 func clusterTable(columns ...[]stats.Column) stats.Table {
 	return stats.Table{Pattern: "cluster.%s", Labels: []string{"envoy_cluster_name"}, Columns: slices.Concat(columns...)}
+}
+
+// responseTable is for a statistic whose name ends in a label.
+func responseTable(end, label string) stats.Table {
+	return stats.Table{Pattern: "cluster.%s.upstream_rq_" + end, Labels: []string{"envoy_cluster_name", label}, Columns: []stats.Column{{}}}
 }
 
 func newScrape(clusters int) *scrape {
@@ -72,7 +73,8 @@ func newScrape(clusters int) *scrape {
 			columns(stats.Counter, "outlier_detection.ejections_", slices.Concat([]string{"overflow", "enforced_total"}, detected, enforced)...)),
 		ring:     clusterTable(lb.TableColumns(lb.RingHash)),
 		maglev:   clusterTable(lb.TableColumns(lb.Maglev)),
-		statuses: map[string]*stats.Table{},
+		classes:  responseTable("%sxx", "envoy_response_code_class"),
+		statuses: responseTable("%s", "envoy_response_code"),
 	}
 	s.common.Rows = make([]stats.Row, 0, clusters)
 	return s
@@ -108,6 +110,13 @@ func (s *scrape) add(v *Version) {
 	if v.checks != nil {
 		row(&s.checks, c.checks.AppendValues(nil)...)
 	}
+	s.addResponses(v.statName, c)
+}
+
+func (s *scrape) addResponses(cluster string, c *counters) {
+	row := func(t *stats.Table, key int, n uint64) {
+		t.Rows = append(t.Rows, stats.Row{Keys: []string{cluster, strconv.Itoa(key)}, Values: []uint64{n}})
+	}
 	for class := range c.statuses {
 		counts := c.statuses[class].Load()
 		if counts == nil {
@@ -117,18 +126,11 @@ func (s *scrape) add(v *Version) {
 		for i := range counts {
 			if n := counts[i].Load(); n > 0 {
 				sum += n
-				row(s.status(strconv.Itoa(100*(class+1)+i)), n)
+				row(&s.statuses, 100*(class+1)+i, n)
 			}
 		}
-		row(s.status(strconv.Itoa(class+1)+"xx"), sum)
+		row(&s.classes, class+1, sum)
 	}
-}
-
-func (s *scrape) status(name string) *stats.Table {
-	if s.statuses[name] == nil {
-		s.statuses[name] = new(clusterTable(columns(stats.Counter, "upstream_rq_", name)))
-	}
-	return s.statuses[name]
 }
 
 func (v *Version) commonValues() []uint64 {

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/internal/testcert"
 )
 
@@ -32,7 +33,16 @@ func TestRoundTripKeepsConnectionsAcrossUpdates(t *testing.T) {
 		must(t, err)
 		wantEqual(t, "Host header", body, "shop.test")
 	}
-	r.wantStats("web", counts{"upstream_rq_total": 3, "upstream_rq_active": 0, "upstream_rq_200": 2, "upstream_rq_5xx": 1, "upstream_cx_total": 1})
+	r.wantStats("web", counts{"upstream_rq_total": 3, "upstream_rq_active": 0, "upstream_cx_total": 1})
+	var page strings.Builder
+	r.loop.Do(func() {
+		_, _ = stats.WriteText(&page, r.Stats(), stats.Query{}), stats.WritePrometheus(&page, r.Stats(), stats.Query{})
+	})
+	for _, line := range []string{
+		"cluster.web.upstream_rq_200: 2\n", `envoy_cluster_upstream_rq_xx{envoy_cluster_name="web",envoy_response_code_class="5"} 1`,
+	} {
+		wantEqual(t, "has "+line, strings.Contains(page.String(), line), true)
+	}
 	wantEqual(t, "host statistics", hostStats(r.status(v).GetHostStatuses()[0]),
 		counts{"rq_total": 3, "rq_success": 2, "rq_error": 1, "cx_total": 1, "cx_active": 1})
 }

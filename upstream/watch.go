@@ -44,9 +44,10 @@ func (c *Cluster) Hosts() []HostStatus {
 		for _, m := range members {
 			s := HostStatus{Host: m.Host, Health: Unhealthy, Priority: m.Group.Priority, Weight: m.Endpoint.Weight}
 			s.Region, s.Zone, s.SubZone = m.Group.Locality.Region, m.Group.Locality.Zone, m.Group.Locality.SubZone
-			if m.Health == lb.Healthy {
+			switch m.Health {
+			case lb.Healthy:
 				s.Health = Healthy
-			} else if m.Health == lb.Degraded {
+			case lb.Degraded:
 				s.Health = Degraded
 			}
 			hosts = append(hosts, s)
