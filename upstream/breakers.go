@@ -6,6 +6,7 @@ import (
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 
+	"github.com/hearth/hearth/internal/optional"
 	"github.com/hearth/hearth/internal/pool"
 	"github.com/hearth/hearth/internal/support"
 )
@@ -37,15 +38,15 @@ func parseLimits(c *clusterv3.CircuitBreakers, r support.Report) (all [routingPr
 	for priority := range all {
 		t := firstFor(c.GetThresholds(), priority)
 		l := limits{
-			connections:     number(t.GetMaxConnections(), 1024),
-			hostConnections: number(firstFor(c.GetPerHostThresholds(), priority).GetMaxConnections(), math.MaxUint32),
-			pending:         number(t.GetMaxPendingRequests(), 1024),
-			requests:        number(t.GetMaxRequests(), 1024),
-			retries:         number(t.GetMaxRetries(), 3),
+			connections:     optional.Uint32(t.GetMaxConnections(), 1024),
+			hostConnections: optional.Uint32(firstFor(c.GetPerHostThresholds(), priority).GetMaxConnections(), math.MaxUint32),
+			pending:         optional.Uint32(t.GetMaxPendingRequests(), 1024),
+			requests:        optional.Uint32(t.GetMaxRequests(), 1024),
+			retries:         optional.Uint32(t.GetMaxRetries(), 3),
 			trackRemaining:  t.GetTrackRemaining(),
 		}
 		if budget := t.GetRetryBudget(); budget != nil {
-			l.budgeted, l.budgetPercent, l.retries = true, 20, number(budget.GetMinRetryConcurrency(), 3)
+			l.budgeted, l.budgetPercent, l.retries = true, 20, optional.Uint32(budget.GetMinRetryConcurrency(), 3)
 			if percent := budget.GetBudgetPercent(); percent != nil {
 				l.budgetPercent = percent.GetValue()
 			}

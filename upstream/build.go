@@ -2,15 +2,12 @@ package upstream
 
 import (
 	"cmp"
-	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	aggregatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"
 	dnsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/dns/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/hearth/hearth/internal/assignment"
 	"github.com/hearth/hearth/internal/health"
@@ -144,19 +141,4 @@ func (v *Version) parseEndpoints(c *clusterv3.Cluster, names assignment.Names, r
 	if v.assigned = assignment.FromProto(c.GetLoadAssignment(), names, r); v.assigned != nil {
 		r.Fail("endpoints", v.checkPriorities(v.assigned))
 	}
-}
-
-func number(v *wrapperspb.UInt32Value, unset uint32) uint32 {
-	if v == nil {
-		return unset
-	}
-	return v.GetValue()
-}
-
-// duration stops at 50 years, so that sums of a few durations cannot overflow.
-func duration(d *durationpb.Duration, unset time.Duration) time.Duration {
-	if d == nil {
-		return unset
-	}
-	return min(max(d.AsDuration(), 0), 50*365*24*time.Hour)
 }

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/internal/optional"
 	"github.com/hearth/hearth/internal/secret"
 	"github.com/hearth/hearth/internal/support"
 	"github.com/hearth/hearth/internal/tlsconf"
@@ -35,7 +36,7 @@ type socketMatch struct {
 
 func (m *Manager) parseConnector(c *clusterv3.Cluster, r support.Report) connector {
 	k := connector{
-		timeout:   duration(c.GetConnectTimeout(), 5*time.Second),
+		timeout:   optional.Duration(c.GetConnectTimeout(), 5*time.Second),
 		keepalive: parseKeepalive(c.GetUpstreamConnectionOptions().GetTcpKeepalive()),
 		sources:   m.sources,
 		socket:    m.sockets.Upstream(c.GetTransportSocket(), r.At("transport_socket")),

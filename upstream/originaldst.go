@@ -14,6 +14,7 @@ import (
 	"github.com/hearth/hearth/internal/assignment"
 	"github.com/hearth/hearth/internal/lb"
 	"github.com/hearth/hearth/internal/loop"
+	"github.com/hearth/hearth/internal/optional"
 )
 
 // manyDestinations is the number of hosts from which an ORIGINAL_DST cluster does not wait for cleanup_interval.
@@ -41,7 +42,7 @@ type destination struct {
 }
 
 func parseOriginalDst(c *clusterv3.Cluster) *originalDst {
-	o := &originalDst{interval: max(duration(c.GetCleanupInterval(), 5*time.Second), time.Millisecond), crowded: manyDestinations}
+	o := &originalDst{interval: max(optional.Duration(c.GetCleanupInterval(), 5*time.Second), time.Millisecond), crowded: manyDestinations}
 	config := c.GetOriginalDstLbConfig()
 	if config.GetUseHttpHeader() {
 		o.header = http.CanonicalHeaderKey(cmp.Or(config.GetHttpHeaderName(), "x-envoy-original-dst-host"))

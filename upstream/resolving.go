@@ -16,6 +16,7 @@ import (
 	"github.com/hearth/hearth/internal/assignment"
 	"github.com/hearth/hearth/internal/dns"
 	"github.com/hearth/hearth/internal/loop"
+	"github.com/hearth/hearth/internal/optional"
 	"github.com/hearth/hearth/internal/support"
 )
 
@@ -55,8 +56,8 @@ func legacyDNS(c *clusterv3.Cluster, r support.Report) *resolving {
 		respectTTL: c.GetRespectDnsTtl(),
 		family:     dns.ClusterFamily(c.GetDnsLookupFamily()),
 		resolver:   dns.ParseCluster(c, r),
-		refresh:    duration(c.GetDnsRefreshRate(), 5*time.Second),
-		jitter:     duration(c.GetDnsJitter(), 0),
+		refresh:    optional.Duration(c.GetDnsRefreshRate(), 5*time.Second),
+		jitter:     optional.Duration(c.GetDnsJitter(), 0),
 	}
 	d.parseRetries(c.GetDnsFailureRefreshRate().GetBaseInterval(), c.GetDnsFailureRefreshRate().GetMaxInterval(), r)
 	return d
@@ -68,17 +69,17 @@ func typedDNS(c *dnsv3.DnsCluster, r support.Report) *resolving {
 		respectTTL: c.GetRespectDnsTtl(),
 		family:     dns.TypedFamily(c.GetDnsLookupFamily()),
 		resolver:   dns.ParseTyped(c.GetTypedDnsResolverConfig(), r.At("typed_dns_resolver_config")),
-		refresh:    duration(c.GetDnsRefreshRate(), 5*time.Second),
-		minRefresh: duration(c.GetDnsMinRefreshRate(), 0),
-		jitter:     duration(c.GetDnsJitter(), 0),
+		refresh:    optional.Duration(c.GetDnsRefreshRate(), 5*time.Second),
+		minRefresh: optional.Duration(c.GetDnsMinRefreshRate(), 0),
+		jitter:     optional.Duration(c.GetDnsJitter(), 0),
 	}
 	d.parseRetries(c.GetDnsFailureRefreshRate().GetBaseInterval(), c.GetDnsFailureRefreshRate().GetMaxInterval(), r)
 	return d
 }
 
 func (d *resolving) parseRetries(base, longest *durationpb.Duration, r support.Report) {
-	d.retryBase = min(duration(base, 0), 365*24*time.Hour)
-	if d.retryMax = duration(longest, 10*d.retryBase); d.retryMax < d.retryBase {
+	d.retryBase = min(optional.Duration(base, 0), 365*24*time.Hour)
+	if d.retryMax = optional.Duration(longest, 10*d.retryBase); d.retryMax < d.retryBase {
 		r.Invalid("dns_failure_refresh_rate.max_interval", "is less than base_interval")
 	}
 }

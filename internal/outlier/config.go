@@ -9,9 +9,9 @@ import (
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
-	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/hearth/hearth/internal/optional"
 	"github.com/hearth/hearth/internal/support"
 )
 
@@ -59,18 +59,18 @@ func Parse(o *clusterv3.OutlierDetection, r support.Report) *Config {
 	if o == nil {
 		return nil
 	}
-	percent := func(v *wrapperspb.UInt32Value, unset uint32) uint8 { return uint8(min(number(v, unset), 100)) }
+	percent := func(v *wrapperspb.UInt32Value, unset uint32) uint8 { return uint8(min(optional.Uint32(v, unset), 100)) }
 	c := &Config{
-		Interval:     duration(o.GetInterval(), 10*time.Second),
+		Interval:     optional.Duration(o.GetInterval(), 10*time.Second),
 		CheckReturns: o.GetSuccessfulActiveHealthCheckUnejectHost() == nil || o.GetSuccessfulActiveHealthCheckUnejectHost().GetValue(),
 		split:        o.GetSplitExternalLocalOriginErrors(),
 		alwaysOne:    o.GetAlwaysEjectOneHost().GetValue(),
-		base:         duration(o.GetBaseEjectionTime(), 30*time.Second),
-		jitter:       duration(o.GetMaxEjectionTimeJitter(), 0),
+		base:         optional.Duration(o.GetBaseEjectionTime(), 30*time.Second),
+		jitter:       optional.Duration(o.GetMaxEjectionTimeJitter(), 0),
 		streak: [streaks]uint32{
-			ConsecutiveGatewayFailure:     number(o.GetConsecutiveGatewayFailure(), 5),
-			Consecutive5xx:                number(o.GetConsecutive_5Xx(), 5),
-			ConsecutiveLocalOriginFailure: number(o.GetConsecutiveLocalOriginFailure(), 5),
+			ConsecutiveGatewayFailure:     optional.Uint32(o.GetConsecutiveGatewayFailure(), 5),
+			Consecutive5xx:                optional.Uint32(o.GetConsecutive_5Xx(), 5),
+			ConsecutiveLocalOriginFailure: optional.Uint32(o.GetConsecutiveLocalOriginFailure(), 5),
 		},
 		enforcing: [Causes]uint8{
 			ConsecutiveGatewayFailure:     percent(o.GetEnforcingConsecutiveGatewayFailure(), 0),
@@ -83,31 +83,16 @@ func Parse(o *clusterv3.OutlierDetection, r support.Report) *Config {
 		},
 		maxPercent:     percent(o.GetMaxEjectionPercent(), 10),
 		failurePercent: percent(o.GetFailurePercentageThreshold(), 85),
-		stdevFactor:    number(o.GetSuccessRateStdevFactor(), 1900),
-		rateHosts:      number(o.GetSuccessRateMinimumHosts(), 5),
-		rateVolume:     number(o.GetSuccessRateRequestVolume(), 100),
-		pctHosts:       number(o.GetFailurePercentageMinimumHosts(), 5),
-		pctVolume:      number(o.GetFailurePercentageRequestVolume(), 50),
+		stdevFactor:    optional.Uint32(o.GetSuccessRateStdevFactor(), 1900),
+		rateHosts:      optional.Uint32(o.GetSuccessRateMinimumHosts(), 5),
+		rateVolume:     optional.Uint32(o.GetSuccessRateRequestVolume(), 100),
+		pctHosts:       optional.Uint32(o.GetFailurePercentageMinimumHosts(), 5),
+		pctVolume:      optional.Uint32(o.GetFailurePercentageRequestVolume(), 50),
 	}
 	c.Interval = max(c.Interval, time.Millisecond)
-	c.longest = duration(o.GetMaxEjectionTime(), max(300*time.Second, c.base))
+	c.longest = optional.Duration(o.GetMaxEjectionTime(), max(300*time.Second, c.base))
 	if c.longest < c.base {
 		r.Invalid("max_ejection_time", "%v is less than base_ejection_time, %v", c.longest, c.base)
 	}
 	return c
-}
-
-func number(v *wrapperspb.UInt32Value, unset uint32) uint32 {
-	if v == nil {
-		return unset
-	}
-	return v.GetValue()
-}
-
-// duration stops at 50 years, so that sums of a few durations cannot overflow.
-func duration(d *durationpb.Duration, unset time.Duration) time.Duration {
-	if d == nil {
-		return unset
-	}
-	return min(max(d.AsDuration(), 0), 50*365*24*time.Hour)
 }
