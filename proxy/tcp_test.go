@@ -1,0 +1,105 @@
+package proxy_test
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"testing"
+	"time"
+)
+
+func echo(c *net.TCPConn) { _, _ = io.Copy(c, c) }
+
+func greeter(t *testing.T, name string) string {
+	return tcpBackend(t, func(c *net.TCPConn) { fmt.Fprint(c, name) })
+}
+
+func TestTCPCarriesBulkAcrossBursts(t *testing.T) {
+	f := setup{tcp: "cluster: web, idle_timeout: 4s", clusters: web(tcpBackend(t, echo))}.start(t)
+	data := make([]byte, 8<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	w := f.dial()
+	go func() {
+		for i := range 8 {
+			_, _ = w.Write(data[i<<20:][:1<<20])
+			time.Sleep(100 * time.Millisecond) // together longer than a burst, which is an eighth of the idle timeout
+		}
+		_ = w.CloseWrite()
+	}()
+	if !bytes.Equal([]byte(w.rest()), data) {
+		t.Error("the echo differs")
+	}
+	f.counts("tcp.test.downstream_cx_rx_bytes_total", len(data))
+	f.counts("tcp.test.downstream_cx_tx_bytes_total", len(data))
+}
+
+func TestTCPHalfCloseByServer(t *testing.T) {
+	late := make(chan string, 1)
+	f := setup{tcp: "cluster: web", clusters: web(tcpBackend(t, func(c *net.TCPConn) {
+		_ = c.CloseWrite()
+		text, _ := io.ReadAll(c)
+		late <- string(text)
+	}))}.start(t)
+	w := f.dial()
+	equal(t, "from the server", w.rest(), "")
+	must(t, w.send("still here").CloseWrite())
+	equal(t, "from the client", receive(t, late), "still here")
+}
+
+func TestTCPTimeouts(t *testing.T) {
+	for field, stat := range map[string]string{"idle_timeout": "idle_timeout", "max_downstream_connection_duration": "max_downstream_connection_duration"} {
+		f := setup{tcp: "cluster: web, " + field + ": 0.05s", clusters: web(tcpBackend(t, echo))}.start(t)
+		equal(t, field, f.dial().rest(), "")
+		f.counts("tcp.test."+stat, 1)
+	}
+}
+
+func TestTCPTrafficOneWayIsNotIdle(t *testing.T) {
+	t.Parallel()
+	f := setup{tcp: "cluster: web, idle_timeout: 1s", clusters: web(tcpBackend(t, func(c *net.TCPConn) {
+		for range 30 {
+			fmt.Fprint(c, ".")
+			time.Sleep(50 * time.Millisecond)
+		}
+	}))}.start(t)
+	equal(t, "bytes", len(f.dial().rest()), 30)
+}
+
+func TestTCPConnectRetries(t *testing.T) {
+	clusters := web(refusing(t), greeter(t, "up"))
+	patient := setup{tcp: "cluster: web, max_connect_attempts: 2", clusters: clusters}.start(t)
+	hasty := setup{tcp: "cluster: web", clusters: clusters}.start(t)
+	got := map[string]int{}
+	for range 4 {
+		got["patient "+patient.dial().rest()]++
+		got["hasty "+hasty.dial().rest()]++
+	}
+	equal(t, "answers", got, map[string]int{"patient up": 4, "hasty up": 2, "hasty ": 2})
+}
+
+func TestTCPWeightsAndHashing(t *testing.T) {
+	f := setup{
+		tcp: "weighted_clusters: {clusters: [{name: a, weight: 1}, {name: b, weight: 3}]}, hash_policy: [{source_ip: {}}]",
+		clusters: []string{
+			cluster("a", "", greeter(t, "a")),
+			cluster("b", "lb_policy: RING_HASH", greeter(t, "b1"), greeter(t, "b2"), greeter(t, "b3")),
+		},
+	}.start(t)
+	got := map[string]int{}
+	for range 200 {
+		w := f.dial()
+		got[w.rest()]++
+		w.Close()
+	}
+	if len(got) != 2 || got["a"] < 20 || got["a"] > 85 {
+		t.Errorf("got %v, want about 50 for a and the rest for one host of b", got)
+	}
+}
+
+func TestTCPUnknownClusterCloses(t *testing.T) {
+	f := setup{tcp: "cluster: missing"}.start(t)
+	equal(t, "bytes", f.dial().rest(), "")
+	f.counts("tcp.test.downstream_cx_no_route", 1)
+}
