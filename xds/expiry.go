@@ -75,7 +75,7 @@ func (h expiryHeap) Swap(i, j int) {
 }
 
 func (h *expiryHeap) Push(v any) {
-	x := v.(*expiry) //nolint:errcheck,forcetypeassert // nothing else is pushed
+	x := v.(*expiry) // nothing else is pushed
 	x.index = len(*h)
 	*h = append(*h, x)
 }

@@ -236,3 +236,18 @@ func TestXDSTPNamesAndCollections(t *testing.T) {
 		p.expect(request{Type: cds, Names: list{base + "one?a&z"}, Held: versions{base + "one?a&z": "1"}})
 	})
 }
+
+// The server sent the resource before it read the unsubscription, and has deleted it since. It will never say so.
+func TestResponseThatCrossesAnUnsubscriptionIsNotTaken(t *testing.T) {
+	variant(t, true, func(t *testing.T, p *plane) {
+		w := watch(t, p.client(xds.Options{}), eds, rawOptions{Names: list{"a"}})
+		p.heard()
+		w.Unsubscribe("a")
+		p.expect(request{Type: eds, Dropped: list{"a"}})
+		w.Subscribe("a")
+		p.send(eds, "a=1")
+		w.saw("first")
+		pass(time.Second)
+		p.expect(request{Type: eds, Nonce: "n1"}, request{Type: eds, Names: list{"a"}})
+	})
+}

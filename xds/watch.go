@@ -26,7 +26,7 @@ func Watch[T proto.Message](c *Client, opts WatchOptions[T], fn func(Update[T]) 
 		return nil, errors.New("xds: a watch needs a callback and a generated message type")
 	}
 	parse := func(wire []byte) (T, error) {
-		m := typ.New().Interface().(T) //nolint:errcheck,forcetypeassert // typ is T's own type
+		m := typ.New().Interface().(T) // typ is T's own type
 		return m, proto.Unmarshal(wire, m)
 	}
 	w := newWatch(opts)

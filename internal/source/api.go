@@ -50,7 +50,7 @@ func backings(clusters []*clusterv3.Cluster) map[string]backing {
 	for _, c := range clusters {
 		eds, pings := c.GetEdsClusterConfig().GetEdsConfig(), http2Options(c).GetConnectionKeepalive()
 		all[c.GetName()] = backing{
-			primary:   c.GetType() != clusterv3.Cluster_EDS || eds.GetPathConfigSource() != nil || eds.GetPath() != "", //nolint:staticcheck // still in use
+			primary:   c.GetType() != clusterv3.Cluster_EDS || eds.GetPathConfigSource() != nil || eds.GetPath() != "",
 			keepalive: keepalive.ClientParameters{Time: pings.GetInterval().AsDuration(), Timeout: pings.GetTimeout().AsDuration()},
 		}
 	}
@@ -71,7 +71,7 @@ func http2Options(c *clusterv3.Cluster) *corev3.Http2ProtocolOptions {
 			}
 		}
 	}
-	return c.GetHttp2ProtocolOptions() //nolint:staticcheck // still in use
+	return c.GetHttp2ProtocolOptions()
 }
 
 // checkAPI is parseAPI, and also tries the certificates, which may be in files.

@@ -60,14 +60,14 @@ func (svc *service) google(g *corev3.GrpcService_GoogleGrpc, r support.Report) {
 func (svc *service) target(r support.Report) {
 	scheme, rest, _ := strings.Cut(svc.name, ":")
 	host := svc.name
-	switch {
-	case scheme == "unix":
+	switch scheme {
+	case "unix":
 		svc.network, svc.address, svc.authority = "unix", strings.TrimPrefix(rest, "//"), "localhost"
 		return
-	case scheme == "unix-abstract":
+	case "unix-abstract":
 		svc.network, svc.address, svc.authority = "unix", "@"+rest, "localhost"
 		return
-	case scheme == "dns", scheme == "ipv4", scheme == "ipv6":
+	case "dns", "ipv4", "ipv6":
 		host = strings.TrimPrefix(rest, "///")
 	}
 	if host == "" || strings.ContainsAny(host, "/,") {

@@ -66,7 +66,7 @@ func (s *Set) Resolve(cs *corev3.ConfigSource, r support.Report) Ref {
 	case *corev3.ConfigSource_ApiConfigSource:
 		ref.id = s.resolveAPI(spec.ApiConfigSource, r.At("api_config_source"))
 	case *corev3.ConfigSource_Path:
-		ref.File, ref.id = true, resolveFile(file{path: spec.Path}, r.At("path")) //nolint:staticcheck // still in use
+		ref.File, ref.id = true, resolveFile(file{path: spec.Path}, r.At("path"))
 	case *corev3.ConfigSource_PathConfigSource:
 		p := spec.PathConfigSource
 		f := file{path: p.GetPath(), directory: p.GetWatchedDirectory().GetPath(), interval: p.GetPollInterval().AsDuration()}

@@ -56,7 +56,7 @@ func TestNothingHappensBeforeStart(t *testing.T) {
 		p.frozen.Store(true)
 		s = newSet(t, source.Options{DialCluster: p.dial, CacheDir: dir}, viaCluster, apiType)
 		s.Start()
-		follow(t, s.ADS()).holds(t, "a")
+		mentions(t, follow(t, s.ADS()).holds(t, "a"), "no route")
 		equal(t, "serving_from_cache", stat(s, "serving_from_cache"), 1)
 	})
 }

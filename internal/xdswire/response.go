@@ -42,7 +42,7 @@ type Resource struct {
 }
 
 // Lifetime is the TTL, if there is one.
-func (r *Resource) Lifetime() (time.Duration, bool) { return r.TTL.AsDuration(), r.TTL != nil }
+func (res *Resource) Lifetime() (time.Duration, bool) { return res.TTL.AsDuration(), res.TTL != nil }
 
 // reader steps through the length-delimited and varint fields of a message.
 type reader struct {
