@@ -219,9 +219,13 @@ func (s *Set) ADS() *xds.Client {
 	return s.ads.client
 }
 
-// Conn returns a connection to the first gRPC service of api, or nil if r rejects it. Its calls wait for [Set.Start],
-// and the Set closes it.
+// Conn returns a connection to the first gRPC service of api, or nil if there is none or r rejects it. Its calls wait
+// for [Set.Start], and the Set closes it.
 func (s *Set) Conn(api *corev3.ApiConfigSource, r support.Report) grpc.ClientConnInterface {
+	if len(api.GetGrpcServices()) == 0 && len(api.GetClusterNames()) == 0 {
+		r.Ignore("", "load reports have no service to go to")
+		return nil
+	}
 	parsed, ok := s.checkAPI(api, r)
 	if !ok {
 		return nil

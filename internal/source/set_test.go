@@ -255,6 +255,9 @@ func TestConnCarriesMetadata(t *testing.T) {
 		defer c.Close()
 		md := p.heard()[0].md
 		equal(t, "metadata", append(md["k"], md[":authority"]...), []string{"v", "cp.test"})
-		equal(t, "a refused connection is nil", s.Conn(nil, r) == nil && r.Err() != nil, true)
+		none := s.Conn(parse(t, new(corev3.ApiConfigSource), "api_type: GRPC"), r)
+		equal(t, "no service is nil, and only reported", none == nil && r.Err() == nil && len(r.Ignored()) == 1, true)
+		refused := s.Conn(parse(t, new(corev3.ApiConfigSource), viaCluster, "REST"), r)
+		equal(t, "a refused connection is nil", refused == nil && r.Err() != nil, true)
 	})
 }
