@@ -1,0 +1,133 @@
+package main
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func hearth(args ...string) (code int, output string) {
+	var out strings.Builder
+	return run(args, &out, &out, nil), out.String()
+}
+
+func want(t *testing.T, wantCode int, text string, args ...string) {
+	t.Helper()
+	if code, output := hearth(args...); code != wantCode || !strings.Contains(output, text) {
+		t.Errorf("hearth %q: got %d and %q, want %d and %q", args, code, output, wantCode, text)
+	}
+}
+
+func file(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "envoy.yaml")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestLaunchersFlags(t *testing.T) {
+	path := file(t, "{node: {id: a}, from_a_later_envoy: true}")
+	for launcher, flags := range map[string]string{
+		"Istio": "-c " + path + " --drain-time-s 45 --drain-strategy immediate --local-address-ip-version v4 --file-flush-interval-msec 1000 " +
+			"--disable-hot-restart --allow-unknown-static-fields --file-flush-min-size-kb 64 -l warning --component-log-level misc:error " +
+			"--skip-deprecated-logs --enable-core-dump --config-yaml {} --concurrency 2",
+		"Kuma": "--config-path " + file(t, "{}") + " --drain-time-s 30 --drain-strategy immediate --disable-hot-restart --log-level off --cpuset-threads",
+		"Envoy Gateway": "--service-cluster c --service-node n --config-yaml {} --log-level warn --cpuset-threads --drain-strategy immediate " +
+			"--component-log-level misc:error --drain-time-s 60",
+	} {
+		t.Run(launcher, func(t *testing.T) { want(t, 0, "configuration OK", strings.Fields(flags+" --mode validate")...) })
+	}
+}
+
+func TestVersionHasTheFivePartsThatKumaReads(t *testing.T) {
+	_, output := hearth("--version")
+	_, version, _ := strings.Cut(strings.TrimSpace(output), "version: ")
+	if parts := strings.Split(version, "/"); len(parts) != 5 || !strings.HasPrefix(parts[1], "1.") {
+		t.Errorf("got %q", output)
+	}
+}
+
+func TestBadInvocations(t *testing.T) {
+	bad := file(t, "static_resources:\n  clusters:\n  - {name: a, connect_timeout: -1s}\n")
+	want(t, 1, bad+`:3: static_resources.clusters[0].connect_timeout (in "a")`, "-c", bad)
+	want(t, 1, "absent.yaml", "-c", filepath.Join(t.TempDir(), "absent.yaml"))
+	want(t, 1, "--config-yaml:1", "--config-yaml", "nod: {}")
+	want(t, 1, "give a bootstrap")
+	want(t, 1, "no-such-flag", "--no-such-flag")
+	want(t, 1, "unexpected argument", "envoy.yaml")
+	want(t, 1, "loud", "-l", "loud")
+	want(t, 1, "neither serve nor validate", "--mode", "init_only")
+	want(t, 1, "negative", "--start-timeout", "-1s")
+	want(t, 1, "usage", "status")
+	want(t, 1, "no answer", "status", "--admin", filepath.Join(t.TempDir(), "absent"))
+	want(t, 0, "--skip-filter", "--help")
+}
+
+// launch runs the proxy, and returns its admin address, a way to signal it, and its exit status.
+func launch(t *testing.T, config string) (admin string, signals chan os.Signal, exited chan int) {
+	dir := t.TempDir()
+	signals, exited = make(chan os.Signal, 1), make(chan int, 1)
+	args := []string{
+		"-c", file(t, config), "--config-yaml", "admin: {address: {socket_address: {address: 127.0.0.1, port_value: 0}}}",
+		"--admin-address-path", dir + "/admin", "--log-path", dir + "/log",
+	}
+	go func() { exited <- run(args, os.Stdout, os.Stderr, signals) }()
+	eventually(t, func() bool {
+		text, _ := os.ReadFile(dir + "/admin")
+		admin = string(text)
+		return admin != ""
+	})
+	return admin, signals, exited
+}
+
+func eventually(t *testing.T, holds func() bool) {
+	t.Helper()
+	for giveUp := time.Now().Add(time.Minute); !holds(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(giveUp) {
+			t.Fatal("the condition never held")
+		}
+	}
+}
+
+func TestStatusOfAStuckServerThenSIGTERM(t *testing.T) {
+	admin, signals, exited := launch(t, `
+node: {id: test, cluster: test}
+static_resources: {clusters: [{name: xds}]}
+dynamic_resources:
+  ads_config: {api_type: GRPC, grpc_services: [{envoy_grpc: {cluster_name: xds}}]}
+  cds_config: {ads: {}, initial_fetch_timeout: 0s}
+`)
+	eventually(t, func() bool {
+		code, output := hearth("status", "--admin", admin)
+		return code == 1 && strings.Contains(output, "CDS waits for the first response") && strings.Contains(output, "no healthy upstream")
+	})
+	signals <- syscall.SIGTERM
+	if code := <-exited; code != 0 {
+		t.Errorf("exit status %d", code)
+	}
+}
+
+func TestStatusOfAReadyServerThenQuit(t *testing.T) {
+	admin, _, exited := launch(t, "{}")
+	eventually(t, func() bool {
+		code, output := hearth("status", "--admin", "http://"+admin)
+		return code == 0 && strings.HasPrefix(output, "Ready (LIVE)")
+	})
+	response, err := http.Post("http://"+admin+"/quitquitquit", "", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	response.Body.Close()
+	if code := <-exited; code != 0 || response.StatusCode != http.StatusOK {
+		t.Errorf("got %s and exit status %d", response.Status, code)
+	}
+}
