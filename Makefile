@@ -1,0 +1,58 @@
+# Go and make are all that is needed, with a C compiler for the race detector. Tools are pinned in tools/go.mod.
+
+FUZZTIME ?= 30s
+SOAKTIME ?= 2m
+BENCHFLAGS ?=
+PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+
+.PHONY: build demo test test-browser test-outside lint generate fuzz mutants soak limits bench dist clean
+
+build:
+	go build -o bin/ ./cmd/hearth ./examples/controlplane
+
+demo: build
+	go run ./examples/demo bin/hearth bin/controlplane
+
+test:
+	etcd=$$(go -C tools tool -n go.etcd.io/etcd/server/v3) && HEARTH_ETCD=$$etcd go test -race -timeout 20m ./...
+
+# Needs chromium on PATH, or its path in HEARTH_BROWSER.
+test-browser:
+	HEARTH_BROWSER=$${HEARTH_BROWSER:-chromium} go test -count=1 -run Browser ./server
+
+# Uses the last commit as a new user would: as a dependency, and through go install.
+test-outside:
+	HEARTH_OUTSIDE=1 go test -count=1 -run Outside ./internal/repocheck
+
+lint:
+	go vet ./...
+	lint=$$(go -C tools tool -n golangci-lint) && $$lint run ./...
+
+# Rewrites the checked-in files that tests keep current.
+generate:
+	go test ./internal/repocheck ./internal/support -update
+
+fuzz:
+	FUZZTIME=$(FUZZTIME) fuzz/run
+
+mutants:
+	go run ./fuzz/mutants
+
+soak:
+	go run ./fuzz/soak -duration $(SOAKTIME)
+
+limits:
+	HEARTH_LIMITS=1 go test -count=1 ./fuzz/limits
+
+bench:
+	go run ./bench $(BENCHFLAGS)
+
+dist:
+	rm -rf dist
+	for p in $(PLATFORMS); do \
+		CGO_ENABLED=0 GOOS=$${p%/*} GOARCH=$${p#*/} go build -trimpath -ldflags='-s -w' -o dist/hearth-$${p%/*}-$${p#*/} ./cmd/hearth || exit; \
+	done
+	cd dist && $$(command -v sha256sum || echo shasum -a 256) hearth-* > SHA256SUMS
+
+clean:
+	rm -rf bin dist bench/out
