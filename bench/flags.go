@@ -1,0 +1,104 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hearth/hearth/bench/internal/mesh"
+	"github.com/hearth/hearth/bench/internal/report"
+)
+
+type config struct {
+	groups                                []group
+	clusters, hosts, small, large         int
+	peerClusters, wideHosts, pickHosts    int
+	count, changes, churnRate, requests   int
+	window, timeout                       time.Duration
+	useDelta, profile, check              bool
+	out, docs, replayFolder, hearthBinary string
+}
+
+// parseFlags writes the usage text to help, if that is asked for.
+func parseFlags(args []string, help io.Writer) (config, error) {
+	var c config
+	var names []string
+	for _, g := range groups() {
+		names = append(names, g.name)
+	}
+	set := flag.NewFlagSet("bench", flag.ContinueOnError)
+	set.SetOutput(io.Discard)
+	numbers := []struct {
+		value       *int
+		name, usage string
+		standard    int
+	}{
+		{&c.clusters, "clusters", "clusters in the mesh", 10_000},
+		{&c.hosts, "hosts", "hosts in each cluster", 10},
+		{&c.small, "small", "clusters in the small mesh of scale and delta", 100},
+		{&c.large, "large", "clusters in the large mesh of scale", 100_000},
+		{&c.peerClusters, "peer-clusters", "clusters in the mesh of grpc", 1000},
+		{&c.wideHosts, "wide-hosts", "hosts in the one cluster of wide", 10_000},
+		{&c.pickHosts, "pick-hosts", "hosts in the cluster of pick and churn", 100},
+		{&c.count, "count", "samples of each figure; the slowest figures take at most 3", 5},
+		{&c.changes, "changes", "host changes in a sample of delta", 1000},
+		{&c.churnRate, "churn", "host changes a second during churn", 500},
+		{&c.requests, "requests", "requests in a sample of roundtrip and proxy", 10_000},
+	}
+	for _, n := range numbers {
+		set.IntVar(n.value, n.name, n.standard, n.usage)
+	}
+	rows := set.String("rows", strings.Join(names, ","), "the `groups` of rows to measure")
+	variant := set.String("variant", "sotw", "the `protocol`, sotw or delta, where a row does not name one")
+	set.DurationVar(&c.window, "window", 100*time.Millisecond, "length of a sample of pick; one of churn is ten times that")
+	set.DurationVar(&c.timeout, "timeout", 2*time.Minute, "longest wait for a load or an update to take effect")
+	set.StringVar(&c.replayFolder, "replay", "", "measure only a cold load of the DiscoveryResponse files (*.pb) in this `folder`")
+	set.StringVar(&c.hearthBinary, "hearth", "", "the hearth `binary` for memory and proxy (default: build it)")
+	set.StringVar(&c.out, "out", "bench/out", "the `folder` for results")
+	set.StringVar(&c.docs, "docs", "", "rewrite the table in this `page`, and the chart beside it")
+	set.BoolVar(&c.profile, "profile", false, "write profiles of Hearth's measured work to the results folder")
+	set.BoolVar(&c.check, "check", false, "exit with 1 if a row falls short of its target")
+
+	err := set.Parse(args)
+	if errors.Is(err, flag.ErrHelp) {
+		set.SetOutput(help)
+		set.Usage()
+	}
+	if err != nil {
+		return c, err
+	}
+	for _, n := range numbers {
+		if *n.value < 1 || *n.value > mesh.MaxHosts {
+			return c, fmt.Errorf("-%s must be from 1 to %d", n.name, mesh.MaxHosts)
+		}
+	}
+	c.useDelta = *variant == "delta"
+	switch {
+	case set.NArg() > 0:
+		return c, fmt.Errorf("unexpected argument %q", set.Arg(0))
+	case !c.useDelta && *variant != "sotw":
+		return c, fmt.Errorf("-variant: %q is neither sotw nor delta", *variant)
+	case c.window <= 0 || c.timeout <= 0:
+		return c, errors.New("-window and -timeout must be positive")
+	case max(c.clusters, c.small, c.large, c.peerClusters)*c.hosts > mesh.MaxHosts:
+		return c, fmt.Errorf("a mesh has at most %d hosts: lower -hosts, -clusters or -large", mesh.MaxHosts)
+	}
+	for name := range strings.SplitSeq(*rows, ",") {
+		i := slices.Index(names, name)
+		if i < 0 {
+			return c, fmt.Errorf("-rows: %q is not among %s", name, strings.Join(names, ", "))
+		}
+		c.groups = append(c.groups, groups()[i])
+	}
+	if c.replayFolder != "" {
+		c.groups = []group{{"replay", (*suite).replay}}
+	}
+	if c.docs != "" {
+		_, _, err = report.ReadPage(c.docs)
+	}
+	return c, err
+}

@@ -1,0 +1,194 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
+
+	"github.com/hearth/hearth/bench/internal/mesh"
+	"github.com/hearth/hearth/bench/internal/plane"
+	"github.com/hearth/hearth/bench/internal/report"
+)
+
+// loads is the samples of cold loads of one mesh.
+type loads struct{ cpu, wall, heap, goroutines []float64 }
+
+func (l *loads) add(c cost, heap float64, goroutines int) {
+	l.cpu, l.wall = append(l.cpu, c.cpu), append(l.wall, c.wall)
+	l.heap, l.goroutines = append(l.heap, heap), append(l.goroutines, float64(goroutines))
+}
+
+func (s *suite) plot(subject string, m mesh.Mesh, l loads) {
+	s.results.Plot(report.Point{Subject: subject, Clusters: m.Clusters, CPU: report.Median(l.cpu), Heap: report.Median(l.heap)})
+}
+
+// loadStep returns a step that loads the rig's resources into a new server.
+func (s *suite) loadStep(ctx context.Context, r *rig, samples *loads) func() error {
+	return func() error {
+		heap, goroutines := liveHeap(), runtime.NumGoroutine()
+		srv, err := s.newServer(r.bootstrap(), r.address)
+		if err != nil {
+			return err
+		}
+		defer srv.Close()
+		c, err := s.profiled(func() error { return s.startAndPick(ctx, r, srv) })
+		if err != nil {
+			return err
+		}
+		if err := r.sync(); errors.Is(err, errRejected) && r.mesh.Clusters == 0 {
+			s.say("%v", err) // the rest of a recording is still worth measuring
+		} else if err != nil {
+			return err
+		}
+		heap = liveHeap() - heap
+		samples.add(c, heap, runtime.NumGoroutine()-goroutines)
+		return s.profileHeap()
+	}
+}
+
+// loadBesideFloor measures cold loads of a rig, and the decoding of the same bytes.
+func (s *suite) loadBesideFloor(ctx context.Context, what string, r *rig) (hearth, floor loads, err error) {
+	if err := s.repeat(ctx, what, s.count, s.loadStep(ctx, r, &hearth), r.floorStep(&floor.cpu)); err != nil {
+		return hearth, floor, err
+	}
+	heap, err := r.decodedHeap()
+	floor.heap = []float64{heap}
+	if r.mesh.Clusters > 0 {
+		s.plot("Hearth", r.mesh, hearth)
+		s.plot("Unmarshal + ValidateAll", r.mesh, floor)
+	}
+	return hearth, floor, err
+}
+
+func (s *suite) addLoad(name, work string, hearth, floor loads, cpuTarget, heapTarget *float64) {
+	s.results.Add(report.Row{Name: name, Work: work + ": CPU", Unit: report.CPU, Hearth: hearth.cpu, Floor: report.Of("D", floor.cpu), Target: cpuTarget})
+	s.results.Add(report.Row{Name: name, Work: "… time until all can be picked", Unit: report.Time, Hearth: hearth.wall})
+	s.results.Add(report.Row{Name: name, Work: "… retained heap", Unit: report.Bytes, Hearth: hearth.heap, Floor: report.Of("decoded", floor.heap), Target: heapTarget})
+}
+
+func (s *suite) load(ctx context.Context) error {
+	r, err := s.serve(ctx, sized(s.clusters, s.hosts))
+	if err != nil {
+		return err
+	}
+	defer r.stop()
+	hearth, floor, err := s.loadBesideFloor(ctx, describe(r.mesh), r)
+	if err == nil {
+		s.addLoad("Load", "Cold load, "+describe(r.mesh), hearth, floor, new(1.0), new(0.3))
+	}
+	return err
+}
+
+// replay has no targets, since fixed costs outweigh a small recording.
+func (s *suite) replay(ctx context.Context) error {
+	responses, err := plane.ReadFolder(s.replayFolder)
+	if err != nil {
+		return err
+	}
+	useLDS := slices.ContainsFunc(responses, func(r *discoveryv3.DiscoveryResponse) bool { return r.GetTypeUrl() == resource.ListenerType })
+	r, err := s.serveFolder(ctx, s.replayFolder, mesh.Mesh{})
+	if err != nil {
+		return err
+	}
+	defer r.stop()
+	r.useLDS = useLDS
+	hearth, floor, err := s.loadBesideFloor(ctx, s.replayFolder, r)
+	if err == nil {
+		s.addLoad("Replay", "Cold load of the recording", hearth, floor, nil, nil)
+	}
+	return err
+}
+
+// scale compares the large mesh with the usual one, and fills in the smaller sizes of the chart.
+func (s *suite) scale(ctx context.Context) error {
+	for clusters := s.small; clusters < s.clusters; clusters *= 10 {
+		r, err := s.serve(ctx, sized(clusters, s.hosts))
+		if err != nil {
+			return err
+		}
+		_, _, err = s.loadBesideFloor(ctx, describe(r.mesh), r)
+		if r.stop(); err != nil {
+			return err
+		}
+	}
+	usual, err := s.serve(ctx, sized(s.clusters, s.hosts))
+	if err != nil {
+		return err
+	}
+	defer usual.stop()
+	s.say("generating %s clusters", report.Grouped(s.large))
+	large, err := s.serve(ctx, sized(s.large, s.hosts))
+	if err != nil {
+		return err
+	}
+	defer large.stop()
+	var ofUsual, ofLarge loads
+	if err := s.repeat(ctx, describe(large.mesh), min(s.count, 3), s.loadStep(ctx, usual, &ofUsual), s.loadStep(ctx, large, &ofLarge)); err != nil {
+		return err
+	}
+	s.plot("Hearth", usual.mesh, ofUsual)
+	s.plot("Hearth", large.mesh, ofLarge)
+	at, target := "at "+report.Grouped(s.clusters), new(1.2*float64(s.large)/float64(s.clusters))
+	s.results.Add(report.Row{Name: "Scale", Work: "Cold load, " + describe(large.mesh) + ": CPU", Unit: report.CPU, Hearth: ofLarge.cpu, Floor: report.Of(at, ofUsual.cpu), Target: target})
+	s.results.Add(report.Row{Name: "Scale", Work: "… retained heap", Unit: report.Bytes, Hearth: ofLarge.heap, Floor: report.Of(at, ofUsual.heap), Target: target})
+	s.results.Add(report.Row{Name: "Scale", Work: "… goroutines", Unit: report.Count, Hearth: ofLarge.goroutines, Floor: report.Of(at, ofUsual.goroutines), Target: new(1.0)})
+	return nil
+}
+
+// memory compares the peak memory of the binary with the mesh, and with one cluster.
+func (s *suite) memory(ctx context.Context) error {
+	if runtime.GOOS != "linux" {
+		return errNeedsLinux
+	}
+	idle, err := s.serve(ctx, sized(1, s.hosts))
+	if err != nil {
+		return err
+	}
+	defer idle.stop()
+	full, err := s.serve(ctx, sized(s.clusters, s.hosts))
+	if err != nil {
+		return err
+	}
+	defer full.stop()
+	var growth []float64
+	if err := s.repeat(ctx, describe(full.mesh), s.count, func() error {
+		base, err := s.peakOfBinary(ctx, idle)
+		if err != nil {
+			return err
+		}
+		peak, err := s.peakOfBinary(ctx, full)
+		growth = append(growth, peak-base)
+		return err
+	}); err != nil {
+		return err
+	}
+	decoded, err := full.decodedHeap()
+	if err == nil {
+		s.results.Add(report.Row{
+			Name: "PeakMemory", Work: "Growth of the binary's peak memory", Unit: report.Bytes,
+			Hearth: growth, Floor: report.Of("decoded", []float64{decoded}), Target: new(0.75),
+		})
+	}
+	return err
+}
+
+func (s *suite) peakOfBinary(ctx context.Context, r *rig) (float64, error) {
+	admin, err := freeAddress()
+	if err != nil {
+		return 0, err
+	}
+	c, err := s.startBinary(ctx, admin, fmt.Sprintf("%s\nadmin: {address: %s}", r.bootstrap(), socketAddress(admin)))
+	if err != nil {
+		return 0, err
+	}
+	defer c.stop()
+	if err := r.sync(); err != nil {
+		return 0, err
+	}
+	return peakMemory(c.cmd.Process.Pid)
+}
