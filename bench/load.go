@@ -16,7 +16,10 @@ import (
 )
 
 // loads is the samples of cold loads of one mesh.
-type loads struct{ cpu, wall, heap, goroutines []float64 }
+type loads struct {
+	cpu, wall, heap, goroutines []float64
+	usedCPU, usedHeap           []float64 // with one pick from every cluster added
+}
 
 func (l *loads) add(c cost, heap float64, goroutines int) {
 	l.cpu, l.wall = append(l.cpu, c.cpu), append(l.wall, c.wall)
@@ -36,7 +39,7 @@ func (s *suite) loadStep(ctx context.Context, r *rig, samples *loads) func() err
 			return err
 		}
 		defer srv.Close()
-		c, err := s.profiled(func() error { return s.startAndPick(ctx, r, srv) })
+		c, err := s.profiled(func() error { return s.start(ctx, srv) })
 		if err != nil {
 			return err
 		}
@@ -45,9 +48,14 @@ func (s *suite) loadStep(ctx context.Context, r *rig, samples *loads) func() err
 		} else if err != nil {
 			return err
 		}
-		heap = liveHeap() - heap
-		samples.add(c, heap, runtime.NumGoroutine()-goroutines)
-		return s.profileHeap()
+		heapGrowth := liveHeap() - heap
+		samples.add(c, heapGrowth, runtime.NumGoroutine()-goroutines)
+		if err := s.profileHeap(); err != nil {
+			return err
+		}
+		picks, err := spent(func() error { return r.pickFromAll(srv) })
+		samples.usedCPU, samples.usedHeap = append(samples.usedCPU, c.cpu+picks.cpu), append(samples.usedHeap, liveHeap()-heap)
+		return err
 	}
 }
 
@@ -69,6 +77,9 @@ func (s *suite) addLoad(name, work string, hearth, floor loads, cpuTarget, heapT
 	s.results.Add(report.Row{Name: name, Work: work + ": CPU", Unit: report.CPU, Hearth: hearth.cpu, Floor: report.Of("D", floor.cpu), Target: cpuTarget})
 	s.results.Add(report.Row{Name: name, Work: "… time until all can be picked", Unit: report.Time, Hearth: hearth.wall})
 	s.results.Add(report.Row{Name: name, Work: "… retained heap", Unit: report.Bytes, Hearth: hearth.heap, Floor: report.Of("decoded", floor.heap), Target: heapTarget})
+	name += "Used"
+	s.results.Add(report.Row{Name: name, Work: "… with a first pick from every cluster: CPU", Unit: report.CPU, Hearth: hearth.usedCPU, Floor: report.Of("D", floor.cpu)})
+	s.results.Add(report.Row{Name: name, Work: "… and retained heap", Unit: report.Bytes, Hearth: hearth.usedHeap, Floor: report.Of("decoded", floor.heap)})
 }
 
 func (s *suite) load(ctx context.Context) error {

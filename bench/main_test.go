@@ -58,7 +58,7 @@ func TestEveryRowIsMeasured(t *testing.T) {
 			t.Errorf("the table or benchstat's file lacks %s (%s)", name, row.Work)
 		}
 	}
-	want := strings.Fields(`Load PeakMemory Scale GRPC ResendSame ResendOther Rebuilt Delta Wide PickRoundRobin PickWeighted
+	want := strings.Fields(`Load LoadUsed PeakMemory Scale GRPC ResendSame ResendOther Rebuilt Delta Wide PickRoundRobin PickWeighted
 		PickLeastRequest PickRingHash PickAllocations Churn Stats RoundTrip Proxy`)
 	if runtime.GOOS != "linux" {
 		want = slices.DeleteFunc(want, func(name string) bool { return name == "PeakMemory" || name == "Proxy" })
@@ -72,8 +72,8 @@ func TestEveryRowIsMeasured(t *testing.T) {
 }
 
 func TestDeltaVariant(t *testing.T) {
-	if results, _, table := runTiny(t, "-variant", "delta", "-rows", "load,wide"); len(results.Rows) != 5 {
-		t.Errorf("want the five rows of load and wide, got\n%s", table)
+	if results, _, table := runTiny(t, "-variant", "delta", "-rows", "load,wide"); len(results.Rows) != 7 {
+		t.Errorf("want the seven rows of load and wide, got\n%s", table)
 	}
 }
 
@@ -88,7 +88,7 @@ func TestReplay(t *testing.T) {
 				t.Skip("the corpus is absent")
 			}
 			for _, variant := range []string{"sotw", "delta"} {
-				if results, _, table := runTiny(t, "-replay", folder, "-variant", variant); len(results.Rows) != 3 || results.Rows[0].Ratio == nil {
+				if results, _, table := runTiny(t, "-replay", folder, "-variant", variant); len(results.Rows) != 5 || results.Rows[0].Ratio == nil {
 					t.Errorf("%s: want a cold load beside its floor, got\n%s", variant, table)
 				}
 			}

@@ -151,13 +151,14 @@ func (s *suite) newServer(bootstrap, reachable string) (*server.Server, error) {
 	})
 }
 
-// startAndPick starts a server of the rig, and picks once from every cluster, so that nothing is left to be built later.
-func (s *suite) startAndPick(ctx context.Context, r *rig, srv *server.Server) error {
+func (s *suite) start(ctx context.Context, srv *server.Server) error {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	if err := srv.Start(ctx); err != nil {
-		return err
-	}
+	return srv.Start(ctx)
+}
+
+// pickFromAll shows that every cluster can be picked, and leaves nothing to be built on first use.
+func (r *rig) pickFromAll(srv *server.Server) error {
 	names := srv.Clusters()
 	for _, name := range names {
 		if err := pickOnce(srv.Cluster(name)); err != nil && r.mesh.Clusters > 0 { // a recording may have empty clusters
@@ -165,7 +166,7 @@ func (s *suite) startAndPick(ctx context.Context, r *rig, srv *server.Server) er
 		}
 	}
 	if len(names) < r.mesh.Clusters+2 {
-		return errors.Join(fmt.Errorf("only %d clusters are warm", len(names)), r.sync())
+		return fmt.Errorf("only %d clusters are warm", len(names))
 	}
 	return nil
 }
@@ -176,8 +177,8 @@ func (s *suite) loaded(ctx context.Context, r *rig) (*server.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = s.startAndPick(ctx, r, srv); err == nil {
-		err = r.sync()
+	if err = s.start(ctx, srv); err == nil {
+		err = errors.Join(r.pickFromAll(srv), r.sync())
 	}
 	if err != nil {
 		srv.Close()
