@@ -97,26 +97,11 @@ func parse(pattern string, r support.Report) *syntax.Regexp {
 		r.Fail("regex", err)
 		return nil
 	}
-	if programSize(tree) > maxRegexProgram {
+	if support.ProgramSize(tree) > maxRegexProgram {
 		r.Invalid("regex", "the program exceeds the limit of %d instructions", maxRegexProgram)
 		return nil
 	}
 	return tree
-}
-
-// programSize estimates the instructions of a program without building it.
-func programSize(re *syntax.Regexp) int {
-	size := 1
-	if re.Op == syntax.OpLiteral {
-		size = len(re.Rune)
-	}
-	for _, sub := range re.Sub {
-		size += programSize(sub)
-	}
-	if re.Op == syntax.OpRepeat {
-		size *= max(re.Min, re.Max, 1)
-	}
-	return min(size, maxRegexProgram+1)
 }
 
 // Match reports whether the value matches.

@@ -43,6 +43,9 @@ func NewManager(env *warm.Env) *Manager {
 
 func (m *Manager) decode(wire []byte, r support.Report) *table {
 	t, config := &table{wire: wire, serial: m.decoded.Add(1)}, new(routev3.RouteConfiguration)
+	if !r.CheckSize(config.ProtoReflect().Descriptor(), wire) {
+		return t
+	}
 	if r.Fail("", proto.Unmarshal(wire, config)); r.Err() == nil && r.Validate(config) {
 		t.spare.Store(config)
 	}

@@ -11,6 +11,9 @@ import (
 // Decode unmarshals wire into m, validates it and judges its fields. It reports whether m is well formed, and so safe
 // to read; the resource may be rejected all the same.
 func (r Report) Decode(wire []byte, m proto.Message) bool {
+	if !r.CheckSize(m.ProtoReflect().Descriptor(), wire) {
+		return false
+	}
 	if err := proto.Unmarshal(wire, m); err != nil {
 		r.Invalid("", "not a valid %s: %w", proto.MessageName(m), err)
 		return false

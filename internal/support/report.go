@@ -87,14 +87,14 @@ func (r Report) Fail(field string, err error) {
 }
 
 func (r Report) reject(path string, err error) {
-	r.all.rejected = append(r.all.rejected, Finding{path, err})
+	r.all.rejected.add(path, err)
 }
 
 func (r Report) ignore(path string, err error) {
 	if r.all.ignored == nil {
 		r.all.ignored = make(Findings, 0, 4) // a resource with one usually has several
 	}
-	r.all.ignored = append(r.all.ignored, Finding{path, err})
+	r.all.ignored.add(path, err)
 }
 
 // Invalid rejects the resource because the field's value is wrong.
