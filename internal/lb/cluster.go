@@ -15,6 +15,7 @@ type cluster[H Host] struct {
 	counters *counters
 	places   [][]place // by priority; the node's own locality comes first, and then the others by name
 	placeOf  []int32   // by member, an index into the places of its priority
+	tables   int       // the most hash tables that picks can need
 }
 
 // place is a locality that has hosts in one priority.
@@ -32,6 +33,8 @@ type placeKey struct {
 func newCluster[H Host](in *input[H], config *Config, zones *Zones, counters *counters) *cluster[H] {
 	c := &cluster[H]{input: in, config: config, zones: zones, counters: counters}
 	c.places, c.placeOf = make([][]place, in.priorities()), make([]int32, len(in.members))
+
+	c.tables = len(c.places)
 
 	// Members of one group are neighbours, so only the first of each run needs a look-up.
 	startsRun := func(i int) bool { return i == 0 || in.members[i].Group != in.members[i-1].Group }

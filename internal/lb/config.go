@@ -2,7 +2,6 @@ package lb
 
 import (
 	"math"
-	"math/big"
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
@@ -48,6 +47,8 @@ type Config struct {
 	PanicThreshold    int  // percent; 0 turns panic off
 	// HashPolicy is a typed hash policy's own way to hash a request, which replaces the route's.
 	HashPolicy []*routev3.RouteAction_HashPolicy
+	// OverrideHeaders, in canonical form, may name hosts that the caller takes before it asks the balancer.
+	OverrideHeaders []string
 
 	localityWeighted bool
 	fullScan         bool    // least request
@@ -260,7 +261,7 @@ func (c *Config) setMaglev(size *wrapperspb.UInt64Value, r support.Report) {
 	switch {
 	case c.hash.tableSize > maxMaglevSize:
 		r.Invalid("table_size", "must be at most %d", maxMaglevSize)
-	case size != nil && !new(big.Int).SetUint64(c.hash.tableSize).ProbablyPrime(0): // exact below 2^64
+	case size != nil && !isPrime(c.hash.tableSize):
 		r.Invalid("table_size", "%d is not prime", c.hash.tableSize)
 	}
 }

@@ -16,6 +16,7 @@ type hashTable[H Host] struct {
 	hosts   []H
 	keys    []string  // by host
 	weights []float64 // by host; they add up to at most 1
+	size    uint64    // see [cluster.tableSize]
 	ring    *ring
 	maglev  *maglev
 	probes  *sync.Pool // of *probe, for bounded load
@@ -40,15 +41,15 @@ func (p *pool[H]) newHashTable(priority int, previous *hashTable[H]) *hashTable[
 			}
 		}
 	}
-	switch {
+	switch t.size = p.tableSize(len(t.hosts)); {
 	case len(t.hosts) == 0:
-	case previous != nil && slices.Equal(t.keys, previous.keys) && slices.Equal(t.weights, previous.weights):
+	case previous != nil && t.size == previous.size && slices.Equal(t.keys, previous.keys) && slices.Equal(t.weights, previous.weights):
 		t.ring, t.maglev, t.probes = previous.ring, previous.maglev, previous.probes
 	case p.config.Policy == RingHash:
-		t.ring, t.probes = newRing(t.keys, t.weights, &p.config.hash), new(sync.Pool)
+		t.ring, t.probes = newRing(t.keys, t.weights, &p.config.hash, t.size), new(sync.Pool)
 		p.counters.table.Store(&t.ring.gauges)
 	default:
-		t.maglev, t.probes = newMaglev(t.keys, t.weights, p.config.hash.tableSize), new(sync.Pool)
+		t.maglev, t.probes = newMaglev(t.keys, t.weights, t.size), new(sync.Pool)
 		p.counters.table.Store(&t.maglev.gauges)
 	}
 	return t

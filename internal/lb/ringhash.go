@@ -15,9 +15,9 @@ type ring struct {
 	gauges []uint64 // the size, and the least and most points of a host
 }
 
-func newRing(keys []string, weights []float64, config *hashConfig) *ring {
+func newRing(keys []string, weights []float64, config *hashConfig, maxSize uint64) *ring {
 	least := slices.Min(weights)
-	scale := min(math.Ceil(least*float64(config.minRing))/least, float64(config.maxRing))
+	scale := min(math.Ceil(least*float64(config.minRing))/least, float64(maxSize))
 	size := uint64(math.Ceil(scale))
 	hash := xxhash.Sum64
 	if config.murmur {

@@ -42,6 +42,12 @@ func newSubsets[H Host](c *cluster[H], previous *subsets[H]) *subsets[H] {
 			}
 		}
 	}
+	if c.config.Hashes() {
+		c.tables += s.byDefault.mostTables(len(c.places))
+		for n := range s.roots {
+			c.tables += s.roots[n].mostTables(len(c.places))
+		}
+	}
 	s.inherit(&s.all, &previous.all)
 	s.inherit(&s.byDefault, &previous.byDefault)
 	var now, before, kept int
