@@ -6,6 +6,7 @@ import (
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	aggregatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"
 	dnsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/dns/v3"
+	forwardv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/dynamic_forward_proxy/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
@@ -42,8 +43,8 @@ func (m *Manager) Build(c *clusterv3.Cluster, r support.Report) *Version {
 		v.checkOwnPolicy(c, r)
 		return v
 	}
-	if v.policy.Policy == lb.ClusterProvided {
-		r.Invalid("lb_policy", "CLUSTER_PROVIDED needs an ORIGINAL_DST or aggregate cluster")
+	if v.policy.Policy == lb.ClusterProvided && (c.GetClusterType() == nil || v.dns != nil) { // an unknown type may provide one
+		r.Invalid("lb_policy", "CLUSTER_PROVIDED needs an ORIGINAL_DST, aggregate or dynamic forward proxy cluster")
 	}
 	v.balancer, v.bounded = lb.New[*Host](v.policy, m.zones), v.policy.Bounded()
 	if checks != nil {
@@ -57,19 +58,28 @@ func (m *Manager) Build(c *clusterv3.Cluster, r support.Report) *Version {
 
 // checkOwnPolicy judges a cluster of a type that picks hosts without a balancer.
 func (v *Version) checkOwnPolicy(c *clusterv3.Cluster, r support.Report) {
+	kind := "an aggregate cluster"
+	if v.originalDst != nil && v.originalDst.forward != nil {
+		kind = "a dynamic forward proxy"
+	} else if v.originalDst != nil {
+		kind = "an ORIGINAL_DST cluster"
+	}
 	if v.originalDst != nil && v.policy.Policy != lb.ClusterProvided {
-		r.Invalid("lb_policy", "an ORIGINAL_DST cluster needs CLUSTER_PROVIDED")
+		r.Unsupported("lb_policy", kind+" with a policy other than CLUSTER_PROVIDED")
+	}
+	if len(v.policy.OverrideHeaders) > 0 && v.aggregate != nil {
+		r.Unsupported("load_balancing_policy", "override_host in "+kind)
 	}
 	if c.GetLoadAssignment() != nil && v.originalDst != nil {
-		r.Invalid("load_assignment", "an ORIGINAL_DST cluster has no endpoints")
+		r.Invalid("load_assignment", "%s has no endpoints", kind)
 	} else if c.GetLoadAssignment() != nil {
 		r.Ignore("load_assignment", "an aggregate cluster has no endpoints of its own")
 	}
 	if len(c.GetHealthChecks()) > 0 {
-		r.Ignore("health_checks", "health checks do not steer an ORIGINAL_DST or aggregate cluster")
+		r.Ignore("health_checks", "health checks do not steer "+kind)
 	}
 	if c.GetOutlierDetection() != nil {
-		r.Ignore("outlier_detection", "outlier detection does not steer an ORIGINAL_DST or aggregate cluster")
+		r.Ignore("outlier_detection", "outlier detection does not steer "+kind)
 	}
 }
 
@@ -96,7 +106,7 @@ func (v *Version) parseType(c *clusterv3.Cluster, r support.Report) {
 	if !v.eds && c.GetEdsClusterConfig() != nil {
 		r.Invalid("eds_cluster_config", "is only for an EDS cluster")
 	}
-	if v.originalDst == nil {
+	if v.originalDst == nil || c.GetClusterType() != nil {
 		reportInert(c, r, "an ORIGINAL_DST cluster", "original_dst_lb_config", "cleanup_interval")
 	}
 	if v.dns == nil {
@@ -122,7 +132,7 @@ func reportInert(c *clusterv3.Cluster, r support.Report, kind string, fields ...
 
 func (v *Version) parseCustomType(c *clusterv3.Cluster, r support.Report) {
 	config, at := c.GetClusterType().GetTypedConfig(), r.At("cluster_type.typed_config")
-	aggregated, resolved := new(aggregatev3.ClusterConfig), new(dnsv3.DnsCluster)
+	aggregated, resolved, forwarded := new(aggregatev3.ClusterConfig), new(dnsv3.DnsCluster), new(forwardv3.ClusterConfig)
 	switch name, typ := c.GetClusterType().GetName(), support.TypeName(config); {
 	case typ == proto.MessageName(aggregated), typ == "" && name == "envoy.clusters.aggregate":
 		at.Unpack(config, aggregated)
@@ -130,6 +140,10 @@ func (v *Version) parseCustomType(c *clusterv3.Cluster, r support.Report) {
 	case typ == proto.MessageName(resolved), typ == "" && name == "envoy.cluster.dns":
 		if at.Unpack(config, resolved) {
 			v.parseDNS(c, typedDNS(resolved, at), r)
+		}
+	case typ == proto.MessageName(forwarded):
+		if at.Unpack(config, forwarded) {
+			v.parseForward(forwarded, at)
 		}
 	default:
 		r.Unsupported("cluster_type", "cluster type "+name)

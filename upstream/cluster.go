@@ -43,8 +43,9 @@ func (c *Cluster) Pick(h Hint) (Pick, error) {
 	return c.pick(&h, nil)
 }
 
-// PickFor is Pick for an HTTP request, whose header an ORIGINAL_DST cluster may read (use_http_header).
-func (c *Cluster) PickFor(req *http.Request, h Hint) (Pick, error) { return c.pick(&h, req.Header) }
+// PickFor is Pick for an HTTP request, which can name its host: in a header under use_http_header or override_host,
+// and by its authority in a dynamic forward proxy. Only that last case can block, while a new name is resolved.
+func (c *Cluster) PickFor(req *http.Request, h Hint) (Pick, error) { return c.pick(&h, req) }
 
 // Dial picks a host with the context's hint and connects to it. See [Pick.Dial].
 func (c *Cluster) Dial(ctx context.Context) (net.Conn, error) {
@@ -59,7 +60,7 @@ func (c *Cluster) Dial(ctx context.Context) (net.Conn, error) {
 // RoundTrip picks a host with the hint in the request's context and sends the request. See [Pick.RoundTrip].
 func (c *Cluster) RoundTrip(req *http.Request) (*http.Response, error) {
 	h := hintFrom(req.Context())
-	p, err := c.pick(&h, req.Header)
+	p, err := c.pick(&h, req)
 	if err != nil {
 		closeBody(req)
 		return nil, err

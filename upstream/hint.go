@@ -16,6 +16,8 @@ type Hint struct {
 	HasHash bool
 	// HighPriority charges the request to the circuit breakers of routing priority HIGH.
 	HighPriority bool
+	// Attempt counts the earlier attempts of the request. Under override_host each one takes the next listed host.
+	Attempt uint32
 	// Subset limits the pick to hosts with this metadata, in a cluster that has subsets.
 	Subset *Subset
 	// Avoid, if set, steers the pick away from earlier attempts.

@@ -23,7 +23,8 @@ const manyDestinations = 1 << 14
 
 // originalDst makes a host for each destination that callers name, and forgets those that fall idle.
 type originalDst struct {
-	header   string // canonical; empty unless use_http_header
+	forward  *forward // set in a dynamic forward proxy, whose destinations come from there
+	header   string   // canonical; empty unless use_http_header
 	port     *uint16
 	interval time.Duration
 	group    assignment.Group // of every host

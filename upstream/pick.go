@@ -58,7 +58,7 @@ func (v *Version) firstPick() {
 	}
 }
 
-func (c *Cluster) pick(h *Hint, header http.Header) (Pick, error) {
+func (c *Cluster) pick(h *Hint, req *http.Request) (Pick, error) {
 	v := c.serving.Load()
 	if v == nil {
 		return Pick{}, c.refuse(ErrUnknownCluster)
@@ -69,7 +69,16 @@ func (c *Cluster) pick(h *Hint, header http.Header) (Pick, error) {
 	}
 
 	p := Pick{version: v}
-	if v.originalDst != nil {
+	var header http.Header
+	if req != nil {
+		header = req.Header
+	}
+	if o := v.originalDst; o != nil && o.forward != nil {
+		var err error
+		if p.host, err = v.pickForward(req); err != nil {
+			return Pick{}, c.refuse(err)
+		}
+	} else if o != nil {
 		p.host = v.pickOriginalDst(h.OriginalDst, header)
 	} else {
 		request := lb.Request[*Host]{Hash: h.Hash, HasHash: h.HasHash}
@@ -86,7 +95,9 @@ func (c *Cluster) pick(h *Hint, header http.Header) (Pick, error) {
 			if owner.bounded {
 				request.Active = owner.usage().picks.Load()
 			}
-			p.host, _ = owner.balancer.Pick(&request)
+			if p.host = owner.pickOverride(header, h.Attempt); p.host == nil {
+				p.host, _ = owner.balancer.Pick(&request)
+			}
 		}
 	}
 	if p.host == nil {

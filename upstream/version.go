@@ -41,9 +41,10 @@ type Version struct {
 	checks       *checks    // nil without active checks
 	dns          *resolving // nil outside a DNS cluster
 
-	cluster *Cluster // set by open, before the data path can see the version
-	listed  atomic.Pointer[[]member]
-	used    atomic.Pointer[usage]
+	cluster   *Cluster // set by open, before the data path can see the version
+	listed    atomic.Pointer[[]member]
+	used      atomic.Pointer[usage]
+	byAddress atomic.Pointer[addressIndex] // nil until a request names a host
 
 	// The loop owns the rest.
 	assigned *assignment.Assignment // as configured or last received

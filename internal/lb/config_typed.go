@@ -2,6 +2,7 @@ package lb
 
 import (
 	"cmp"
+	"net/http"
 	"strings"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
@@ -9,6 +10,7 @@ import (
 	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/common/v3"
 	leastrequestv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/least_request/v3"
 	maglevv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/maglev/v3"
+	overridev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/override_host/v3"
 	randomv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/random/v3"
 	ringhashv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/ring_hash/v3"
 	roundrobinv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/round_robin/v3"
@@ -28,7 +30,7 @@ func typedPolicy(name protoreflect.FullName) proto.Message {
 	for _, m := range [...]proto.Message{
 		(*roundrobinv3.RoundRobin)(nil), (*leastrequestv3.LeastRequest)(nil), (*randomv3.Random)(nil),
 		(*ringhashv3.RingHash)(nil), (*maglevv3.Maglev)(nil), (*providedv3.ClusterProvided)(nil),
-		(*wrrlocalityv3.WrrLocality)(nil), (*subsetv3.Subset)(nil),
+		(*wrrlocalityv3.WrrLocality)(nil), (*subsetv3.Subset)(nil), (*overridev3.OverrideHost)(nil),
 	} {
 		if proto.MessageName(m) == name {
 			return m.ProtoReflect().New().Interface()
@@ -93,6 +95,19 @@ func (c *Config) setTyped(policy proto.Message, r support.Report, depth int) {
 	case *wrrlocalityv3.WrrLocality:
 		c.localityWeighted = true
 		c.parseTyped(m.GetEndpointPickingPolicy(), r.At("endpoint_picking_policy"), depth+1)
+	case *overridev3.OverrideHost:
+		if c.subsets != nil {
+			r.Unsupported("", "override_host inside a subset")
+		}
+		for i, source := range m.GetOverrideHostSources() {
+			if source.GetHeader() == "" && source.GetMetadata() == nil {
+				r.Index("override_host_sources", i).Invalid("header", "is required")
+			}
+			c.OverrideHeaders = append(c.OverrideHeaders, http.CanonicalHeaderKey(source.GetHeader()))
+		}
+		if c.parseTyped(m.GetFallbackPolicy(), r.At("fallback_policy"), depth+1); c.Policy == ClusterProvided {
+			r.Unsupported("fallback_policy", "override_host over cluster_provided")
+		}
 	case *subsetv3.Subset:
 		if c.subsets != nil {
 			r.Unsupported("", "subsets of subsets")

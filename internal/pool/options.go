@@ -211,3 +211,10 @@ func (o *Options) HashPolicy() []*routev3.RouteAction_HashPolicy {
 	}
 	return o.hashPolicy
 }
+
+// WithAutoNames returns a copy with auto_sni and auto_san_validation set.
+func (o *Options) WithAutoNames() *Options {
+	named := *cmp.Or(o, defaultOptions())
+	named.autoSNI, named.autoSAN = true, true
+	return &named
+}

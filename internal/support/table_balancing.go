@@ -21,7 +21,7 @@ var balancingRules = []rule{
 		partly: map[protoreflect.Name]string{"address": "IP addresses and unix sockets; host names only in DNS clusters"}},
 	{message: endpointPackage + "Endpoint.HealthCheckConfig", works: "port_value hostname address disable_active_health_check"},
 
-	// override_host_status is read only by filters and policies that Hearth rejects.
+	// override_host_status is read only by filters that Hearth rejects.
 	{message: "envoy.config.cluster.v3.Cluster.CommonLbConfig", ignored: "update_merge_window override_host_status",
 		works: `healthy_panic_threshold zone_aware_lb_config locality_weighted_lb_config ignore_new_hosts_until_first_hc
 			close_connections_on_host_set_change consistent_hashing_lb_config`},
@@ -38,7 +38,7 @@ var balancingRules = []rule{
 
 	{message: "envoy.config.cluster.v3.LoadBalancingPolicy", works: "policies"},
 	{message: "envoy.config.cluster.v3.LoadBalancingPolicy.Policy", partly: map[protoreflect.Name]string{
-		"typed_extension_config": "round_robin, least_request, random, ring_hash, maglev, wrr_locality, subset and cluster_provided"}},
+		"typed_extension_config": "round_robin, least_request, random, ring_hash, maglev, wrr_locality, subset, override_host and cluster_provided"}},
 	{message: policyPackage + "common.v3.LocalityLbConfig", works: "zone_aware_lb_config locality_weighted_lb_config"},
 	{message: policyPackage + "common.v3.LocalityLbConfig.LocalityWeightedLbConfig"},
 	{message: policyPackage + "common.v3.LocalityLbConfig.ZoneAwareLbConfig",
@@ -56,6 +56,8 @@ var balancingRules = []rule{
 	{message: policyPackage + "wrr_locality.v3.WrrLocality", works: "endpoint_picking_policy"},
 	{message: policyPackage + "subset.v3.Subset", works: subsetFields + " allow_redundant_keys subset_lb_policy"},
 	{message: policyPackage + "subset.v3.Subset.LbSubsetSelector", works: selectorFields},
+	{message: policyPackage + "override_host.v3.OverrideHost", works: "override_host_sources fallback_policy"},
+	{message: policyPackage + "override_host.v3.OverrideHost.OverrideHostSource", works: "header"},
 	{message: policyPackage + "cluster_provided.v3.ClusterProvided"},
 
 	{message: "envoy.config.core.v3.DnsResolutionConfig", works: "resolvers dns_resolver_options"},

@@ -18,7 +18,7 @@ var clusterRules = []rule{
 			per_connection_buffer_limit_bytes per_connection_buffer_high_watermark_timeout preconnect_policy`,
 		offOnly: "connection_pool_per_downstream_connection",
 		partly: map[protoreflect.Name]string{
-			"cluster_type": "DNS and aggregate clusters",
+			"cluster_type": "DNS, aggregate and dynamic forward proxy clusters",
 			"filters":      "only those that may be skipped",
 		}},
 	{message: "envoy.config.cluster.v3.Cluster.EdsClusterConfig", works: "eds_config service_name"},
@@ -52,6 +52,12 @@ var clusterRules = []rule{
 		offOnly: "detect_degraded_hosts"},
 
 	{message: "envoy.extensions.clusters.aggregate.v3.ClusterConfig", works: "clusters"},
+	{message: "envoy.extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig", works: "dns_cache_config allow_insecure_cluster_options",
+		ignored: "allow_coalesced_connections"},
+	{message: "envoy.extensions.common.dynamic_forward_proxy.v3.DnsCacheConfig",
+		works:   "dns_lookup_family dns_refresh_rate dns_min_refresh_rate host_ttl max_hosts typed_dns_resolver_config dns_query_timeout",
+		ignored: "dns_failure_refresh_rate disable_dns_refresh_on_failure preresolve_hostnames key_value_config dns_cache_circuit_breaker",
+		partly:  map[protoreflect.Name]string{"name": "each cluster has a cache of its own"}},
 	{message: "envoy.extensions.clusters.dns.v3.DnsCluster",
 		works: `dns_refresh_rate dns_failure_refresh_rate dns_min_refresh_rate dns_jitter respect_dns_ttl dns_lookup_family
 			typed_dns_resolver_config all_addresses_in_single_endpoint`},
