@@ -118,7 +118,7 @@ func (b backend) Stats() []stats.Table {
 }
 
 func (b backend) serverStats() stats.Table {
-	memory := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/total:bytes"}}
+	memory := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/total:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	metrics.Read(memory)
 	state, live := b.State(), uint64(0)
 	if state == admin.Live {
@@ -126,9 +126,9 @@ func (b backend) serverStats() stats.Table {
 	}
 	table := stats.Table{Pattern: "server", Rows: []stats.Row{{Values: []uint64{
 		uint64(state), live, uint64(b.uptime().Seconds()), uint64(runtime.GOMAXPROCS(0)), memory[0].Value.Uint64(), memory[1].Value.Uint64(),
-		uint64(runtime.NumGoroutine()),
+		memory[2].Value.Uint64(), uint64(runtime.NumGoroutine()),
 	}}}}
-	for _, name := range []string{"state", "live", "uptime", "concurrency", "memory_allocated", "memory_heap_size", "goroutines"} {
+	for _, name := range []string{"state", "live", "uptime", "concurrency", "memory_allocated", "memory_heap_size", "memory_live", "goroutines"} {
 		table.Columns = append(table.Columns, stats.Column{Name: name, Kind: stats.Gauge})
 	}
 	return table
