@@ -1,0 +1,204 @@
+package limits
+
+import (
+	"bytes"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/hearth/hearth/internal/protoyaml"
+)
+
+const (
+	cds = resource.ClusterType
+	eds = resource.EndpointType
+	lds = resource.ListenerType
+	rds = resource.RouteType
+
+	patience = 2 * time.Minute
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// encode returns the wire form of fields written in YAML.
+func encode(m proto.Message, format string, args ...any) []byte {
+	return must(proto.Marshal(must(m, protoyaml.Unmarshal("test", fmt.Appendf(nil, "{"+format+"}", args...), m))))
+}
+
+// field wraps encoded messages in a field, so that a huge one never has to be built.
+func field(number protowire.Number, parts ...[]byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), slices.Concat(parts...))
+}
+
+// numbered repeats a text, with its number wherever it says %[1]d.
+func numbered(n int, format string) string {
+	var b strings.Builder
+	for i := range n {
+		fmt.Fprintf(&b, format, i)
+	}
+	return b.String()
+}
+
+// edsCluster takes the assignment named "hosts".
+func edsCluster(fields string) []byte {
+	return encode(new(clusterv3.Cluster), "name: api, type: EDS, eds_cluster_config: {service_name: hosts, eds_config: {ads: {}}}, %s", fields)
+}
+
+// assignment has n distinct endpoints, which nothing dials.
+func assignment(n int) []byte {
+	var endpoints bytes.Buffer
+	for i := range n {
+		endpoints.Write(field(2, field(1, field(1, field(1, must(proto.Marshal(&corev3.SocketAddress{
+			Address: fmt.Sprintf("127.%d.%d.%d", 1+i>>16, byte(i>>8), byte(i)), PortSpecifier: &corev3.SocketAddress_PortValue{PortValue: 9},
+		})))))))
+	}
+	return append(encode(new(endpointv3.ClusterLoadAssignment), "cluster_name: hosts"), field(2, endpoints.Bytes())...)
+}
+
+// httpListener takes the route table named "routes".
+func httpListener(socket string) []byte {
+	return encode(new(listenerv3.Listener), `name: web, address: {pipe: {path: %q}}, filter_chains: [{filters: [{name: http, typed_config: {
+		"@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager,
+		stat_prefix: web, rds: {route_config_name: routes, config_source: {ads: {}}},
+		http_filters: [{name: router, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}}]}}]}]`, socket)
+}
+
+// routeTable has one virtual host, with these encoded routes.
+func routeTable(routes ...[]byte) []byte {
+	return append(encode(new(routev3.RouteConfiguration), "name: routes"),
+		field(2, encode(new(routev3.VirtualHost), `name: all, domains: ["*"]`), slices.Concat(routes...))...)
+}
+
+func route(format string, args ...any) []byte {
+	return field(3, encode(new(routev3.Route), format, args...))
+}
+
+// plane is a control plane on a unix socket that sends what a test gives it.
+type plane struct {
+	discoveryv3.UnimplementedAggregatedDiscoveryServiceServer
+	t   *testing.T
+	dir string
+
+	mu      sync.Mutex
+	stream  discoveryv3.AggregatedDiscoveryService_StreamAggregatedResourcesServer
+	asked   map[string]bool   // by type, on this stream
+	answers map[string]string // by nonce; empty for an ACK
+	sent    int
+}
+
+func newPlane(t *testing.T) *plane {
+	p, server := &plane{t: t, dir: shortDir(t), answers: map[string]string{}}, grpc.NewServer()
+	discoveryv3.RegisterAggregatedDiscoveryServiceServer(server, p)
+	listener := must(net.Listen("unix", p.path("xds")))
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(server.Stop)
+	return p
+}
+
+func (p *plane) path(name string) string { return filepath.Join(p.dir, name) }
+
+func (p *plane) bootstrap() string {
+	return fmt.Sprintf(`
+node: {id: test, cluster: test}
+dynamic_resources:
+  ads_config: {api_type: GRPC, grpc_services: [{envoy_grpc: {cluster_name: xds}}]}
+  cds_config: {ads: {}, initial_fetch_timeout: 0s}
+  lds_config: {ads: {}, initial_fetch_timeout: 0s}
+static_resources:
+  clusters: [{name: xds, load_assignment: {cluster_name: xds, endpoints: [{lb_endpoints: [{endpoint: {address: {pipe: {path: %q}}}}]}]}}]
+`, p.path("xds"))
+}
+
+func (p *plane) StreamAggregatedResources(s discoveryv3.AggregatedDiscoveryService_StreamAggregatedResourcesServer) error {
+	p.mu.Lock()
+	p.stream, p.asked = s, map[string]bool{}
+	p.mu.Unlock()
+	for {
+		request, err := s.Recv()
+		if err != nil {
+			return err
+		}
+		p.mu.Lock()
+		p.asked[request.TypeUrl] = true
+		if _, answered := p.answers[request.ResponseNonce]; !answered {
+			p.answers[request.ResponseNonce] = request.ErrorDetail.GetMessage()
+		}
+		p.mu.Unlock()
+	}
+}
+
+// await polls, with the lock held.
+func (p *plane) await(what string, done func() bool) {
+	p.t.Helper()
+	for start := time.Now(); ; time.Sleep(5 * time.Millisecond) {
+		p.mu.Lock()
+		ok := done()
+		p.mu.Unlock()
+		if ok {
+			return
+		}
+		if time.Since(start) > patience || p.t.Failed() {
+			p.t.Fatal("gave up waiting for ", what)
+		}
+	}
+}
+
+// send returns the response's nonce.
+func (p *plane) send(typeURL string, resources ...[]byte) string {
+	p.t.Helper()
+	var stream grpc.ServerStream
+	p.await("a request for "+typeURL, func() bool { stream = p.stream; return p.asked[typeURL] })
+	p.sent++
+	response := &discoveryv3.DiscoveryResponse{TypeUrl: typeURL, Nonce: strconv.Itoa(p.sent), VersionInfo: strconv.Itoa(p.sent)}
+	for _, wire := range resources {
+		response.Resources = append(response.Resources, &anypb.Any{TypeUrl: typeURL, Value: wire})
+	}
+	_ = stream.SendMsg(response) // if it fails, no answer comes
+	return response.Nonce
+}
+
+// push returns the text of the NACK, if there is one.
+func (p *plane) push(typeURL string, resources ...[]byte) (nack string) {
+	p.t.Helper()
+	nonce := p.send(typeURL, resources...)
+	p.await("an answer for "+typeURL, func() (answered bool) { nack, answered = p.answers[nonce]; return answered })
+	return nack
+}
+
+func (p *plane) accept(typeURL string, resources ...[]byte) {
+	p.t.Helper()
+	if nack := p.push(typeURL, resources...); nack != "" {
+		p.t.Fatalf("rejected: %.500s", nack)
+	}
+}
+
+// shortDir leaves room for a socket's path, which t.TempDir may not.
+func shortDir(t *testing.T) string {
+	dir := must(os.MkdirTemp("", "limits"))
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	return dir
+}
