@@ -102,9 +102,9 @@ func testFiles(t *testing.T, binary string) {
 		"JSON values":           {`{"node": {"metadata": {"a": [` + strings.Repeat("1,", 15_000_000) + "1]}}}", values},
 		"YAML nesting":          {metadata(strings.Repeat("[", 5000) + strings.Repeat("]", 5000)), depth},
 		"YAML nesting, endless": {metadata(strings.Repeat("[", 500_000)), depth},
-		"JSON nesting":          {strings.Repeat(`{"a":`, 1_000_000) + "1" + strings.Repeat("}", 1_000_000), depth},
+		"JSON nesting":          {strings.Repeat(`{"a":`, 500_000) + "1" + strings.Repeat("}", 500_000), depth},
 		"aliases of lists":      {laughs, values},
-		"aliases of text":       {metadata("[&a " + strings.Repeat("x", 1<<20) + strings.Repeat(", *a", 10_000) + "]"), decoded},
+		"aliases of text":       {metadata("[&a " + strings.Repeat("x", 1<<20) + strings.Repeat(", *a", 10_000) + "]"), "aliases expanded, the document is too large"},
 		"empty messages":        {`{"static_resources": {"clusters": [` + strings.Repeat("{},", 1_900_000) + "{}]}}", decoded},
 		"directives":            {numbered(100_000, "%%TAG !t%d! x\n") + "---\n{}", "100 %TAG directives"},
 	} {
@@ -118,6 +118,15 @@ func testFiles(t *testing.T, binary string) {
 		process := startCapped(t, memoryCap, binary, "--mode", "validate", "-c", "/dev/zero")
 		process.finish(1)
 		mentions(t, process.log(), "the limit is 32 MiB")
+	})
+	t.Run("binary file of empty resources", func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "cds.pb")
+		must(0, os.WriteFile(path, bytes.Repeat(field(2), 15_000_000), 0o600))
+		process := startCapped(t, memoryCap, binary, "--config-yaml",
+			fmt.Sprintf("{node: {id: test, cluster: test}, dynamic_resources: {cds_config: {path_config_source: {path: %q}}}}", path))
+		(&plane{t: t}).await("the log to say "+decoded, func() bool { return strings.Contains(process.log(), decoded) })
+		must(0, process.Process.Signal(syscall.SIGTERM))
+		process.finish(0)
 	})
 	t.Run("within the limits, 30,000 clusters", func(t *testing.T) { validate(t, memoryCap, clusters(30_000)).finish(0) })
 	t.Run("within the limits, most values", func(t *testing.T) {

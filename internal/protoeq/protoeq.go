@@ -14,8 +14,12 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 )
 
-// maxDepth is the nesting below which only equal bytes are equal.
-const maxDepth = 200
+// Past these limits only equal bytes are equal. They bound memory, since a comparison comes before any other check.
+const (
+	maxDepth     = 200
+	maxRecords   = 1 << 22 // fields of the two messages and of those around them
+	maxReencoded = 1 << 20 // bytes of a message that sets a value twice
+)
 
 // Equal reports whether a and b encode the same message of type md. They may differ in the order of fields and of map
 // entries, in packing, in defaults that are spelled out, and in all of these inside an Any whose type is linked.
@@ -127,6 +131,9 @@ func (c *comparer) message(l *layout, a, b []byte) bool {
 
 // reencode leaves merging and overriding to the protobuf library.
 func reencode(md protoreflect.MessageDescriptor, wire []byte) ([]byte, bool) {
+	if len(wire) > maxReencoded {
+		return nil, false
+	}
 	var m proto.Message = dynamicpb.NewMessage(md)
 	if mt, err := protoregistry.GlobalTypes.FindMessageByName(md.FullName()); err == nil && mt.Descriptor() == md {
 		m = mt.New().Interface()
@@ -168,6 +175,9 @@ func (c *comparer) split(l *layout, wire []byte) (side, outcome) {
 			return side{}, overridden
 		}
 		sorted, previous = sorted && r.key >= previous, r.key
+		if len(c.stack) >= maxRecords {
+			return side{}, different
+		}
 		c.stack = append(c.stack, r)
 	}
 	records := c.stack[base:]

@@ -260,3 +260,19 @@ func BenchmarkEqual(b *testing.B) {
 		}
 	})
 }
+
+func TestHugeMessagesTakeBoundedMemory(t *testing.T) {
+	md, name := new(routev3.RouteConfiguration).ProtoReflect().Descriptor(), []byte{1<<3 | 2, 1, 'a'}
+	emptyHosts := bytes.Repeat([]byte{2<<3 | 2, 0}, 2*maxRecords)
+	for _, wire := range [][]byte{emptyHosts, slices.Concat(name, name, emptyHosts)} {
+		var c comparer
+		allocations := testing.AllocsPerRun(1, func() {
+			if c.message(layoutOf(md), name, wire) {
+				t.Error("they are equal")
+			}
+		})
+		if cap(c.stack) >= 2*maxRecords || allocations > 100 {
+			t.Errorf("%d records and %v allocations", cap(c.stack), allocations)
+		}
+	}
+}

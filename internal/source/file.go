@@ -23,6 +23,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/internal/protoyaml"
+	"github.com/hearth/hearth/internal/support"
 	"github.com/hearth/hearth/internal/xdswire"
 )
 
@@ -93,7 +94,11 @@ func (f file) read(typeURL string) (version string, resources []*discoveryv3.Res
 	case len(bytes.TrimSpace(data)) == 0: // as it is for a moment during a write in place
 		err = errors.New(`the file is empty; to list no resources, write "resources: []"`)
 	case ext == ".pb":
-		err = proto.Unmarshal(data, &response)
+		if r := support.NewReport(); r.CheckSize(response.ProtoReflect().Descriptor(), data) {
+			err = proto.Unmarshal(data, &response)
+		} else {
+			err = r.Err()
+		}
 	case ext == ".pb_text":
 		err = prototext.Unmarshal(data, &response)
 	default:
