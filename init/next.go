@@ -2,6 +2,7 @@ package initmgr
 
 import (
 	"container/heap"
+	"slices"
 	"time"
 )
 
@@ -70,14 +71,20 @@ func (m *Manager) nextUnstarted() *entry {
 	return nil
 }
 
-// applyCap brings forward the deadline of every wait that holds up start-up.
+// applyCap brings forward the deadline of every wait that holds up start-up. A late entry in a grace is released
+// instead: it may be replacing a serving version, which the start timeout must not displace.
 func (m *Manager) applyCap() {
 	if len(m.deadlines) > 0 && !m.deadlines[0].deadline.After(m.capped) {
 		return // those come first anyway, and looking only when they are gone keeps the work linear
 	}
 	for _, keys := range m.holding {
 		for key := range keys {
-			for _, w := range m.entries[key].waits {
+			e := m.entries[key]
+			if e.role == late && slices.ContainsFunc(e.waits, func(w *wait) bool { return w.Grace && w.state == open }) {
+				m.leaveBehind(e)
+				continue
+			}
+			for _, w := range e.waits {
 				if w.state == open {
 					m.disarm(w)
 					w.deadline = m.capped
@@ -94,12 +101,16 @@ func (m *Manager) releaseLate() {
 	for _, keys := range m.holding[:closing+1] {
 		for key := range keys {
 			if e := m.entries[key]; e.role == late {
-				m.Release(e.ticket)
-				m.timedOut[key] = e.status()
+				m.leaveBehind(e)
 			}
 		}
 	}
 	m.windows[closing] = window{closed: true}
+}
+
+func (m *Manager) leaveBehind(e *entry) {
+	m.Release(e.ticket)
+	m.timedOut[e.ticket.Key] = e.status()
 }
 
 func due(deadline, now time.Time) bool { return !deadline.IsZero() && !deadline.After(now) }

@@ -15,6 +15,9 @@ type Wait struct {
 	Kind  string // such as "EDS"; an entry has one clock for each kind
 	Name  string // such as the assignment's name; may be empty
 	Grace bool   // the entry can do without it, so reaching the deadline is no failure
+	// Local marks work that needs nobody's answer, such as compiling what is held. Once that is done its clock is
+	// forgotten, so a later generation has time to do its own.
+	Local bool
 }
 
 // Outcome sums up the waits of an entry.
@@ -55,6 +58,7 @@ type clock struct {
 
 // fixClocks limits later generations to the last deadline of each kind that this one had.
 func (e *entry) fixClocks() {
+	e.clocks = slices.DeleteFunc(e.clocks, func(c clock) bool { return e.finishedLocal(c.kind) })
 	for i := range e.clocks {
 		c := &e.clocks[i]
 		var last time.Time
@@ -72,6 +76,18 @@ func (e *entry) fixClocks() {
 		}
 		c.limit = earlier(c.limit, last)
 	}
+}
+
+// finishedLocal says whether this generation had local waits of a kind, and all were satisfied.
+func (e *entry) finishedLocal(kind string) (finished bool) {
+	for _, w := range e.waits {
+		if w.Kind == kind {
+			if finished = w.Local && w.state == resolved; !finished {
+				break
+			}
+		}
+	}
+	return finished
 }
 
 // Await adds a wait to the ticket's entry. The timeout runs from when the name first waited for this kind, in any

@@ -77,14 +77,7 @@ func (e *Env) Hold(typeURL string, timeout time.Duration) (release func()) {
 		}
 		e.add(key, initmgr.Listeners, c)
 	})
-	return func() {
-		e.Loop.Post(func() {
-			if e.init.Complete(c.ticket) {
-				e.forget(c.ticket.Key)
-				e.touch(nil)
-			}
-		})
-	}
+	return func() { e.Loop.Post(func() { e.withdraw(c) }) }
 }
 
 var firstResponse = initmgr.Wait{Kind: "the first response"}
@@ -94,6 +87,14 @@ func (e *Env) add(key initmgr.Key, phase initmgr.Phase, c *Candidate) {
 	c.ticket = e.init.Add(key, phase, c.fetchTimeout(), time.Now())
 	e.candidates[key] = c
 	e.touch(nil)
+}
+
+// withdraw ends c, if it is pending. Unlike remove, it keeps the record of the name having timed out during start-up.
+func (e *Env) withdraw(c *Candidate) {
+	if e.init.Complete(c.ticket) {
+		e.forget(c.ticket.Key)
+		e.touch(nil)
+	}
 }
 
 func (e *Env) remove(key initmgr.Key) {

@@ -1,6 +1,7 @@
 package warm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -33,6 +34,7 @@ type Usage[T any] struct {
 	number  int       // of the candidate's wait
 	graced  bool      // that wait is a grace
 	inGrace bool      // and nothing fresh has come
+	local   bool      // that wait is only for Prepare to take the held value
 	filled  bool      // it has taken a value
 	queue   *queue[T] // set while Prepare runs
 }
@@ -78,6 +80,9 @@ func (u *Usage[T]) wait() (initmgr.Wait, time.Duration) {
 	if u.graced { // graces of different lengths are different kinds, and so have their own clocks
 		return initmgr.Wait{Kind: "fresh " + service + " (" + u.use.Grace.String() + " grace)", Name: u.use.Name, Grace: true}, u.use.Grace
 	}
+	if u.local { // the deadline of an earlier version's fetch may have passed, and says nothing of this
+		return initmgr.Wait{Kind: "compilation of " + service, Name: u.use.Name, Local: true}, cmp.Or(u.use.Source.Timeout, initmgr.DefaultTimeout)
+	}
 	return initmgr.Wait{Kind: service, Name: u.use.Name}, u.use.Source.Timeout
 }
 
@@ -95,7 +100,7 @@ func (u *Usage[T]) begin(now time.Time) {
 	u.entry = e
 	held := e.usable(now)
 	u.graced = held && u.use.Grace > 0
-	u.inGrace = u.graced
+	u.inGrace, u.local = u.graced, held && u.use.Prepare != nil
 	what, timeout := u.wait()
 	u.number = u.c.env.init.Await(u.c.ticket, what, timeout, now)
 	switch {

@@ -215,7 +215,8 @@ func (s *Set[V]) applyOne(c *change[V], now time.Time) {
 		c.same.Wire = c.Value // the client keeps these bytes, so let the older ones go
 		if c.same == p.Active && p.Warming != nil {
 			s.totals.Modified++
-			p.cancelWarming()
+			s.env.withdraw(p.Warming.candidate)
+			p.discardWarming()
 		}
 		c.err = nil
 	case c.err != nil:
