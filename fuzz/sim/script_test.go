@@ -1,0 +1,188 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// The types of resource. DNS records are edited like the others, but are never sent.
+const (
+	cds = "cds"
+	eds = "eds"
+	lds = "lds"
+	rds = "rds"
+	sds = "sds"
+	dns = "dns"
+)
+
+var xdsTypes = []string{cds, eds, sds, lds, rds}
+
+func wildcard(typ string) bool { return typ == cds || typ == lds }
+
+type key struct{ typ, name string }
+
+// spec is the content of a resource of any type.
+type spec struct {
+	eds, dns, rds, sds string // the names that a cluster or listener needs
+	timeout            string // their initial_fetch_timeout; empty for the default
+	hosts              string // one digit for each host: see checkDelay
+	port               string // of a listener
+	rev                string // tells apart versions that are otherwise equal
+	checked, bad       bool
+}
+
+type field struct {
+	name  string
+	value *string
+}
+
+func (s *spec) fields() []field {
+	return []field{
+		{eds, &s.eds}, {dns, &s.dns}, {rds, &s.rds}, {sds, &s.sds},
+		{"timeout", &s.timeout}, {"hosts", &s.hosts}, {"port", &s.port}, {"rev", &s.rev},
+	}
+}
+
+func (s spec) String() string {
+	text := make([]byte, 0, 64)
+	for _, f := range s.fields() {
+		if *f.value != "" {
+			text = append(append(append(append(text, ' '), f.name...), '='), *f.value...)
+		}
+	}
+	if s.checked {
+		text = append(text, " checked"...)
+	}
+	if s.bad {
+		text = append(text, " bad"...)
+	}
+	return strings.TrimSpace(string(text))
+}
+
+func (s spec) fetchTimeout() time.Duration {
+	if s.timeout == "" {
+		return 15 * time.Second
+	}
+	return must(time.ParseDuration(s.timeout))
+}
+
+// step is one line of a script. These make the bootstrap, wherever they stand:
+//
+//	delta                  use the incremental protocol
+//	cap DURATION           the start timeout
+//	fetch DURATION         the initial_fetch_timeout of CDS and LDS
+//	static TYPE NAME SPEC  a cluster or listener
+//
+// These happen in order:
+//
+//	put TYPE NAME SPEC     change what the control plane or DNS knows; a lookup of an unknown name hangs
+//	delete TYPE NAME
+//	send TYPE [NAME]       send what the control plane believes the server to lack; with a name, withhold the rest
+//	repeat TYPE            send everything; in delta, also say which names do not exist
+//	reword TYPE            repeat, in other bytes that mean the same
+//	cut                    end the stream, and forget all about it
+//	sleep DURATION
+//	dump                   read /init_dump
+//	rush                   from here on, do not let the server finish one step before the next
+type step struct {
+	op string
+	key
+	spec spec
+	span time.Duration
+}
+
+type script []step
+
+func (s step) String() string {
+	if s.op == "sleep" || s.op == "cap" || s.op == "fetch" {
+		return s.op + " " + s.span.String()
+	}
+	return strings.Join(strings.Fields(fmt.Sprint(s.op, " ", s.typ, " ", s.name, " ", s.spec)), " ")
+}
+
+func (s script) String() string {
+	var text strings.Builder
+	for _, step := range s {
+		fmt.Fprintln(&text, step)
+	}
+	return text.String()
+}
+
+func parseScript(text string) (s script, err error) {
+	for line := range strings.Lines(text) {
+		words := strings.Fields(line)
+		if len(words) == 0 || words[0][0] == '#' {
+			continue
+		}
+		next, err := parseStep(append(words, "", ""))
+		if err != nil {
+			return nil, fmt.Errorf("%q: %w", line, err)
+		}
+		s = append(s, next)
+	}
+	return s, nil
+}
+
+func parseStep(words []string) (s step, err error) {
+	switch s.op = words[0]; s.op {
+	case "delta", "cut", "dump", "rush":
+		return s, nil
+	case "sleep", "cap", "fetch":
+		s.span, err = time.ParseDuration(words[1])
+		return s, err
+	case "static", "put", "delete", "send", "repeat", "reword":
+		s.key = key{words[1], words[2]}
+	}
+	if s.typ != dns && !slices.Contains(xdsTypes, s.typ) {
+		return s, fmt.Errorf("unknown step or type")
+	}
+	fields := s.spec.fields()
+	for _, word := range words[3:] {
+		name, value, _ := strings.Cut(word, "=")
+		switch i := slices.IndexFunc(fields, func(f field) bool { return f.name == name }); {
+		case i >= 0:
+			*fields[i].value = value
+		case word == "checked":
+			s.spec.checked = true
+		case word == "bad":
+			s.spec.bad = true
+		case word != "":
+			return s, fmt.Errorf("unknown field %q", word)
+		}
+	}
+	return s, nil
+}
+
+// shrink drops steps, and then fields, for as long as the script still fails.
+func shrink(s script, fails func(script) bool) script {
+	for size := -1; size != len(s); {
+		size = len(s)
+		for run := max(len(s)/2, 1); run > 0; run /= 2 {
+			for i := len(s) - run; i >= 0; i -= run {
+				if shorter := slices.Delete(slices.Clone(s), i, i+run); fails(shorter) {
+					s = shorter
+				}
+			}
+		}
+	}
+	for i := range s {
+		for _, simplify := range []func(*spec){
+			func(s *spec) { s.sds = "" }, func(s *spec) { s.checked = false }, func(s *spec) { s.timeout = "" }, func(s *spec) { s.rev = "" },
+		} {
+			plainer := slices.Clone(s)
+			if simplify(&plainer[i].spec); plainer[i] != s[i] && fails(plainer) {
+				s = plainer
+			}
+		}
+	}
+	return s
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}

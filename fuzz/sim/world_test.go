@@ -1,0 +1,141 @@
+package sim
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/hearth/hearth/internal/testnet"
+	listeners "github.com/hearth/hearth/lds"
+)
+
+// world is all that the server can reach: the control plane, DNS, upstream hosts, ports and the log. It is in memory.
+type world struct {
+	plane
+	network testnet.Network // leads to the control plane
+	edited  chan struct{}   // closed and replaced when DNS changes; guarded by the plane's lock
+	sockets sync.Map        // *socket by port
+
+	lookups, checksRunning, readyLines atomic.Int64
+	lastReminder                       atomic.Int64 // in Unix nanoseconds
+}
+
+func (w *world) edit(s step) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.truth[s.key] = s.spec; s.op == "delete" {
+		delete(w.truth, s.key)
+	}
+	if s.typ == dns {
+		close(w.edited)
+		w.edited = make(chan struct{})
+	}
+}
+
+func (w *world) resolve(ctx context.Context, name string) (addrs []netip.Addr, ttl time.Duration, err error) {
+	w.lookups.Add(1)
+	for {
+		w.mu.Lock()
+		record, exists := w.truth[key{dns, name}]
+		edited := w.edited
+		w.mu.Unlock()
+		if record.bad {
+			return nil, 0, errors.New("server failure")
+		}
+		if exists {
+			for _, host := range record.hosts {
+				addrs = append(addrs, netip.AddrFrom4([4]byte{127, 0, 0, byte(host - '0')}))
+			}
+			return addrs, 0, nil
+		}
+		select {
+		case <-edited:
+		case <-ctx.Done():
+			return nil, 0, ctx.Err()
+		}
+	}
+}
+
+func hostOf(address string) rune { return rune(address[len("127.0.0.")]) }
+
+func (w *world) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	if address == planeAddress {
+		return w.network.Dial(ctx, network, address)
+	}
+	w.checksRunning.Add(1)
+	defer w.checksRunning.Add(-1)
+	host := hostOf(address)
+	select {
+	case <-time.After(checkDelay[host]):
+	case <-ctx.Done():
+	}
+	if !passes(host) || ctx.Err() != nil {
+		return nil, syscall.ECONNREFUSED
+	}
+	conn, _ := net.Pipe()
+	return conn, nil
+}
+
+// socket is a listener's port. Its connections have no buffers, which makes them cheap enough to try after every step.
+type socket struct {
+	world     *world
+	port      string
+	listening atomic.Bool
+	conns     chan net.Conn
+}
+
+func (w *world) bind(_, address string) (listeners.Socket, error) {
+	s := &socket{world: w, port: address[len("127.0.0.1:"):], conns: make(chan net.Conn)}
+	if _, taken := w.sockets.LoadOrStore(s.port, s); taken {
+		return nil, syscall.EADDRINUSE
+	}
+	return s, nil
+}
+
+func (s *socket) Listen() error  { s.listening.Store(true); return nil }
+func (s *socket) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)} }
+func (s *socket) Close() error   { s.world.sockets.Delete(s.port); close(s.conns); return nil }
+
+func (s *socket) Accept() (net.Conn, error) {
+	if conn, open := <-s.conns; open {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+const refused = "bound, but refuses"
+
+// greet returns what a client of the socket is told.
+func (s *socket) greet() string {
+	if !s.listening.Load() {
+		return refused
+	}
+	ours, theirs := net.Pipe()
+	defer ours.Close()
+	s.conns <- theirs
+	return string(must(io.ReadAll(ours)))
+}
+
+// journal is the server's log handler.
+type journal struct{ *world }
+
+func (journal) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelInfo }
+func (j journal) WithAttrs([]slog.Attr) slog.Handler             { return j }
+func (j journal) WithGroup(string) slog.Handler                  { return j }
+
+func (j journal) Handle(_ context.Context, r slog.Record) error {
+	switch r.Message {
+	case "ready":
+		j.readyLines.Add(1)
+	case "start-up is waiting", "still warming":
+		j.lastReminder.Store(r.Time.UnixNano())
+	}
+	return nil
+}
