@@ -109,6 +109,7 @@ func TestSlowClientsAreTimedOut(t *testing.T) {
 		{"request_headers_timeout: 0.1s", "", ""},
 		{"stream_idle_timeout: 0.1s", "GET / HTTP/1.1\r\n", ""},
 		{"stream_idle_timeout: 0.3s", partial, "HTTP/1.1 408 Request Timeout"},
+		{"stream_idle_timeout: 0.3s", request("POST", "/", "Transfer-Encoding: chunked"), "HTTP/1.1 408 Request Timeout"},
 		{"request_timeout: 0.1s", partial, "HTTP/1.1 408 Request Timeout"},
 		{"common_http_protocol_options: {max_stream_duration: 0.1s}", partial, "HTTP/1.1 408 Request Timeout"},
 	} {
@@ -120,7 +121,7 @@ func TestSlowClientsAreTimedOut(t *testing.T) {
 func TestRouteTimeoutStartsWhenTheRequestHasArrived(t *testing.T) {
 	addr, _ := recorder(t)
 	f := setup{manager: "request_timeout: 0.2s", routes: "{match: {prefix: /}, route: {cluster: web, timeout: 0.01s}}", clusters: web(addr)}.start(t)
-	equal(t, "answer", f.dial().send(request("POST", "/", "Content-Length: 1")).answer().String(), "408 request timeout")
+	equal(t, "answer", f.dial().send(request("POST", "/", "Content-Length: 100000")).answer().String(), "408 request timeout")
 }
 
 func TestClientThatDoesNotReadIsTimedOut(t *testing.T) {

@@ -57,6 +57,7 @@ func BenchmarkRequest(b *testing.B) {
 	for _, r := range [][2]string{
 		{"GET", request("GET", "/a/b?c", "User-Agent: bench", "Accept: */*")},
 		{"POST", request("POST", "/a/b?c", "User-Agent: bench", "Content-Length: 1024") + body},
+		{"upload", request("PUT", "/a/b?c", "User-Agent: bench", "Content-Length: 262144") + strings.Repeat(body, 256)},
 	} {
 		for _, front := range fronts {
 			b.Run(r[0]+"/"+front[0], func(b *testing.B) {

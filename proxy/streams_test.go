@@ -21,6 +21,11 @@ import (
 )
 
 func TestGRPC(t *testing.T) {
+	t.Run("without retries", func(t *testing.T) { testGRPC(t, toWeb) })
+	t.Run("with retries", func(t *testing.T) { testGRPC(t, retrying("retry_on: connect-failure")) })
+}
+
+func testGRPC(t *testing.T, routes string) {
 	l, hanging := listen(t), make(chan struct{}, 2)
 	service := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, s grpc.ServerStream) error {
 		switch method, _ := grpc.MethodFromServerStream(s); method {
@@ -37,7 +42,7 @@ func TestGRPC(t *testing.T) {
 	}))
 	go func() { _ = service.Serve(l) }()
 	defer service.Stop()
-	f := setup{routes: retrying("retry_on: connect-failure"), clusters: []string{cluster("web", useHTTP2, l.Addr().String())}}.start(t)
+	f := setup{routes: routes, clusters: []string{cluster("web", useHTTP2, l.Addr().String())}}.start(t)
 	conn, err := grpc.NewClient("passthrough:///"+f.addr, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 	must(t, err)
 	defer conn.Close()
@@ -173,6 +178,16 @@ func TestTrailersAndBodilessResponses(t *testing.T) {
 		resp, err = f.client(major).Head(f.url("/"))
 		equal(t, "HEAD", whole(t, resp, err).ContentLength, 1234)
 	})
+}
+
+func TestUpstreamMayAnswerOrFailBeforeTheRequestEnds(t *testing.T) {
+	for response, want := range map[string]int{"HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno": 413, "": 503} {
+		for _, routes := range []string{toWeb, retrying("retry_on: connect-failure")} {
+			f := setup{routes: routes, clusters: web(scripted(t, response))}.start(t)
+			got := f.dial().send(request("PUT", "/", "Transfer-Encoding: chunked")).answer()
+			equal(t, routes, fmt.Sprint(got.StatusCode, got.Close), fmt.Sprint(want, true))
+		}
+	}
 }
 
 func TestExpectContinue(t *testing.T) {

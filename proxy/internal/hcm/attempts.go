@@ -1,8 +1,10 @@
 package hcm
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"strconv"
 
@@ -66,7 +68,12 @@ func (f *forwarding) admitRetry() (upstream.Retry, bool) {
 		}
 		return err == nil
 	}
-	admitted := f.replay == nil && admit() || f.replay != nil && f.replay.rewind(f.sending, admit)
+	var admitted bool
+	if f.replay == nil {
+		admitted = admit()
+	} else {
+		admitted = f.replay.rewind(f.sending, admit)
+	}
 	return retry, admitted
 }
 
@@ -96,6 +103,9 @@ func (f *forwarding) try(ctx context.Context, r *http.Request, trailer http.Head
 	}
 	if f.AttemptsInRequest {
 		f.set(head.Header, "X-Envoy-Attempt-Count", strconv.Itoa(f.info.Attempts))
+	}
+	if f.short != nil {
+		out.Body, out.ContentLength = io.NopCloser(bytes.NewReader(f.short)), int64(len(f.short))
 	}
 	if f.replay != nil {
 		f.sending = &attemptBody{of: f.replay, trailer: trailer.Clone()}

@@ -33,31 +33,49 @@ func (b *clientBody) Close() error { return nil }
 const (
 	firstRead = 4 << 10 // of a body of unknown length
 	maxRead   = 32 << 10
+	maxShort  = 16 << 10 // a body that declares at most this length is read before the request goes upstream
 )
+
+// readShort reads a body of a known length. From memory, net/http sends it in one write with the head.
+func readShort(r *http.Request) ([]byte, error) {
+	body := make([]byte, r.ContentLength+1) // the spare byte makes the read go on to the end
+	n, err := 0, error(nil)
+	for err == nil && n < len(body) {
+		var more int
+		more, err = r.Body.Read(body[n:])
+		n += more
+	}
+	if !errors.Is(err, io.EOF) || int64(n) != r.ContentLength {
+		return nil, errBadBody
+	}
+	return body[:n], nil
+}
 
 // replay streams a request's body to one attempt after another, and for that keeps it while it fits a limit.
 //
 // A transport cannot give up an attempt while it is reading the body, and a read from the client cannot be interrupted
-// without losing the body. So attempts read only from memory, and wait there for a goroutine that reads the client.
+// without losing the body. So while the body is kept, attempts read only from memory, and wait there for a goroutine
+// that reads the client.
 type replay struct {
 	from     io.ReadCloser
 	trailer  http.Header       // the client's; complete at the end of the body
-	failed   func()            // called before an attempt can see that the client's body is broken
+	clock    *clock            //          interrupts a read from the client, and hears of a broken body
 	complete func(body []byte) // if set, called at the end of a body that fits the limit
 
-	mu      sync.Mutex
-	changed sync.Cond
-	data    []byte
-	dropped int64 // bytes that came before data
-	limit   int64
-	retain  bool // another attempt may follow
-	size    int  // of the next read
-	reading bool
-	err     error // what follows data
+	mu       sync.Mutex
+	changed  sync.Cond
+	data     []byte
+	limit    int64
+	retain   bool // another attempt may follow
+	size     int  // of the next read
+	reading  bool
+	direct   bool  // the body is no longer kept, and an attempt reads the client itself
+	unwanted bool  // nobody needs the rest
+	err      error // what follows data
 }
 
-func newReplay(r *http.Request, limit int64, retain bool) *replay {
-	b := &replay{from: r.Body, limit: limit, retain: retain && r.ContentLength <= limit, size: firstRead}
+func newReplay(r *http.Request, clock *clock, limit int64, retain bool) *replay {
+	b := &replay{from: r.Body, clock: clock, limit: limit, retain: retain && r.ContentLength <= limit, size: firstRead}
 	if r.ContentLength > 0 {
 		b.size = int(min(r.ContentLength, maxRead))
 	}
@@ -65,25 +83,32 @@ func newReplay(r *http.Request, limit int64, retain bool) *replay {
 	return b
 }
 
-// fill reads from the client once.
-func (b *replay) fill(room []byte) {
-	n, err := b.from.Read(room)
-	if err != nil && !errors.Is(err, io.EOF) {
-		b.failed()
-	}
+// readClient reads once. The caller has set b.reading, and does not hold the lock; it holds it afterwards.
+func (b *replay) readClient(p []byte) int {
+	n, err := b.from.Read(p)
 	b.mu.Lock()
+	if err != nil && !errors.Is(err, io.EOF) && !b.unwanted {
+		b.clock.cancel(errBadBody) // before the attempt fails, or the host would get the blame
+	}
+	b.err, b.reading = err, false
+	b.changed.Broadcast()
+	return n
+}
+
+// fill reads into the room that follows data.
+func (b *replay) fill(room []byte) {
+	n := b.readClient(room)
 	defer b.mu.Unlock()
-	b.data, b.err, b.reading = b.data[:len(b.data)+n], err, false
+	b.data = b.data[:len(b.data)+n]
 	if n == len(room) {
 		b.size = min(2*b.size, maxRead)
 	}
-	if errors.Is(err, io.EOF) && b.complete != nil && b.whole() {
+	if errors.Is(b.err, io.EOF) && b.complete != nil && b.whole() {
 		b.complete(b.data)
 	}
-	b.changed.Broadcast()
 }
 
-func (b *replay) whole() bool { return b.dropped == 0 && int64(len(b.data)) <= b.limit }
+func (b *replay) whole() bool { return !b.direct && int64(len(b.data)) <= b.limit }
 
 // rewind ends an attempt's reading if another attempt can have the whole body and admit agrees, and reports whether it did.
 func (b *replay) rewind(attempt *attemptBody, admit func() bool) bool {
@@ -104,16 +129,22 @@ func (b *replay) settle() {
 	b.retain = false
 }
 
-// close returns once nothing reads from the client any more. Interrupt must end a read that is under way.
-func (b *replay) close(interrupt func()) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.reading {
+// giveUp ends a read from the client that is under way. It lets go of the lock meanwhile.
+func (b *replay) giveUp() {
+	if b.reading && !b.unwanted {
+		b.unwanted = true
 		b.mu.Unlock()
-		interrupt()
+		b.clock.interrupt()
 		b.from.Close() // for a body that a middleware has put in place
 		b.mu.Lock()
 	}
+}
+
+// close returns once nothing reads from the client any more.
+func (b *replay) close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.giveUp()
 	for b.reading {
 		b.changed.Wait()
 	}
@@ -124,10 +155,10 @@ func (b *replay) close(interrupt func()) {
 
 // attemptBody is the body of one attempt.
 type attemptBody struct {
-	of      *replay
-	trailer http.Header // the attempt's own, filled in at the end
-	offset  int64
-	closed  bool // guarded by of.mu
+	of             *replay
+	trailer        http.Header // the attempt's own, filled in at the end
+	offset         int         // in of.data
+	closed, direct bool        // guarded by of.mu
 }
 
 func (a *attemptBody) Read(p []byte) (int, error) {
@@ -135,27 +166,34 @@ func (a *attemptBody) Read(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for !a.closed {
-		unread := b.data[a.offset-b.dropped:]
-		if len(unread) > 0 || b.err != nil {
+		switch unread := b.data[a.offset:]; {
+		case len(unread) > 0 || b.err != nil:
 			n := copy(p, unread)
-			if a.offset += int64(n); n < len(unread) {
+			if a.offset += n; n < len(unread) {
 				return n, nil
 			}
-			if a.trailer != nil && errors.Is(b.err, io.EOF) {
-				maps.Copy(a.trailer, b.trailer)
-			}
-			return n, b.err
-		}
-		if !b.reading {
-			if wanted := b.retain || b.complete != nil; !wanted || !b.whole() {
-				b.dropped, b.data = a.offset, b.data[:0]
-			}
+			return n, a.end()
+		case b.reading:
+			b.changed.Wait()
+		case (b.retain || b.complete != nil) && b.whole():
 			b.data, b.reading = slices.Grow(b.data, b.size), true
 			go b.fill(b.data[len(b.data) : len(b.data)+b.size])
+		default:
+			b.data, a.offset, a.direct, b.direct, b.reading = nil, 0, true, true, true
+			b.mu.Unlock()
+			n := b.readClient(p)
+			return n, a.end()
 		}
-		b.changed.Wait()
 	}
 	return 0, http.ErrBodyReadAfterClose
+}
+
+// end returns what follows all that has been read from the client.
+func (a *attemptBody) end() error {
+	if a.trailer != nil && errors.Is(a.of.err, io.EOF) {
+		maps.Copy(a.trailer, a.of.trailer)
+	}
+	return a.of.err
 }
 
 func (a *attemptBody) Close() error {
@@ -163,5 +201,8 @@ func (a *attemptBody) Close() error {
 	defer a.of.mu.Unlock()
 	a.closed = true
 	a.of.changed.Broadcast()
+	if a.direct {
+		a.of.giveUp()
+	}
 	return nil
 }

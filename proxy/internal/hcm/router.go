@@ -46,7 +46,8 @@ type forwarding struct {
 	retries int                // how many the request may have
 	timeout time.Duration
 	perTry  time.Duration
-	replay  *replay  // nil if there is no body
+	short   []byte   // the whole body, if it is short
+	replay  *replay  // any other body; nil if there is none
 	cookies []string // made up for hashing
 
 	endTry  context.CancelCauseFunc // nil if the attempt has no context of its own
@@ -65,28 +66,47 @@ func (f *forwarding) run(ctx context.Context, w http.ResponseWriter, r *http.Req
 	}
 	f.buildHint()
 
-	mirror := f.prepareMirrors()
-	if r.Body != nil && r.Body != http.NoBody {
-		body, clock := newReplay(r, f.BufferLimit, f.retries > 0), &f.clock
-		body.complete, body.failed = mirror, func() { clock.cancel(errBadBody) }
-		if !f.http1 || f.m.protocol.trailers {
-			body.trailer = r.Trailer
-		}
-		f.replay = body
-		defer body.close(clock.interrupt)
-	} else if mirror != nil {
-		mirror(nil)
+	if err := f.takeBody(r); err != nil {
+		f.fail(ctx, w, err)
+		return
+	}
+	if f.replay != nil {
+		defer f.replay.close()
 	}
 
 	f.clock.set(responseLimit, f.timeout)
 	defer f.clock.set(responseLimit, 0)
 	defer f.abandonTry(nil)
 	began := time.Now()
-	resp, err := f.tryUntilDone(ctx, r)
-	if err == nil {
+	if resp, err := f.tryUntilDone(ctx, r); err != nil {
+		f.fail(ctx, w, err)
+	} else {
 		f.respond(ctx, w, resp, began)
-		return
 	}
+}
+
+// takeBody reads a short body, or prepares to stream a longer one. Mirrors go out once it is complete.
+func (f *forwarding) takeBody(r *http.Request) (err error) {
+	mirror := f.prepareMirrors()
+	switch {
+	case r.Body == nil || r.Body == http.NoBody:
+	case 0 < r.ContentLength && r.ContentLength <= min(maxShort, f.BufferLimit) && len(r.Trailer) == 0:
+		f.short, err = readShort(r)
+	default:
+		f.replay = newReplay(r, &f.clock, f.BufferLimit, f.retries > 0)
+		if f.replay.complete = mirror; !f.http1 || f.m.protocol.trailers {
+			f.replay.trailer = r.Trailer
+		}
+		return nil
+	}
+	if mirror != nil && err == nil {
+		mirror(f.short)
+	}
+	return err
+}
+
+// fail answers a request that got no response from upstream.
+func (f *forwarding) fail(ctx context.Context, w http.ResponseWriter, err error) {
 	reply := f.explain(ctx, err)
 	if reply == nil {
 		panic(http.ErrAbortHandler)
