@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"regexp"
 	"strings"
 	"testing"
@@ -121,6 +122,20 @@ func TestClientCertificateOverHTTP2WithTLS(t *testing.T) {
 			equal(t, "scheme", h.Get("X-Forwarded-Proto"), "https")
 		}
 	}
+}
+
+func TestSchemeOverHTTP2(t *testing.T) {
+	// net/http's server sets Request.TLS only if :scheme is https.
+	s := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.ProtoMajor, r.TLS != nil) }))
+	s.EnableHTTP2 = true
+	s.StartTLS()
+	t.Cleanup(s.Close)
+	secure := `transport_socket: {name: tls, typed_config: {"@type": ` + extensions + `transport_sockets.tls.v3.UpstreamTlsContext}}`
+	clusters := []string{cluster("web", list(useHTTP2, secure), s.Listener.Addr().String())}
+	f := setup{clusters: clusters}.start(t)
+	equal(t, "the client's", f.get("/").body, "2 false")
+	equal(t, "forwarded", f.get("/", "X-Forwarded-Proto: https").body, "2 true")
+	equal(t, "the upstream's", setup{manager: "scheme_header_transformation: {match_upstream: true}", clusters: clusters}.start(t).get("/").body, "2 true")
 }
 
 func TestHeaderEdits(t *testing.T) {

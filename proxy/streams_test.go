@@ -200,14 +200,16 @@ func TestExpectContinue(t *testing.T) {
 func TestClientThatLeavesCancelsItsRequest(t *testing.T) {
 	events := make(chan string, 2)
 	f := setup{routes: "{match: {prefix: /}, route: {cluster: web, timeout: 0s}}", clusters: web(backend(t, func(_ http.ResponseWriter, r *http.Request) {
-		events <- "arrived"
+		events <- "arrived" + readAll(r.Body)
 		<-r.Context().Done()
 		events <- "cancelled"
 	}))}.start(t)
-	w := f.dial().send(request("GET", "/"))
-	receive(t, events)
-	w.Close()
-	equal(t, "event", receive(t, events), "cancelled")
+	for _, text := range []string{request("GET", "/"), request("POST", "/", "Content-Length: 1") + "x"} {
+		w := f.dial().send(text)
+		receive(t, events)
+		w.Close()
+		equal(t, "event", receive(t, events), "cancelled")
+	}
 	f.counts("http.test.downstream_rq_active", 0)
 }
 

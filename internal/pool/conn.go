@@ -32,6 +32,10 @@ type conn struct {
 	wasCut atomic.Bool  // the pool closed it regardless of its requests
 	closed atomic.Bool
 
+	// sending is the streamed body of an HTTP/1 request that awaits its response. When the connection ends, net/http
+	// waits for a read of that body before it reports the failure, and does not close it.
+	sending atomic.Pointer[uploadReader]
+
 	writes  atomic.Int32  // counted only until HTTP/2 is set up
 	greeted chan struct{} // HTTP/2: has a value once the server's settings apply, or the connection is closed
 
@@ -202,6 +206,9 @@ func (c *conn) Close() error {
 	}
 	p.mu.Unlock()
 	c.greet()
+	if body := c.sending.Load(); body != nil {
+		body.Close()
+	}
 	if c.tls != nil {
 		defer time.AfterFunc(lingerTimeout, func() { c.socket().Close() }).Stop()
 	}

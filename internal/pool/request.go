@@ -25,6 +25,8 @@ type exchange struct {
 	upload *upload      // nil if there is no body, or GetBody can repeat it
 	cancel func()       // ends max_stream_duration's timer; may be nil
 	conn   *conn
+	// schemeless says that the caller's URL has no scheme, so the connection gives it one.
+	schemeless bool
 	response
 }
 
@@ -129,7 +131,7 @@ func (x *exchange) prepare() {
 		out.Header = header
 	}
 	if out.URL.Host == "" || out.URL.Scheme == "" {
-		out.URL = new(*out.URL)
+		out.URL, x.schemeless = new(*out.URL), out.URL.Scheme == ""
 		out.URL.Host, out.URL.Scheme = cmp.Or(out.URL.Host, out.Host), cmp.Or(out.URL.Scheme, "http")
 	}
 	if x.hasBody() && out.GetBody == nil {
@@ -200,7 +202,15 @@ func (x *exchange) attempt(g grant) (*http.Response, repeat, error) {
 		p.release(c, full)
 		return nil, untouched, errUnusable
 	}
+	if x.schemeless && c.tls != nil && x.out.URL.Scheme != "https" {
+		x.out.URL = new(*x.out.URL)
+		x.out.URL.Scheme = "https"
+	}
 	rx, tx := c.rx.Load(), c.tx.Load()
+	if body, streamed := x.out.Body.(*uploadReader); streamed && !c.h2 {
+		c.sending.Store(body)
+		defer c.sending.CompareAndSwap(body, nil)
+	}
 	resp, err := c.client.RoundTrip(x.request())
 	if err == nil {
 		x.conn = c

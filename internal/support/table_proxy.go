@@ -163,7 +163,12 @@ var proxyExtensions = []extension{
 	{message: httpFilterPrefix + "compressor.v3.Compressor", why: "compression is tuning"},
 	{message: httpFilterPrefix + "compressor.v3.CompressorPerRoute", why: "compression is tuning"},
 	{message: httpFilterPrefix + "cors.v3.Cors", why: "it does nothing until a route has a CORS policy"},
-	{message: httpFilterPrefix + "fault.v3.HTTPFault", why: "it injects no fault", inert: injectsNoFault},
+	{message: httpFilterPrefix + "fault.v3.HTTPFault", why: "it injects no fault", inert: injectsNoFault,
+		numbers: map[string]protowire.Number{
+			"delay": 1, "delay.percentage": 4, "delay.percentage.numerator": 1,
+			"abort": 2, "abort.percentage": 3, "abort.percentage.numerator": 1,
+			"response_rate_limit": 7, "response_rate_limit.percentage": 2, "response_rate_limit.percentage.numerator": 1,
+		}},
 }
 
 // injectsNoFault reports whether an HTTPFault's delay, abort and response_rate_limit all have a percentage of 0.

@@ -19,6 +19,9 @@ import (
 func (f *forwarding) tryUntilDone(ctx context.Context, r *http.Request) (*http.Response, error) {
 	head := &f.info.Request
 	f.url = urlpath.ForTransport(head.Path)
+	if !f.m.upstreamScheme { // this is only HTTP/2's :scheme; the cluster decides on TLS
+		f.url.Scheme, f.url.Host = head.Scheme, head.Host
+	}
 	var trailer http.Header // only names: the client's values are written while an attempt runs
 	if f.replay != nil {
 		trailer = f.replay.trailer.Clone()
@@ -104,9 +107,7 @@ func (f *forwarding) try(ctx context.Context, r *http.Request, trailer http.Head
 	if f.AttemptsInRequest {
 		f.set(head.Header, "X-Envoy-Attempt-Count", strconv.Itoa(f.info.Attempts))
 	}
-	if f.short != nil {
-		out.Body, out.ContentLength = io.NopCloser(bytes.NewReader(f.short)), int64(len(f.short))
-	}
+	setBody(out, f.short)
 	if f.replay != nil {
 		f.sending = &attemptBody{of: f.replay, trailer: trailer.Clone()}
 		out.Body, out.ContentLength, out.Trailer = f.sending, r.ContentLength, f.sending.trailer
@@ -126,6 +127,15 @@ func (f *forwarding) try(ctx context.Context, r *http.Request, trailer http.Head
 	}
 	resp, err := pick.RoundTrip(out, f.hint)
 	return resp, where, err
+}
+
+// setBody gives a request a body from memory, unless that is empty.
+func setBody(req *http.Request, body []byte) {
+	if len(body) > 0 {
+		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+		req.Body, _ = req.GetBody()
+		req.ContentLength = int64(len(body))
+	}
 }
 
 // abandonTry ends the latest attempt, and its response if it has one.

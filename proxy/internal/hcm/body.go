@@ -59,7 +59,7 @@ func readShort(r *http.Request) ([]byte, error) {
 type replay struct {
 	from     io.ReadCloser
 	trailer  http.Header       // the client's; complete at the end of the body
-	clock    *clock            //          interrupts a read from the client, and hears of a broken body
+	clock    *clock            // interrupts a read from the client, and hears of a broken body
 	complete func(body []byte) // if set, called at the end of a body that fits the limit
 
 	mu       sync.Mutex

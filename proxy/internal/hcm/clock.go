@@ -94,6 +94,12 @@ func (c *clock) hasReceived() bool {
 	return c.received
 }
 
+func (c *clock) wasInterrupted() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.interrupted
+}
+
 // next returns the limit that ends first, and when. That is 0 if none is running.
 func (c *clock) next() (first limit, at time.Duration) {
 	for l, length := range c.length {

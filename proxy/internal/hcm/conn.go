@@ -31,7 +31,8 @@ type conn struct {
 	framing  framingWatch // of HTTP/1 requests
 	handlers sync.RWMutex // read-locked by each request; locked for good when the connection ends
 
-	stopGoAway func() bool // set by the first HTTP/2 request
+	stopGoAway func() bool     // set by the first HTTP/2 request
+	ctx        context.Context // ends when net/http, or the listener, is done with the connection
 	release    context.CancelFunc
 }
 
@@ -44,7 +45,7 @@ func (m *manager) serveConn(ctx context.Context, client *lds.Conn) {
 	defer release()
 	c := &conn{
 		Conn: client.Conn, m: m, peer: stream.NewPeer(client), clientCert: m.trust.describeClient(client),
-		draining: m.fc.Draining(), release: release,
+		draining: m.fc.Draining(), ctx: ctx, release: release,
 	}
 	c.server = http.Server{
 		Handler:                      c,

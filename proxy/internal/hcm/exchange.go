@@ -18,14 +18,15 @@ import (
 
 // exchange is one request and its response. It is the ResponseWriter that the filters see.
 type exchange struct {
-	m      *manager
-	conn   *conn
-	client http.ResponseWriter
-	ctx    context.Context
-	clock  clock
-	info   stream.Info
-	body   clientBody
-	url    url.URL
+	m       *manager
+	conn    *conn
+	client  http.ResponseWriter
+	ctx     context.Context
+	unwatch func() bool // may be nil
+	clock   clock
+	info    stream.Info
+	body    clientBody
+	url     url.URL
 
 	http1    bool
 	internal bool   // the client may steer the router with x-envoy headers
@@ -53,7 +54,11 @@ func newExchange(c *conn, w http.ResponseWriter, r *http.Request) *exchange {
 		Peer: c.peer, Client: c.peer.Remote, Start: time.Now(), Protocol: protocolName(r.Proto),
 		Request: stream.Head{Method: r.Method, Scheme: c.scheme(), Host: r.Host, Path: r.RequestURI, Header: r.Header},
 	}
-	x.ctx, x.clock.cancel = context.WithCancelCause(r.Context())
+	if x.http1 && r.ContentLength != 0 {
+		x.outliveInterruption(r.Context())
+	} else {
+		x.ctx, x.clock.cancel = context.WithCancelCause(r.Context())
+	}
 	x.clock.start, x.clock.client = x.info.Start, w
 	if x.clock.received = r.ContentLength == 0; x.clock.received {
 		r.Body = http.NoBody
@@ -62,6 +67,19 @@ func newExchange(c *conn, w http.ResponseWriter, r *http.Request) *exchange {
 		r.Body = &x.body
 	}
 	return x
+}
+
+// outliveInterruption gives the exchange a context that ends with net/http's, unless that ended because the clock
+// interrupted a read. net/http takes that for the client's going, but the response may still be on its way.
+func (x *exchange) outliveInterruption(given context.Context) {
+	x.ctx, x.clock.cancel = context.WithCancelCause(context.WithoutCancel(given))
+	x.unwatch = context.AfterFunc(given, func() {
+		if x.clock.wasInterrupted() {
+			context.AfterFunc(x.conn.ctx, func() { x.clock.cancel(nil) }) // the connection ends with this request
+		} else {
+			x.clock.cancel(nil)
+		}
+	})
 }
 
 func protocolName(proto string) string {
@@ -171,6 +189,9 @@ func (x *exchange) finish() {
 		if x.info.Protocol == "HTTP/1.0" { // where the end of the connection is the end of the body
 			x.conn.reset()
 		}
+	}
+	if x.unwatch != nil {
+		x.unwatch()
 	}
 	x.clock.stop()
 	x.clock.cancel(nil)

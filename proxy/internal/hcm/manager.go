@@ -52,6 +52,7 @@ type manager struct {
 	serverRule      hcmv3.HttpConnectionManager_ServerHeaderTransformation
 	echoRequestID   bool
 	upgrades        map[string]bool
+	upstreamScheme  bool // :scheme says whether the upstream connection has TLS, and not the client's
 	quiet           bool // suppress_envoy_headers
 	respectExpected bool // respect_expected_rq_timeout
 }
@@ -87,17 +88,18 @@ func New(fc *lds.FilterContext, typed *anypb.Any, factories map[string]chain.Fac
 		return nil
 	}
 	m := &manager{
-		fc:            fc,
-		errorLog:      slog.NewLogLogger(fc.Logger.Handler(), slog.LevelDebug),
-		logs:          accesslog.New(fc, files, config.GetAccessLog()),
-		stats:         newCounters(fc, config.GetStatPrefix()),
-		protocol:      newProtocol(r, config),
-		timeouts:      newTimeouts(r, config),
-		target:        newTargetRules(r, config),
-		trust:         newTrust(r, config),
-		serverName:    cmp.Or(config.GetServerName(), "envoy"),
-		serverRule:    config.GetServerHeaderTransformation(),
-		echoRequestID: config.GetAlwaysSetRequestIdInResponse(),
+		fc:             fc,
+		errorLog:       slog.NewLogLogger(fc.Logger.Handler(), slog.LevelDebug),
+		logs:           accesslog.New(fc, files, config.GetAccessLog()),
+		stats:          newCounters(fc, config.GetStatPrefix()),
+		protocol:       newProtocol(r, config),
+		timeouts:       newTimeouts(r, config),
+		target:         newTargetRules(r, config),
+		trust:          newTrust(r, config),
+		serverName:     cmp.Or(config.GetServerName(), "envoy"),
+		serverRule:     config.GetServerHeaderTransformation(),
+		upstreamScheme: config.GetSchemeHeaderTransformation().GetMatchUpstream(),
+		echoRequestID:  config.GetAlwaysSetRequestIdInResponse(),
 	}
 	if !httpguts.ValidHeaderFieldValue(m.serverName + m.trust.via) {
 		r.Fail("", errors.New("server_name or via has a control character"))

@@ -1,7 +1,6 @@
 package hcm
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"io"
@@ -54,9 +53,7 @@ func (f *forwarding) prepareMirrors() func(body []byte) {
 	hint.Subset = nil // it describes the other cluster's hosts
 	return func(body []byte) {
 		for req, cluster := range requests {
-			if len(body) > 0 {
-				req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-			}
+			setBody(req, body)
 			m.running.Go(func() { m.send(cluster, req, hint, timeout) })
 		}
 	}
