@@ -3,11 +3,15 @@ package proxy_test
 import (
 	"crypto/tls"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
-	"net/http/httptest"
 	"regexp"
 	"strings"
 	"testing"
+
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
 
 	"github.com/hearth/hearth/internal/testcert"
 	"github.com/hearth/hearth/proxy/internal/stream"
@@ -125,17 +129,30 @@ func TestClientCertificateOverHTTP2WithTLS(t *testing.T) {
 }
 
 func TestSchemeOverHTTP2(t *testing.T) {
-	// net/http's server sets Request.TLS only if :scheme is https.
-	s := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.ProtoMajor, r.TLS != nil) }))
-	s.EnableHTTP2 = true
-	s.StartTLS()
-	t.Cleanup(s.Close)
+	config := &tls.Config{Certificates: []tls.Certificate{testcert.NewCA().Issue("web.test").TLS()}}
+	addr := tcpBackend(t, func(c *net.TCPConn) {
+		conn := tls.Server(c, config)
+		if _, err := io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface))); err != nil {
+			return
+		}
+		framer := http2.NewFramer(conn, conn)
+		framer.ReadMetaHeaders = hpack.NewDecoder(4096, nil)
+		for err := framer.WriteSettings(); err == nil; {
+			var frame http2.Frame
+			frame, err = framer.ReadFrame()
+			if h, ok := frame.(*http2.MetaHeadersFrame); ok {
+				const statusOK = 0x88 // in HPACK's static table
+				_ = framer.WriteHeaders(http2.HeadersFrameParam{StreamID: h.StreamID, BlockFragment: []byte{statusOK}, EndHeaders: true})
+				err = framer.WriteData(h.StreamID, true, []byte(h.PseudoValue("scheme")))
+			}
+		}
+	})
 	secure := `transport_socket: {name: tls, typed_config: {"@type": ` + extensions + `transport_sockets.tls.v3.UpstreamTlsContext}}`
-	clusters := []string{cluster("web", list(useHTTP2, secure), s.Listener.Addr().String())}
+	clusters := []string{cluster("web", list(useHTTP2, secure), addr)}
 	f := setup{clusters: clusters}.start(t)
-	equal(t, "the client's", f.get("/").body, "2 false")
-	equal(t, "forwarded", f.get("/", "X-Forwarded-Proto: https").body, "2 true")
-	equal(t, "the upstream's", setup{manager: "scheme_header_transformation: {match_upstream: true}", clusters: clusters}.start(t).get("/").body, "2 true")
+	equal(t, "the client's", f.get("/").body, "http")
+	equal(t, "forwarded", f.get("/", "X-Forwarded-Proto: https").body, "https")
+	equal(t, "the upstream's", setup{manager: "scheme_header_transformation: {match_upstream: true}", clusters: clusters}.start(t).get("/").body, "https")
 }
 
 func TestHeaderEdits(t *testing.T) {
