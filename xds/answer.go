@@ -18,6 +18,9 @@ const (
 	firstRepeatDelay = 100 * time.Millisecond
 	maxRepeatDelay   = time.Second
 	repeatWindow     = 10 * time.Second
+
+	// stuckTime is how long a callback may hold back an answer, and so the next response, from other watches of its type.
+	stuckTime = 5 * time.Second
 )
 
 // answer is the ACK or NACK of one response. It is ready once every watch has judged that response.
@@ -93,7 +96,29 @@ func (k *kind) rejectLate(why string) {
 
 // ready says whether the answer at position i exists and can be sent.
 func (k *kind) ready(i int) bool {
-	return i < len(k.answers) && !slices.ContainsFunc(k.watches, func(w *watch) bool { return w.behind(k.answers[i].serial) })
+	if i >= len(k.answers) {
+		return false
+	}
+	for serial := range k.unjudged {
+		if serial <= k.answers[i].serial {
+			return false
+		}
+	}
+	return true
+}
+
+// excuseStuck stops waiting for the watches that have held back the oldest answer for too long.
+func (k *kind) excuseStuck(now time.Time, wake *time.Time) {
+	if len(k.watches) < 2 || len(k.answers) == 0 || k.ready(0) || notYet(k.answers[0].at.Add(stuckTime), now, wake) {
+		return
+	}
+	for _, w := range k.watches {
+		if w.behind(k.answers[0].serial) {
+			w.stuck = true
+			w.excuse()
+		}
+	}
+	k.c.later(slog.LevelWarn, "an xDS callback is stuck; responses are answered without it", "type", k.url)
 }
 
 func (k *kind) repeats(a *answer, now time.Time) bool {
@@ -104,6 +129,7 @@ func (k *kind) repeats(a *answer, now time.Time) bool {
 
 // nextAnswer removes and returns the answer to send now, or nil.
 func (k *kind) nextAnswer(now time.Time, wake *time.Time) *answer {
+	k.excuseStuck(now, wake)
 	for k.ready(0) {
 		a := k.answers[0]
 		repeat := k.repeats(a, now)

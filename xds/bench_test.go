@@ -91,3 +91,50 @@ func BenchmarkDeltaChange(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkWatchForEachName gives each of 10,000 assignments a watch of its own.
+func BenchmarkWatchForEachName(b *testing.B) {
+	var resources []*discoveryv3.Resource
+	for i := range 10_000 {
+		resources = append(resources, assignment(i, 80))
+	}
+	all := encode(true, eds, nil, resources...)
+	start := func(b *testing.B) (subs []*xds.Subscription, exchange func([]byte), stop func()) {
+		answers, begin := make(chan struct{}), make(chan struct{})
+		conn := &pipe{responses: make(chan []byte), sent: func(m proto.Message, _ error) {
+			if len(m.(*discoveryv3.DeltaDiscoveryRequest).GetResourceNamesUnsubscribe()) == 0 {
+				answers <- struct{}{}
+			}
+		}}
+		c := must(xds.NewClient(conn, xds.Options{Delta: true, Start: begin}))
+		for _, r := range resources {
+			subs = append(subs, must(xds.WatchRaw(c, eds, rawOptions{Names: list{r.GetName()}}, func(xds.Update[[]byte]) error { return nil })))
+		}
+		close(begin)
+		<-answers
+		exchange = func(wire []byte) {
+			conn.responses <- wire
+			<-answers
+		}
+		exchange(all)
+		b.ReportAllocs()
+		return subs, exchange, c.Close
+	}
+	b.Run("watch, load and cancel", func(b *testing.B) {
+		for b.Loop() {
+			subs, _, stop := start(b)
+			for _, sub := range subs {
+				sub.Cancel()
+			}
+			stop()
+		}
+	})
+	b.Run("change", func(b *testing.B) {
+		_, exchange, stop := start(b)
+		defer stop()
+		changes := [2][]byte{encode(true, eds, nil, assignment(7, 81)), encode(true, eds, nil, assignment(7, 82))}
+		for i := 0; b.Loop(); i++ {
+			exchange(changes[i%2])
+		}
+	})
+}

@@ -30,6 +30,8 @@ type cache struct {
 	offline bool
 	online  time.Time // since when the control plane answers; zero if it does not
 	silence *time.Timer
+
+	withheld []string // belongs to run: the types of which a resource has been left out
 }
 
 // stash holds the resources of one type that were read from the file, or left by its last watch. It is written back
@@ -115,7 +117,7 @@ func (ca *cache) restore(k *kind) {
 	if whole {
 		ca.serve(k, s)
 		k.complete = true
-		for _, w := range k.watches {
+		for _, w := range k.broad {
 			if w.wildcard && w.listening() {
 				w.tail().update = true
 				w.eachUse((*use).replay)
@@ -123,7 +125,7 @@ func (ca *cache) restore(k *kind) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.bodies)) {
-		for _, w := range k.watches {
+		for _, w := range k.broad {
 			if (whole || !w.wildcard) && w.covers(name) && (k.entries[name] == nil || !k.entries[name].gone) {
 				k.entry(name).use(w)
 			}
@@ -286,6 +288,11 @@ func (ca *cache) write() error {
 		t.resources = slices.DeleteFunc(t.resources, func(r cachedResource) bool {
 			if b := r.body; !b.judged {
 				b.judged, b.secret = true, redact.Contains(t.url, b.wire)
+			}
+			if r.body.secret && !slices.Contains(ca.withheld, t.url) {
+				ca.withheld = append(ca.withheld, t.url)
+				c.log.Warn("resources that hold a secret inline are not cached, and will be missing after a start without the control plane",
+					"type", t.url, "first", r.name)
 			}
 			return r.body.secret
 		})

@@ -2,6 +2,7 @@ package xds_test
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -104,6 +105,7 @@ func TestCacheKeepsTheLastAccepted(t *testing.T) {
 		equal(t, "inline is in use", len(clusters.holds()), 4)
 		pass(2 * time.Second)
 		equal(t, "the file has the key", bytes.Contains(must(os.ReadFile(path)), []byte(key)), false)
+		contains(t, p.logged(), "are not cached", "first=inline")
 		equal(t, "files", len(must(os.ReadDir(filepath.Dir(path)))), 1)
 
 		_, next := offline(t, p.delta, xds.Options{CacheFile: path})
@@ -147,4 +149,27 @@ func TestUnusableCache(t *testing.T) {
 			equal(t, name+" is set aside", err == nil, edit != nil)
 		})
 	}
+}
+
+func TestCacheGoesBackAfterALateRejection(t *testing.T) {
+	both(t, func(t *testing.T, p *plane) {
+		path := filepath.Join(t.TempDir(), "cache")
+		c := p.client(xds.Options{CacheFile: path})
+		w := watch(t, c, lds, rawOptions{Wildcard: true})
+		p.send(lds, "a=1", "b=1")
+		for range 2 { // a server may send it again
+			p.send(lds, "a=2", "b=2", "new=1")
+			w.Reject("a", errors.New("port in use"))
+			w.Reject("a", errors.New("port in use"))
+			w.Reject("new", errors.New("port in use"))
+		}
+		w.during(func() error { w.Reject("b", errors.New("port in use")); return nil })
+		p.send(lds, "a=1", "b=3")
+		w.during(nil)
+		p.send(lds, "a=2", "b=bad")
+		w.Reject("a", errors.New("port in use"))
+		c.Close()
+		_, next := offline(t, p.delta, xds.Options{CacheFile: path})
+		watch(t, next, lds, rawOptions{Wildcard: true}).saw("first a=1 b=2")
+	})
 }

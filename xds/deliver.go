@@ -2,6 +2,7 @@ package xds
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -109,7 +110,9 @@ func (b *batch) take() (update Update[[]byte], due bool) {
 		default:
 			update.Changed = append(update.Changed, Resource[[]byte]{Name: u.name, Version: it.body.version, Value: it.body.wire})
 		}
-		u.rejected = false
+		if u.rejected, u.prior = false, nil; b.w.c.cache != nil && it.body != nil {
+			u.prior = u.kept
+		}
 		open = append(open, it)
 	}
 	b.items = open
@@ -119,21 +122,27 @@ func (b *batch) take() (update Update[[]byte], due bool) {
 // settle records the verdict on b's items, and puts each rejection in the answers to the responses that brought it.
 func (b *batch) settle(v verdict) {
 	w, k := b.w, b.w.k
+	reject := func(why string, first, last uint64) {
+		if !b.awaited {
+			first = 0 // any answer has gone without this verdict
+		}
+		k.reject(why, first, last)
+	}
 	if v.all != "" {
-		k.reject(v.all, b.first, b.last)
+		reject(v.all, b.first, b.last)
 	}
 	for _, it := range b.items {
 		u := it.u
 		why, named := v.single[u.name]
 		if named {
 			delete(v.single, u.name)
-			k.reject(why, it.first, it.last)
+			reject(why, it.first, it.last)
 		}
 		switch {
 		case named || v.all != "":
 			u.rejected = true
 		case u.rejected && it.body != nil: // by Reject, during the callback
-			u.kept = new(body)
+			u.kept = cmp.Or(u.prior, new(body))
 		default:
 			u.kept, u.rejected = it.body, false
 			if it.first != 0 || it.body == nil {
@@ -147,7 +156,7 @@ func (b *batch) settle(v verdict) {
 		if u := w.find(name); u != nil {
 			u.revoke()
 		}
-		k.reject(v.single[name], b.last, b.last)
+		reject(v.single[name], b.last, b.last)
 	}
 	if w.wildcard && b.first != 0 {
 		w.c.cache.supersede(k, !w.delivered)

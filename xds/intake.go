@@ -43,19 +43,13 @@ func (in *intake) apply() {
 	k.serial++
 	in.answer = &answer{serial: k.serial, nonce: r.Nonce, version: r.Version, at: in.now, heartbeat: heartbeat}
 	k.expectAnswer(in.answer)
-	k.nonce, k.answered = r.Nonce, true
+	k.nonce, k.answered, k.size = r.Nonce, true, len(r.Resources)
 	if !heartbeat {
 		k.received, k.fromCache, k.complete = r.Version, false, k.wildcards > 0
 	}
-	for _, w := range k.watches {
+	for _, w := range k.broad {
 		if w.listening() {
-			b := w.tail()
-			if b.update, b.last = true, k.serial; b.first == 0 {
-				b.first = k.serial
-			}
-			if b.items == nil && len(k.watches) == 1 {
-				b.items = make([]item, 0, len(r.Resources))
-			}
+			w.respond(k.serial)
 		}
 	}
 	for i := range r.Resources {
@@ -84,7 +78,7 @@ func (in *intake) find(raw []byte) *entry {
 		e = k.entries[name]
 	}
 	covered := false
-	for _, w := range k.watches {
+	for _, w := range k.broad {
 		if w.covers(name) {
 			e, covered = k.entry(name), true
 			e.use(w)
@@ -205,6 +199,10 @@ func (in *intake) refuse(e *entry, cause error) {
 	err := &ResourceError{Name: e.name, Err: cause}
 	in.answer.reject(err.Error())
 	for _, u := range e.uses {
+		if u.awaited && e.latest == nil && u.w.listening() { // the server has had its say, so Synced must not wait
+			u.arrive()
+			u.w.respond(in.k.serial)
+		}
 		u.w.report(&ResourceError{Name: u.name, Err: cause})
 	}
 	in.k.tidy(e)

@@ -30,6 +30,7 @@ type Options struct {
 	// MaxResponseSize is the largest response in bytes. A larger one ends the stream, and nothing that is held is lost.
 	MaxResponseSize int
 	// MaxStreamAge, if set, replaces each stream after this time, give or take a tenth. Watches see no failure.
+	// Whether the new stream reaches another server is up to the connection's balancing policy.
 	MaxStreamAge time.Duration
 	// BackoffBase and BackoffMax bound the random wait before a new stream: the bound starts at the base and doubles with
 	// each failure. The defaults are 500 ms and 30 s; if only the base is set, the maximum is ten times that.

@@ -33,20 +33,20 @@ func TestSotWOmission(t *testing.T) {
 	for _, c := range []struct {
 		typ  string
 		opts rawOptions
-		want string
+		want list
 	}{
-		{eds, rawOptions{Names: list{"a"}}, ""},
-		{rds, rawOptions{Wildcard: true}, ""},
-		{lds, rawOptions{Names: list{"a"}}, "-a"},
-		{custom, rawOptions{Names: list{"a"}}, ""},
-		{custom, rawOptions{Wildcard: true}, "-a"},
-		{custom, rawOptions{Wildcard: true, Partial: true}, ""},
+		{eds, rawOptions{Names: list{"a"}}, nil},
+		{rds, rawOptions{Wildcard: true}, list{""}},
+		{lds, rawOptions{Names: list{"a"}}, list{"-a"}},
+		{custom, rawOptions{Names: list{"a"}}, nil},
+		{custom, rawOptions{Wildcard: true}, list{"-a"}},
+		{custom, rawOptions{Wildcard: true, Partial: true}, list{""}},
 	} {
 		variant(t, false, func(t *testing.T, p *plane) {
 			w := watch(t, p.client(xds.Options{}), c.typ, c.opts)
 			p.send(c.typ, "a=1")
 			p.send(c.typ)
-			w.saw("first a=1", c.want)
+			w.saw(append(list{"first a=1"}, c.want...)...)
 		})
 	}
 }
@@ -246,7 +246,7 @@ func TestResponseThatCrossesAnUnsubscriptionIsNotTaken(t *testing.T) {
 		p.expect(request{Type: eds, Dropped: list{"a"}})
 		w.Subscribe("a")
 		p.send(eds, "a=1")
-		w.saw("first")
+		w.saw()
 		pass(time.Second)
 		p.expect(request{Type: eds, Nonce: "n1"}, request{Type: eds, Names: list{"a"}})
 	})

@@ -25,6 +25,7 @@ type watch struct {
 	onError                    func(error)
 	synced                     chan struct{}
 
+	uses      []*use
 	globs     map[string]bool // the xdstp collections among its names
 	awaited   int             // names that have not been delivered yet
 	delivered bool
@@ -36,6 +37,7 @@ type watch struct {
 	failure error  // of the source; delivered once the queue is empty, unless a response comes first
 	running *batch // or nil
 	overdue bool   // the running callback has outlasted patience
+	stuck   bool   // it has outlasted stuckTime, and answers do not wait for this watch
 	woken   bool   // is in Client.woken
 	logged  string // the last panic
 }
@@ -47,6 +49,7 @@ type batch struct {
 	first   uint64 // the serial of its first response, or 0 if it comes from none
 	last    uint64
 	update  bool // deliver it even without items
+	awaited bool // counts in kind.unjudged
 	version string
 	items   []item
 	errs    []error
@@ -81,12 +84,48 @@ func (w *watch) tail() *batch {
 // listening is false for a wildcard watch until there is an answer to the wildcard, since its first update must be whole.
 func (w *watch) listening() bool { return !w.ended && (!w.wildcard || w.k.complete) }
 
+// respond returns the batch for the response with that serial, whose answer then waits for the verdict.
+func (w *watch) respond(serial uint64) *batch {
+	b := w.tail()
+	if b.update, b.last = true, serial; b.first == 0 {
+		if b.first, b.awaited = serial, !w.stuck; b.awaited {
+			w.k.unjudged[serial]++
+		}
+	}
+	return b
+}
+
+// excuse lets answers go without waiting for b.
+func (b *batch) excuse() {
+	if b == nil || !b.awaited {
+		return
+	}
+	b.awaited = false
+	unjudged := b.w.k.unjudged
+	if unjudged[b.first]--; unjudged[b.first] == 0 {
+		delete(unjudged, b.first)
+	}
+}
+
+// excuse lets answers go without waiting for anything that w has queued or running.
+func (w *watch) excuse() {
+	w.running.excuse()
+	for _, b := range w.queue {
+		b.excuse()
+	}
+}
+
 // push queues a body, or a removal, from the response with that serial.
 func (u *use) push(content *body, serial uint64) {
 	if !u.w.listening() {
 		return
 	}
 	b := u.w.tail()
+	if k := u.w.k; serial != 0 {
+		if u.w.respond(serial); b.items == nil && len(k.watches) == 1 {
+			b.items = make([]item, 0, k.size)
+		}
+	}
 	if u.queued != b {
 		u.queued, u.index = b, int32(len(b.items)) //nolint:gosec // one item for each name
 		b.items = append(b.items, item{u: u})
@@ -125,7 +164,7 @@ func (w *watch) wake() {
 
 // behind says whether w has yet to judge the response with that serial.
 func (w *watch) behind(serial uint64) bool {
-	covers := func(b *batch) bool { return b != nil && b.first != 0 && b.first <= serial }
+	covers := func(b *batch) bool { return b != nil && b.awaited && b.first <= serial }
 	return covers(w.running) || slices.ContainsFunc(w.queue, covers)
 }
 
@@ -173,9 +212,8 @@ func (w *watch) stepAside(b *batch) {
 
 // finish makes way for the next batch.
 func (w *watch) finish(b *batch) {
-	w.running, w.overdue = nil, false
-	if i := slices.Index(w.c.order, b); i >= 0 {
-		w.c.order = slices.Delete(w.c.order, i, i+1)
-	}
+	b.excuse()
+	w.running, w.overdue, w.stuck = nil, false, false
+	w.c.order = without(w.c.order, b)
 	w.wake()
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 	"time"
 
@@ -22,9 +21,7 @@ func (c *Client) receive(s *stream, r *xdswire.Response) {
 	k := c.kind(r.TypeURL)
 	var nameOf func([]byte) (string, error)
 	if k != nil {
-		if i := slices.IndexFunc(k.watches, func(w *watch) bool { return w.nameOf != nil }); i >= 0 {
-			nameOf = k.watches[i].nameOf
-		}
+		nameOf = k.nameOf
 	}
 	c.mu.Unlock()
 

@@ -7,10 +7,15 @@ import (
 
 // kind is all that the client knows of one resource type.
 type kind struct {
-	c         *Client
-	url       string
-	entries   map[string]*entry // by canonical name
-	watches   []*watch
+	c        *Client
+	url      string
+	entries  map[string]*entry // by canonical name
+	watches  []*watch
+	broad    []*watch                     // those with a wildcard, or that have had a collection
+	nameOf   func([]byte) (string, error) // nil for the default
+	unjudged map[uint64]int               // by serial, the batches that the answers from that response on wait for
+	size     int                          // resources in the last response
+
 	wildcards int    // how many of the watches are
 	named     int    // entries that some watch names
 	complete  bool   // entries has had the answer to the wildcard
@@ -71,8 +76,10 @@ type use struct {
 	e        *entry
 	name     string // as the watch spells it
 	kept     *body  // what the watch holds: the last that it accepted
+	prior    *body  // with a cache: what it held before the last delivery, and goes back to on Reject
 	queued   *batch // the last batch that has an item for this use, until it is taken
 	index    int32  // of that item
+	slot     int32  // in watch.uses
 	named    bool   // otherwise a wildcard or a collection covers it
 	awaited  bool   // counts in watch.awaited
 	rejected bool   // the last delivery was
@@ -167,8 +174,8 @@ func (e *entry) use(w *watch) (u *use, added bool) {
 	if u = e.useBy(w); u != nil {
 		return u, false
 	}
-	u = &use{w: w, e: e, name: e.name}
-	e.uses = append(e.uses, u)
+	u = &use{w: w, e: e, name: e.name, slot: int32(len(w.uses))} //nolint:gosec // one use for each name
+	e.uses, w.uses = append(e.uses, u), append(w.uses, u)
 	return u, true
 }
 
@@ -220,8 +227,11 @@ func (u *use) arrive() {
 func (u *use) drop() {
 	u.setNamed(false)
 	u.dropped = true
-	u.e.uses = slices.DeleteFunc(u.e.uses, func(other *use) bool { return other == u })
-	u.w.k.forget(u.e)
+	u.e.uses = without(u.e.uses, u)
+	w, last := u.w, len(u.w.uses)-1
+	w.uses[u.slot], w.uses[last].slot = w.uses[last], u.slot
+	w.uses[last], w.uses = nil, w.uses[:last]
+	w.k.forget(u.e)
 }
 
 // tidy drops u if nothing keeps it: it is not named, and either not covered or about a resource that has gone.

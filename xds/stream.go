@@ -21,11 +21,8 @@ import (
 // minStreamInterval paces the streams that the client replaces by itself.
 const minStreamInterval = 100 * time.Millisecond
 
-// Why the client ends a stream that works.
-var (
-	errResync = errors.New("the subscriptions need a new stream")
-	errAged   = errors.New("the stream has reached its maximum age")
-)
+// errResync is one reason why the client ends a stream that works. The other is [xdswire.ErrAged].
+var errResync = errors.New("the subscriptions need a new stream")
 
 // stream is one gRPC stream. One goroutine receives and another sends, so that neither can block the other.
 type stream struct {
@@ -63,7 +60,7 @@ func (c *Client) run() {
 		if c.ctx.Err() != nil {
 			break
 		}
-		if errors.Is(err, errResync) || errors.Is(err, errAged) {
+		if errors.Is(err, errResync) || errors.Is(err, xdswire.ErrAged) {
 			failover = failover && errors.Is(err, errResync)
 			sleep(c.ctx, minStreamInterval-time.Since(began))
 			continue
@@ -131,7 +128,7 @@ func (c *Client) serve(failover bool) (answered bool, err error) {
 	c.connect(s, failover)
 	if age := min(c.opts.MaxStreamAge, 1<<62); age > 0 {
 		jitter := rand.N(age/5+1) - age/10 //nolint:gosec // jitter
-		defer time.AfterFunc(age+jitter, func() { end(errAged) }).Stop()
+		defer time.AfterFunc(age+jitter, func() { end(xdswire.ErrAged) }).Stop()
 	}
 	var sender sync.WaitGroup
 	sender.Go(func() { c.send(ctx, s, rpc) })

@@ -1,6 +1,7 @@
 package xds
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"unicode/utf8"
@@ -47,7 +48,9 @@ func (w *watch) subscribe(names []string) {
 		u.setNamed(true)
 		if glob {
 			if w.globs == nil {
-				w.globs = map[string]bool{}
+				if w.globs = map[string]bool{}; !w.wildcard {
+					k.broad = append(k.broad, w)
+				}
 			}
 			w.globs[key] = true
 		} else if u.kept == nil || !w.c.opts.Delta && u.kept.wire == nil {
@@ -86,7 +89,8 @@ func (s *Subscription) Unsubscribe(names ...string) {
 	})
 }
 
-// Reject takes back the acceptance of a resource: the client sends a NACK, and stops claiming that version.
+// Reject takes back the acceptance of a resource: the client sends a NACK, and stops claiming that version. The
+// cache goes back to the version accepted before.
 func (s *Subscription) Reject(name string, err error) {
 	text := (&ResourceError{Name: name, Err: err}).Error()
 	s.do(func(w *watch) {
@@ -101,7 +105,7 @@ func (s *Subscription) Reject(name string, err error) {
 func (u *use) revoke() {
 	u.rejected = true
 	if u.kept != nil {
-		u.kept = new(body)
+		u.kept = cmp.Or(u.prior, new(body))
 		u.w.c.cache.change()
 	}
 }
@@ -112,10 +116,10 @@ func (s *Subscription) Cancel() {
 		k := w.k
 		if len(k.watches) == 1 {
 			w.c.cache.keep(k)
-			k.fromCache = false
+			k.fromCache, k.nameOf = false, nil
 		}
 		w.end()
-		k.watches = slices.DeleteFunc(k.watches, func(other *watch) bool { return other == w })
+		k.watches, k.broad = without(k.watches, w), without(k.broad, w)
 		if w.wildcard {
 			k.wildcards--
 			k.complete = k.complete && k.wildcards > 0
@@ -135,12 +139,18 @@ func (w *watch) find(name string) *use {
 	return nil
 }
 
+// eachUse lets f drop the use that it is given.
 func (w *watch) eachUse(f func(*use)) {
-	for _, e := range w.k.entries {
-		if u := e.useBy(w); u != nil {
-			f(u)
-		}
+	for _, u := range slices.Backward(w.uses) {
+		f(u)
 	}
+}
+
+func without[T comparable](list []T, item T) []T {
+	if i := slices.Index(list, item); i >= 0 {
+		return slices.Delete(list, i, i+1)
+	}
+	return list
 }
 
 // covers says whether w wants a resource without naming it.
@@ -164,6 +174,7 @@ func (w *watch) openGate() {
 
 // end stops all deliveries.
 func (w *watch) end() {
+	w.excuse()
 	w.ended, w.queue, w.failure = true, nil, nil
 	if w.ordered {
 		w.c.order = slices.DeleteFunc(w.c.order, func(b *batch) bool { return b.w == w })

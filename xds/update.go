@@ -5,8 +5,9 @@ import (
 	"time"
 )
 
-// Update is what one response means to one watch, or what several mean if the callback has fallen behind. It is
-// delivered even when it is empty. A name is in at most one of its lists.
+// Update is what one response means to one watch, or what several mean if the callback has fallen behind. A
+// wildcard or collection gets one for each response, even if it is empty; other watches only when it concerns their
+// names. A name is in at most one of its lists.
 type Update[T any] struct {
 	// Changed holds the resources that are new, or whose bytes differ from those last accepted. After a name is
 	// rejected, removed, or unsubscribed and subscribed again, its next delivery is always here.

@@ -15,7 +15,8 @@ import (
 
 // Watch subscribes to resources of type T, and calls fn for each update, one call at a time. The ACK or NACK waits for
 // fn's result: nil accepts the update, a [ResourceError] or a join of them rejects those resources, and any other
-// error or a panic rejects all of it. fn may run before Watch returns.
+// error or a panic rejects all of it. If the type has other watches, the wait ends after 5 s, and a rejection is sent
+// when it comes. fn may run before Watch returns.
 //
 // T is a generated message type. The client itself rejects a resource that does not parse, or whose ValidateAll method
 // fails. Each watch gets its own copy of a message.
@@ -127,7 +128,7 @@ func (c *Client) add(w *watch, typeURL string, names []string, versions map[stri
 		return nil, ErrClosed
 	}
 	if w.k = c.kind(typeURL); w.k == nil {
-		w.k = &kind{c: c, url: typeURL, entries: map[string]*entry{}}
+		w.k = &kind{c: c, url: typeURL, entries: map[string]*entry{}, unjudged: map[uint64]int{}}
 		c.kinds = append(c.kinds, w.k)
 	}
 	w.join(names, versions)
@@ -138,7 +139,11 @@ func (c *Client) add(w *watch, typeURL string, names []string, versions map[stri
 func (w *watch) join(names []string, versions map[string]string) {
 	k := w.k
 	k.watches = append(k.watches, w)
+	if k.nameOf == nil {
+		k.nameOf = w.nameOf
+	}
 	if w.wildcard {
+		k.broad = append(k.broad, w)
 		if k.wildcards++; k.wildcards == 1 {
 			// Servers differ on "*" in mid-stream, and would not resend what an earlier wildcard has brought.
 			k.resync()
@@ -153,7 +158,9 @@ func (w *watch) join(names []string, versions map[string]string) {
 		w.attachCovered()
 	}
 	w.subscribe(names)
-	w.c.cache.restore(k)
+	if w.wildcard || len(w.globs) > 0 { // subscribe has seen to the names
+		w.c.cache.restore(k)
+	}
 	w.fail(w.c.failure)
 	// A delta server says nothing about versions that are still current.
 	if !w.wildcard && len(names) > 0 && len(w.globs) == 0 && w.awaited == 0 && len(w.queue) == 0 {
@@ -185,7 +192,7 @@ func (w *watch) seed(names []string, versions map[string]string) {
 		switch {
 		case e.latest == nil:
 			e.latest, e.gone = u.kept, false
-			for _, other := range k.watches {
+			for _, other := range k.broad {
 				if other.covers(key) {
 					e.use(other)
 				}

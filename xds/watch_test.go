@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os/exec"
 	"regexp"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -235,4 +236,53 @@ func TestLinksNoClusterOrListenerCode(t *testing.T) {
 	}
 	heavy := regexp.MustCompile(`(?m)^.*(etcd|envoy/config/(cluster|listener)/|hearth/(upstream|server|proxy|[cel]ds)$).*`)
 	equal(t, "dependencies", heavy.FindAllString(string(deps), -1), nil)
+}
+
+func TestNamedWatchHearsOnlyOfItsNames(t *testing.T) {
+	both(t, func(t *testing.T, p *plane) {
+		c := p.client(xds.Options{})
+		a, b := watch(t, c, eds, rawOptions{Names: list{"a"}}), watch(t, c, eds, rawOptions{Names: list{"b"}})
+		p.send(eds, "a=1")
+		p.send(eds)
+		equal(t, "the last answer", p.last().Nonce, "n2")
+		a.saw("first a=1")
+		b.saw()
+		p.send(eds, "b=1")
+		a.saw()
+		b.saw("first b=1")
+	})
+}
+
+// Some servers send nothing more of a type until its last response is answered.
+func TestStuckCallbackDoesNotStarveOtherWatches(t *testing.T) {
+	both(t, func(t *testing.T, p *plane) {
+		c, resume := p.client(xds.Options{}), make(chan struct{})
+		stuck, other := watch(t, c, cds, rawOptions{Wildcard: true}), watch(t, c, cds, rawOptions{Wildcard: true})
+		stuck.during(func() error { <-resume; return &xds.ResourceError{Name: "a", Err: errors.New("no room")} })
+		release := sync.OnceFunc(func() { close(resume) })
+		defer release()
+		p.heard()
+		p.send(cds, "a=1")
+		pass(4 * time.Second)
+		p.expect()
+		pass(time.Second)
+		p.expect(request{Type: cds, Version: "v1", Nonce: "n1"})
+		p.send(cds, "a=2")
+		p.expect(request{Type: cds, Version: "v2", Nonce: "n2"})
+		other.saw("first a=1", "a=2")
+
+		release()
+		pass(time.Second)
+		equal(t, "the late answer", p.last(), request{Type: cds, Nonce: "n2", Error: "a: no room", Node: true})
+		stuck.saw("first a=1", "a=2")
+	})
+}
+
+func TestSyncedCountsWhatTheClientRejects(t *testing.T) {
+	variant(t, true, func(t *testing.T, p *plane) {
+		w := watch(t, p.client(xds.Options{}), eds, rawOptions{Names: list{"a"}})
+		p.push(eds, nil, res(cds, "a=1"))
+		contains(t, p.last().Error, "a: has type")
+		equal(t, "synced", w.isSynced(), true)
+	})
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"net"
 	"net/url"
+	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -13,15 +15,31 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/manual"
+
+	"github.com/hearth/hearth/internal/xdswire"
 )
 
 // defaultPingInterval is the shortest that a stock gRPC server puts up with.
 const defaultPingInterval = 5 * time.Minute
 
-// conn is a gRPC connection that adds a service's initial_metadata to each call.
+// conn is a gRPC connection that adds a service's initial_metadata to each call, and dials again after a stream that
+// reached its maximum age.
 type conn struct {
 	*grpc.ClientConn
 	metadata []string
+	resolver *manual.Resolver
+
+	mu      sync.Mutex
+	last    context.Context // of the latest stream
+	redials int
+}
+
+// address is a placeholder, since the dialer chooses the host. A new one makes gRPC drop its transport and dial, while
+// the ClientConn remembers what it has learned from too_many_pings.
+func (c *conn) address() resolver.State {
+	return resolver.State{Addresses: []resolver.Address{{Addr: "connection-" + strconv.Itoa(c.redials)}}}
 }
 
 func (c *conn) Invoke(ctx context.Context, method string, args, reply any, opts ...grpc.CallOption) error {
@@ -29,6 +47,13 @@ func (c *conn) Invoke(ctx context.Context, method string, args, reply any, opts 
 }
 
 func (c *conn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	c.mu.Lock()
+	if c.last != nil && errors.Is(context.Cause(c.last), xdswire.ErrAged) {
+		c.redials++
+		c.resolver.UpdateState(c.address())
+	}
+	c.last = ctx
+	c.mu.Unlock()
 	return c.ClientConn.NewStream(metadata.AppendToOutgoingContext(ctx, c.metadata...), desc, method, opts...)
 }
 
@@ -40,7 +65,10 @@ func (s *Set) connect(svc service) (*conn, error) {
 	if !httpguts.ValidHeaderFieldValue(authority) {
 		authority = url.PathEscape(authority)
 	}
+	c := &conn{metadata: svc.metadata, resolver: manual.NewBuilderWithScheme("source")}
+	c.resolver.InitialState(c.address())
 	opts := []grpc.DialOption{
+		grpc.WithResolvers(c.resolver),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return s.dial(ctx, svc) }),
 		grpc.WithAuthority(cmp.Or(svc.authority, authority)),
 		grpc.WithKeepaliveParams(pings),
@@ -58,8 +86,9 @@ func (s *Set) connect(svc service) (*conn, error) {
 	for _, t := range svc.tokens {
 		opts = append(opts, grpc.WithPerRPCCredentials(t))
 	}
-	cc, err := grpc.NewClient("passthrough:///xds", opts...)
-	return &conn{cc, svc.metadata}, err
+	var err error
+	c.ClientConn, err = grpc.NewClient("source:///xds", opts...)
+	return c, err
 }
 
 func (s *Set) dial(ctx context.Context, svc service) (net.Conn, error) {

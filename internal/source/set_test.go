@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -259,5 +260,26 @@ func TestConnCarriesMetadata(t *testing.T) {
 		equal(t, "no service is nil, and only reported", none == nil && r.Err() == nil && len(r.Ignored()) == 1, true)
 		refused := s.Conn(parse(t, new(corev3.ApiConfigSource), viaCluster, "REST"), r)
 		equal(t, "a refused connection is nil", refused == nil && r.Err() != nil, true)
+	})
+}
+
+func TestAgedStreamGetsANewConnection(t *testing.T) {
+	both(t, func(t *testing.T, apiType string) {
+		planes := []*plane{newPlane(t), newPlane(t), newPlane(t)}
+		planes[1].set("b")
+		planes[2].set("c")
+		var dials atomic.Int32
+		s := newSet(t, source.Options{MaxStreamAge: time.Minute, DialCluster: func(ctx context.Context, name string) (net.Conn, error) {
+			return planes[dials.Add(1)-1].dial(ctx, name)
+		}}, viaCluster, apiType)
+		s.Start()
+		f := follow(t, s.ADS())
+		check(t, f.holds(t, "a"))
+		pass(67 * time.Second)
+		check(t, f.holds(t, "b"))
+		planes[1].frozen.Store(true) // long before a ping would notice
+		pass(67 * time.Second)
+		check(t, f.holds(t, "c"))
+		equal(t, "dials", dials.Load(), 3)
 	})
 }

@@ -16,6 +16,9 @@ const WrapperURL = "type.googleapis.com/envoy.service.discovery.v3.Resource"
 // ErrMalformed is the error for bytes that are not a protobuf message.
 var ErrMalformed = errors.New("not valid protobuf")
 
+// ErrAged is the cause with which the client cancels the context of a stream that has reached its maximum age.
+var ErrAged = errors.New("the stream has reached its maximum age")
+
 // SourceError is what an in-process stream returns from RecvMsg when it has no response to give, but goes on.
 type SourceError struct{ Err error }
 
