@@ -65,19 +65,18 @@ func firstFor(list []*clusterv3.CircuitBreakers_Thresholds, priority int) *clust
 	return nil
 }
 
-// retryLimit is how many retries may be under way beside that many requests.
-func (l *limits) retryLimit(requests int64) int64 {
+// retryLimit is how many retries may be under way beside that many active and pending requests.
+func (l *limits) retryLimit(requests int64) uint32 {
 	if !l.budgeted {
-		return int64(l.retries)
+		return l.retries
 	}
-	return max(int64(l.budgetPercent/100*float64(requests)), int64(l.retries))
+	return max(uint32(l.budgetPercent/100*float64(requests)), l.retries)
 }
 
 // breaker is what one set of circuit breakers has admitted.
 type breaker struct {
 	pool.Limits
-	requests atomic.Int64 // pending ones included
-	retries  atomic.Int64
+	retries atomic.Int64
 }
 
 // usage is what a version needs only once it has traffic.
@@ -98,22 +97,9 @@ func (v *Version) newUsage() *usage {
 	u := &usage{counters: v.cluster.count()}
 	for i, l := range v.limits {
 		b := &u.breakers[i]
-		b.MaxConnections, b.MaxHostConnections, b.MaxPending = l.connections, l.hostConnections, l.pending
+		b.MaxConnections, b.MaxHostConnections, b.MaxPending, b.MaxRequests = l.connections, l.hostConnections, l.pending, l.requests
 	}
 	return u
-}
-
-// admit adds one to n unless it has reached the limit.
-func admit(n *atomic.Int64, limit int64) bool {
-	for {
-		now := n.Load()
-		if now >= limit {
-			return false
-		}
-		if n.CompareAndSwap(now, now+1) {
-			return true
-		}
-	}
 }
 
 // Retry is an admitted retry.
@@ -130,7 +116,7 @@ func (c *Cluster) BeginRetry(h Hint) (Retry, error) {
 	}
 	u, priority := v.usage(), h.routingPriority()
 	b := &u.breakers[priority]
-	if !admit(&b.retries, v.limits[priority].retryLimit(b.requests.Load())) {
+	if !pool.Take(&b.retries, v.limits[priority].retryLimit(b.Requests.Load()+b.Pending.Load())) {
 		u.counters.own[rqRetryOverflow].Add(1)
 		return Retry{}, c.refuse(ErrOverflow)
 	}

@@ -58,6 +58,7 @@ func (c *Cluster) Dial(ctx context.Context) (net.Conn, error) {
 }
 
 // RoundTrip picks a host with the hint in the request's context and sends the request. See [Pick.RoundTrip].
+// Here the pick also ends with the context, as a request of [http.Transport] does.
 func (c *Cluster) RoundTrip(req *http.Request) (*http.Response, error) {
 	h := hintFrom(req.Context())
 	p, err := c.pick(&h, req)
@@ -65,7 +66,14 @@ func (c *Cluster) RoundTrip(req *http.Request) (*http.Response, error) {
 		closeBody(req)
 		return nil, err
 	}
-	return p.RoundTrip(req, h)
+	resp, err := p.RoundTrip(req, h)
+	if err != nil {
+		return nil, err
+	}
+	if x, ok := resp.Body.(*exchange); ok {
+		x.watch()
+	}
+	return resp, nil
 }
 
 // HashPolicy returns the cluster's own hash policy, which replaces a route's, or nil. The slice is the same until the

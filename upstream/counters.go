@@ -37,7 +37,6 @@ const (
 	rqCompleted
 	rqTimeout
 	rqPerTryTimeout
-	rqActiveOverflow
 	rqDropOverload
 	rqRetry
 	rqRetrySuccess
@@ -55,7 +54,6 @@ func ownColumns() []stats.Column {
 		rqCompleted:            {Name: "upstream_rq_completed"},
 		rqTimeout:              {Name: "upstream_rq_timeout"},
 		rqPerTryTimeout:        {Name: "upstream_rq_per_try_timeout"},
-		rqActiveOverflow:       {Name: "upstream_rq_active_overflow"},
 		rqDropOverload:         {Name: "upstream_rq_drop_overload"},
 		rqRetry:                {Name: "upstream_rq_retry"},
 		rqRetrySuccess:         {Name: "upstream_rq_retry_success"},

@@ -66,10 +66,10 @@ type conn struct {
 
 func (c *conn) reserve() bool {
 	host := &c.pick.host.usage().connections
-	if !admit(&c.limits.Connections, int64(c.limits.MaxConnections)) {
+	if !pool.Take(&c.limits.Connections, c.limits.MaxConnections) {
 		return false
 	}
-	if !admit(&host.Active, int64(c.limits.MaxHostConnections)) {
+	if !pool.Take(&host.Active, c.limits.MaxHostConnections) {
 		c.limits.Connections.Add(-1)
 		return false
 	}

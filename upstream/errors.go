@@ -17,7 +17,7 @@ var (
 	// ErrNoHealthyHost means that the cluster has no host to offer.
 	ErrNoHealthyHost = errors.New("no healthy upstream")
 	// ErrOverflow means that a circuit breaker or the retry budget is at its limit.
-	ErrOverflow = errors.New("upstream overflow")
+	ErrOverflow = pool.ErrOverflow
 	// ErrDropped means that the control plane asked for this share of traffic to be dropped.
 	ErrDropped = errors.New("drop overload")
 )
@@ -60,7 +60,7 @@ func (e *clusterError) Unwrap() error   { return e.err }
 func (e *clusterError) Timeout() bool   { return isTimeout(e.err) }
 func (e *clusterError) Temporary() bool { return false }
 
-// isLocalFault reports whether a connection failed for what this process lacks: a secret, or descriptors or ports.
+// isLocalFault reports whether a connection failed for what this process lacks: a secret, descriptors or its source port.
 func isLocalFault(err error) bool {
 	return errors.Is(err, secret.ErrAbsent) ||
 		errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.EADDRINUSE)

@@ -129,12 +129,18 @@ func (p Pick) Priority() uint32 {
 
 // Done ends a pick whose caller used a transport of its own. It feeds the host's load, its statistics and outlier
 // detection. Circuit breakers guard Hearth's own connections, and so do not apply.
+//
+// On the zero Pick, which comes with an error, Done does nothing. A second Done counts as one more request.
 func (p Pick) Done(r Result) {
+	if p.host == nil {
+		return
+	}
 	if r.Err != nil || r.Status >= http.StatusInternalServerError || p.version.ejections != nil {
 		p.record(r)
 	}
-	p.host.dones.Add(1)
-	if p.version.bounded {
+	if p.host.dones.Add(1) > p.host.picks.Load() { // or the host would look less busy than it is, for good
+		p.host.picks.Add(1)
+	} else if p.version.bounded {
 		p.version.usage().picks.Add(-1)
 	}
 }

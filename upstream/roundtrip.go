@@ -21,30 +21,18 @@ import (
 func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
 	p.carry()
 	v, priority := p.version, h.routingPriority()
-	u := v.usage()
-	requests := &u.breakers[priority].requests
-	if !admit(requests, int64(v.limits[priority].requests)) {
-		u.counters.pool[pool.RqPendingOverflow].Add(1) // where Envoy has always counted it
-		u.counters.own[rqActiveOverflow].Add(1)
-		u.counters.overflowed.Add(1)
-		p.release()
-		closeBody(req)
-		return nil, p.wrap(fmt.Errorf("%w: too many requests", ErrOverflow))
-	}
-	p.issue()
-
 	var downstream pool.Downstream
 	if d := h.Downstream; d != nil && v.socketOf(p.host).SendsProxyHeader() {
 		downstream = pool.Downstream{Source: d.Remote, Destination: d.Local}
 	}
-	x := &exchange{pick: p, requests: requests, ctx: req.Context()}
+	x := &exchange{pick: p, ctx: req.Context()}
 	resp, err := v.poolOf(p.host, priority).RoundTrip(req, downstream)
 	if err != nil {
 		defer x.end()
 		return nil, x.fail(err)
 	}
 
-	u.counters.countStatus(resp.StatusCode)
+	v.usage().counters.countStatus(resp.StatusCode)
 	if p.answered(resp.StatusCode) {
 		p.host.usage().succeeded.Add(1)
 	}
@@ -77,12 +65,13 @@ func (v *Version) poolOf(h *Host, priority int) *pool.Pool {
 	u := v.usage()
 	p := ensure(slot, func() *pool.Pool {
 		return pool.New(pool.Config{
-			Options: v.http,
-			Dial:    func(ctx context.Context, peer tlsconf.Peer) (net.Conn, error) { return v.connectTo(ctx, h, peer) },
-			Limits:  &u.breakers[priority].Limits,
-			Stats:   &u.counters.pool,
-			Host:    &h.usage().connections,
-			Group:   &v.manager.pools,
+			Options:   v.http,
+			Dial:      func(ctx context.Context, peer tlsconf.Peer) (net.Conn, error) { return v.connectTo(ctx, h, peer) },
+			Limits:    &u.breakers[priority].Limits,
+			Stats:     &u.counters.pool,
+			Host:      &h.usage().connections,
+			Group:     &v.manager.pools,
+			OnRequest: Pick{host: h, version: v}.issue,
 		})
 	})
 	if h.gone.Load() { // retire may have missed it
@@ -94,16 +83,34 @@ func (v *Version) poolOf(h *Host, priority int) *pool.Pool {
 // exchange is a request under way, and then its response's body.
 type exchange struct {
 	pick     Pick
-	requests *atomic.Int64
 	ctx      context.Context
 	body     io.ReadCloser // nil until the response comes
-	ended    atomic.Bool
+	ended    atomic.Bool   // the caller has met its end
+	released atomic.Bool   // its pick has ended
+	unwatch  func() bool   // nil unless the context is watched
 }
 
 func (x *exchange) end() {
-	if !x.ended.Swap(true) {
-		x.requests.Add(-1)
+	if !x.ended.Swap(true) && x.unwatch != nil {
+		x.unwatch()
+	}
+	x.release()
+}
+
+func (x *exchange) release() {
+	if !x.released.Swap(true) {
 		x.pick.release()
+	}
+}
+
+// watch makes the end of the context free the request's place under the circuit breakers. Programs that were written for
+// http.Transport count on that, and leave bodies unclosed.
+func (x *exchange) watch() {
+	if x.ctx.Done() != nil {
+		x.unwatch = context.AfterFunc(x.ctx, func() {
+			pool.Abandon(x.body)
+			x.release()
+		})
 	}
 }
 
@@ -111,9 +118,9 @@ func (x *exchange) end() {
 func (x *exchange) fail(err error) error {
 	p, outcome := x.pick, outlier.Failed
 	switch cause := context.Cause(x.ctx); {
-	case errors.Is(err, pool.ErrOverflow):
+	case errors.Is(err, ErrOverflow):
 		p.version.usage().counters.overflowed.Add(1)
-		return p.wrap(fmt.Errorf("%w: %w", ErrOverflow, err))
+		return p.wrap(err)
 	case cause != nil && !errors.Is(err, ErrConnect):
 		if !errors.Is(err, cause) {
 			err = fmt.Errorf("%w: %w", cause, err)

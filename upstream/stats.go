@@ -184,13 +184,13 @@ func (v *Version) room(priority int) [4]uint64 {
 	var connections, pending, requests, retries int64
 	if u := v.used.Load(); u != nil {
 		b := &u.breakers[priority]
-		connections, pending, requests, retries = b.Connections.Load(), b.Pending.Load(), b.requests.Load(), b.retries.Load()
+		connections, pending, requests, retries = b.Connections.Load(), b.Pending.Load(), b.Requests.Load(), b.retries.Load()
 	}
 	l := &v.limits[priority]
 	left := func(limit, used int64) uint64 { return uint64(max(0, limit-used)) }
 	return [...]uint64{
 		left(int64(l.connections), connections), left(int64(l.pending), pending),
-		left(int64(l.requests), requests), left(l.retryLimit(requests), retries),
+		left(int64(l.requests), requests), left(int64(l.retryLimit(requests+pending)), retries),
 	}
 }
 

@@ -112,7 +112,7 @@ func (v *Version) load() lrs.Cluster {
 	}
 	for _, m := range v.members() {
 		counts, active := m.Host.counts(), m.Host.ActiveRequests()
-		if counts.total == 0 && active == 0 {
+		if counts == (hostCounts{}) && active == 0 {
 			continue
 		}
 		u, place := m.Host.usage(), m.Group.Locality

@@ -104,7 +104,8 @@ func TestMaxRequestsAndRetryBudget(t *testing.T) {
 	retry.Done(true)
 	r.wantStats("web", counts{
 		"upstream_rq_pending_overflow": 1, "upstream_rq_retry": 2, "upstream_rq_retry_overflow": 1, "upstream_rq_retry_success": 1,
-		"circuit_breakers.default.remaining_retries": 1, "circuit_breakers.default.remaining_cx": 1020,
+		"circuit_breakers.default.remaining_retries": 1, "upstream_rq_active_overflow": 1,
+		"circuit_breakers.default.remaining_cx": 1019, // as in Envoy, a request is refused once it has a connection
 	})
 	wantEqual(t, "errors of the host", hostStats(r.status(v).GetHostStatuses()[0])["rq_error"], 0)
 }

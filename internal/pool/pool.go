@@ -19,16 +19,16 @@ import (
 
 // The errors of a request, and of reading its response. Any other is the caller's doing, and says nothing of the host.
 var (
-	ErrOverflow      = errors.New("too many pending requests")
+	ErrOverflow      = errors.New("upstream overflow")
 	ErrConnect       = errors.New("upstream connect error")
 	ErrReset         = errors.New("upstream reset")
 	ErrRefused       = errors.New("stream refused") // comes with ErrReset; the host did not process the request
 	ErrStreamTimeout = errors.New("max_stream_duration reached")
-	ErrWaiting       = errors.New("while waiting for a connection") // comes with the cause of the context's end
+	ErrWaiting       = errors.New("while waiting for a connection") // comes with the cause of the context's end, unless the host was slow to connect
 	ErrClosed        = errors.New("connection pool closed")
 )
 
-// Config is what a pool needs. Only Options and Group may be nil.
+// Config is what a pool needs. Only Options, Group and OnRequest may be nil.
 type Config struct {
 	Options *Options
 	// Dial connects and shakes hands, within the cluster's connect timeout. Its context ends when the pool closes.
@@ -37,6 +37,8 @@ type Config struct {
 	Stats  *Stats
 	Host   *HostStats
 	Group  *Group
+	// OnRequest is called once for each request that gets a connection.
+	OnRequest func()
 }
 
 // Downstream is the client's connection. Requests share an upstream connection only if theirs are equal, so leave it

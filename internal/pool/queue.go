@@ -20,8 +20,9 @@ type partition struct {
 }
 
 type waiter struct {
-	place  *list.Element // nil once answered
-	answer chan grant
+	place   *list.Element // nil once answered
+	answer  chan grant
+	limited bool // no connection could be started for it
 }
 
 // grant is a slot for one request on a connection, or an error.
@@ -30,6 +31,11 @@ type grant struct {
 	fresh bool // the connection was made while the request waited, so it cannot be stale
 	err   error
 }
+
+var (
+	errTooManyPending  = fmt.Errorf("%w: too many pending requests", ErrOverflow)
+	errTooManyRequests = fmt.Errorf("%w: too many requests", ErrOverflow)
+)
 
 // acquire finds a slot, and waits for one if it must.
 func (p *Pool) acquire(ctx context.Context, k key) grant {
@@ -45,6 +51,7 @@ func (p *Pool) acquire(ctx context.Context, k key) grant {
 	case <-ctx.Done():
 	}
 	p.mu.Lock()
+	connecting := w.place != nil && !w.limited && !part.short()
 	if w.place != nil {
 		p.answer(part, w, grant{})
 		p.cfg.Stats[RqCancelled].Add(1)
@@ -53,6 +60,9 @@ func (p *Pool) acquire(ctx context.Context, k key) grant {
 	p.mu.Unlock()
 	if g = <-w.answer; g.conn != nil {
 		p.release(g.conn, reusable)
+	}
+	if connecting { // only the host kept it waiting
+		return grant{err: fmt.Errorf("%w while connecting", context.Cause(ctx))}
 	}
 	return grant{err: fmt.Errorf("%w %w", context.Cause(ctx), ErrWaiting)}
 }
@@ -64,13 +74,11 @@ func (p *Pool) enqueue(k key) (grant, *partition, *waiter) {
 	}
 	part := p.parts[k]
 	if part != nil && len(part.ready) > 0 {
-		c := part.ready[len(part.ready)-1]
-		p.assign(c)
-		return grant{conn: c}, nil, nil
+		return p.assign(part.ready[len(part.ready)-1], false), nil, nil
 	}
-	if !take(&p.cfg.Limits.Pending, p.cfg.Limits.MaxPending) {
+	if !Take(&p.cfg.Limits.Pending, p.cfg.Limits.MaxPending) {
 		p.cfg.Stats[RqPendingOverflow].Add(1)
-		return grant{err: ErrOverflow}, nil, nil
+		return grant{err: errTooManyPending}, nil, nil
 	}
 	if part == nil {
 		part = &partition{key: k, conns: map[*conn]struct{}{}, capacity: 1}
@@ -83,7 +91,7 @@ func (p *Pool) enqueue(k key) (grant, *partition, *waiter) {
 	p.cfg.Stats[RqPendingActive].Add(1)
 	w := &waiter{answer: make(chan grant, 1)}
 	w.place = part.waiters.PushBack(w)
-	if p.grow(part) {
+	if w.limited = p.grow(part); w.limited {
 		p.cfg.Stats[CxOverflow].Add(1)
 	}
 	return grant{}, part, w
@@ -103,9 +111,14 @@ func (p *Pool) failWaiters(part *partition, err error) {
 	}
 }
 
+// short reports whether there are more waiters than the dials under way are expected to serve.
+func (part *partition) short() bool {
+	return int64(part.waiters.Len()) > int64(part.dialing)*int64(part.capacity)
+}
+
 // grow dials until the waiters are provided for, and reports whether it met a connection limit.
 func (p *Pool) grow(part *partition) (limited bool) {
-	for int64(part.waiters.Len()) > int64(part.dialing)*int64(part.capacity) {
+	for part.short() {
 		if !p.takeConnection() {
 			if limited = true; len(part.conns)+part.dialing > 0 {
 				break
@@ -128,10 +141,10 @@ func (p *Pool) grow(part *partition) (limited bool) {
 }
 
 func (p *Pool) takeConnection() bool {
-	if !take(&p.cfg.Host.Active, p.cfg.Limits.MaxHostConnections) {
+	if !Take(&p.cfg.Host.Active, p.cfg.Limits.MaxHostConnections) {
 		return false
 	}
-	if !take(&p.cfg.Limits.Connections, p.cfg.Limits.MaxConnections) {
+	if !Take(&p.cfg.Limits.Connections, p.cfg.Limits.MaxConnections) {
 		p.cfg.Host.Active.Add(-1)
 		return false
 	}
@@ -159,14 +172,20 @@ func (p *Pool) prune(part *partition) {
 	}
 }
 
-// assign gives one of c's slots to a request.
-func (p *Pool) assign(c *conn) {
+// assign gives one of c's slots to a request, unless the cluster has as many under way as it may.
+func (p *Pool) assign(c *conn, fresh bool) grant {
+	if !Take(&p.cfg.Limits.Requests, p.cfg.Limits.MaxRequests) {
+		p.cfg.Stats[RqPendingOverflow].Add(1) // where Envoy has always counted it
+		p.cfg.Stats[RqActiveOverflow].Add(1)
+		return grant{err: errTooManyRequests}
+	}
 	c.active++
 	if c.served++; c.served == p.cfg.Options.maxRequests {
 		c.retired = true
 		p.cfg.Stats[CxMaxRequests].Add(1)
 	}
 	c.relist()
+	return grant{conn: c, fresh: fresh}
 }
 
 // condition is what a request learnt about its connection.
@@ -183,6 +202,7 @@ const (
 func (p *Pool) release(c *conn, found condition) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.cfg.Limits.Requests.Add(-1)
 	c.active--
 	c.full = found == full
 	c.retired = c.retired || found >= spent || c.full && c.active == 0
@@ -203,8 +223,7 @@ func (p *Pool) settle(c *conn) {
 	}
 	part, fresh := c.part, c.served == 0
 	for part.waiters.Len() > 0 && c.available() {
-		p.assign(c)
-		p.answer(part, part.waiters.Front().Value.(*waiter), grant{conn: c, fresh: fresh})
+		p.answer(part, part.waiters.Front().Value.(*waiter), p.assign(c, fresh))
 	}
 	switch {
 	case c.active > 0:

@@ -66,13 +66,16 @@ func (x *exchange) run(down Downstream) (*http.Response, error) {
 		return nil, err
 	}
 	x.prepare()
-	for setbacks := 0; ; {
+	for setbacks, first := 0, true; ; first = false {
 		if x.out.Context().Err() != nil {
 			return nil, fmt.Errorf("%w %w", x.contextError(), ErrWaiting)
 		}
 		g := x.pool.acquire(x.out.Context(), k)
 		if g.err != nil {
 			return nil, g.err
+		}
+		if first && x.pool.cfg.OnRequest != nil {
+			x.pool.cfg.OnRequest()
 		}
 		resp, again, err := x.attempt(g)
 		if err == nil {
@@ -120,6 +123,10 @@ func (o *Options) key(req *http.Request, down Downstream) (key, error) {
 // prepare adapts the copy of the request to what net/http demands, and to what it would add.
 func (x *exchange) prepare() {
 	out := &x.out
+	if _, limited := out.Context().Deadline(); limited {
+		// An http.Client closes this at the deadline too, and would race the context with an error that names no cause.
+		out.Cancel = nil //nolint:staticcheck // deprecated, but still set
+	}
 	if d := x.pool.cfg.Options.streamDuration; d > 0 {
 		ctx, cancel := context.WithTimeoutCause(out.Context(), d, ErrStreamTimeout)
 		*out, x.cancel = *out.WithContext(ctx), cancel

@@ -11,7 +11,8 @@ import (
 // response is the part of an exchange that outlives RoundTrip. It holds the connection's slot until the body ends.
 type response struct {
 	body     io.ReadCloser // net/http's
-	finished atomic.Bool
+	finished atomic.Bool   // the slot is given back
+	over     atomic.Bool   // the caller has met the end of the body, or closed it
 	closing  atomic.Bool
 	bodiless bool  // closing it unread loses nothing
 	end      error // what Read has ended with; owned by the reader
@@ -37,16 +38,22 @@ func (x *exchange) adopt(resp *http.Response) {
 	}
 }
 
-// finish gives back the slot, and reports whether this call did it.
-func (x *exchange) finish() bool {
+// Abandon frees what a response's body holds, after the request's context has ended. Reading and closing still work.
+func Abandon(body io.ReadCloser) {
+	if x, ok := body.(*exchange); ok {
+		x.finish()
+	}
+}
+
+// finish gives back the slot, once.
+func (x *exchange) finish() {
 	if x.finished.Swap(true) {
-		return false
+		return
 	}
 	x.pool.release(x.conn, x.conn.condition())
 	if x.cancel != nil {
 		x.cancel()
 	}
-	return true
 }
 
 func (x *exchange) Read(b []byte) (int, error) {
@@ -58,6 +65,7 @@ func (x *exchange) Read(b []byte) (int, error) {
 	case err == nil || x.closing.Load():
 	case err == io.EOF: //nolint:errorlint // readers return io.EOF itself
 		x.end = err
+		x.over.Store(true)
 		if x.conn.h2 && !x.hasBody() {
 			x.body.Close() // waits until net/http has freed the stream too; with an upload that could block
 		}
@@ -65,6 +73,7 @@ func (x *exchange) Read(b []byte) (int, error) {
 	default:
 		err = x.blame(x.conn, err)
 		x.end = err
+		x.over.Store(true)
 		x.finish()
 	}
 	return n, err
@@ -73,7 +82,8 @@ func (x *exchange) Read(b []byte) (int, error) {
 func (x *exchange) Close() error {
 	x.closing.Store(true)
 	err := x.body.Close()
-	if x.finish() && !x.bodiless {
+	x.finish()
+	if !x.over.Swap(true) && !x.bodiless {
 		x.pool.cfg.Stats[RqTxReset].Add(1)
 	}
 	return err

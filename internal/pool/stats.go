@@ -12,9 +12,11 @@ type Limits struct {
 	MaxConnections     uint32
 	MaxHostConnections uint32
 	MaxPending         uint32
+	MaxRequests        uint32
 
 	Connections atomic.Int64 // open or being opened; connections made outside a pool belong here too
 	Pending     atomic.Int64 // requests that wait for a connection
+	Requests    atomic.Int64 // requests that have one
 }
 
 // HostStats counts the connections of one host, over all its pools.
@@ -51,6 +53,7 @@ const (
 	RqPendingTotal
 	RqPendingActive
 	RqPendingOverflow
+	RqActiveOverflow
 	RqPendingFailureEject
 	RqCancelled
 	RqMaxDurationReached
@@ -87,6 +90,7 @@ func Columns() []stats.Column {
 		RqPendingTotal:              {Name: "upstream_rq_pending_total"},
 		RqPendingActive:             {Name: "upstream_rq_pending_active", Kind: stats.Gauge},
 		RqPendingOverflow:           {Name: "upstream_rq_pending_overflow"},
+		RqActiveOverflow:            {Name: "upstream_rq_active_overflow"},
 		RqPendingFailureEject:       {Name: "upstream_rq_pending_failure_eject"},
 		RqCancelled:                 {Name: "upstream_rq_cancelled"},
 		RqMaxDurationReached:        {Name: "upstream_rq_max_duration_reached"},
@@ -103,8 +107,8 @@ func (s *Stats) AppendValues(values []uint64) []uint64 {
 	return values
 }
 
-// take adds one to n unless it has reached the limit.
-func take(n *atomic.Int64, limit uint32) bool {
+// Take adds one to n unless it has reached the limit.
+func Take(n *atomic.Int64, limit uint32) bool {
 	for {
 		now := n.Load()
 		if now >= int64(limit) {
