@@ -1,0 +1,204 @@
+package config
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/hearth/hearth/internal/testnet"
+	"github.com/hearth/hearth/server"
+)
+
+// kind is a type of resource. The first seeds of all kinds make a working proxy, in which every resource is named "web".
+type kind struct {
+	seeds   string
+	message proto.Message
+}
+
+var (
+	cluster    = kind{"cluster", new(clusterv3.Cluster)}
+	assignment = kind{"assignment", new(endpointv3.ClusterLoadAssignment)}
+	secret     = kind{"secret", new(tlsv3.Secret)}
+	listener   = kind{"listener", new(listenerv3.Listener)}
+	routes     = kind{"routes", new(routev3.RouteConfiguration)}
+	kinds      = []kind{cluster, assignment, secret, listener, routes}
+)
+
+func (k kind) empty() proto.Message { return k.message.ProtoReflect().New().Interface() }
+
+func FuzzCluster(f *testing.F)    { fuzzResource(f, cluster) }
+func FuzzAssignment(f *testing.F) { fuzzResource(f, assignment) }
+func FuzzSecret(f *testing.F)     { fuzzResource(f, secret) }
+func FuzzListener(f *testing.F)   { fuzzResource(f, listener) }
+func FuzzRouteTable(f *testing.F) { fuzzResource(f, routes) }
+
+func fuzzResource(f *testing.F, k kind) {
+	for _, text := range seeds(k.seeds) {
+		f.Add(encode(k.empty(), text))
+	}
+	b := newBaseline(f)
+	f.Fuzz(func(t *testing.T, wire []byte) { b.try(t, k, wire) })
+}
+
+// A seed that is rejected reaches little of the code.
+func TestResourceSeedsAreAccepted(t *testing.T) {
+	b := newBaseline(t)
+	for _, k := range kinds {
+		for i, text := range seeds(k.seeds) {
+			if nack := b.try(t, k, encode(k.empty(), text)); nack != "" && !strings.HasPrefix(text, "# rejected") {
+				t.Errorf("%s seed %d: %s", k.seeds, i, nack)
+			}
+		}
+	}
+}
+
+// baseline is the working proxy.
+type baseline struct {
+	sandbox
+	boot *server.Bootstrap
+	good map[kind][]byte
+}
+
+func newBaseline(t testing.TB) baseline {
+	b := baseline{sandbox: newSandbox(t), good: map[kind][]byte{}}
+	b.boot = must(load(b.sandbox, seeds("bootstrap")[0], false))
+	for _, k := range kinds {
+		b.good[k], _ = b.confineWire(encode(k.empty(), seeds(k.seeds)[0]), k.empty())
+	}
+	return b
+}
+
+// try sends one resource to the working proxy. It must be answered. A rejection must name it and change nothing, and
+// the old configuration must work again when it is sent again.
+func (b baseline) try(t *testing.T, k kind, wire []byte) (nack string) {
+	if k != assignment { // which names no files, and has a decoder of its own that should see the very bytes
+		wire, _ = b.confineWire(wire, k.empty())
+	}
+	synctest.Test(t, func(t *testing.T) {
+		network, p := new(testnet.Network), &plane{t: t, answers: map[string]string{}}
+		g := grpc.NewServer()
+		discoveryv3.RegisterAggregatedDiscoveryServiceServer(g, p)
+		backend := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "served") })}
+		planePort, backendPort := must(network.Listen("127.0.0.1:18000")), must(network.Listen("127.0.0.1:8080"))
+		go func() { _ = g.Serve(planePort) }()
+		go func() { _ = backend.Serve(backendPort) }()
+		defer g.Stop()
+		defer backend.Close()
+		srv := must(server.New(b.boot, inMemory(t, network)))
+		defer srv.Close()
+		go func() { _ = srv.Start(t.Context()) }() // the requests below show whether it started
+
+		restore := func(pause time.Duration) {
+			for _, k := range kinds {
+				if nack := p.push(k, b.good[k]); nack != "" {
+					t.Fatalf("the good %s was rejected: %s", k.seeds, nack)
+				}
+				time.Sleep(pause)
+			}
+		}
+		restore(0)
+		nack = p.push(k, wire)
+		if got := get(network); nack != "" && (got != "served" || !strings.HasPrefix(nack, "web: ")) {
+			t.Fatalf("after the NACK %q, a request gives %q", nack, got)
+		}
+		if readAdminPages(t, srv); nack != "" {
+			return
+		}
+		restore(300 * time.Millisecond) // a name that was dropped a moment ago is asked for again only after a pause
+		if got, pending := get(network), srv.Status().Pending; got != "served" || len(pending) > 0 {
+			t.Fatalf("with the old configuration back, a request gives %q; pending: %v", got, pending)
+		}
+	})
+	return nack
+}
+
+func get(network *testnet.Network) string {
+	ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
+	defer cancel()
+	transport := &http.Transport{DialContext: network.Dial, DisableKeepAlives: true}
+	response, err := transport.RoundTrip(must(http.NewRequestWithContext(ctx, http.MethodGet, "http://127.0.0.1:80/api/items?id=1", nil)))
+	if err != nil {
+		return err.Error()
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		return err.Error()
+	}
+	return string(body)
+}
+
+func readAdminPages(t *testing.T, srv *server.Server) {
+	for _, path := range []string{"/config_dump?include_eds", "/clusters", "/listeners", "/init_dump", "/stats/prometheus"} {
+		page := httptest.NewRecorder()
+		if srv.AdminHandler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "http://admin"+path, nil)); page.Code >= 500 {
+			t.Errorf("%s: status %d: %s", path, page.Code, page.Body)
+		}
+	}
+}
+
+// plane speaks on the first delta stream. Fuzzed configuration may open others, which get nothing.
+type plane struct {
+	discoveryv3.UnimplementedAggregatedDiscoveryServiceServer
+	t *testing.T
+
+	mu      sync.Mutex
+	stream  discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResourcesServer
+	answers map[string]string // by nonce; empty for an ACK
+	nonces  int
+}
+
+func (p *plane) DeltaAggregatedResources(s discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResourcesServer) error {
+	for {
+		request, err := s.Recv()
+		if err != nil {
+			return err
+		}
+		p.mu.Lock()
+		if p.stream == nil {
+			p.stream = s
+		}
+		p.answers[request.ResponseNonce] += request.GetErrorDetail().GetMessage()
+		p.mu.Unlock()
+	}
+}
+
+func (p *plane) push(k kind, wire []byte) (nack string) {
+	synctest.Wait()
+	p.mu.Lock()
+	p.nonces++
+	nonce, stream := strconv.Itoa(p.nonces), p.stream
+	p.mu.Unlock()
+	typeURL := "type.googleapis.com/" + string(proto.MessageName(k.message))
+	if err := stream.Send(&discoveryv3.DeltaDiscoveryResponse{TypeUrl: typeURL, Nonce: nonce, Resources: []*discoveryv3.Resource{
+		{Name: "web", Version: nonce, Resource: &anypb.Any{TypeUrl: typeURL, Value: wire}},
+	}}); err != nil {
+		p.t.Fatal(err)
+	}
+	synctest.Wait()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	nack, answered := p.answers[nonce]
+	if !answered {
+		p.t.Fatalf("the %s got no answer", k.seeds)
+	}
+	return nack
+}

@@ -1,0 +1,62 @@
+package main
+
+// mutant is a fault to put back.
+type mutant struct {
+	name    string
+	patches []patch
+	checks  []check // each of them must catch it
+}
+
+// patch replaces a fragment that occurs once among a package's files, so it does not mind where the code moves.
+type patch struct{ dir, old, new string }
+
+// check is a test that should fail.
+type check struct{ pkg, test string }
+
+var (
+	exhaustive = check{"./fuzz/initcheck", "TestEverySequence"}
+	simulation = check{"./fuzz/sim", "TestHistories"}
+)
+
+var mutants = []mutant{
+	{"a pending counter", []patch{ // which a replacement raises twice, and its completion lowers once
+		{"init", "type Manager struct {", "type Manager struct {\ncounts [Ready]int"},
+		{"init", "m.holding[phase][key] = struct{}{}", "m.holding[phase][key] = struct{}{}; m.counts[phase]++"},
+		{"init", "drop(e *entry) {", "drop(e *entry) {\nif e.role != free { m.counts[e.phase]-- }"},
+		{"init", "e != nil {\n\t\tm.unhold(e)", "e != nil {\nif e.role != free { m.counts[e.phase]-- }\nm.unhold(e)"},
+		{"init", "keys := range m.holding[:m.phase+1] {\n\t\tif len(keys) > 0", "n := range m.counts[:m.phase+1] {\nif n > 0"},
+	}, []check{exhaustive, simulation}},
+	{"destroy before add", []patch{
+		{"internal/warm", "s.env.add(p.key(),", "if p.Warming != nil { p.cancelWarming(); s.env.settle() }\ns.env.add(p.key(),"},
+	}, []check{simulation}},
+	{"a deadline reset on replace", []patch{
+		{"init", "e.fixClocks()", "e.clocks = nil"},
+	}, []check{exhaustive, simulation}},
+	{"a stale completion accepted", []patch{
+		{"init", " && e.ticket.Generation == t.Generation {", " && (e.ticket.Generation == t.Generation || e.started) {"},
+	}, []check{exhaustive}},
+	{"no initial_resource_versions", []patch{
+		{"xds", "InitialResourceVersions: r.held,", ""},
+	}, []check{simulation}},
+	{"a timeout displaces a serving version", []patch{
+		{"internal/warm", "c.owner.serving():", "false:"},
+	}, []check{simulation}},
+	{"a held resource is waited for", []patch{
+		{"internal/warm", "held := e.usable(now)", "held := false"},
+	}, []check{simulation}},
+	{"late names are waited for without limit", []patch{
+		{"init", "if w.until.IsZero() {", "if true {"},
+	}, []check{exhaustive, simulation}},
+	{"a version claimed after a rejection", []patch{
+		{"xds", "k.names = names; k.tainted {", "k.names = names; false {"},
+	}, []check{simulation}},
+	{"hosts made anew by each update", []patch{
+		{"upstream", "h := known[id]", "h := known[identity{}]"},
+	}, []check{simulation}},
+	{"a subscription is left", []patch{
+		{"internal/warm", "s.sub.Unsubscribe(drop...)", ""},
+	}, []check{simulation}},
+	{"a timer is left", []patch{
+		{"upstream", "v.stopDNS()", ""},
+	}, []check{simulation}},
+}
