@@ -141,6 +141,8 @@ func (u *Usage[T]) prepared(o offer[T], commit func(), err error) {
 	next := u.queue.next
 	u.queue.next = nil
 	switch {
+	case u.c.closed && err != nil && next == nil: // or the NACK would depend on which table of a response compiled first
+		o.answer(err)
 	case u.c.closed:
 		o.answer(errOvertaken)
 	case err == nil: // also with a newer value queued: that may be refused, and updates may never pause
