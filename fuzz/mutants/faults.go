@@ -51,7 +51,7 @@ var mutants = []mutant{
 		{"xds", "k.names = names; k.tainted {", "k.names = names; false {"},
 	}, []check{simulation}},
 	{"hosts made anew by each update", []patch{
-		{"upstream", "h := known[id]", "h := known[identity{}]"},
+		{"upstream", "known[v.identify(m.Endpoint, m.Host.origin)] =", "_ ="},
 	}, []check{simulation}},
 	{"a subscription is left", []patch{
 		{"internal/warm", "s.sub.Unsubscribe(drop...)", ""},
