@@ -31,7 +31,7 @@ func BenchmarkConnect10000(b *testing.B) {
 	b.Run("etcd", func(b *testing.B) {
 		for b.Loop() {
 			b.StopTimer()
-			cfg := clientv3.Config{Endpoints: []string{etcdtest.Start(b).Endpoint}}
+			cfg := clientv3.Config{Endpoints: []string{etcdtest.Start(b, "--unsafe-no-fsync=false").Endpoint}}
 			var stores [2]*etcdstore.Store
 			for i := range stores {
 				s, err := etcdstore.Open(cfg, etcdstore.Options{})

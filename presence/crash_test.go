@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -50,8 +51,15 @@ func TestCrashes(t *testing.T) {
 		"etcd/PausedInstance": func(t *testing.T) {
 			pausedInstance(t, spec{Etcd: shared.Endpoint, Prefix: t.Name(), Lease: shortLease})
 		},
-		"etcd/Restart":      etcdRestart,
-		"etcd/PauseAndWipe": etcdPauseAndWipe,
+	})
+}
+
+func TestEtcdFaults(t *testing.T) {
+	together(t, map[string]func(*testing.T){
+		"Restart":      etcdRestart,
+		"PauseAndWipe": etcdPauseAndWipe,
+		"Restore":      etcdRestore,
+		"MembersDie":   etcdMembersDie,
 	})
 }
 
@@ -119,11 +127,11 @@ func pausedReader(t *testing.T, s spec, bound time.Duration) {
 	a, b := s.start(t, "a"), s.start(t, "b")
 	a.connect()
 	b.await(online, "a:")
-	b.signal(syscall.SIGSTOP)
+	b.pause()
 	a.kill()
 	deadline := time.Now().Add(bound)
 	time.Sleep(bound)
-	b.signal(syscall.SIGCONT)
+	b.resume()
 	b.neverOnlineAfter(deadline)
 }
 
@@ -131,18 +139,18 @@ func pausedInstance(t *testing.T, s spec) {
 	a, b := s.start(t, "a"), s.start(t, "b")
 	die := a.connect()
 	b.await(online, "a:")
-	a.signal(syscall.SIGSTOP)
+	a.pause()
 	b.await(offline, "a:instance_lost")
-	a.signal(syscall.SIGCONT)
+	a.resume()
 	b.await(online, "a:")
 	a.await(online, "a:")
 
 	// The nodes move during a second pause, and what a writes late undoes nothing.
-	a.signal(syscall.SIGSTOP)
+	a.pause()
 	die()
 	b.connect()
 	b.await(online, "a:instance_lost", "b:")
-	a.signal(syscall.SIGCONT)
+	a.resume()
 	b.await(online, "a:disconnected", "b:")
 }
 
@@ -150,9 +158,9 @@ func pausedSoleInstance(t *testing.T, s spec, _ time.Duration) {
 	a := s.start(t, "a")
 	die := a.connect()
 	a.await(online, "a:")
-	a.signal(syscall.SIGSTOP)
+	a.pause()
 	die()
-	a.signal(syscall.SIGCONT)
+	a.resume()
 	a.await(offline, "a:disconnected")
 }
 
@@ -166,7 +174,7 @@ func etcdRestart(t *testing.T) {
 	b.await(online, "a:", "c:")
 
 	etcd.Kill()
-	b.await(unknown, "a:", "c:")
+	b.awaitStatus(unknown)
 	c.kill()
 	die()
 	die = a.connect() // xDS is still served
@@ -185,13 +193,58 @@ func etcdPauseAndWipe(t *testing.T) {
 	b.await(online, "a:")
 
 	etcd.Signal(syscall.SIGSTOP) // connections stay open, and nothing answers
-	b.await(unknown, "a:")
+	b.awaitStatus(unknown)
 	etcd.Signal(syscall.SIGCONT)
 	b.await(online, "a:")
 
 	etcd.Wipe()
-	b.await(unknown, "a:")
+	b.awaitStatus(unknown)
 	etcd.Restart()
 	b.await(online, "a:")
 	s.start(t, "c").await(online, "a:")
+}
+
+// A backup holds the leases too, so it brings back subscriptions that have
+// ended, under a session that is still renewed.
+func etcdRestore(t *testing.T) {
+	etcd := etcdtest.Start(t)
+	s := spec{Etcd: etcd.Endpoint}
+	a := s.start(t, "a")
+	die := a.connect()
+	a.await(online, "a:")
+	restore := etcd.Backup()
+	die()
+	a.await(offline, "a:disconnected")
+	restore()
+	b := s.start(t, "b")
+	b.awaitStatus(offline)
+	a.connect()
+	b.awaitStatus(online)
+}
+
+func etcdMembersDie(t *testing.T) {
+	members := etcdtest.StartCluster(t, 3)
+	s := spec{Etcd: strings.Join([]string{members[0].Endpoint, members[1].Endpoint, members[2].Endpoint}, ",")}
+	a, b := s.start(t, "a"), s.start(t, "b")
+	die := a.connect()
+	b.await(online, "a:")
+
+	var leader int
+	storetest.Eventually(t, func() string {
+		if leader = slices.IndexFunc(members, (*etcdtest.Server).IsLeader); leader < 0 {
+			return "etcd has no leader"
+		}
+		return ""
+	})
+	members[leader].Kill()
+	die()
+	a.connect()
+	b.await(online, "a:disconnected", "a:")
+
+	// The member that is left still answers, but has no quorum.
+	members[(leader+1)%3].Kill()
+	a.kill()
+	b.awaitStatus(unknown)
+	members[leader].Restart()
+	b.await(offline, "a:disconnected", "a:instance_lost")
 }

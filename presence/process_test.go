@@ -2,12 +2,14 @@ package presence_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -38,7 +40,7 @@ func (s spec) open() (presence.Store, error) {
 	if s.File != "" {
 		return boltstore.Open(s.File)
 	}
-	return etcdstore.Open(clientv3.Config{Endpoints: []string{s.Etcd}}, etcdstore.Options{Prefix: s.Prefix, Lease: s.Lease})
+	return etcdstore.Open(clientv3.Config{Endpoints: strings.Split(s.Etcd, ",")}, etcdstore.Options{Prefix: s.Prefix, Lease: s.Lease})
 }
 
 // runInstance prints its two addresses, and serves until it is killed.
@@ -99,7 +101,20 @@ func (s spec) start(t *testing.T, name string) *instance {
 	return in
 }
 
-func (in *instance) signal(sig syscall.Signal) { must(in.t, in.cmd.Process.Signal(sig)) }
+// pause returns once every thread has stopped, which on a busy machine is well
+// after the signal is sent.
+func (in *instance) pause() {
+	in.t.Helper()
+	must(in.t, in.cmd.Process.Signal(syscall.SIGSTOP))
+	for {
+		if _, err := syscall.Wait4(in.cmd.Process.Pid, nil, syscall.WUNTRACED, nil); !errors.Is(err, syscall.EINTR) {
+			must(in.t, err)
+			return
+		}
+	}
+}
+
+func (in *instance) resume() { must(in.t, in.cmd.Process.Signal(syscall.SIGCONT)) }
 
 func (in *instance) list() (l listing) {
 	in.t.Helper()
@@ -141,6 +156,16 @@ func (in *instance) await(status presence.Status, subscriptions ...string) {
 		}
 		return cmp.Diff(want, got)
 	})
+}
+
+// awaitStatus is await for any history.
+func (in *instance) awaitStatus(status presence.Status) {
+	in.t.Helper()
+	want := statuses{}
+	for _, kind := range kinds {
+		want[kind] = status
+	}
+	storetest.Eventually(in.t, func() string { return cmp.Diff(want, statusesOf(in.list().Nodes)) })
 }
 
 // neverOnlineAfter waits until every node is offline, and fails if a request

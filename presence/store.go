@@ -15,9 +15,12 @@ var ErrSessionLost = errors.New("presence: session lost")
 // A Tracker calls Watch and Join at the start, and each again when it fails or
 // the session is lost. It calls Write for a session from one goroutine, and
 // Renew from another. Every method returns soon after its context ends.
+// A session is only handed to the Store that started it.
 type Store interface {
 	// Join starts a session. It lasts until Leave, or until its process dies
-	// or stops renewing it, and never comes back.
+	// or stops renewing it, and never comes back. A store that loses a write
+	// it acknowledged, as when it is restored from a backup, must end the
+	// writer's session by its next Renew: only then are its entries rewritten.
 	Join(ctx context.Context) (Session, error)
 	// Renew extends a session, or returns ErrSessionLost.
 	Renew(ctx context.Context, session string) error
@@ -30,7 +33,8 @@ type Store interface {
 	Write(ctx context.Context, session string, writes []Write) error
 	// Watch calls apply with everything in the store, then with each change,
 	// one call at a time. It returns an error when ctx ends or it cannot go
-	// on. apply must not call the Store.
+	// on, and calls apply no more. apply must not call the Store, or change
+	// the Update.
 	Watch(ctx context.Context, apply func(Update)) error
 }
 
@@ -44,8 +48,9 @@ type Session struct {
 
 // Write sets or deletes one entry of a Store.
 type Write struct {
+	// Key is 1 to 64 bytes of UTF-8.
 	Key string
-	// Value is empty to delete the entry.
+	// Value is at most 512 KiB, and empty to delete the entry.
 	Value []byte
 	// IfRevision, unless zero, makes the store skip this write, with no error,
 	// if the entry is absent or has another revision.
@@ -66,9 +71,9 @@ type Entry struct {
 type Update struct {
 	// Reset says that Entries is all that the store holds.
 	Reset bool
-	// Entries are the changed entries, oldest change first.
+	// Entries are the changed entries. If a key repeats, the last one holds.
 	Entries []Entry
-	// Sessions are the IDs of all live sessions.
+	// Sessions are the IDs of all live sessions, in every Update.
 	Sessions []string
 	// Expires is when, on this process's monotonic clock, the state may no
 	// longer be believed unless another Update came. Zero means never.

@@ -61,9 +61,7 @@ func (v *view) apply(u Update) {
 	if sessionsChanged {
 		v.setLive(live)
 	}
-	for key, e := range changes {
-		v.set(key, e)
-	}
+	v.set(changes)
 	if sessionsChanged || len(changes) > 0 || v.err() != nil {
 		v.notify()
 	}
@@ -99,27 +97,35 @@ func (v *view) setLive(live sessionSet) {
 	}
 }
 
-// set replaces the entry under key; nil deletes it.
-func (v *view) set(key string, e *entry) {
-	if old := v.entries[key]; old != nil {
-		if e != nil && e.revision == old.revision && e.Session == old.Session {
-			return // read again after a reset
+// set replaces the entries under some keys; nil deletes. It rebuilds each node
+// once, since a whole fleet may share one node id.
+func (v *view) set(changes map[string]*entry) {
+	added := map[string][]*entry{} // by node id, with a key for every node touched
+	for key, e := range changes {
+		if old := v.entries[key]; old != nil {
+			if e != nil && e.revision == old.revision && e.Session == old.Session {
+				continue // read again after a reset
+			}
+			delete(v.entries, key)
+			if _, touched := added[old.Node]; !touched {
+				added[old.Node] = nil
+			}
 		}
-		delete(v.entries, key)
-		rest := slices.DeleteFunc(slices.Clone(v.nodes[old.Node].entries), func(x *entry) bool { return x == old })
-		if len(rest) == 0 {
-			delete(v.nodes, old.Node)
-		} else {
-			v.nodes[old.Node] = newNode(rest, v.live)
+		if e != nil {
+			v.entries[key] = e
+			added[e.Node] = append(added[e.Node], e)
 		}
 	}
-	if e != nil {
-		v.entries[key] = e
-		var others []*entry
-		if n := v.nodes[e.Node]; n != nil {
-			others = n.entries
+	for id, fresh := range added {
+		var entries []*entry
+		if n := v.nodes[id]; n != nil {
+			entries = slices.DeleteFunc(slices.Clone(n.entries), func(e *entry) bool { return v.entries[e.Subscription.ID] != e })
 		}
-		v.nodes[e.Node] = newNode(append(slices.Clip(others), e), v.live)
+		if entries = append(entries, fresh...); len(entries) == 0 {
+			delete(v.nodes, id)
+		} else {
+			v.nodes[id] = newNode(entries, v.live)
+		}
 	}
 }
 

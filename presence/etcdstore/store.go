@@ -14,12 +14,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
@@ -59,6 +58,9 @@ type Store struct {
 	root, sessions, entries string // key prefixes
 	timing                  timing
 	txns                    atomic.Uint64 // the number of the last transaction
+
+	mu     sync.Mutex
+	joined map[string]*session // by ID, until they are known to have ended
 }
 
 var _ presence.Store = (*Store)(nil)
@@ -99,107 +101,15 @@ func Open(cfg clientv3.Config, opts Options) (*Store, error) {
 		return nil, fmt.Errorf("etcdstore: %w", err)
 	}
 	root := strings.TrimSuffix(cmp.Or(opts.Prefix, "/hearth/presence/"), "/") + "/v1/"
-	return &Store{client: client, root: root, sessions: root + "sessions/", entries: root + "entries/", timing: divide(lease)}, nil
+	return &Store{
+		client: client, root: root, sessions: root + "sessions/", entries: root + "entries/",
+		timing: divide(lease), joined: map[string]*session{},
+	}, nil
 }
 
 // Close closes the connections to etcd. Close the Tracker first.
 func (s *Store) Close() error {
 	if err := s.client.Close(); err != nil && !errors.Is(err, context.Canceled) {
-		return fmt.Errorf("etcdstore: %w", err)
-	}
-	return nil
-}
-
-// Join implements presence.Store. It fails if etcd will only grant a lease too
-// long to keep Options.Lease, as it does when its election timeout is long.
-func (s *Store) Join(ctx context.Context) (presence.Session, error) {
-	ttl := int64(s.timing.ttl / time.Second)
-	lease, err := s.client.Grant(ctx, ttl)
-	if err != nil {
-		return presence.Session{}, fmt.Errorf("etcdstore: taking a lease: %w", err)
-	}
-	// A lease that is abandoned below expires by itself.
-	if lease.TTL > ttl {
-		return presence.Session{}, fmt.Errorf("etcdstore: etcd's shortest lease is %d s, and a Lease of %v needs one of %d s: raise Lease", lease.TTL, s.timing.lease, ttl)
-	}
-	id := fmt.Sprintf("%016x", int64(lease.ID))
-	if _, err := s.client.Put(ctx, s.sessions+id, s.nextTxn(), clientv3.WithLease(lease.ID)); err != nil {
-		return presence.Session{}, fmt.Errorf("etcdstore: starting a session: %w", err)
-	}
-	return presence.Session{ID: id, RenewEvery: s.timing.ttl / 3}, nil
-}
-
-// Renew implements presence.Store.
-func (s *Store) Renew(ctx context.Context, session string) error {
-	_, err := s.client.KeepAliveOnce(ctx, leaseOf(session))
-	switch {
-	case errors.Is(err, rpctypes.ErrLeaseNotFound):
-		return presence.ErrSessionLost
-	case err != nil:
-		return fmt.Errorf("etcdstore: renewing the lease: %w", err)
-	}
-	return nil
-}
-
-// Leave implements presence.Store.
-func (s *Store) Leave(ctx context.Context, session string) error {
-	if _, err := s.client.Revoke(ctx, leaseOf(session)); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		return fmt.Errorf("etcdstore: revoking the lease: %w", err)
-	}
-	return nil
-}
-
-// leaseOf returns NoLease, which etcd never grants, for an ID that Join did not make.
-func leaseOf(session string) clientv3.LeaseID {
-	id, err := strconv.ParseInt(session, 16, 64)
-	if err != nil {
-		return clientv3.NoLease
-	}
-	return clientv3.LeaseID(id)
-}
-
-// Write implements presence.Store, in as few transactions as etcd allows.
-func (s *Store) Write(ctx context.Context, session string, writes []presence.Write) error {
-	for {
-		n, size := 0, 0
-		for ; n < len(writes) && n < maxTxnWrites && size < maxTxnBytes; n++ {
-			size += len(writes[n].Value)
-		}
-		if err := s.commit(ctx, session, s.nextTxn(), writes[:n]); err != nil {
-			return err
-		}
-		if writes = writes[n:]; len(writes) == 0 {
-			return nil
-		}
-	}
-}
-
-// nextTxn returns a number that is greater than all before it, also as text.
-func (s *Store) nextTxn() string { return fmt.Sprintf("%020d", s.txns.Add(1)) }
-
-// commit applies writes only if the session's key exists and holds a lower
-// transaction number. So a transaction that timed out here, and reaches etcd
-// after its successor or after the session's end, does nothing.
-func (s *Store) commit(ctx context.Context, session, txn string, writes []presence.Write) error {
-	fence := s.sessions + session
-	ops := []clientv3.Op{clientv3.OpPut(fence, txn, clientv3.WithLease(leaseOf(session)))}
-	for _, w := range writes {
-		key := s.entries + w.Key
-		op := clientv3.OpDelete(key)
-		if len(w.Value) > 0 {
-			op = clientv3.OpPut(key, string(w.Value))
-		}
-		if w.IfRevision != 0 {
-			unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", w.IfRevision)
-			op = clientv3.OpTxn([]clientv3.Cmp{unchanged}, []clientv3.Op{op}, nil)
-		}
-		ops = append(ops, op)
-	}
-	resp, err := s.client.Txn(ctx).If(clientv3.Compare(clientv3.Value(fence), "<", txn)).Then(ops...).Commit()
-	switch {
-	case errors.Is(err, rpctypes.ErrLeaseNotFound), err == nil && !resp.Succeeded:
-		return presence.ErrSessionLost
-	case err != nil:
 		return fmt.Errorf("etcdstore: %w", err)
 	}
 	return nil

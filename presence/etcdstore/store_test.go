@@ -67,9 +67,9 @@ func TestOnEtcd(t *testing.T) {
 		s := open(t, etcd, Options{Prefix: t.Name(), Lease: long})
 		session, err := s.Join(t.Context())
 		must(t, err)
-		delayed := s.nextTxn()
+		delayed := s.txns.Add(1)
 		must(t, s.Write(t.Context(), session.ID, []presence.Write{{Key: "a", Value: []byte("ended")}}))
-		if err := s.commit(t.Context(), session.ID, delayed, []presence.Write{{Key: "a", Value: []byte("open")}}); err == nil {
+		if err := s.commit(t.Context(), s.session(session.ID), delayed, []presence.Write{{Key: "a", Value: []byte("open")}}); err == nil {
 			t.Error("the late transaction succeeded")
 		}
 		got, err := s.client.Get(t.Context(), s.entries+"a")
@@ -99,6 +99,43 @@ func TestOnEtcd(t *testing.T) {
 			t.Errorf("Renew = %v", err)
 		}
 	})
+}
+
+func TestRestoreEndsTheSessionsThatLostWrites(t *testing.T) {
+	etcd := etcdtest.Start(t)
+	s := open(t, etcd, Options{Lease: long})
+	var renewing, writing, idle presence.Session
+	for _, session := range []*presence.Session{&renewing, &writing, &idle} {
+		var err error
+		*session, err = s.Join(t.Context())
+		must(t, err)
+	}
+	eventually := func(want error, call func() error) { // the client has to reconnect first
+		t.Helper()
+		storetest.Eventually(t, func() string {
+			if err := call(); !errors.Is(err, want) {
+				return fmt.Sprintf("got %v, want %v", err, want)
+			}
+			return ""
+		})
+	}
+	restore := etcd.Backup()
+	eventually(nil, func() error { return s.Write(t.Context(), renewing.ID, nil) })
+	must(t, s.Write(t.Context(), writing.ID, nil))
+	restore()
+
+	eventually(nil, func() error { return s.Renew(t.Context(), idle.ID) })
+	if err := s.Renew(t.Context(), renewing.ID); !errors.Is(err, presence.ErrSessionLost) {
+		t.Errorf("Renew = %v", err)
+	}
+	if err := s.Write(t.Context(), writing.ID, nil); !errors.Is(err, presence.ErrSessionLost) {
+		t.Errorf("Write = %v", err)
+	}
+	left, err := s.client.Get(t.Context(), s.sessions, clientv3.WithPrefix())
+	must(t, err)
+	if len(left.Kvs) != 1 || string(left.Kvs[0].Key) != s.sessions+idle.ID {
+		t.Errorf("the sessions are %v, want only %s", left.Kvs, idle.ID)
+	}
 }
 
 func TestEtcdThatCannotKeepTheBoundIsRefused(t *testing.T) {

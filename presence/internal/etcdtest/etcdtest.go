@@ -4,11 +4,14 @@ package etcdtest
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -35,7 +38,7 @@ var binary = sync.OnceValues(func() (string, error) {
 	return strings.TrimSpace(string(path)), nil
 })
 
-// Server is an etcd cluster of one member. It is killed when its test ends.
+// Server is one member of an etcd cluster. It is killed when its test ends.
 type Server struct {
 	// Endpoint is the HOST:PORT for clients. It stays the same across restarts.
 	Endpoint string
@@ -48,18 +51,35 @@ type Server struct {
 	exited chan struct{}
 }
 
-// Start starts etcd with any further flags, and waits until it serves.
+// Start starts a cluster of one member with any further flags, and waits until
+// it serves.
 func Start(t testing.TB, flags ...string) *Server {
 	t.Helper()
-	s := &Server{t: t, dir: t.TempDir(), flags: flags}
-	t.Cleanup(s.Kill)
+	return StartCluster(t, 1, flags...)[0]
+}
+
+// StartCluster is Start for a cluster of any size.
+func StartCluster(t testing.TB, size int, flags ...string) []*Server {
+	t.Helper()
 	var err error
 	for range 3 { // another process may take a port before etcd does
-		s.Endpoint, s.peer = freeAddress(t), freeAddress(t)
-		if err = s.start(); err == nil {
-			return s
+		var members []*Server
+		var peers []string
+		for range size {
+			s := &Server{t: t, dir: t.TempDir(), Endpoint: freeAddress(t), peer: freeAddress(t)}
+			t.Cleanup(s.Kill)
+			members, peers = append(members, s), append(peers, s.peer+"=http://"+s.peer)
 		}
-		s.Wipe()
+		for _, s := range members {
+			s.flags = append([]string{"--initial-cluster=" + strings.Join(peers, ",")}, flags...)
+			s.launch()
+		}
+		if !slices.ContainsFunc(members, func(s *Server) bool { err = s.await(); return err != nil }) {
+			return members
+		}
+		for _, s := range members {
+			s.Kill()
+		}
 	}
 	t.Fatal(err)
 	return nil
@@ -80,42 +100,52 @@ func freeAddress(t testing.TB) string {
 	return ""
 }
 
-func (s *Server) start() error {
+func (s *Server) must(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func (s *Server) path(name string) string { return filepath.Join(s.dir, name) }
+
+func (s *Server) launch() {
 	path, err := binary()
 	if err != nil {
 		s.t.Fatalf("finding etcd (set HEARTH_ETCD to use your own): %v", err)
 	}
-	log, err := os.Create(filepath.Join(s.dir, "log"))
-	if err != nil {
-		return err
-	}
+	log, err := os.Create(s.path("log"))
+	s.must(err)
 	defer log.Close()
 	client, peer := "http://"+s.Endpoint, "http://"+s.peer
 	cmd := exec.Command(path, append([]string{
-		"--name=test", "--data-dir=" + filepath.Join(s.dir, "data"),
+		"--name=" + s.peer, "--data-dir=" + s.path("data"),
 		"--listen-client-urls=" + client, "--advertise-client-urls=" + client,
-		"--listen-peer-urls=" + peer, "--initial-advertise-peer-urls=" + peer, "--initial-cluster=test=" + peer,
+		"--listen-peer-urls=" + peer, "--initial-advertise-peer-urls=" + peer,
+		// Writes outlive SIGKILL without it, and a busy disk would delay expiries.
+		"--unsafe-no-fsync",
 	}, s.flags...)...)
 	cmd.Stderr, cmd.SysProcAttr = log, DieWithParent()
-	if err := cmd.Start(); err != nil {
-		return err
-	}
+	s.must(cmd.Start())
 	exited := make(chan struct{})
 	s.cmd, s.exited = cmd, exited
 	go func() {
 		_ = cmd.Wait()
 		close(exited)
 	}()
+}
 
-	// Its own log tells that this process serves; an answer on the port would not.
+// await reads the log, which tells that this process serves; an answer on the
+// port would not.
+func (s *Server) await() error {
 	for timeout := time.After(time.Minute); ; {
-		text, _ := os.ReadFile(log.Name())
+		text, _ := os.ReadFile(s.path("log"))
 		if bytes.Contains(text, []byte("serving client traffic")) {
 			return nil
 		}
 		select {
-		case <-exited:
-			text, _ = os.ReadFile(log.Name())
+		case <-s.exited:
+			text, _ = os.ReadFile(s.path("log"))
 			return fmt.Errorf("etcd exited:\n%s", text)
 		case <-timeout:
 			return fmt.Errorf("etcd did not start:\n%s", text)
@@ -136,23 +166,45 @@ func (s *Server) Kill() {
 func (s *Server) Wipe() {
 	s.t.Helper()
 	s.Kill()
-	if err := os.RemoveAll(filepath.Join(s.dir, "data")); err != nil {
-		s.t.Fatal(err)
-	}
+	s.must(os.RemoveAll(s.path("data")))
 }
 
 // Restart starts a killed server again.
 func (s *Server) Restart() {
 	s.t.Helper()
-	if err := s.start(); err != nil {
-		s.t.Fatal(err)
+	s.launch()
+	s.must(s.await())
+}
+
+// Backup copies the server's data, leases included, and returns what restarts
+// the server from that copy.
+func (s *Server) Backup() (restore func()) {
+	s.t.Helper()
+	s.Kill()
+	s.must(os.CopyFS(s.path("backup"), os.DirFS(s.path("data"))))
+	s.Restart()
+	return func() {
+		s.t.Helper()
+		s.Wipe()
+		s.must(os.Rename(s.path("backup"), s.path("data")))
+		s.Restart()
 	}
 }
 
 // Signal sends a signal, such as SIGSTOP, to the server.
 func (s *Server) Signal(sig os.Signal) {
 	s.t.Helper()
-	if err := s.cmd.Process.Signal(sig); err != nil {
-		s.t.Fatal(err)
+	s.must(s.cmd.Process.Signal(sig))
+}
+
+// IsLeader asks the server whether it leads its cluster.
+func (s *Server) IsLeader() bool {
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 5 * time.Second}
+	resp, err := client.Get("http://" + s.Endpoint + "/metrics")
+	if err != nil {
+		return false
 	}
+	defer resp.Body.Close()
+	metrics, _ := io.ReadAll(resp.Body)
+	return bytes.Contains(metrics, []byte("\netcd_server_is_leader 1"))
 }

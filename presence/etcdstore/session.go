@@ -1,0 +1,149 @@
+package etcdstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/hearth/hearth/presence"
+)
+
+// session is a lease, and a key that holds the number of its last transaction.
+type session struct {
+	id, key   string
+	lease     clientv3.LeaseID
+	committed atomic.Uint64 // the last transaction that etcd acknowledged
+}
+
+// txnText orders as the number does, since etcd compares values as text.
+func txnText(txn uint64) string { return fmt.Sprintf("%020d", txn) }
+
+// intact holds if the key exists and etcd still has all that it acknowledged.
+// A backup restores leases too, so a lease alone would go on vouching for
+// streams that have ended since.
+func (sn *session) intact() clientv3.Cmp {
+	return clientv3.Compare(clientv3.Value(sn.key), ">", txnText(sn.committed.Load()-1))
+}
+
+// Join implements presence.Store. It fails if etcd will only grant a lease too
+// long to keep Options.Lease, as it does when its election timeout is long.
+func (s *Store) Join(ctx context.Context) (presence.Session, error) {
+	ttl := int64(s.timing.ttl / time.Second)
+	lease, err := s.client.Grant(ctx, ttl)
+	if err != nil {
+		return presence.Session{}, fmt.Errorf("etcdstore: taking a lease: %w", err)
+	}
+	// A lease that is abandoned below expires by itself.
+	if lease.TTL > ttl {
+		return presence.Session{}, fmt.Errorf("etcdstore: etcd's shortest lease is %d s, and a Lease of %v needs one of %d s: raise Lease", lease.TTL, s.timing.lease, ttl)
+	}
+	id, txn := fmt.Sprintf("%016x", int64(lease.ID)), s.txns.Add(1)
+	sn := &session{id: id, key: s.sessions + id, lease: lease.ID}
+	if _, err := s.client.Put(ctx, sn.key, txnText(txn), clientv3.WithLease(lease.ID)); err != nil {
+		return presence.Session{}, fmt.Errorf("etcdstore: starting a session: %w", err)
+	}
+	sn.committed.Store(txn)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.joined[id] = sn
+	return presence.Session{ID: id, RenewEvery: s.timing.ttl / 3}, nil
+}
+
+// session returns nil for a session that has ended, or is not this Store's.
+func (s *Store) session(id string) *session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.joined[id]
+}
+
+// Renew implements presence.Store.
+func (s *Store) Renew(ctx context.Context, session string) error {
+	sn := s.session(session)
+	if sn == nil {
+		return presence.ErrSessionLost
+	}
+	if _, err := s.client.KeepAliveOnce(ctx, sn.lease); err != nil {
+		return s.outcome(ctx, sn, nil, fmt.Errorf("renewing the lease: %w", err))
+	}
+	resp, err := s.client.Txn(ctx).If(sn.intact()).Commit() // only a read
+	return s.outcome(ctx, sn, resp, err)
+}
+
+// Leave implements presence.Store. Even after an error, the session is never
+// renewed again.
+func (s *Store) Leave(ctx context.Context, session string) error {
+	s.mu.Lock()
+	sn := s.joined[session]
+	delete(s.joined, session)
+	s.mu.Unlock()
+	if sn == nil {
+		return nil
+	}
+	if _, err := s.client.Revoke(ctx, sn.lease); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		return fmt.Errorf("etcdstore: revoking the lease: %w", err)
+	}
+	return nil
+}
+
+// Write implements presence.Store, in as few transactions as etcd allows.
+func (s *Store) Write(ctx context.Context, session string, writes []presence.Write) error {
+	sn := s.session(session)
+	if sn == nil {
+		return presence.ErrSessionLost
+	}
+	for {
+		n, size := 0, 0
+		for ; n < len(writes) && n < maxTxnWrites && size < maxTxnBytes; n++ {
+			size += len(writes[n].Value)
+		}
+		if err := s.commit(ctx, sn, s.txns.Add(1), writes[:n]); err != nil {
+			return err
+		}
+		if writes = writes[n:]; len(writes) == 0 {
+			return nil
+		}
+	}
+}
+
+// commit applies writes only if the session is intact and its key holds a lower
+// transaction number. So a transaction that timed out here, and reaches etcd
+// after its successor or after the session's end, does nothing.
+func (s *Store) commit(ctx context.Context, sn *session, txn uint64, writes []presence.Write) error {
+	ops := []clientv3.Op{clientv3.OpPut(sn.key, txnText(txn), clientv3.WithLease(sn.lease))}
+	for _, w := range writes {
+		key := s.entries + w.Key
+		op := clientv3.OpDelete(key)
+		if len(w.Value) > 0 {
+			op = clientv3.OpPut(key, string(w.Value))
+		}
+		if w.IfRevision != 0 {
+			unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", w.IfRevision)
+			op = clientv3.OpTxn([]clientv3.Cmp{unchanged}, []clientv3.Op{op}, nil)
+		}
+		ops = append(ops, op)
+	}
+	inOrder := clientv3.Compare(clientv3.Value(sn.key), "<", txnText(txn))
+	resp, err := s.client.Txn(ctx).If(sn.intact(), inOrder).Then(ops...).Commit()
+	if err := s.outcome(ctx, sn, resp, err); err != nil {
+		return err
+	}
+	sn.committed.Store(txn)
+	return nil
+}
+
+// outcome judges etcd's answer, and ends a session that etcd does not uphold.
+func (s *Store) outcome(ctx context.Context, sn *session, resp *clientv3.TxnResponse, err error) error {
+	switch {
+	case errors.Is(err, rpctypes.ErrLeaseNotFound), err == nil && !resp.Succeeded:
+		_ = s.Leave(ctx, sn.id) // or else the lease runs out
+		return presence.ErrSessionLost
+	case err != nil:
+		return fmt.Errorf("etcdstore: %w", err)
+	}
+	return nil
+}
