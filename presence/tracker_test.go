@@ -267,6 +267,21 @@ func TestCloseEndsSubscriptions(t *testing.T) {
 	})
 }
 
+func TestCloseEndsTheSessionEvenIfWritesFail(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := openBolt(t)
+		full := &link{Store: store}
+		tracker := track(t, full, presence.Options{})
+		connect(t, tracker, newNode("dp", "", ""))
+		settle()
+		full.refuse.Store(true)
+		if err := tracker.Close(); !errors.Is(err, errDown) {
+			t.Errorf("Close = %v", err)
+		}
+		wantStatuses(t, track(t, store, presence.Options{}), statuses{"dp": offline})
+	})
+}
+
 func TestCloseGivesUpOnAStuckStore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &link{Store: openBolt(t)}

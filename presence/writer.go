@@ -1,6 +1,7 @@
 package presence
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -87,11 +88,13 @@ func (t *Tracker) serve(ctx context.Context, session Session) ([]*stream, error)
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
-		if unwritten, err := t.flush(ctx, session.ID, ticked); err != nil {
+		unwritten, err := t.flush(ctx, session.ID, ticked)
+		if errors.Is(err, ErrSessionLost) {
 			return unwritten, err
 		}
-		if closing {
-			return nil, t.store.Leave(ctx, session.ID)
+		if closing || err != nil { // flush gives up only when the Tracker closes
+			// A session that needs no renewal would otherwise never end.
+			return nil, cmp.Or(err, t.store.Leave(ctx, session.ID))
 		}
 		if ticked {
 			// Chores that fail are found again at the next tick.

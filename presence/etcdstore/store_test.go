@@ -1,16 +1,19 @@
 package etcdstore
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/goleak"
+	"google.golang.org/grpc"
 
 	"github.com/hearth/hearth/presence"
 	"github.com/hearth/hearth/presence/internal/etcdtest"
@@ -76,6 +79,32 @@ func TestOnEtcd(t *testing.T) {
 		must(t, err)
 		if value := string(got.Kvs[0].Value); value != "ended" {
 			t.Errorf("the entry is %q", value)
+		}
+	})
+
+	t.Run("OneSilentReadDoesNotLetTheStateExpire", func(t *testing.T) {
+		var reads atomic.Int64
+		var timedOut atomic.Bool
+		silence := grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+			if reads.Add(1) != 2 { // the first poll
+				return invoke(ctx, method, req, reply, cc, opts...)
+			}
+			<-ctx.Done()
+			timedOut.Store(errors.Is(ctx.Err(), context.DeadlineExceeded))
+			return ctx.Err()
+		})
+		s, err := Open(clientv3.Config{Endpoints: []string{etcd.Endpoint}, DialOptions: []grpc.DialOption{silence}}, Options{Prefix: t.Name(), Lease: 40 * time.Second})
+		must(t, err)
+		defer s.Close()
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		err = s.Watch(ctx, func(u presence.Update) {
+			if !u.Reset {
+				cancel()
+			}
+		})
+		if !errors.Is(err, context.Canceled) || reads.Load() < 3 || timedOut.Load() {
+			t.Errorf("Watch = %v after %d reads; waited for the silent one: %v", err, reads.Load(), timedOut.Load())
 		}
 	})
 

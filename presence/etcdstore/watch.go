@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -108,7 +109,7 @@ func (m *mirror) follow(ctx context.Context, polls <-chan poll, apply func(prese
 	defer giveUp.Stop()
 	changes := s.client.Watch(ctx, s.root, clientv3.WithPrefix(), clientv3.WithRev(m.revision+1))
 
-	var waiting []poll // that the watch has yet to catch up with, oldest first
+	var waiting []poll // that the watch has yet to catch up with
 	for {
 		var entries []presence.Entry
 		select {
@@ -128,7 +129,9 @@ func (m *mirror) follow(ctx context.Context, polls <-chan poll, apply func(prese
 			return context.Cause(ctx)
 		}
 		for len(waiting) > 0 && m.reached(waiting[0]) {
-			m.expires = waiting[0].asked.Add(s.timing.trust)
+			if expires := waiting[0].asked.Add(s.timing.trust); expires.After(m.expires) {
+				m.expires = expires
+			}
 			giveUp.Reset(s.timing.lease)
 			waiting = waiting[1:]
 		}
@@ -156,31 +159,47 @@ func (m *mirror) reached(p poll) bool {
 	return m.revision >= p.written
 }
 
-// poll reads the session keys until ctx ends. It reports only what it could read.
-func (s *Store) poll(ctx context.Context, revision int64, polls chan<- poll) {
+// poll reads the session keys until ctx ends. It reports only what it could
+// read. Reads overlap, so that one sent to a frozen member delays no other.
+func (s *Store) poll(ctx context.Context, loaded int64, polls chan<- poll) {
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	var seen atomic.Int64 // the revision of a read that has finished
+	seen.Store(loaded)
 	tick := time.NewTicker(s.timing.trust / pollsPerTrust)
 	defer tick.Stop()
 	for {
-		p := poll{asked: time.Now(), sessions: map[string]bool{}}
-		attempt, cancel := context.WithTimeout(ctx, s.timing.trust)
-		resp, err := s.client.Get(attempt, s.sessions, clientv3.WithPrefix())
-		cancel()
-		if err == nil {
-			p.revision, p.wentBack = resp.Header.Revision, resp.Header.Revision < revision
-			revision = p.revision
-			for _, kv := range resp.Kvs {
-				p.sessions[strings.TrimPrefix(string(kv.Key), s.sessions)] = true
-				p.written = max(p.written, kv.ModRevision)
+		reading.Go(func() {
+			p, err := s.readSessions(ctx, seen.Load())
+			if err != nil {
+				return
 			}
+			seen.Store(p.revision)
 			select {
 			case polls <- p:
 			case <-ctx.Done():
 			}
-		}
+		})
 		select {
 		case <-tick.C:
 		case <-ctx.Done():
 			return
 		}
 	}
+}
+
+func (s *Store) readSessions(ctx context.Context, earlier int64) (poll, error) {
+	p := poll{asked: time.Now(), sessions: map[string]bool{}}
+	ctx, cancel := context.WithTimeout(ctx, s.timing.trust)
+	defer cancel()
+	resp, err := s.client.Get(ctx, s.sessions, clientv3.WithPrefix())
+	if err != nil {
+		return poll{}, err
+	}
+	p.revision, p.wentBack = resp.Header.Revision, resp.Header.Revision < earlier
+	for _, kv := range resp.Kvs {
+		p.sessions[strings.TrimPrefix(string(kv.Key), s.sessions)] = true
+		p.written = max(p.written, kv.ModRevision)
+	}
+	return p, nil
 }
