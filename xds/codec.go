@@ -2,6 +2,7 @@ package xds
 
 import (
 	"fmt"
+	"slices"
 
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc"
@@ -14,7 +15,10 @@ import (
 )
 
 // codec is one stream's gRPC codec. It keeps the bytes of a response in place of decoding them.
-type codec struct{ received mem.Buffer }
+type codec struct {
+	received mem.BufferSlice
+	called   bool // Unmarshal was, for this response
+}
 
 func (*codec) Name() string { return grpcproto.Name }
 
@@ -23,7 +27,8 @@ func (*codec) Marshal(v any) (mem.BufferSlice, error) {
 }
 
 func (c *codec) Unmarshal(data mem.BufferSlice, _ any) error {
-	c.received = data.MaterializeToBuffer(mem.DefaultBufferPool())
+	data.Ref()
+	c.received, c.called = slices.Clone(data), true
 	return nil
 }
 
@@ -33,19 +38,26 @@ func (c *codec) receive(rpc grpc.ClientStream, delta bool, handle func(*xdswire.
 	if delta {
 		m = new(discoveryv3.DeltaDiscoveryResponse)
 	}
-	c.received = nil
+	*c = codec{}
+	defer func() {
+		c.received.Free()
+		c.received = nil
+	}()
 	if err := rpc.RecvMsg(m); err != nil {
 		return err
 	}
-	if c.received == nil { // an in-process connection has filled in m
+	if !c.called { // an in-process connection has filled in m
 		wire, err := proto.Marshal(m)
 		if err != nil {
 			return err
 		}
-		c.received = mem.SliceBuffer(wire)
+		c.received = mem.BufferSlice{mem.SliceBuffer(wire)}
 	}
-	defer c.received.Free()
-	r, err := xdswire.Parse(c.received.ReadOnlyData(), delta)
+	chunks := make([][]byte, len(c.received))
+	for i, buffer := range c.received {
+		chunks[i] = buffer.ReadOnlyData()
+	}
+	r, err := xdswire.ParseChunks(chunks, delta)
 	if err != nil {
 		return fmt.Errorf("reading a %s: %w", proto.MessageName(m).Name(), err)
 	}

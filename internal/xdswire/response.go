@@ -111,9 +111,12 @@ func Name(message []byte) (name []byte, ok bool) {
 }
 
 // Parse reads a DeltaDiscoveryResponse, or else a DiscoveryResponse.
-func Parse(wire []byte, delta bool) (*Response, error) {
-	count := 0
-	for r := (reader{rest: wire}); r.next(); {
+func Parse(wire []byte, delta bool) (*Response, error) { return ParseChunks([][]byte{wire}, delta) }
+
+// ParseChunks is [Parse] for bytes that lie in several buffers, and spares joining them. It may change the list.
+func ParseChunks(chunks [][]byte, delta bool) (*Response, error) {
+	pieces, count := align(chunks), 0
+	for r := (pieceReader{pieces: pieces}); r.next(); {
 		if r.tag == 2<<3|text {
 			count++
 		}
@@ -123,7 +126,7 @@ func Parse(wire []byte, delta bool) (*Response, error) {
 	}
 	out := &Response{Resources: make([]Resource, count)}
 	free := out.Resources
-	r := reader{rest: wire}
+	r := pieceReader{pieces: pieces}
 	for r.next() {
 		switch tag := r.tag; {
 		case tag == 1<<3|text:

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"reflect"
+	"slices"
 	"testing"
 	"time"
 
@@ -73,6 +75,12 @@ func FuzzParse(f *testing.F) {
 	f.Add(delta, true)
 	f.Fuzz(func(t *testing.T, wire []byte, delta bool) {
 		got, err := Parse(wire, delta)
+		for _, size := range []int{1, 3, 1 + len(wire)/2, 1 + len(wire)/5} {
+			chunks := append([][]byte{nil}, slices.Collect(slices.Chunk(wire, size))...)
+			if chunked, chunkedErr := ParseChunks(chunks, delta); (err == nil) != (chunkedErr == nil) || !reflect.DeepEqual(got, chunked) {
+				t.Fatalf("in chunks of %d: got %v, %v; whole: %v, %v", size, chunked, chunkedErr, got, err)
+			}
+		}
 		want := standard(wire, delta)
 		if want == nil {
 			return
