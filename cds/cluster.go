@@ -49,12 +49,16 @@ type built struct {
 type driver struct{ *Manager }
 
 func (d driver) Build(name string, wire []byte, r support.Report) *cluster {
-	config := new(clusterv3.Cluster)
-	if !r.Decode(wire, config) {
+	config := decode(wire, r)
+	if config == nil {
 		return nil
 	}
 	if config.GetName() != name {
 		r.Invalid("name", "%q differs from the name that the resource was sent under", config.GetName())
+	}
+	config.Name = name // one copy of the text
+	if eds := config.GetEdsClusterConfig(); eds != nil && eds.GetServiceName() == name {
+		eds.ServiceName = name
 	}
 	c := &cluster{Version: d.upstream.Build(config, r), built: &built{name: name, wire: wire}}
 	if config.GetType() == clusterv3.Cluster_EDS {

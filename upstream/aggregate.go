@@ -43,6 +43,7 @@ func (a *aggregate) open(m *Manager) {
 
 func basisOf(c *Cluster) basis {
 	if v := c.serving.Load(); v != nil && v.balancer != nil {
+		v.wake()
 		return basis{v, v.balancer.Version()}
 	}
 	return basis{}

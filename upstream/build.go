@@ -26,12 +26,13 @@ func (m *Manager) Build(c *clusterv3.Cluster, r support.Report) *Version {
 		name:         c.GetName(),
 		statName:     cmp.Or(c.GetAltStatName(), c.GetName()),
 		policy:       lb.Parse(c, r),
-		limits:       parseLimits(c.GetCircuitBreakers(), r.At("circuit_breakers")),
+		limits:       new(parseLimits(c.GetCircuitBreakers(), r.At("circuit_breakers"))),
 		connector:    m.parseConnector(c, r),
 		http:         pool.ParseOptions(c, r),
 		cutOnFail:    c.GetCloseConnectionsOnHostHealthFailure(),
 		removeAtOnce: c.GetIgnoreHealthOnHostRemoval(),
 	}
+	v.shareSettings()
 	for i, f := range c.GetFilters() {
 		r.Index("filters", i).Skip(f.GetName(), f.GetTypedConfig())
 	}
@@ -90,9 +91,6 @@ func (v *Version) parseType(c *clusterv3.Cluster, r support.Report) {
 		v.parseCustomType(c, r)
 	case kind == clusterv3.Cluster_EDS:
 		v.eds, v.serviceName = true, c.GetEdsClusterConfig().GetServiceName()
-		if v.serviceName == v.name {
-			v.serviceName = v.name // one copy of the text
-		}
 		if c.GetLoadAssignment() != nil {
 			r.Ignore("load_assignment", "an EDS cluster gets its endpoints from the control plane")
 		}

@@ -45,6 +45,10 @@ type Manager struct {
 	dialled sync.Map      // the open *conn values, as keys
 	lookups chan struct{} // holds a token for each DNS lookup under way
 
+	policies    shared[lb.Config]
+	limits      shared[[routingPriorities]limits]
+	httpOptions shared[pool.Options]
+
 	ctx    context.Context // ends at Close
 	cancel context.CancelFunc
 
@@ -66,11 +70,15 @@ func NewManager(l *loop.Loop, o ManagerOptions) *Manager {
 	if o.Lookup == nil {
 		o.Lookup = dns.New(dns.Options{Dial: o.Dial}).Lookup
 	}
+	newZones := lb.NewZones
+	if o.LocalCluster == "" {
+		newZones = lb.NewLoneZones
+	}
 	m := &Manager{
 		loop:    l,
 		options: o,
 		sources: parseBind(o.Bind, support.NewReport()),
-		zones:   lb.NewZones(assignment.LocalityOf(o.Locality)),
+		zones:   newZones(assignment.LocalityOf(o.Locality)),
 		lookups: make(chan struct{}, maxLookups),
 		named:   map[string]*Cluster{},
 		absent:  map[string]weak.Pointer[Cluster]{},

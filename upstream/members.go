@@ -53,6 +53,7 @@ func (v *Version) members() []member {
 	if v.originalDst != nil {
 		return v.originalDst.members()
 	}
+	v.wake()
 	if list := v.listed.Load(); list != nil {
 		return *list
 	}
@@ -183,6 +184,11 @@ func (v *Version) commit(next []member) {
 	v.dirty = false
 	v.listed.Store(&next)
 	v.balancer.Update(next, v.assigned)
+	v.published()
+}
+
+// published follows each change of the hosts or their health.
+func (v *Version) published() {
 	v.drops.Store(v.assigned.DropPerMillion)
 	if v.cluster.serving.Load() == v {
 		v.manager.hostUpdates++
@@ -192,16 +198,30 @@ func (v *Version) commit(next []member) {
 
 // judge sums up what the control plane, active checks and outlier detection say about a host.
 func (v *Version) judge(h *Host) lb.Health {
-	status, c := h.endpoint.Load().Health, h.check
+	listed, c := listedHealth(h.endpoint.Load()), h.check
 	switch {
-	case status == corev3.HealthStatus_DRAINING, c != nil && (c.Excluded || c.pending && v.policy.IgnoreNewHosts):
+	case listed == lb.Excluded, c != nil && (c.Excluded || c.pending && v.policy.IgnoreNewHosts):
 		return lb.Excluded
-	case status == corev3.HealthStatus_UNHEALTHY, status == corev3.HealthStatus_TIMEOUT, c != nil && !c.Healthy, h.ejected():
+	case listed == lb.Unhealthy, c != nil && !c.Healthy, h.ejected():
 		return lb.Unhealthy
-	case status == corev3.HealthStatus_DEGRADED, c != nil && c.Degraded:
+	case c != nil && c.Degraded:
 		return lb.Degraded
 	}
-	return lb.Healthy
+	return listed
+}
+
+// listedHealth is what the control plane says about an endpoint.
+func listedHealth(e *assignment.Endpoint) lb.Health {
+	switch e.Health {
+	case corev3.HealthStatus_DRAINING:
+		return lb.Excluded
+	case corev3.HealthStatus_UNHEALTHY, corev3.HealthStatus_TIMEOUT:
+		return lb.Unhealthy
+	case corev3.HealthStatus_DEGRADED:
+		return lb.Degraded
+	default:
+		return lb.Healthy
+	}
 }
 
 // shun deals with the connections of a host that has just failed its checks or been ejected.

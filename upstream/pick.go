@@ -92,6 +92,7 @@ func (c *Cluster) pick(h *Hint, req *http.Request) (Pick, error) {
 			p.version, p.level = v.aggregate.choose(&request, v.policy)
 		}
 		if owner := p.version; owner != nil {
+			owner.wake()
 			if owner.bounded {
 				request.Active = owner.usage().picks.Load()
 			}

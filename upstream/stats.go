@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/hearth/hearth/internal/assignment"
 	"github.com/hearth/hearth/internal/health"
 	"github.com/hearth/hearth/internal/lb"
 	"github.com/hearth/hearth/internal/outlier"
@@ -135,19 +136,26 @@ func (s *scrape) addResponses(cluster string, c *counters) {
 
 func (v *Version) commonValues() []uint64 {
 	var (
-		byHealth                  [lb.Excluded + 1]uint64
-		heaviest, dones, awaiting uint64
+		byHealth                         [lb.Excluded + 1]uint64
+		total, heaviest, dones, awaiting uint64
 	)
-	members := v.members()
-	for i := range members {
-		m := &members[i]
-		byHealth[m.Health]++
-		heaviest = max(heaviest, uint64(m.Endpoint.Weight))
-		dones, awaiting = dones+m.Host.dones.Load(), awaiting+uint64(m.Host.awaitingDone())
+	count := func(health lb.Health, e *assignment.Endpoint) {
+		byHealth[health]++
+		total, heaviest = total+1, max(heaviest, uint64(e.Weight))
+	}
+	if a := v.dormant.endpoints.Load(); a != nil {
+		for l := range listings(a) {
+			count(listedHealth(l.endpoint), l.endpoint)
+		}
+	} else {
+		for _, m := range v.members() {
+			count(m.Health, m.Endpoint)
+			dones, awaiting = dones+m.Host.dones.Load(), awaiting+uint64(m.Host.awaitingDone())
+		}
 	}
 	u := v.cluster.updates
 	values := append(make([]uint64, 0, 18),
-		uint64(len(members)), byHealth[lb.Healthy], byHealth[lb.Degraded], byHealth[lb.Excluded], heaviest,
+		total, byHealth[lb.Healthy], byHealth[lb.Degraded], byHealth[lb.Excluded], heaviest,
 		u.membership, u.empty, u.noRebuild, u.stale, u.timeoutReceived)
 	for priority := range v.limits {
 		for _, room := range v.room(priority) {

@@ -32,7 +32,7 @@ func (v *Version) Status() *adminv3.ClusterStatus {
 		s.SuccessRateEjectionThreshold = percent(v.ejections.detector.Threshold(outlier.External))
 		s.LocalOriginSuccessRateEjectionThreshold = percent(v.ejections.detector.Threshold(outlier.Local))
 	}
-	for _, m := range v.members() {
+	for _, m := range v.peek() {
 		s.HostStatuses = append(s.HostStatuses, hostStatus(m))
 	}
 	return s
@@ -109,6 +109,9 @@ func (v *Version) load() lrs.Cluster {
 	}
 	if v.assigned != nil {
 		load.DropCategory = v.assigned.DropCategory
+	}
+	if v.dormant.endpoints.Load() != nil {
+		return load
 	}
 	for _, m := range v.members() {
 		counts, active := m.Host.counts(), m.Host.ActiveRequests()

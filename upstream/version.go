@@ -21,6 +21,7 @@ type Version struct {
 	balancer    *lb.Balancer[*Host] // nil for the two types below
 	aggregate   *aggregate
 	originalDst *originalDst
+	dormant     dormancy
 	ejections   *ejections    // nil without outlier detection
 	drops       atomic.Uint32 // per million
 	picked      atomic.Bool   // there has been a pick
@@ -35,7 +36,7 @@ type Version struct {
 	statName     string
 	serviceName  string
 	policy       *lb.Config
-	limits       [routingPriorities]limits
+	limits       *[routingPriorities]limits
 	connector    connector
 	http         *pool.Options
 	checks       *checks    // nil without active checks
@@ -95,8 +96,13 @@ func (v *Version) Assign(a *assignment.Assignment) error {
 		if size == 0 {
 			v.cluster.updates.empty++
 		}
-		v.reconcile(size, listings(a))
+		if !v.assignDormant(a) {
+			v.reconcile(size, listings(a))
+		}
 	} else {
+		if _, ok := v.swapDormant(a); ok { // which lets the older bytes go
+			v.assigned = a
+		}
 		v.cluster.updates.noRebuild++
 	}
 
@@ -177,7 +183,7 @@ func (v *Version) Close() {
 	if v.originalDst != nil {
 		v.originalDst.close()
 	}
-	for _, m := range v.members() {
+	for _, m := range v.members() { // this wakes it, so that a pick under way cannot make hosts that stay unretired
 		v.retire(m.Host)
 	}
 	v.keepBalancerCounts()

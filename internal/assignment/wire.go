@@ -4,6 +4,7 @@ import (
 	"math"
 	"net/netip"
 	"strings"
+	"unique"
 	"unsafe"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -119,9 +120,10 @@ func (g *Group) read(wire string) bool {
 	return !c.odd
 }
 
-// read copies the names, in one piece, because hosts and load reports keep them for longer than the bytes.
+// read copies the names, because hosts and load reports keep them for longer than the bytes. A mesh has few localities,
+// so the copy is shared with those read since the last collection.
 func (l *Locality) read(wire string) bool {
-	c := cursor{rest: strings.Clone(wire)}
+	c := cursor{rest: unique.Make(wire).Value()}
 	for c.more() {
 		switch c.tag() {
 		case 1<<3 | delimited:

@@ -1,6 +1,9 @@
 package assignment
 
-import "unicode/utf8"
+import (
+	"unicode/utf8"
+	"unsafe"
+)
 
 // The tags of google.protobuf.Value.
 const (
@@ -17,6 +20,11 @@ const (
 	metadataMap = 0
 	deepestMap  = 16 // proto.Unmarshal judges what is deeper
 )
+
+// PlainMetadata reports whether wire is a valid envoy.config.core.v3.Metadata in the usual encoding. False proves nothing.
+func PlainMetadata(wire []byte) bool {
+	return plainMap(unsafe.String(unsafe.SliceData(wire), len(wire)), metadataMap)
+}
 
 // plainMap reports whether wire is a valid Metadata or Struct in the usual encoding.
 func plainMap(wire string, depth int) bool {

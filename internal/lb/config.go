@@ -83,6 +83,9 @@ type hashConfig struct {
 // Hashes reports whether picks use [Request.Hash].
 func (c *Config) Hashes() bool { return c.Policy == RingHash || c.Policy == Maglev }
 
+// SlowStarts reports whether picks use [Member.Since].
+func (c *Config) SlowStarts() bool { return c.slowStart.window > 0 }
+
 // Bounded reports whether picks use [Request.Active].
 func (c *Config) Bounded() bool { return c.hash.balanceFactor > 0 }
 

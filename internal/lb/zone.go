@@ -13,6 +13,7 @@ import (
 type Zones struct {
 	node  assignment.Locality
 	local atomic.Pointer[localCluster] // nil if there is none
+	alone bool                         // there never will be one
 }
 
 // localCluster counts the hosts at priority 0 of the local cluster.
@@ -23,6 +24,9 @@ type localCluster struct {
 
 // NewZones returns the zones of a node that has no local cluster yet.
 func NewZones(node assignment.Locality) *Zones { return &Zones{node: node} }
+
+// NewLoneZones returns the zones of a node that will never have a local cluster. Its balancers prepare no zone-aware routing.
+func NewLoneZones(node assignment.Locality) *Zones { return &Zones{node: node, alone: true} }
 
 // Clear forgets the local cluster, which turns zone-aware routing off.
 func (z *Zones) Clear() { z.local.Store(nil) }
@@ -66,7 +70,7 @@ type zonePlan struct {
 }
 
 func (p *pool[H]) zoneAware(priority int) bool {
-	return priority == 0 && p.zones != nil && !p.config.localityWeighted && !p.config.Hashes() && len(p.places[0]) > 1
+	return priority == 0 && p.zones != nil && !p.zones.alone && !p.config.localityWeighted && !p.config.Hashes() && len(p.places[0]) > 1
 }
 
 // zonePlan returns nil if there is no local cluster.

@@ -4,8 +4,10 @@ package sds
 import (
 	"cmp"
 	"slices"
+	"sync/atomic"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/proto"
 
@@ -23,6 +25,15 @@ type Manager struct {
 	env    *warm.Env
 	feed   *warm.Feed[*secret.Secret]
 	static map[string]static // fixed before anything is built
+
+	// The clusters of a mesh share the few messages that name their secrets' sources, so the latest are remembered.
+	recent [8]atomic.Pointer[resolved]
+	next   atomic.Uint32
+}
+
+type resolved struct {
+	config *corev3.ConfigSource
+	ref    source.Ref
 }
 
 type static struct {
@@ -57,10 +68,10 @@ type need struct {
 
 // Resolve fills the holders of static secrets, and checks the sources of the others. It suits any goroutine.
 func (m *Manager) Resolve(holders []*secret.Holder, r support.Report) Needs {
-	var needs Needs
+	needs := make(Needs, 0, len(holders))
 	for _, h := range holders {
 		if h.Source() != nil {
-			needs = append(needs, need{h, m.env.Sources.Resolve(h.Source(), r.At("sds_config"))})
+			needs = append(needs, need{h, m.resolve(h.Source(), r)})
 			continue
 		}
 		switch s, found := m.static[h.Name()]; {
@@ -72,6 +83,26 @@ func (m *Manager) Resolve(holders []*secret.Holder, r support.Report) Needs {
 	}
 	return needs
 }
+
+func (m *Manager) resolve(config *corev3.ConfigSource, r support.Report) source.Ref {
+	for i := range m.recent {
+		if known := m.recent[i].Load(); known != nil && known.config == config {
+			return known.ref
+		}
+	}
+	own := support.NewReport()
+	ref := m.env.Sources.Resolve(config, own)
+	if own.Err() != nil || own.Ignored() != nil {
+		return m.env.Sources.Resolve(config, r.At("sds_config")) // again, for the findings
+	}
+	if !ref.File && !slices.ContainsFunc(config.GetApiConfigSource().GetGrpcServices(), mayReadFiles) {
+		m.recent[m.next.Add(1)%uint32(len(m.recent))].Store(&resolved{config, ref})
+	}
+	return ref
+}
+
+// mayReadFiles is true of a service whose verdict can change while its configuration does not.
+func mayReadFiles(s *corev3.GrpcService) bool { return s.GetGoogleGrpc() != nil }
 
 // Want makes c wait for its secrets, and keeps them current afterwards. Call it in [warm.Driver.Admit].
 func (m *Manager) Want(c *warm.Candidate, needs Needs) {

@@ -106,7 +106,7 @@ func (f *Feed[T]) join(ref source.Ref, name string, u *Usage[T]) *entry[T] {
 		s.entries[name] = e
 		s.touch(e)
 	}
-	u.slot, e.users = len(e.users), append(e.users, u)
+	u.slot, e.users = int32(len(e.users)), append(e.users, u)
 	return e
 }
 

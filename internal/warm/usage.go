@@ -30,13 +30,13 @@ type Usage[T any] struct {
 	feed    *Feed[T]
 	c       *Candidate
 	entry   *entry[T] // nil until the wait begins
-	slot    int       // place in entry.users
-	number  int       // of the candidate's wait
+	queue   *queue[T] // set while Prepare runs
+	slot    int32     // place in entry.users
+	number  int32     // of the candidate's wait
 	graced  bool      // that wait is a grace
 	inGrace bool      // and nothing fresh has come
 	local   bool      // that wait is only for Prepare to take the held value
 	filled  bool      // it has taken a value
-	queue   *queue[T] // set while Prepare runs
 }
 
 // queue holds the one value that waits for a running Prepare to return.
@@ -102,7 +102,7 @@ func (u *Usage[T]) begin(now time.Time) {
 	u.graced = held && u.use.Grace > 0
 	u.inGrace, u.local = u.graced, held && u.use.Prepare != nil
 	what, timeout := u.wait()
-	u.number = u.c.env.init.Await(u.c.ticket, what, timeout, now)
+	u.number = int32(u.c.env.init.Await(u.c.ticket, what, timeout, now))
 	switch {
 	case held:
 		u.offer(e.value, nil)
@@ -170,7 +170,7 @@ func (u *Usage[T]) took(err error) error {
 		return err
 	}
 	if u.filled = true; !u.inGrace {
-		u.c.resolve(u.number, nil)
+		u.c.resolve(int(u.number), nil)
 	}
 	return nil
 }
@@ -178,7 +178,7 @@ func (u *Usage[T]) took(err error) error {
 // missed gives up the wait, unless the user has a value.
 func (u *Usage[T]) missed(err error) {
 	if !u.filled {
-		u.c.resolve(u.number, err)
+		u.c.resolve(int(u.number), err)
 	}
 }
 

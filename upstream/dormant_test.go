@@ -1,0 +1,61 @@
+package upstream
+
+import (
+	"sync"
+	"testing"
+)
+
+// A cluster that nobody has used must show the same as one that has had its hosts all along.
+func TestDormancyDoesNotShow(t *testing.T) {
+	r := newRig(t, ManagerOptions{})
+	idle, used := r.serve("idle", eds), r.serve("used", eds)
+	for _, step := range []string{
+		hosts(),
+		hosts(at(a), at(b, "health_status: DEGRADED, load_balancing_weight: 7")),
+		hosts(at(b), at(a, "health_status: DRAINING")),
+		hosts(at(b), at(a, "health_status: DRAINING")),
+		hosts(at(b), at(c, "health_status: UNHEALTHY")),
+		hosts(at(c)),
+	} {
+		r.assign(idle, step)
+		r.assign(used, step)
+		r.Cluster("used").Hosts()
+		for _, name := range []string{
+			"membership_total", "membership_healthy", "membership_degraded", "membership_excluded", "max_host_weight",
+			"membership_change", "update_empty", "update_no_rebuild",
+		} {
+			wantEqual(t, name+" after "+step, r.stat("idle", name), r.stat("used", name))
+		}
+		got, want := r.status(idle).GetHostStatuses(), r.status(used).GetHostStatuses()
+		wantEqual(t, "hosts after "+step, len(got), len(want))
+		for i := range min(len(got), len(want)) {
+			wantEqual(t, "a host after "+step, got[i].String(), want[i].String())
+		}
+	}
+	wantEqual(t, "idle has hosts", idle.listed.Load() != nil, false)
+	r.wantPicks("idle", c)
+}
+
+func TestWakingRacesWithUpdates(t *testing.T) {
+	r := newRig(t, ManagerOptions{})
+	for range 100 {
+		v := r.serve("web", eds)
+		r.assign(v, hosts(at(a), at(b)))
+		var wg sync.WaitGroup
+		var before []HostStatus
+		wg.Go(func() { before = r.Cluster("web").Hosts() })
+		wg.Go(func() {
+			p, err := r.Cluster("web").Pick(Hint{})
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			p.Done(Result{})
+		})
+		r.assign(v, hosts(at(a), at(c)))
+		wg.Wait()
+		wantEqual(t, "the host that stays is the same", before[0].Host == r.Cluster("web").Hosts()[0].Host, true)
+		r.wantPicks("web", a, c)
+		r.loop.Do(v.Close)
+	}
+}
