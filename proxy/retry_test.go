@@ -141,3 +141,15 @@ func TestRetriesObeyTheBreakerAndTheTimeout(t *testing.T) {
 	}.start(t)
 	equal(t, "during the back-off", f.get("/").StatusCode, 504)
 }
+
+func TestRetryTakesTheNextOverrideHost(t *testing.T) {
+	const policies = extensions + "load_balancing_policies."
+	failing, second := backend(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(503) }), named(t, "second")
+	f := setup{routes: retrying("retry_on: 5xx"), clusters: []string{cluster("web", `load_balancing_policy: {policies: [
+		{typed_extension_config: {name: o, typed_config: {"@type": `+policies+`override_host.v3.OverrideHost, override_host_sources: [{header: x-hosts}],
+		fallback_policy: {policies: [{typed_extension_config: {name: r, typed_config: {"@type": `+policies+`round_robin.v3.RoundRobin}}}]}}}}]}`,
+		named(t, "unlisted"), failing, second)}}.start(t)
+	for range 3 {
+		equal(t, "answer", f.get("/", "X-Hosts: "+failing+","+second).String(), "200 second")
+	}
+}

@@ -253,3 +253,29 @@ func TestConnectionLimits(t *testing.T) {
 		equal(t, limit, w.send(request("GET", "/")).answer().String()+w.rest(), "200 web")
 	}
 }
+
+// A request can cross the GOAWAY on the wire, and a client that does not retry would lose it.
+func TestHTTP2RequestThatCrossesGoAwayIsServed(t *testing.T) {
+	lastStream := func(c frames) uint32 {
+		for {
+			frame, err := c.ReadFrame()
+			must(t, err)
+			if away, ok := frame.(*http2.GoAwayFrame); ok {
+				return away.LastStreamID
+			}
+		}
+	}
+	for drain, manager := range map[bool]string{true: "", false: ", common_http_protocol_options: {max_connection_duration: 1s}"} {
+		f := setup{manager: "drain_timeout: 1.5s" + manager, clusters: web(named(t, "web"))}.start(t)
+		c := openHTTP2(f)
+		c.request(1, "GET", "/", "site.test")
+		equal(t, "before", c.status(), "200")
+		if drain {
+			f.admin("POST", "/healthcheck/fail")
+		}
+		equal(t, "first GOAWAY", lastStream(c), 1<<31-1)
+		c.request(3, "GET", "/", "site.test")
+		equal(t, "after", c.status(), "200")
+		equal(t, "final GOAWAY", lastStream(c), 3)
+	}
+}

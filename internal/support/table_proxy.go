@@ -42,8 +42,8 @@ var connectionManagerRules = []rule{
 			use_remote_address xff_num_trusted_hops internal_address_config skip_xff_append via generate_request_id
 			preserve_external_request_id always_set_request_id_in_response forward_client_cert_details
 			set_current_client_cert_details upgrade_configs normalize_path merge_slashes path_with_escaped_slashes_action
-			strip_matching_host_port strip_any_host_port strip_trailing_host_dot append_x_forwarded_port`,
-		ignored: `tracing add_user_agent http3_protocol_options stream_flush_timeout drain_timeout drain_timeout_jitter
+			strip_matching_host_port strip_any_host_port strip_trailing_host_dot append_x_forwarded_port drain_timeout`,
+		ignored: `tracing add_user_agent http3_protocol_options stream_flush_timeout drain_timeout_jitter
 			access_log_flush_interval flush_access_log_on_new_request access_log_options proxy_100_continue
 			stream_error_on_invalid_http_message proxy_status_config append_local_overload add_proxy_protocol_connection_state
 			record_route_resolution_stats`,

@@ -90,6 +90,7 @@ func (f *forwarding) try(ctx context.Context, r *http.Request, trailer http.Head
 		Method: head.Method, URL: &f.url, Header: head.Header, Host: head.Host,
 		Proto: r.Proto, ProtoMajor: r.ProtoMajor, ProtoMinor: r.ProtoMinor,
 	}).WithContext(ctx)
+	f.hint.Attempt = uint32(f.info.Attempts)
 	pick, err := f.cluster.PickFor(out, f.hint)
 	if err != nil {
 		return nil, route.Attempt{}, err

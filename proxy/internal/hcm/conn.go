@@ -29,6 +29,8 @@ type conn struct {
 	requests atomic.Int64
 	http2    atomic.Bool  // an HTTP/2 request has come
 	framing  framingWatch // of HTTP/1 requests
+	frames   frameWriter
+	going    sync.Once    // starts goAway's wait
 	handlers sync.RWMutex // read-locked by each request; locked for good when the connection ends
 
 	stopGoAway func() bool     // set by the first HTTP/2 request
@@ -79,7 +81,7 @@ func (c *conn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	defer c.handlers.RUnlock()
 	if r.ProtoMajor == 2 && r.Method != "PRI" && !c.http2.Load() && !c.http2.Swap(true) {
-		c.stopGoAway = context.AfterFunc(c.draining, c.shutdown)
+		c.stopGoAway = context.AfterFunc(c.draining, c.goAway)
 	}
 	c.requests.Add(1)
 	newExchange(c, w, r).serve(r)
@@ -93,12 +95,28 @@ func (c *conn) leaving() bool {
 
 func (c *conn) expire() {
 	c.expired.Store(true)
-	if c.http2.Load() || !c.m.protocol.keepIdlePastMaxDuration {
+	if c.http2.Load() {
+		c.goAway()
+	} else if !c.m.protocol.keepIdlePastMaxDuration {
 		c.shutdown()
 	}
 }
 
-// shutdown sends GOAWAY, or closes an HTTP/1 connection once it is idle. It does not wait.
+// goAway asks an HTTP/2 client to leave, and refuses new streams only after drain_timeout. It does not wait.
+func (c *conn) goAway() {
+	c.going.Do(func() {
+		final := time.AfterFunc(c.m.timeouts.drain, c.shutdown)
+		context.AfterFunc(c.ctx, func() { final.Stop() })
+		go func() { // it blocks while the client does not read
+			if c.handlers.TryRLock() {
+				defer c.handlers.RUnlock()
+				c.frames.warn(c.Conn)
+			}
+		}()
+	})
+}
+
+// shutdown sends the final GOAWAY, or closes an HTTP/1 connection once it is idle. It does not wait.
 func (c *conn) shutdown() {
 	now, cancel := context.WithCancel(context.Background())
 	cancel()
@@ -113,6 +131,9 @@ func (c *conn) Read(p []byte) (int, error) {
 	}
 	return n, err
 }
+
+// Write lets goAway add its frame.
+func (c *conn) Write(p []byte) (int, error) { return c.frames.write(c.Conn, p) }
 
 // Close hands the connection back to serveConn.
 func (c *conn) Close() error {

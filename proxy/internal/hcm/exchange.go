@@ -255,7 +255,9 @@ func (x *exchange) WriteHeader(status int) {
 			h["Content-Type"] = nil
 		}
 		// What is left of an unread body must never be taken for the next request.
-		if status >= http.StatusOK && (x.conn.leaving() || x.http1 && (x.last || !x.clock.hasReceived())) {
+		if leaving := x.conn.leaving(); leaving && !x.http1 {
+			x.conn.goAway()
+		} else if status >= http.StatusOK && x.http1 && (leaving || x.last || !x.clock.hasReceived()) {
 			x.set(h, "Connection", "close")
 		}
 	}

@@ -59,7 +59,7 @@ type manager struct {
 
 // timeouts are 0 for no limit.
 type timeouts struct {
-	connectionIdle, connection, headers, request, streamIdle, stream, linger time.Duration
+	connectionIdle, connection, headers, request, streamIdle, stream, linger, drain time.Duration
 }
 
 type protocol struct {
@@ -177,6 +177,7 @@ func newTimeouts(r lds.Report, config *hcmv3.HttpConnectionManager) timeouts {
 		headers:        setting.Duration(r, "request_headers_timeout", config.GetRequestHeadersTimeout(), 0),
 		request:        setting.Duration(r, "request_timeout", config.GetRequestTimeout(), 0),
 		streamIdle:     setting.Duration(r, "stream_idle_timeout", config.GetStreamIdleTimeout(), 5*time.Minute),
+		drain:          cmp.Or(setting.Duration(r, "drain_timeout", config.GetDrainTimeout(), 0), 5*time.Second),
 		linger:         setting.Duration(r, "delayed_close_timeout", config.GetDelayedCloseTimeout(), time.Second),
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"encoding/pem"
+	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"net/url"
@@ -45,7 +46,10 @@ func newTrust(r lds.Report, config *hcmv3.HttpConnectionManager) trust {
 	}
 	for i, cidr := range config.GetInternalAddressConfig().GetCidrRanges() {
 		prefix, err := netip.ParsePrefix(cidr.GetAddressPrefix() + "/" + strconv.Itoa(int(cidr.GetPrefixLen().GetValue())))
-		r.Index("internal_address_config.cidr_ranges", i).Fail("", err)
+		if err != nil {
+			r.Index("internal_address_config.cidr_ranges", i).Fail("", fmt.Errorf("address_prefix %q with prefix_len %d is not a range of IP addresses",
+				cidr.GetAddressPrefix(), cidr.GetPrefixLen().GetValue()))
+		}
 		t.internal = append(t.internal, prefix)
 	}
 	r.At("request_id_extension.typed_config").Unpack(config.GetRequestIdExtension().GetTypedConfig(), new(uuidv3.UuidRequestIdConfig))
