@@ -37,6 +37,7 @@ func (m *Manager) Build(c *clusterv3.Cluster, r support.Report) *Version {
 		r.Index("filters", i).Skip(f.GetName(), f.GetTypedConfig())
 	}
 	v.parseType(c, r)
+	v.parseHashPolicy(r)
 
 	checks := health.Parse(c.GetHealthChecks(), r)
 	outliers := outlier.Parse(c.GetOutlierDetection(), r.At("outlier_detection"))
@@ -67,6 +68,9 @@ func (v *Version) checkOwnPolicy(c *clusterv3.Cluster, r support.Report) {
 	}
 	if v.originalDst != nil && v.policy.Policy != lb.ClusterProvided {
 		r.Unsupported("lb_policy", kind+" with a policy other than CLUSTER_PROVIDED")
+	}
+	if p := v.policy.Policy; v.aggregate != nil && p != lb.ClusterProvided && p != lb.RoundRobin { // the latter may mean unset
+		r.Ignore("lb_policy", "the members of an aggregate cluster pick by their own policies")
 	}
 	if len(v.policy.OverrideHeaders) > 0 && v.aggregate != nil {
 		r.Unsupported("load_balancing_policy", "override_host in "+kind)

@@ -14,6 +14,9 @@ import (
 )
 
 var badClusters = map[string]string{
+	hashInOptions(`{header: {header_name: a, regex_rewrite: {pattern: {regex: "("}}}}`):                  "HttpProtocolOptions].hash_policy[0].header.regex_rewrite.pattern.regex",
+	hashInPolicy(`{header: {header_name: a, regex_rewrite: {pattern: {regex: a}, substitution: '\1'}}}`): "hash_policy[0].header.regex_rewrite.substitution",
+
 	"lb_policy: CLUSTER_PROVIDED": "lb_policy",
 	"type: ORIGINAL_DST":          "lb_policy",
 	"type: ORIGINAL_DST, lb_policy: CLUSTER_PROVIDED, " + static(at("10.0.0.1")): "load_assignment",

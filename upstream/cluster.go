@@ -6,8 +6,6 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
-
-	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 )
 
 // Cluster is a handle that follows one cluster name through updates and removal. It is safe for concurrent use.
@@ -76,17 +74,13 @@ func (c *Cluster) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-// HashPolicy returns the cluster's own hash policy, which replaces a route's, or nil. The slice is the same until the
-// cluster is replaced, and must not be changed.
-func (c *Cluster) HashPolicy() []*routev3.RouteAction_HashPolicy {
-	v := c.serving.Load()
-	switch {
-	case v == nil:
-		return nil
-	case len(v.policy.HashPolicy) > 0:
-		return v.policy.HashPolicy
+// HashPolicy returns the cluster's own hash policy, which replaces a route's, or nil. PickFor and RoundTrip apply it
+// themselves when the hint has no hash.
+func (c *Cluster) HashPolicy() *HashPolicy {
+	if v := c.serving.Load(); v != nil {
+		return v.hash
 	}
-	return v.http.HashPolicy()
+	return nil
 }
 
 func (c *Cluster) refuse(err error) error { return &clusterError{cluster: c.name, err: err} }

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -93,6 +94,9 @@ func (c *Cluster) pick(h *Hint, req *http.Request) (Pick, error) {
 		}
 		if owner := p.version; owner != nil {
 			owner.wake()
+			if req != nil && !h.HasHash && owner.policy.Hashes() {
+				request.Hash, request.HasHash, _ = cmp.Or(owner.hash, v.hash).Hash(req, h.Downstream)
+			}
 			if owner.bounded {
 				request.Active = owner.usage().picks.Load()
 			}

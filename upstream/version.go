@@ -37,6 +37,7 @@ type Version struct {
 	serviceName  string
 	policy       *lb.Config
 	limits       *[routingPriorities]limits
+	hash         *HashPolicy // nil unless the cluster has its own
 	connector    connector
 	http         *pool.Options
 	checks       *checks    // nil without active checks

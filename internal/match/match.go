@@ -76,17 +76,6 @@ func NewRegex(m *matcherv3.RegexMatcher, r support.Report) String {
 	return String{kind: regex, re: re}
 }
 
-// Regexp compiles an expression for searching and replacing, within the size limit. It returns nil if it rejects it.
-// The report stands at the RegexMatcher.
-func Regexp(m *matcherv3.RegexMatcher, r support.Report) *regexp.Regexp {
-	if parse(m.GetRegex(), r) == nil {
-		return nil
-	}
-	re, err := regexp.Compile(m.GetRegex())
-	r.Fail("regex", err)
-	return re
-}
-
 func parse(pattern string, r support.Report) *syntax.Regexp {
 	if len(pattern) > maxRegexBytes {
 		r.Invalid("regex", "%d bytes exceed the limit of %d", len(pattern), maxRegexBytes)

@@ -38,7 +38,7 @@ func TestString(t *testing.T) {
 func TestBadRegex(t *testing.T) {
 	for _, pattern := range []string{"(", "a)|(b", "(?=a)", strings.Repeat("a", maxRegexBytes+1), strings.Repeat("[ab]{1000}x", 40)} {
 		m, r := &matcherv3.RegexMatcher{Regex: pattern}, support.NewReport()
-		if NewRegex(m, r).Match("") || Regexp(m, r) != nil || r.Err() == nil || !strings.HasPrefix(r.Err().Error(), "regex: ") {
+		if NewRegex(m, r).Match("") || Rewrite(&matcherv3.RegexMatchAndSubstitute{Pattern: m}, r) != nil || r.Err() == nil || !strings.HasPrefix(r.Err().Error(), "regex: ") {
 			t.Errorf("%.20q gave %v", pattern, r.Err())
 		}
 	}

@@ -18,6 +18,9 @@ import (
 	"github.com/hearth/hearth/internal/support"
 )
 
+// OptionsField is where a cluster has its typed HTTP options.
+const OptionsField = "typed_extension_protocol_options[" + optionsType + "]"
+
 const (
 	optionsType = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
 	codecType   = "envoy.extensions.filters.http.upstream_codec.v3.UpstreamCodec"

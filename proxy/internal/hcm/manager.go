@@ -41,7 +41,6 @@ type manager struct {
 	logs     accesslog.Logs
 	stats    counters
 	mirrors  mirrors
-	hashes   clusterHashes
 
 	protocol protocol
 	timeouts timeouts

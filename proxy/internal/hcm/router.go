@@ -6,10 +6,8 @@ import (
 	"errors"
 	"net/http"
 	"strconv"
-	"sync"
 	"time"
 
-	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/hearth/hearth/proxy/internal/route"
@@ -182,15 +180,7 @@ func (f *forwarding) setHost(host string) {
 func (f *forwarding) buildHint() {
 	f.hint = f.conn.peer.Hint()
 	f.hint.Subset, f.hint.HighPriority = f.target.Subset, f.HighPriority
-	policy := f.Hash
-	if own := f.cluster.HashPolicy(); len(own) > 0 {
-		policy = f.m.hashes.compiled(f.cluster, own)
-	}
-	if len(policy) > 0 {
-		var cookies []string
-		f.hint.Hash, f.hint.HasHash = policy.Of(&f.info, &cookies)
-		f.cookies = cookies
-	}
+	f.hint.Hash, f.hint.HasHash, f.cookies = route.Hash(cmp.Or(f.cluster.HashPolicy(), f.Hash), &f.info, f.hint.Downstream)
 }
 
 // annotate adds the router's own headers to a response.
@@ -201,35 +191,4 @@ func (f *forwarding) annotate(h http.Header) {
 	for _, cookie := range f.cookies {
 		h.Add("Set-Cookie", cookie)
 	}
-}
-
-// maxClusterHashes bounds the cache of a connection manager whose clusters come and go.
-const maxClusterHashes = 4096
-
-// clusterHashes caches the compiled hash policies of the clusters that have their own.
-type clusterHashes struct {
-	mu     sync.RWMutex
-	byName map[string]clusterHash
-}
-
-type clusterHash struct {
-	first  *routev3.RouteAction_HashPolicy // identifies the cluster's version
-	policy route.HashPolicy
-}
-
-func (c *clusterHashes) compiled(cluster *upstream.Cluster, configs []*routev3.RouteAction_HashPolicy) route.HashPolicy {
-	c.mu.RLock()
-	entry := c.byName[cluster.Name()]
-	c.mu.RUnlock()
-	if entry.first == configs[0] {
-		return entry.policy
-	}
-	entry = clusterHash{configs[0], route.ClusterHashPolicy(configs)}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.byName == nil || len(c.byName) >= maxClusterHashes {
-		c.byName = map[string]clusterHash{}
-	}
-	c.byName[cluster.Name()] = entry
-	return entry.policy
 }

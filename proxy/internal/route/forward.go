@@ -23,7 +23,7 @@ import (
 type Forward struct {
 	Timeouts
 	Retry        *RetryPolicy // nil if there is none
-	Hash         HashPolicy
+	Hash         *upstream.HashPolicy
 	Mirrors      []Mirror
 	Upgrades     map[string]bool // by lower-case type; overrides the connection manager
 	BufferLimit  int64           // bytes of body kept for retries and mirrors
@@ -84,10 +84,12 @@ var notFoundStatus = map[routev3.RouteAction_ClusterNotFoundResponseCode]int{
 
 func (l level) newForward(r lds.Report, config *routev3.RouteAction, path pathMatch) *Forward {
 	l.env.Chain.LegacyCORS(r, config.GetCors())
+	hash, err := upstream.NewHashPolicy(config.GetHashPolicy())
+	r.Fail("", err)
 	f := &Forward{
 		Timeouts:            newTimeouts(r, config),
 		Retry:               newRetryPolicy(r.At("retry_policy"), config.GetRetryPolicy(), l.retry),
-		Hash:                newHashPolicy(r, config.GetHashPolicy()),
+		Hash:                hash,
 		Mirrors:             l.newMirrors(r, config.GetRequestMirrorPolicies()),
 		BufferLimit:         l.bufferLimit,
 		NotFound:            notFoundStatus[config.GetClusterNotFoundResponseCode()],
@@ -134,7 +136,7 @@ func (l level) addWeighted(r lds.Report, f *Forward, action *routev3.RouteAction
 // Target chooses among the route's clusters.
 func (f *Forward) Target(info *stream.Info) *Target {
 	if f.weightByHash {
-		if hash, ok := f.Hash.Of(info, nil); ok {
+		if hash, ok, _ := Hash(f.Hash, info, nil); ok {
 			return f.targets.At(hash)
 		}
 	} else if f.weightHeader != "" {
