@@ -25,7 +25,7 @@ const (
 	quick = 10 * time.Second
 )
 
-// capped is a process whose writable memory the kernel limits.
+// capped is a process whose writable memory the kernel limits. That includes the stacks of its threads, so they are small.
 type capped struct {
 	*exec.Cmd
 	t       *testing.T
@@ -35,7 +35,7 @@ type capped struct {
 
 func startCapped(t *testing.T, limit int, args ...string) *capped {
 	c := &capped{t: t, logPath: filepath.Join(t.TempDir(), "log"), exited: make(chan struct{})}
-	c.Cmd = exec.CommandContext(t.Context(), "sh", append([]string{"-c", fmt.Sprintf(`ulimit -d %d && exec "$@"`, limit>>10), "sh"}, args...)...)
+	c.Cmd = exec.CommandContext(t.Context(), "sh", append([]string{"-c", fmt.Sprintf(`ulimit -s 512 && ulimit -d %d && exec "$@"`, limit>>10), "sh"}, args...)...)
 	log := must(os.Create(c.logPath))
 	defer log.Close()
 	c.Stdout, c.Stderr = log, log
@@ -133,7 +133,7 @@ func testFiles(t *testing.T, binary string) {
 		validate(t, memoryCap, metadata("["+strings.Repeat("1,", 950_000)+"]")).finish(0)
 	})
 	t.Run("a smaller cap is enforced", func(t *testing.T) {
-		process := validate(t, memoryCap/8, clusters(30_000))
+		process := validate(t, memoryCap/6, clusters(30_000))
 		process.finish(2)
 		mentions(t, process.log(), "memory")
 	})

@@ -17,7 +17,7 @@ import (
 // Past these limits only equal bytes are equal. They bound memory, since a comparison comes before any other check.
 const (
 	maxDepth     = 200
-	maxRecords   = 1 << 22 // fields of the two messages and of those around them
+	maxRecords   = 1 << 21 // fields of the two messages and of those around them
 	maxReencoded = 1 << 20 // bytes of a message that sets a value twice
 )
 
