@@ -33,9 +33,7 @@ func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
 	}
 
 	v.usage().counters.countStatus(resp.StatusCode)
-	if p.answered(resp.StatusCode) {
-		p.host.usage().succeeded.Add(1)
-	}
+	x.judge(req, resp)
 	if v.checks != nil && resp.Header["X-Envoy-Immediate-Health-Check-Fail"] != nil {
 		v.failAtOnce(p.host)
 	}
@@ -85,6 +83,7 @@ type exchange struct {
 	pick     Pick
 	ctx      context.Context
 	body     io.ReadCloser // nil until the response comes
+	trailer  *http.Header  // set for a gRPC call whose status is still to come
 	ended    atomic.Bool   // the caller has met its end
 	released atomic.Bool   // its pick has ended
 	unwatch  func() bool   // nil unless the context is watched
@@ -150,6 +149,9 @@ func (x *exchange) Read(b []byte) (int, error) {
 	n, err := x.body.Read(b)
 	if err == nil || x.ended.Load() {
 		return n, err
+	}
+	if x.trailer != nil && (errors.Is(err, io.EOF) || errors.Is(err, ErrReset)) {
+		x.judgeCall()
 	}
 	if err != io.EOF { //nolint:errorlint // a reader gives EOF bare
 		err = x.fail(err)

@@ -1,0 +1,51 @@
+package upstream
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+)
+
+// isGRPC reports whether the content type is gRPC's. gRPC-Web is not.
+func isGRPC(h http.Header) bool {
+	rest, ok := strings.CutPrefix(h.Get("Content-Type"), "application/grpc")
+	return ok && (rest == "" || rest[0] == '+')
+}
+
+// grpcStatus returns the HTTP status that stands for the grpc-status in headers or trailers, and whether there is one.
+// A missing or unknown one is a server error.
+func grpcStatus(h http.Header) (status int, present bool) {
+	byCode := [...]int{200, 499, 500, 400, 504, 404, 409, 403, 429, 400, 409, 400, 501, 500, 503, 500, 401}
+	text := h.Get("Grpc-Status")
+	code, err := strconv.ParseUint(text, 10, 8)
+	if err != nil || int(code) >= len(byCode) {
+		return http.StatusInternalServerError, text != ""
+	}
+	return byCode[code], true
+}
+
+// judge counts a response for or against its host. As in Envoy, a grpc-status in the headers displaces the HTTP
+// status, while one in the trailers decides only between the host's counts of successes and errors.
+func (x *exchange) judge(req *http.Request, resp *http.Response) {
+	p, status := x.pick, resp.StatusCode
+	if status == http.StatusOK && isGRPC(req.Header) {
+		var present bool
+		if status, present = grpcStatus(resp.Header); !present && resp.Body != http.NoBody {
+			p.answered(resp.StatusCode)
+			x.trailer = &resp.Trailer
+			return
+		}
+	}
+	if p.answered(status) {
+		p.host.usage().succeeded.Add(1)
+	}
+}
+
+// judgeCall counts a gRPC call whose body has ended, or been reset.
+func (x *exchange) judgeCall() {
+	if status, _ := grpcStatus(*x.trailer); status < http.StatusInternalServerError {
+		x.pick.host.usage().succeeded.Add(1)
+	} else {
+		x.pick.host.usage().failed.Add(1)
+	}
+}
