@@ -24,6 +24,9 @@ func (c *cluster[H]) tableSize(hosts int) uint64 {
 	if c.config.Policy == Maglev {
 		configured, budget = c.config.hash.tableSize, maglevBudget
 	}
+	if hosts == 1 && c.config.subsets != nil { // any size gives the same picks
+		budget = 0
+	}
 	size := max(budget>>bits.Len(uint(max(c.tables, 1)-1)), uint64(hosts)*minEntriesOfHost)
 	for c.config.Policy == Maglev && size < configured && !isPrime(size) {
 		size++
@@ -33,9 +36,9 @@ func (c *cluster[H]) tableSize(hosts int) uint64 {
 
 func isPrime(n uint64) bool { return new(big.Int).SetUint64(n).ProbablyPrime(0) } // exact below 2^64
 
-// mostTables is how many hash tables the leaves of a tree can need.
+// mostTables is how many hash tables the leaves of a tree can need. Those of one host are tiny, and do not count.
 func (node *subset[H]) mostTables(priorities int) int {
-	n := min(priorities, len(node.selection))
+	n := min(priorities, len(node.selection)/2)
 	for _, child := range node.children {
 		n += child.mostTables(priorities)
 	}

@@ -11,13 +11,16 @@ func TestTablesShareABudget(t *testing.T) {
 	const selector = "lb_subset_config: {subset_selectors: [{keys: [a]}]}"
 	var bySubset, byPriority []spec
 	for i := range 100 {
-		bySubset = append(bySubset, spec{name: fmt.Sprint("host", i), labels: fmt.Sprintf("a: v%d", i)})
+		bySubset = append(bySubset, several(2, spec{name: fmt.Sprint("host", i), labels: fmt.Sprintf("a: v%d", i)})...)
 		byPriority = append(byPriority, spec{name: fmt.Sprint("host", i), priority: uint32(i)})
 	}
-	// entries is the size of the table that a pick has just built for one host.
+	// entries is the size of the table that a pick has just built: for two hosts in a subset, and otherwise for one.
 	entries := func(b *Balancer[*host], req request) uint64 {
 		if _, ok := b.Pick(&req); !ok {
 			t.Fatal("no host")
+		}
+		if gauges := b.TableStats(); b.config.Policy == Maglev && req.Subset != nil {
+			return gauges[0] + gauges[1]
 		}
 		return slices.Max(b.TableStats())
 	}
@@ -35,6 +38,19 @@ func TestTablesShareABudget(t *testing.T) {
 	usual := balancer(t, "lb_policy: MAGLEV, "+selector, bySubset...)
 	if size := entries(usual, request{Subset: criteria(t, "a: v7")}); size != 65537 {
 		t.Errorf("a table of the default size has %d slots", size)
+	}
+
+	// A subset for each host must not cost the other subsets their agreement with Envoy.
+	pods := several(2, spec{name: "pair", labels: "a: pair"})
+	for i := range 1000 {
+		pods = append(pods, spec{name: fmt.Sprint("pod", i), labels: fmt.Sprintf("a: v%d", i)})
+	}
+	byPod := balancer(t, "lb_policy: MAGLEV, "+selector, pods...)
+	if size := entries(byPod, request{Subset: criteria(t, "a: pair")}); size != 65537 {
+		t.Errorf("beside subsets of one host, a table of the default size has %d slots", size)
+	}
+	if size := entries(byPod, request{Subset: criteria(t, "a: v7")}); size > 100 {
+		t.Errorf("the table of one host has about %d slots", size)
 	}
 
 	// A table whose hosts stay must still shrink when others join it.
