@@ -23,8 +23,8 @@ import (
 	"github.com/hearth/hearth/upstream"
 )
 
-// FilterContext is what a [Factory] may ask of the server. Cluster, Draining and Unhealthy may be called at any time;
-// the rest only until the factory returns.
+// FilterContext is what a [Factory] may ask of the server. Cluster, Draining, Stopping and Unhealthy may be called at
+// any time; the rest only until the factory returns.
 type FilterContext struct {
 	// Report stands at the filter's typed_config.
 	Report Report
@@ -74,6 +74,10 @@ func (fc *FilterContext) Next() Filter {
 // removed, or the server is draining or failing its health check. The last can be undone, so call Draining anew for
 // each connection.
 func (fc *FilterContext) Draining() context.Context { return fc.scope.signal.Load().ctx }
+
+// Stopping returns a context that ends when the server begins to shut down. The server then waits for every connection,
+// up to the drain time, so a filter should close those that are idle. Draining has ended by then as well.
+func (fc *FilterContext) Stopping() context.Context { return fc.manager.stopping.ctx }
 
 // Unhealthy reports whether the operator has told the server to fail its health checks.
 func (fc *FilterContext) Unhealthy() bool { return fc.manager.unhealthy.Load() }

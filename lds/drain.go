@@ -55,6 +55,7 @@ func (m *Manager) SetHealthy(healthy bool) {
 // afterwards.
 func (m *Manager) Shutdown(ctx context.Context) error {
 	m.env.Loop.Do(func() { m.Drain(DrainOptions{}) })
+	m.stopping.send()
 	limit := time.AfterFunc(m.config.DrainTime, m.closeAll)
 	defer limit.Stop()
 	select {

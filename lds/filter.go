@@ -2,7 +2,8 @@
 // draining; the embedder owns what happens on a connection.
 //
 // An embedder gives the server a [Factory] for each type of network filter that it implements. The factory is called
-// for each place where a listener names that type, and returns the [Filter] that serves connections there.
+// for each place where a listener names that type, and returns the [Filter] that serves connections there. All that
+// a factory may ask for is in [FilterContext]. [Manager] and its options are for package server alone.
 package lds
 
 import (
@@ -17,8 +18,9 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 )
 
-// Factory builds a network filter. An error, a panic or a rejection through fc.Report rejects the listener, whose last
-// good version goes on serving. Factories may run concurrently.
+// Factory builds a network filter. An error, a panic, a rejection through fc.Report or 5 s without returning rejects the
+// listener, whose last good version goes on serving. Wait for anything slow with [FilterContext.Await]. Factories may
+// run concurrently. An update that leaves a filter chain unchanged keeps its filters, unless the rest of the listener changed.
 //
 // If the filter's configuration came in a TypedStruct and its type is linked into the program, config holds that type.
 // If it is not linked, config holds the TypedStruct.

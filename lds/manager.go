@@ -49,6 +49,7 @@ type Manager struct {
 
 	ctx      context.Context // ends with every connection
 	closeAll context.CancelFunc
+	stopping *signal                // sent by Shutdown and Close
 	running  sync.WaitGroup         // accept loops and connections
 	finished func() <-chan struct{} // closed when running is; call it only once nothing more can listen
 
@@ -74,7 +75,7 @@ func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manag
 	m := &Manager{
 		env: env, config: opts, secrets: secrets, routes: rds.NewManager(env), factories: map[protoreflect.FullName]Factory{},
 		staticClaims: claims{}, claims: claims{}, sockets: map[place][]*socket{}, draining: map[*retired]struct{}{},
-		stopTimers: map[reach]*loop.Timer{},
+		stopTimers: map[reach]*loop.Timer{}, stopping: newSignal(),
 	}
 	for url, factory := range opts.Filters {
 		m.factories[protoreflect.FullName(url[strings.LastIndexByte(url, '/')+1:])] = factory
@@ -141,6 +142,7 @@ func (m *Manager) Close() {
 		m.stop(everything)
 		m.set.Close()
 	})
+	m.stopping.send()
 	m.closeAll()
 	<-m.finished()
 }

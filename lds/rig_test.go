@@ -106,6 +106,8 @@ func answering(fc *lds.FilterContext, text func() string) lds.Filter {
 			switch lines.Text() {
 			case "draining?":
 				fmt.Fprintln(c, draining.Err() != nil)
+			case "stopping?":
+				fmt.Fprintln(c, fc.Stopping().Err() != nil)
 			case "type?":
 				fmt.Fprintf(c, "%T\n", c.Conn)
 			case "destination?":

@@ -28,6 +28,7 @@ type Socket interface {
 const (
 	firstAcceptPause = 5 * time.Millisecond
 	lastAcceptPause  = time.Second
+	acceptWarningGap = time.Minute // near the limit of descriptors, failures alternate with successes
 )
 
 // socket is a bound address. It passes from version to version, and from a removed listener to one that the same update
@@ -172,6 +173,7 @@ func (l *listener) detach(successor *listener) {
 // accept runs until the socket is closed. Any other error, such as a lack of file descriptors, only makes it pause.
 func (m *Manager) accept(s *socket) {
 	var pause time.Duration
+	var warned time.Time
 	for {
 		conn, err := s.Accept()
 		if err == nil {
@@ -182,14 +184,14 @@ func (m *Manager) accept(s *socket) {
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
-		first := pause == 0
 		pause = min(max(2*pause, firstAcceptPause), lastAcceptPause)
 		select {
 		case <-s.closed:
 			return
 		case <-time.After(pause):
 		}
-		if first {
+		if time.Since(warned) >= acceptWarningGap {
+			warned = time.Now()
 			m.env.Log.Warn("cannot accept connections; trying again", "address", s.spec.String(), "error", err)
 		}
 	}

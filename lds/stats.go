@@ -3,6 +3,7 @@ package lds
 import (
 	"cmp"
 	"maps"
+	"regexp"
 	"sync"
 	"sync/atomic"
 
@@ -74,17 +75,33 @@ func (m *Manager) Stats() []stats.Table {
 	for key, s := range m.filterStats.snapshot() {
 		row := stats.Row{Keys: []string{key.prefix}, Values: []uint64{cmp.Or(s.counter.Load(), uint64(max(0, s.gauge.Load())))}}
 		key.prefix = ""
+		if class := responseClass.FindStringSubmatch(key.name); class != nil && key.kind == "http" {
+			key.name, row.Keys = byClass, append(row.Keys, class[1])
+		}
 		if _, known := places[key]; !known {
-			label := "envoy_" + key.kind + "_prefix"
-			if key.kind == "http" {
-				label = "envoy_http_conn_manager_prefix"
-			}
 			places[key] = len(tables)
-			tables = append(tables, stats.Table{Pattern: key.kind + ".%s", Labels: []string{label}, Columns: []stats.Column{{Name: key.name, Kind: key.typ}}})
+			tables = append(tables, filterTable(key))
 		}
 		tables[places[key]].Rows = append(tables[places[key]].Rows, row)
 	}
 	return tables
+}
+
+// In Prometheus, Envoy makes a label of the class of a response.
+var responseClass = regexp.MustCompile(`^downstream_rq_(\d)xx$`)
+
+const byClass = "downstream_rq_%sxx"
+
+// filterTable returns the empty table for one statistic of the filters.
+func filterTable(key statKey) stats.Table {
+	t := stats.Table{Pattern: key.kind + ".%s", Labels: []string{"envoy_" + key.kind + "_prefix"}, Columns: []stats.Column{{Name: key.name, Kind: key.typ}}}
+	if key.kind == "http" {
+		t.Labels[0] = "envoy_http_conn_manager_prefix"
+		if key.name == byClass {
+			t.Pattern, t.Labels, t.Columns[0].Name = "http.%s."+byClass, append(t.Labels, "envoy_response_code_class"), ""
+		}
+	}
+	return t
 }
 
 func (m *Manager) routeUses(yield func(rds.Use) bool) {

@@ -266,12 +266,12 @@ func TestShutdown(t *testing.T) {
 		inMemory(t, defaults, func(r *rig) {
 			r.serve(simple("front", one, say("a")))
 			c := r.open(one)
-			c.ask("")
+			equal(r, "stopping before", c.ask("stopping?"), "false")
 			start := time.Now()
 			ctx, cancel := context.WithTimeout(r.Context(), time.Second)
 			defer cancel()
 			equal(r, "timed out", errors.Is(r.Shutdown(ctx), context.DeadlineExceeded), true)
-			equal(r, "answers", r.probe(one)+" "+c.ask("draining?"), "refused true")
+			equal(r, "answers", r.probe(one)+" "+c.ask("draining?")+" "+c.ask("stopping?"), "refused true true")
 
 			start = start.Add(time.Second)
 			defer time.AfterFunc(stay, func() { c.Close() }).Stop()

@@ -107,6 +107,7 @@ func TestSlowClientsAreTimedOut(t *testing.T) {
 	partial := request("POST", "/", "Content-Length: 10") + "half"
 	for _, c := range []struct{ manager, text, want string }{
 		{"request_headers_timeout: 0.1s", "", ""},
+		{"common_http_protocol_options: {idle_timeout: 0.1s}", "", ""},
 		{"stream_idle_timeout: 0.1s", "GET / HTTP/1.1\r\n", ""},
 		{"stream_idle_timeout: 0.3s", partial, "HTTP/1.1 408 Request Timeout"},
 		{"stream_idle_timeout: 0.3s", request("POST", "/", "Transfer-Encoding: chunked"), "HTTP/1.1 408 Request Timeout"},
@@ -124,20 +125,47 @@ func TestRouteTimeoutStartsWhenTheRequestHasArrived(t *testing.T) {
 	equal(t, "answer", f.dial().send(request("POST", "/", "Content-Length: 100000")).answer().String(), "408 request timeout")
 }
 
+// endless answers with a body that never ends.
+func endless(t *testing.T) string {
+	return backend(t, func(w http.ResponseWriter, _ *http.Request) {
+		for block, err := make([]byte, 64<<10), error(nil); err == nil; {
+			_, err = w.Write(block)
+		}
+	})
+}
+
 func TestClientThatDoesNotReadIsTimedOut(t *testing.T) {
 	t.Parallel()
 	f := setup{
-		routes: "{match: {prefix: /}, route: {cluster: web, timeout: 0s, idle_timeout: 0.5s}}",
-		clusters: web(backend(t, func(w http.ResponseWriter, _ *http.Request) {
-			for block, err := make([]byte, 64<<10), error(nil); err == nil; {
-				_, err = w.Write(block)
-			}
-		})),
+		routes:   "{match: {prefix: /}, route: {cluster: web, timeout: 0s, idle_timeout: 0.5s}}",
+		clusters: web(endless(t)),
 	}.start(t)
 	f.dial().send(request("GET", "/"))
 	openHTTP2(f).request(1, "GET", "/", "site.test")
 	f.counts("http.test.downstream_rq_total", 2)
 	f.counts("http.test.downstream_rq_active", 0)
+}
+
+// With windows this large it is the socket that fills up, and then not even a reset of the stream can be sent.
+func TestHTTP2ClientThatLeavesItsSocketUnreadIsTimedOut(t *testing.T) {
+	t.Parallel()
+	f := setup{
+		manager: "stream_idle_timeout: 0.5s, common_http_protocol_options: {idle_timeout: 1s}",
+		routes:  "{match: {prefix: /}, route: {cluster: web, timeout: 0s}}", clusters: web(endless(t)),
+	}.start(t)
+	c := openHTTP2(f)
+	must(t, c.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 30}))
+	must(t, c.WriteWindowUpdate(0, 1<<30))
+	c.request(1, "GET", "/", "site.test")
+	f.counts("http.test.downstream_rq_total", 1)
+	f.counts("http.test.downstream_cx_active", 0)
+}
+
+func TestHTTP10WithChunksIsRefused(t *testing.T) {
+	f := setup{manager: "http_protocol_options: {accept_http_10: true}", clusters: web(named(t, "web"))}.start(t)
+	const head = "POST / HTTP/1.0\r\nHost: site.test\r\n"
+	equal(t, "chunks", f.dial().send(head+"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n").answer().StatusCode, 400)
+	equal(t, "a body that quotes the field", f.dial().send(head+"Content-Length: 19\r\n\r\ntransfer-encoding:\n").answer().StatusCode, 200)
 }
 
 func TestGRPCTimeoutHeader(t *testing.T) {

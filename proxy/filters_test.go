@@ -4,9 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -29,6 +34,9 @@ func tagger(config *anypb.Any) (proxy.Middleware, error) {
 		return nil, errors.New("a bad tag")
 	}
 	return func(next http.Handler) http.Handler {
+		if tag.GetValue() == "nothing" {
+			return nil
+		}
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			switch r.Header.Add("X-Tags", tag.GetValue()); tag.GetValue() {
 			case "deny":
@@ -60,12 +68,14 @@ func TestMiddleware(t *testing.T) {
 		filters: "{name: a, typed_config: " + text("a") + "}, {name: b, typed_config: " + text("b") + "}, {name: c, disabled: true, typed_config: " + text("c") + "}",
 		host:    "typed_per_filter_config: {b: " + text("host") + "}",
 		routes: list(at("/plain", ""), at("/own", "b: "+text("route")), at("/off", "a: {"+filterConfig+", disabled: true}"),
-			at("/on", "c: {"+filterConfig+", config: {}}"), at("/deny", "a: "+text("deny")), at("/panic", "a: "+text("panic")), at("/strip", "a: "+text("strip"))),
+			at("/on", "c: {"+filterConfig+", config: {}}"), at("/again", "b: {"+filterConfig+", config: {}}"),
+			at("/deny", "a: "+text("deny")), at("/panic", "a: "+text("panic")), at("/strip", "a: "+text("strip"))),
 		clusters: web(backend(t, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.RequestURI, r.Header["X-Tags"]) })),
 	}.start(t)
 	equal(t, "after a panic", f.dial().send(request("GET", "/panic")).rest(), "")
 	for target, want := range map[string]string{
 		"/plain%2f?a;b": "200 /plain%2f?a;b[a host]", "/own": "200 /own[a route]", "/off": "200 /off[host]", "/on": "200 /on[a host c]",
+		"/again":     "200 /again[a host]", // switching a filter on does not take the host's configuration away
 		"/x/../deny": "403 /deny", "/strip/a%2fb": "200 /a%2fb[strip host]", "/nowhere": "404",
 	} {
 		got := f.get(target)
@@ -105,6 +115,12 @@ func TestWhatIsRejected(t *testing.T) {
 		"idle CORS":            {setup{filters: filter(cors, "", "")}, ""},
 		"CORS policy":          {setup{filters: filter(cors, "", ""), host: perRoute(typed(cors+"Policy", ""))}, "CorsPolicy"},
 		"old CORS policy":      {setup{filters: filter(cors, "", ""), routes: action("cluster: a, cors: {allow_methods: GET}")}, "route.cors"},
+		"CORS woken below":     {setup{filters: filter(cors, "", "disabled: true"), host: "cors: {allow_methods: GET}", routes: "{match: {prefix: /}, route: {cluster: a}, " + perRoute(enable) + "}"}, "CorsPolicy"},
+		"no handler":           {setup{options: withTagger, filters: "{name: f, typed_config: " + text("nothing") + "}"}, "filter f returned a nil handler"},
+		"bad host":             {setup{routes: action("cluster: a, host_rewrite_literal: a b")}, "route.host_rewrite_literal"},
+		"bad weighted host":    {setup{routes: action("weighted_clusters: {clusters: [{name: a, weight: 1, host_rewrite_literal: a/b}]}")}, "clusters[0].host_rewrite_literal"},
+		"bad mirror host":      {setup{routes: action("cluster: a, request_mirror_policies: [{cluster: b, host_rewrite_literal: a b}]")}, "policies[0].host_rewrite_literal"},
+		"bad scheme":           {setup{routes: `{match: {prefix: /}, redirect: {scheme_redirect: "a\r\nb: c"}}`}, "scheme_redirect"},
 		"router twice":         {setup{filters: router}, "must be the last"},
 		"factory error":        {setup{options: withTagger, filters: "{name: f, typed_config: " + text("invalid") + "}"}, "a bad tag"},
 		"per-route error":      {setup{options: withTagger, filters: "{name: f, typed_config: " + text("a") + "}", host: perRoute(text("invalid"))}, "a bad tag"},
@@ -124,6 +140,38 @@ func TestWhatIsRejected(t *testing.T) {
 		ignored, err := server.Validate(c.bootstrap(t), c.serverOptions())
 		if c.want == "" && (err != nil || len(ignored) == 0) || c.want != "" && (err == nil || !strings.Contains(err.Error(), c.want)) {
 			t.Errorf("%s: got error %v and notes %v, want error %q", name, err, ignored, c.want)
+		}
+	}
+}
+
+// The binary does not link the fault filter's type, so it may come as bytes or as a struct, in either spelling.
+func TestFaultIsInertOnlyAtZeroHoweverItArrives(t *testing.T) {
+	const typeURL = extensions + "filters.http.fault.v3.HTTPFault"
+	nest := func(inner []byte, path ...protowire.Number) []byte {
+		for _, number := range slices.Backward(path) {
+			inner = protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), inner)
+		}
+		return inner
+	}
+	for field, path := range map[string][]protowire.Number{"delay": {1, 4}, "abort": {2, 3}, "responseRateLimit": {7, 2}, "response_rate_limit": {7, 2}} {
+		for _, numerator := range []uint64{0, 1, 1e6} {
+			body := fmt.Sprintf("%s: {percentage: {numerator: %d, denominator: MILLION}}", field, numerator)
+			plain := setup{filters: `{name: f, typed_config: {"@type": ` + typeURL + ", " + body + "}}"}
+			wrapped := setup{filters: `{name: f, typed_config: {"@type": type.googleapis.com/xds.type.v3.TypedStruct, type_url: ` + typeURL + ", value: {" + body + "}}}"}
+
+			percent, err := proto.Marshal(&typev3.FractionalPercent{Numerator: uint32(numerator), Denominator: typev3.FractionalPercent_MILLION})
+			must(t, err)
+			binary, manager := plain.bootstrap(t), new(hcmv3.HttpConnectionManager)
+			typed := binary.Config.GetStaticResources().GetListeners()[0].GetFilterChains()[0].GetFilters()[0].GetTypedConfig()
+			must(t, typed.UnmarshalTo(manager))
+			manager.HttpFilters[0].ConfigType = &hcmv3.HttpFilter_TypedConfig{TypedConfig: &anypb.Any{TypeUrl: typeURL, Value: nest(percent, path...)}}
+			must(t, typed.MarshalFrom(manager))
+
+			for way, boot := range map[string]*server.Bootstrap{"YAML": plain.bootstrap(t), "TypedStruct": wrapped.bootstrap(t), "bytes": binary} {
+				if _, err := server.Validate(boot, plain.serverOptions()); (err == nil) != (numerator == 0) {
+					t.Errorf("%s as %s: got error %v", body, way, err)
+				}
+			}
 		}
 	}
 }

@@ -45,7 +45,7 @@ func TestTargetsGoUpstreamUnchanged(t *testing.T) {
 	for _, fields := range []string{"", useHTTP2} {
 		addr, requests := recorder(t)
 		f := setup{clusters: []string{cluster("web", fields, addr)}}.start(t)
-		for _, target := range []string{"/a%2fb%2F", "/a/../b/./c", "//a//%2f?x", "/a|b{c}\"^é", "/?", "/a?b=%zz;c&&d=+", "/%41", "/*"} {
+		for _, target := range []string{"/a%2fb%2F", "/a/../b/./c", "//a//%2f?x", "//a(b)!*'", "/a|b{c}\"^é", "/?", "/a?b=%zz;c&&d=+", "/%41", "/*"} {
 			f.get(target)
 			equal(t, "target", receive(t, requests).Target, target)
 		}

@@ -3,6 +3,7 @@ package chain
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -38,6 +39,7 @@ type link struct {
 type Chain struct {
 	links  []link
 	router http.Handler
+	cors   bool // a level above has the deprecated cors field
 	// Handler runs the middleware and then the router. It is nil if there is no middleware.
 	Handler http.Handler
 }
@@ -48,7 +50,7 @@ func New(fc *lds.FilterContext, configs []*hcmv3.HttpFilter, factories map[strin
 	for i, config := range configs {
 		links[i] = newLink(fc, fc.Report.Index("http_filters", i), config, factories[lds.TypeURL(config.GetTypedConfig())])
 	}
-	return assemble(links, router)
+	return assemble(fc.Report.At("http_filters"), Chain{links: links, router: router})
 }
 
 func newLink(fc *lds.FilterContext, r lds.Report, config *hcmv3.HttpFilter, factory Factory) link {
@@ -68,16 +70,20 @@ func newLink(fc *lds.FilterContext, r lds.Report, config *hcmv3.HttpFilter, fact
 	return l
 }
 
-func assemble(links []link, router http.Handler) *Chain {
-	c := &Chain{links: links, router: router}
-	next := router
-	for _, l := range slices.Backward(links) {
-		if l.enabled && l.wrap != nil {
-			next = l.wrap(next)
-			c.Handler = next
+// assemble fills in c's handler.
+func assemble(r lds.Report, c Chain) *Chain {
+	next := c.router
+	for _, l := range slices.Backward(c.links) {
+		if !l.enabled || l.wrap == nil {
+			continue
 		}
+		if next = l.wrap(next); next == nil { // as the chain's handler, it would let requests past every filter
+			r.Fail("", fmt.Errorf("the middleware of filter %s returned a nil handler", l.config.GetName()))
+			break
+		}
+		c.Handler = next
 	}
-	return c
+	return &c
 }
 
 // With returns the chain below a level that has the given typed_per_filter_config.
@@ -103,7 +109,10 @@ func (c *Chain) With(r lds.Report, configs map[string]*anypb.Any) *Chain {
 			r.Ignore("", "per-route configuration for a filter that is not in http_filters has no effect")
 		}
 	}
-	return assemble(links, c.router)
+	r = r.At("typed_per_filter_config")
+	below := assemble(r, Chain{links: links, router: c.router, cors: c.cors})
+	below.judgeCORS(r)
+	return below
 }
 
 func (l *link) override(r lds.Report, entry *routev3.FilterConfig) {
@@ -122,8 +131,7 @@ func (l *link) override(r lds.Report, entry *routev3.FilterConfig) {
 		if configured {
 			r.Skip(name, config, optional || entry.GetIsOptional())
 		}
-	case !configured:
-		l.wrap = l.filter.Middleware
+	case !configured: // it only switches the filter on, with the configuration from above
 	case l.filter.ForRoute != nil:
 		var err error
 		l.wrap, err = l.filter.ForRoute(config)
@@ -135,14 +143,22 @@ func (l *link) override(r lds.Report, entry *routev3.FilterConfig) {
 	}
 }
 
-// LegacyCORS judges the deprecated cors field of a virtual host or route, which switches the CORS filter on.
-func (c *Chain) LegacyCORS(r lds.Report, policy *routev3.CorsPolicy) {
+// WithLegacyCORS returns the chain below a virtual host or route whose deprecated cors field has the given value.
+func (c *Chain) WithLegacyCORS(r lds.Report, policy *routev3.CorsPolicy) *Chain {
 	if policy == nil {
-		return
+		return c
 	}
+	below := *c
+	below.cors = true
+	below.judgeCORS(r.At("cors"))
+	return &below
+}
+
+// judgeCORS rejects a policy in the deprecated field if a CORS filter would act on it.
+func (c *Chain) judgeCORS(r lds.Report) {
 	for _, l := range c.links {
-		if l.enabled && lds.TypeURL(l.config.GetTypedConfig()) == "type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors" {
-			r.At("cors").Skip(l.config.GetName(), &anypb.Any{TypeUrl: "type.googleapis.com/envoy.config.route.v3.CorsPolicy"}, l.config.GetIsOptional())
+		if c.cors && l.enabled && lds.TypeURL(l.config.GetTypedConfig()) == "type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors" {
+			r.Skip(l.config.GetName(), &anypb.Any{TypeUrl: "type.googleapis.com/envoy.config.route.v3.CorsPolicy"}, l.config.GetIsOptional())
 		}
 	}
 }

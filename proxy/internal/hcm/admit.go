@@ -65,6 +65,9 @@ func (x *exchange) checkFraming(r *http.Request) *localReply {
 		if !p.http10 {
 			return oldProtocol
 		}
+		if r.ContentLength == 0 && x.conn.framing.encoded.Load() { // it would go upstream without its body
+			return badRequest("http1.invalid_transfer_encoding")
+		}
 		x.last = true // net/http ignores Transfer-Encoding here, so a body might pass for the next request
 		x.info.Request.Host = cmp.Or(r.Host, p.http10Host)
 	case len(r.TransferEncoding) > 0 && x.conn.framing.ambiguous.Load():

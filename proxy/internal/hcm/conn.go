@@ -26,6 +26,7 @@ type conn struct {
 
 	draining context.Context
 	expired  atomic.Bool // max_connection_duration has passed
+	heard    atomic.Bool // the client has sent something
 	requests atomic.Int64
 	http2    atomic.Bool  // an HTTP/2 request has come
 	framing  framingWatch // of HTTP/1 requests
@@ -64,6 +65,10 @@ func (m *manager) serveConn(ctx context.Context, client *lds.Conn) {
 	if m.timeouts.connection > 0 {
 		defer time.AfterFunc(m.timeouts.connection, c.expire).Stop()
 	}
+	if idle := m.timeouts.connectionIdle; 0 < idle && idle < c.server.ReadHeaderTimeout { // net/http's starts after a request
+		defer time.AfterFunc(idle, c.closeIfSilent).Stop()
+	}
+	defer context.AfterFunc(m.fc.Stopping(), c.stop)()
 
 	<-ctx.Done()
 	c.linger()
@@ -102,6 +107,27 @@ func (c *conn) expire() {
 	}
 }
 
+func (c *conn) closeIfSilent() {
+	if !c.heard.Load() {
+		c.release()
+	}
+}
+
+// lastCall is how long an HTTP/1 client may still begin a request once the server is shutting down.
+const lastCall = time.Second
+
+// stop keeps an unused connection from holding up the server's shutdown. One that is in use has been asked to leave.
+func (c *conn) stop() {
+	timer := time.AfterFunc(lastCall, func() {
+		if c.requests.Load() == 0 {
+			c.release()
+		} else if !c.http2.Load() {
+			c.shutdown()
+		}
+	})
+	context.AfterFunc(c.ctx, func() { timer.Stop() })
+}
+
 // goAway asks an HTTP/2 client to leave, and refuses new streams only after drain_timeout. It does not wait.
 func (c *conn) goAway() {
 	c.going.Do(func() {
@@ -126,7 +152,8 @@ func (c *conn) shutdown() {
 // Read shows the bytes of HTTP/1 requests to the framing watch.
 func (c *conn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	if !c.http2.Load() {
+	if n > 0 && !c.http2.Load() {
+		c.heard.Store(true)
 		c.framing.scan(p[:n])
 	}
 	return n, err

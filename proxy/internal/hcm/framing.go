@@ -17,6 +17,7 @@ const (
 // a head sets it off as well.
 type framingWatch struct {
 	ambiguous atomic.Bool
+	encoded   atomic.Bool // Transfer-Encoding has been seen, which net/http also drops from an HTTP/1.0 request
 
 	start            [len(encodingField)]byte // of the current line
 	n                int
@@ -37,6 +38,7 @@ func (w *framingWatch) scan(data []byte) {
 			w.length = true
 		case startsWith(line, encodingField):
 			w.encoding = true
+			w.encoded.Store(true)
 		}
 		if w.length && w.encoding {
 			w.ambiguous.Store(true)

@@ -100,6 +100,11 @@ func New(fc *lds.FilterContext, typed *anypb.Any, factories map[string]chain.Fac
 		upstreamScheme: config.GetSchemeHeaderTransformation().GetMatchUpstream(),
 		echoRequestID:  config.GetAlwaysSetRequestIdInResponse(),
 	}
+	// While a client leaves its socket unread, its streams cannot even be reset. Envoy would time them out, and then
+	// the connection.
+	if t := m.timeouts; t.streamIdle > 0 && t.connectionIdle > 0 {
+		m.protocol.http2.WriteByteTimeout = t.streamIdle + t.connectionIdle
+	}
 	if !httpguts.ValidHeaderFieldValue(m.serverName + m.trust.via) {
 		r.Fail("", errors.New("server_name or via has a control character"))
 	}

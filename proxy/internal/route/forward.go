@@ -3,12 +3,14 @@ package route
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"golang.org/x/net/http/httpguts"
 
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/internal/chain"
@@ -83,7 +85,7 @@ var notFoundStatus = map[routev3.RouteAction_ClusterNotFoundResponseCode]int{
 }
 
 func (l level) newForward(r lds.Report, config *routev3.RouteAction, path pathMatch) *Forward {
-	l.env.Chain.LegacyCORS(r, config.GetCors())
+	l.env.Chain = l.env.Chain.WithLegacyCORS(r, config.GetCors())
 	hash, err := upstream.NewHashPolicy(config.GetHashPolicy())
 	r.Fail("", err)
 	f := &Forward{
@@ -125,7 +127,7 @@ func (l level) addWeighted(r lds.Report, f *Forward, action *routev3.RouteAction
 		f.targets.Add(cluster.GetWeight().GetValue(), &Target{
 			Destination: l.newDestination(r, cluster.GetName(), cluster.GetClusterHeader()),
 			Subset:      setting.Subset(action.GetMetadataMatch(), cluster.GetMetadataMatch()),
-			Edits:       l.edits, Chain: l.env.Chain, host: cluster.GetHostRewriteLiteral(),
+			Edits:       l.edits, Chain: l.env.Chain, host: literalHost(r, cluster.GetHostRewriteLiteral()),
 		})
 	}
 	if total := f.targets.Total(); total == 0 || total > math.MaxUint32 {
@@ -174,7 +176,8 @@ func newPathRewrite(r lds.Report, config *routev3.RouteAction, path pathMatch) f
 func newHostRewrite(r lds.Report, config *routev3.RouteAction) func(*stream.Info) string {
 	switch s := config.GetHostRewriteSpecifier().(type) {
 	case *routev3.RouteAction_HostRewriteLiteral:
-		return func(*stream.Info) string { return s.HostRewriteLiteral }
+		host := literalHost(r, s.HostRewriteLiteral)
+		return func(*stream.Info) string { return host }
 	case *routev3.RouteAction_HostRewriteHeader:
 		name := stream.NewName(s.HostRewriteHeader)
 		return func(info *stream.Info) string { return info.Request.First(name) }
@@ -188,6 +191,14 @@ func newHostRewrite(r lds.Report, config *routev3.RouteAction) func(*stream.Info
 		return headerFormat(r.At("host_rewrite"), s.HostRewrite).String
 	}
 	return nil
+}
+
+// literalHost rejects a host_rewrite_literal that no request could carry.
+func literalHost(r lds.Report, host string) string {
+	if !httpguts.ValidHostHeader(host) {
+		r.Fail("host_rewrite_literal", fmt.Errorf("%q is not a valid host", host))
+	}
+	return host
 }
 
 // Rewrite returns the authority and target that the request has upstream.
@@ -217,10 +228,11 @@ func (l level) newMirrors(r lds.Report, configs []*routev3.RouteAction_RequestMi
 	}
 	mirrors := make([]Mirror, len(configs))
 	for i, c := range configs {
+		r := r.Index("request_mirror_policies", i)
 		mirrors[i] = Mirror{
-			Destination: l.newDestination(r.Index("request_mirror_policies", i), c.GetCluster(), c.GetClusterHeader()),
+			Destination: l.newDestination(r, c.GetCluster(), c.GetClusterHeader()),
 			Chance:      setting.NewChance(c.GetRuntimeFraction().GetDefaultValue()),
-			host:        c.GetHostRewriteLiteral(), suffix: !c.GetDisableShadowHostSuffixAppend(),
+			host:        literalHost(r, c.GetHostRewriteLiteral()), suffix: !c.GetDisableShadowHostSuffixAppend(),
 		}
 	}
 	return mirrors

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"golang.org/x/net/http/httpguts"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/hearth/hearth/lds"
@@ -104,6 +105,9 @@ func newRedirect(r lds.Report, config *routev3.RedirectAction, path pathMatch) *
 		scheme: config.GetSchemeRedirect(), host: config.GetHostRedirect(), path: config.GetPathRedirect(),
 		rewrite:    path.newRewrite(config.GetPrefixRewrite(), matcher.Rewrite(r.At("regex_rewrite"), config.GetRegexRewrite())),
 		stripQuery: config.GetStripQuery(),
+	}
+	if !httpguts.ValidHeaderFieldValue(d.scheme) {
+		r.Fail("scheme_redirect", fmt.Errorf("%q has a control character", d.scheme))
 	}
 	if config.GetHttpsRedirect() {
 		d.scheme = "https"

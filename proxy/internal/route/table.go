@@ -100,7 +100,7 @@ func (l level) newVirtualHost(r lds.Report, config *routev3.VirtualHost) *virtua
 		host.toHTTPS = &Route{Redirect: &Redirect{Status: http.StatusMovedPermanently, scheme: "https", keepPort: true}, Chain: l.env.Chain}
 	}
 	l = l.below(r, config)
-	l.env.Chain.LegacyCORS(r, config.GetCors())
+	l.env.Chain = l.env.Chain.WithLegacyCORS(r, config.GetCors())
 	l.host = config
 	l.bufferLimit = bufferLimit(config, l.bufferLimit)
 	l.retry = newRetryPolicy(r.At("retry_policy"), config.GetRetryPolicy(), nil)

@@ -134,8 +134,8 @@ func UnescapeSlashes(path string) string {
 func ForHandler(target string) url.URL {
 	path, query := Split(target)
 	u := url.URL{Path: path, RawQuery: strings.TrimPrefix(query, "?"), ForceQuery: query == "?"}
-	if decoded, err := url.PathUnescape(path); err == nil && decoded != path {
-		// Package url trusts RawPath only if it is fully escaped. Otherwise it would turn %2F into a slash.
+	if decoded, err := url.PathUnescape(path); err == nil && (decoded != path || u.EscapedPath() != path) {
+		// Package url trusts RawPath only if it is fully escaped. Otherwise it would turn %2F into a slash, and ( into %28.
 		u.Path, u.RawPath = decoded, escapeIf(path, func(c byte) bool { return c == '\\' || needsEscape(c) })
 	}
 	return u
