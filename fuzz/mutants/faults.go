@@ -33,7 +33,7 @@ var mutants = []mutant{
 		{"init", "e.fixClocks()", "e.clocks = nil"},
 	}, []check{exhaustive, simulation}},
 	{"a stale completion accepted", []patch{
-		{"init", " && e.ticket.Generation == t.Generation {", " && (e.ticket.Generation == t.Generation || e.started) {"},
+		{"init", "Complete(t Ticket) bool {\n\te := m.current(t)", "Complete(t Ticket) bool {\ne := m.entries[t.Key]"},
 	}, []check{exhaustive}},
 	{"no initial_resource_versions", []patch{
 		{"xds", "InitialResourceVersions: r.held,", ""},
