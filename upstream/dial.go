@@ -15,7 +15,7 @@ import (
 )
 
 // Dial connects to the host through the cluster's transport socket, within max_connections. The pick ends when that
-// fails or the connection is closed.
+// fails or the connection is closed. Pass the hint of the pick: its HighPriority, Downstream and ALPN count here.
 //
 // The connection has CloseWrite, and io.Copy splices to and from a plaintext one. Its method NetConn() net.Conn gives
 // the *net.TCPConn, *net.UnixConn or *tls.Conn inside, whose bytes are not counted and which must not be closed directly.

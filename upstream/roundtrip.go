@@ -17,7 +17,7 @@ import (
 // RoundTrip sends the request over the host's pooled connections. The URL gives only the path and the Host header; the
 // cluster decides on TLS and the HTTP version (req.ProtoMajor does under use_downstream_protocol_config). The pick
 // ends when that fails or the response's body is drained or closed. The body of a 101 response is an io.ReadWriteCloser
-// with CloseWrite.
+// with CloseWrite. Pass the hint of the pick: its HighPriority and Downstream count here.
 func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
 	p.carry()
 	v, priority := p.version, h.routingPriority()
