@@ -25,6 +25,7 @@ type Manager struct {
 	set         *warm.Set[*cluster]
 	upstream    *upstream.Manager
 	secrets     *sds.Manager
+	decoder     decoder
 	assignments *warm.Feed[*assignment.Assignment]
 }
 

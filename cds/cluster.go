@@ -49,7 +49,7 @@ type built struct {
 type driver struct{ *Manager }
 
 func (d driver) Build(name string, wire []byte, r support.Report) *cluster {
-	config := decode(wire, r)
+	config := d.decoder.decode(wire, r)
 	if config == nil {
 		return nil
 	}

@@ -16,6 +16,8 @@ func FuzzDecode(f *testing.F) {
 	for _, text := range []string{
 		`name: "a" metadata {filter_metadata {key: "istio" value {fields {key: "k" value {string_value: "v"}}}}} alt_stat_name: "b"`,
 		`name: "a" metadata {filter_metadata {key: "" value {}}}`,
+		`name: "a" connect_timeout {seconds: 1} circuit_breakers {thresholds {}} outlier_detection {} common_lb_config {} filters {name: "f"}
+			typed_extension_protocol_options {key: "k" value {}} transport_socket_matches [{name: "1"}, {name: "2"}, {name: "3"}]`,
 		`metadata {} connect_timeout {seconds: -1}`,
 		`name: "a" metadata {typed_filter_metadata {key: "t" value {type_url: "t/x"}}}`,
 	} {
@@ -25,12 +27,14 @@ func FuzzDecode(f *testing.F) {
 		}
 		wire, _ := proto.Marshal(c)
 		f.Add(wire)
+		f.Add(wire) // now from memory
 		f.Add(append(wire, wire...))
 		f.Add(append(wire, 0xff))
 	}
+	var d decoder
 	f.Fuzz(func(t *testing.T, wire []byte) {
 		short, ordinary, want := support.NewReport(), support.NewReport(), new(clusterv3.Cluster)
-		got, ok := decode(wire, short), ordinary.Decode(wire, want)
+		got, ok := d.decode(wire, short), ordinary.Decode(wire, want)
 		if ok != (got != nil) || (short.Err() == nil) != (ordinary.Err() == nil) || fmt.Sprint(short.Ignored()) != fmt.Sprint(ordinary.Ignored()) {
 			t.Fatalf("got %v and %v, want %v and %v", short.Err(), short.Ignored(), ordinary.Err(), ordinary.Ignored())
 		}

@@ -34,7 +34,7 @@ func (c *Cluster) Exists() bool { return c.serving.Load() != nil }
 // Pick chooses a host. The caller ends the pick with exactly one call of its Done, Dial or RoundTrip.
 func (c *Cluster) Pick(h Hint) (Pick, error) {
 	if r := c.rotation.Load(); r != nil && h.Avoid == nil {
-		host := r.hosts[(r.turns.Add(1)-1)%uint32(len(r.hosts))]
+		host := r.next()
 		host.picks.Add(1)
 		return Pick{host: host, version: r.version}, nil
 	}

@@ -30,7 +30,7 @@ type connector struct {
 
 // socketMatch is one of transport_socket_matches.
 type socketMatch struct {
-	labels []assignment.Label
+	labels *[]assignment.Label // shared between clusters
 	socket *tlsconf.Upstream
 }
 
@@ -50,7 +50,7 @@ func (m *Manager) parseConnector(c *clusterv3.Cluster, r support.Report) connect
 		if match.GetTransportSocket() == nil { // it must not mean plaintext by accident
 			at.Invalid("", "is required")
 		}
-		k.matches[i] = socketMatch{assignment.LabelsOf(match.GetMatch()), m.sockets.Upstream(match.GetTransportSocket(), at)}
+		k.matches[i] = socketMatch{share(&m.labels, new(assignment.LabelsOf(match.GetMatch()))), m.sockets.Upstream(match.GetTransportSocket(), at)}
 	}
 	return k
 }
@@ -121,7 +121,7 @@ func (s sourceAddresses) toward(destination netip.Addr) net.Addr {
 func (k *connector) socketFor(endpoint, locality assignment.Metadata) *tlsconf.Upstream {
 	for _, metadata := range [...]assignment.Metadata{endpoint, locality} {
 		for _, m := range k.matches {
-			if metadata.Matches(assignment.TransportSocketNamespace, m.labels) {
+			if metadata.Matches(assignment.TransportSocketNamespace, *m.labels) {
 				return m.socket
 			}
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/hearth/hearth/internal/lb"
 	"github.com/hearth/hearth/internal/loop"
 	"github.com/hearth/hearth/internal/pool"
+	"github.com/hearth/hearth/internal/recent"
 	"github.com/hearth/hearth/internal/support"
 	"github.com/hearth/hearth/internal/tlsconf"
 )
@@ -45,9 +46,10 @@ type Manager struct {
 	dialled sync.Map      // the open *conn values, as keys
 	lookups chan struct{} // holds a token for each DNS lookup under way
 
-	policies    shared[lb.Config]
-	limits      shared[[routingPriorities]limits]
-	httpOptions shared[pool.Options]
+	policies    recent.List[lb.Config]
+	limits      recent.List[[routingPriorities]limits]
+	labels      recent.List[[]assignment.Label]
+	httpOptions recent.List[pool.Options]
 
 	ctx    context.Context // ends at Close
 	cancel context.CancelFunc

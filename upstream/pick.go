@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
+	"math/bits"
 	"math/rand/v2"
 	"net/http"
 	"sync/atomic"
@@ -32,6 +34,13 @@ type rotation struct {
 	hosts   []*Host
 	turns   *atomic.Uint32 // the balancer's own, so that both ways keep one order
 	version *Version
+	inverse uint64 // 2^64 / len(hosts), rounded up
+}
+
+// next takes the remainder of the turn by two multiplications, which cost half as much as a division.
+func (r *rotation) next() *Host {
+	i, _ := bits.Mul64(r.inverse*uint64(r.turns.Add(1)-1), uint64(len(r.hosts)))
+	return r.hosts[i]
 }
 
 // offerRotation opens or closes the short way for the serving version. Call it on the loop.
@@ -39,7 +48,7 @@ func (v *Version) offerRotation() {
 	var r *rotation
 	if v.balancer != nil && v.picked.Load() && v.drops.Load() == 0 {
 		if hosts, turns := v.balancer.Rotation(); len(hosts) > 0 {
-			r = &rotation{hosts, turns, v}
+			r = &rotation{hosts, turns, v, math.MaxUint64/uint64(len(hosts)) + 1}
 		}
 	}
 	v.cluster.rotation.Store(r)

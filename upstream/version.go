@@ -119,7 +119,7 @@ func (v *Version) Assign(a *assignment.Assignment) error {
 func (v *Version) expire() {
 	v.manager.options.Logger.Warn("endpoints went stale", "cluster", v.name, "after", v.assigned.StaleAfter)
 	v.cluster.updates.stale++
-	v.assigned, v.stale = assignment.Empty(v.assigned.Name), true
+	v.assigned, v.stale = assignment.Empty(v.name), true
 	v.reconcile(0, listings(v.assigned))
 }
 

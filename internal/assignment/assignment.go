@@ -17,7 +17,7 @@ const DefaultOverprovisioning = 140
 
 // Assignment is the endpoints of one cluster. Nobody may change it, or anything that it points to.
 //
-// Its [Metadata] values point into the bytes that it was read from. So whoever keeps an *Endpoint or a *Group should
+// Its Name and [Metadata] values point into the bytes that it was read from. So whoever keeps an *Endpoint or a *Group should
 // swap it for that of the next assignment, even if the two are equal, or the old bytes stay in memory.
 type Assignment struct {
 	Name   string

@@ -40,7 +40,7 @@ func readWire(wire []byte) *Assignment {
 	for c.more() {
 		switch tag := c.tag(); tag {
 		case 1<<3 | delimited:
-			a.Name = strings.Clone(c.text()) // names key maps, which outlive the bytes
+			a.Name = c.text()
 		case 2<<3 | delimited:
 			g := Group{Endpoints: free[:0]}
 			c.require(g.read(c.bytes()))

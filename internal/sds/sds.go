@@ -4,13 +4,13 @@ package sds
 import (
 	"cmp"
 	"slices"
-	"sync/atomic"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hearth/hearth/internal/recent"
 	"github.com/hearth/hearth/internal/secret"
 	"github.com/hearth/hearth/internal/source"
 	"github.com/hearth/hearth/internal/stats"
@@ -27,8 +27,7 @@ type Manager struct {
 	static map[string]static // fixed before anything is built
 
 	// The clusters of a mesh share the few messages that name their secrets' sources, so the latest are remembered.
-	recent [8]atomic.Pointer[resolved]
-	next   atomic.Uint32
+	sources recent.List[resolved]
 }
 
 type resolved struct {
@@ -85,10 +84,8 @@ func (m *Manager) Resolve(holders []*secret.Holder, r support.Report) Needs {
 }
 
 func (m *Manager) resolve(config *corev3.ConfigSource, r support.Report) source.Ref {
-	for i := range m.recent {
-		if known := m.recent[i].Load(); known != nil && known.config == config {
-			return known.ref
-		}
+	if known := m.sources.Find(func(k *resolved) bool { return k.config == config }); known != nil {
+		return known.ref
 	}
 	own := support.NewReport()
 	ref := m.env.Sources.Resolve(config, own)
@@ -96,7 +93,7 @@ func (m *Manager) resolve(config *corev3.ConfigSource, r support.Report) source.
 		return m.env.Sources.Resolve(config, r.At("sds_config")) // again, for the findings
 	}
 	if !ref.File && !slices.ContainsFunc(config.GetApiConfigSource().GetGrpcServices(), mayReadFiles) {
-		m.recent[m.next.Add(1)%uint32(len(m.recent))].Store(&resolved{config, ref})
+		m.sources.Add(&resolved{config, ref})
 	}
 	return ref
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	initmgr "github.com/hearth/hearth/init"
@@ -60,7 +61,7 @@ var errOvertaken = errors.New("overtaken")
 // value is used at once. Call it in [Driver.Admit].
 func (f *Feed[T]) Want(c *Candidate, use Use[T]) *Usage[T] {
 	u := &Usage[T]{use: use, feed: f, c: c}
-	c.needs = append(c.needs, u)
+	c.needs = append(slices.Grow(c.needs, 3-min(len(c.needs), 2)), u) // a mesh's cluster waits for endpoints and two secrets
 	return u
 }
 
