@@ -2,6 +2,7 @@ package cds
 
 import (
 	"bytes"
+	"sync"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -12,7 +13,7 @@ import (
 	"github.com/hearth/hearth/internal/support"
 )
 
-// The numbers of Cluster's fields.
+// The numbers of Cluster's fields, and last of one of TransportSocketMatch.
 const (
 	connectTimeoutField   = 4
 	circuitBreakersField  = 10
@@ -22,11 +23,21 @@ const (
 	protocolOptionsField  = 36
 	filtersField          = 40
 	socketMatchesField    = 43
+	matchField            = 2
 )
 
 // decoder decodes the clusters of a mesh for less than the usual cost. It leaves out their metadata, which nothing reads,
 // and unmarshals only once the fields that they have in common. It is safe for concurrent use.
-type decoder struct{ known recent.List[commonPart] }
+type decoder struct {
+	known recent.List[commonPart]
+	spare sync.Pool // of *halves
+}
+
+// halves is an encoded cluster, divided.
+type halves struct{ own, common []byte }
+
+// maxCommon is the largest common part that is remembered, in bytes.
+const maxCommon = 4096
 
 type commonPart struct {
 	wire   []byte
@@ -53,58 +64,84 @@ func (d *decoder) decode(wire []byte, r support.Report) *clusterv3.Cluster {
 
 // unmarshal returns nil for bytes that the ordinary decoder must judge.
 func (d *decoder) unmarshal(wire []byte) *clusterv3.Cluster {
-	var room [1024]byte
-	own, common, ok := split(wire, room[:0])
+	h, _ := d.spare.Get().(*halves)
+	if h == nil {
+		h = new(halves)
+	}
+	defer d.spare.Put(h)
 	config := new(clusterv3.Cluster)
-	if !ok || proto.Unmarshal(own, config) != nil {
+	if !h.split(wire) || proto.Unmarshal(h.own, config) != nil {
 		return nil
 	}
-	part := d.known.Find(func(p *commonPart) bool { return bytes.Equal(p.wire, common) })
+	part := d.known.Find(func(p *commonPart) bool { return bytes.Equal(p.wire, h.common) })
 	if part == nil {
-		part = &commonPart{bytes.Clone(common), new(clusterv3.Cluster)}
+		part = &commonPart{bytes.Clone(h.common), new(clusterv3.Cluster)}
 		if proto.Unmarshal(part.wire, part.config) != nil {
 			return nil
 		}
-		if len(common) <= len(room) {
+		if len(h.common) <= maxCommon {
 			d.known.Add(part)
 		}
 	}
 	c := part.config
 	config.ConnectTimeout, config.CircuitBreakers, config.OutlierDetection = c.GetConnectTimeout(), c.GetCircuitBreakers(), c.GetOutlierDetection()
 	config.CommonLbConfig, config.TypedExtensionProtocolOptions, config.Filters = c.GetCommonLbConfig(), c.GetTypedExtensionProtocolOptions(), c.GetFilters()
-	config.TransportSocketMatches = append(config.TransportSocketMatches, c.GetTransportSocketMatches()...)
+	if matches := c.GetTransportSocketMatches(); len(matches) > 0 {
+		config.TransportSocketMatches[0].Match = matches[0].GetMatch()
+		config.TransportSocketMatches = append(config.TransportSocketMatches, matches[1:]...)
+	}
 	return config
 }
 
-// split sorts a cluster's fields, and drops metadata that is sure to be valid. The first socket match is the cluster's
-// own, since it names the server.
-func split(wire, room []byte) (own, common []byte, ok bool) {
-	own, common = make([]byte, 0, len(wire)), room
+// split sorts a cluster's fields, and drops metadata that is sure to be valid. It reports whether all was as usual.
+func (h *halves) split(wire []byte) bool {
+	h.own, h.common = h.own[:0], h.common[:0]
 	for matched := false; len(wire) > 0; {
 		number, typ, size := protowire.ConsumeField(wire)
-		if size < 0 || number == metadataField && (typ != protowire.BytesType || !assignment.PlainMetadata(body(wire))) {
-			return nil, nil, false
+		if size < 0 {
+			return false
 		}
 		field := wire[:size]
 		if wire = wire[size:]; typ != protowire.BytesType {
-			own = append(own, field...)
+			h.own = append(h.own, field...)
 			continue
 		}
 		switch number {
 		case metadataField:
+			if !assignment.PlainMetadata(body(field)) {
+				return false
+			}
 		case connectTimeoutField, circuitBreakersField, outlierDetectionField, commonLBField, protocolOptionsField, filtersField:
-			common = append(common, field...)
+			h.common = append(h.common, field...)
 		case socketMatchesField:
 			if matched {
-				common = append(common, field...)
-			} else {
-				own, matched = append(own, field...), true
+				h.common = append(h.common, field...)
+			} else if matched = true; !h.splitMatch(body(field)) {
+				return false
 			}
 		default:
-			own = append(own, field...)
+			h.own = append(h.own, field...)
 		}
 	}
-	return own, common, true
+	return true
+}
+
+// splitMatch divides the first socket match. Its criteria are common, but its socket names the cluster's server.
+func (h *halves) splitMatch(wire []byte) bool {
+	var start, end int // of the criteria
+	for at := 0; at < len(wire); {
+		number, typ, size := protowire.ConsumeField(wire[at:])
+		if size < 0 || number == matchField && (end > 0 || typ != protowire.BytesType) {
+			return false
+		}
+		if at += size; number == matchField {
+			start, end = at-size, at
+		}
+	}
+	h.common = protowire.AppendBytes(protowire.AppendTag(h.common, socketMatchesField, protowire.BytesType), wire[start:end])
+	h.own = protowire.AppendVarint(protowire.AppendTag(h.own, socketMatchesField, protowire.BytesType), uint64(len(wire)-(end-start)))
+	h.own = append(append(h.own, wire[:start]...), wire[end:]...)
+	return true
 }
 
 // body returns the value of the length-delimited field with which wire starts.

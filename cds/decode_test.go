@@ -17,7 +17,7 @@ func FuzzDecode(f *testing.F) {
 		`name: "a" metadata {filter_metadata {key: "istio" value {fields {key: "k" value {string_value: "v"}}}}} alt_stat_name: "b"`,
 		`name: "a" metadata {filter_metadata {key: "" value {}}}`,
 		`name: "a" connect_timeout {seconds: 1} circuit_breakers {thresholds {}} outlier_detection {} common_lb_config {} filters {name: "f"}
-			typed_extension_protocol_options {key: "k" value {}} transport_socket_matches [{name: "1"}, {name: "2"}, {name: "3"}]`,
+			typed_extension_protocol_options {key: "k" value {}} transport_socket_matches [{name: "1" match {fields {key: "k" value {bool_value: true}}} transport_socket {name: "s"}}, {name: "2"}, {name: "3"}]`,
 		`metadata {} connect_timeout {seconds: -1}`,
 		`name: "a" metadata {typed_filter_metadata {key: "t" value {type_url: "t/x"}}}`,
 	} {

@@ -50,7 +50,8 @@ func (m *Manager) parseConnector(c *clusterv3.Cluster, r support.Report) connect
 		if match.GetTransportSocket() == nil { // it must not mean plaintext by accident
 			at.Invalid("", "is required")
 		}
-		k.matches[i] = socketMatch{share(&m.labels, new(assignment.LabelsOf(match.GetMatch()))), m.sockets.Upstream(match.GetTransportSocket(), at)}
+		labels := m.labels.Share(new(assignment.LabelsOf(match.GetMatch())), func(a, b *[]assignment.Label) bool { return slices.Equal(*a, *b) })
+		k.matches[i] = socketMatch{labels, m.sockets.Upstream(match.GetTransportSocket(), at)}
 	}
 	return k
 }

@@ -41,14 +41,21 @@ const (
 
 // Config is how one cluster balances. Nobody may change it.
 type Config struct {
-	Policy            Policy
-	IgnoreNewHosts    bool // ignore_new_hosts_until_first_hc: such hosts are to be given as [Excluded]
-	CloseOnHostChange bool // close_connections_on_host_set_change
-	PanicThreshold    int  // percent; 0 turns panic off
+	scalars
 	// HashPolicy is a typed hash policy's own way to hash a request, which replaces the route's.
 	HashPolicy []*routev3.RouteAction_HashPolicy
 	// OverrideHeaders, in canonical form, may name hosts that the caller takes before it asks the balancer.
 	OverrideHeaders []string
+
+	subsets *subsetConfig // nil for none
+}
+
+// scalars is the part of a Config that == can compare.
+type scalars struct {
+	Policy            Policy
+	IgnoreNewHosts    bool // ignore_new_hosts_until_first_hc: such hosts are to be given as [Excluded]
+	CloseOnHostChange bool // close_connections_on_host_set_change
+	PanicThreshold    int  // percent; 0 turns panic off
 
 	localityWeighted bool
 	fullScan         bool    // least request
@@ -57,7 +64,12 @@ type Config struct {
 	slowStart        slowStartConfig
 	zone             zoneConfig
 	hash             hashConfig
-	subsets          *subsetConfig // nil for none
+}
+
+// Same reports whether one configuration can stand in for the other. False proves nothing.
+func (c *Config) Same(o *Config) bool {
+	plain := func(c *Config) bool { return c.HashPolicy == nil && c.OverrideHeaders == nil && c.subsets == nil }
+	return c.scalars == o.scalars && plain(c) && plain(o)
 }
 
 type slowStartConfig struct {
@@ -93,12 +105,12 @@ func (c *Config) Bounded() bool { return c.hash.balanceFactor > 0 }
 // The result is never nil, but is fit for use only if nothing was rejected.
 func Parse(cluster *clusterv3.Cluster, r support.Report) *Config {
 	common := cluster.GetCommonLbConfig()
-	c := &Config{
+	c := &Config{scalars: scalars{
 		IgnoreNewHosts:    common.GetIgnoreNewHostsUntilFirstHc(),
 		CloseOnHostChange: common.GetCloseConnectionsOnHostSetChange(),
 		PanicThreshold:    percent(common.GetHealthyPanicThreshold(), 50, r, "common_lb_config.healthy_panic_threshold"),
 		zone:              zoneConfig{percent: 100, minClusterSize: 6},
-	}
+	}}
 	if typed := cluster.GetLoadBalancingPolicy(); typed != nil {
 		c.parseTyped(typed, r.At("load_balancing_policy"), 0)
 		checkSuperseded(cluster, r)

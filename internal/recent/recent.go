@@ -25,3 +25,11 @@ func (l *List[T]) Add(v *T) *T {
 	l.slots[l.next.Add(1)%uint32(len(l.slots))].Store(v)
 	return v
 }
+
+// Share returns a known value that is equal to v, or else adds v.
+func (l *List[T]) Share(v *T, equal func(a, b *T) bool) *T {
+	if known := l.Find(func(known *T) bool { return equal(known, v) }); known != nil {
+		return known
+	}
+	return l.Add(v)
+}
