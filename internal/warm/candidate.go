@@ -17,6 +17,8 @@ type Candidate struct {
 	last   need // begins when the others have ended; then it joins them
 	began  time.Time
 	closed bool
+	warm   bool // its entry is complete
+	dirty  bool // it is in env.dirty, and has not been looked at
 }
 
 // owner is the name that a candidate is a version of.
@@ -84,7 +86,7 @@ func (c *Candidate) expired(what initmgr.Wait) {
 
 // resolve ends the wait with this number, unless the candidate is no longer pending.
 func (c *Candidate) resolve(number int, err error) {
-	if c.env.candidates[c.ticket.Key] == c {
+	if !c.warm && !c.closed {
 		c.env.init.Resolve(c.ticket, number, err)
 		c.env.touch(c)
 	}
@@ -93,6 +95,7 @@ func (c *Candidate) resolve(number int, err error) {
 // advance activates the candidate if its waits allow. One that gave up never displaces a serving version.
 func (c *Candidate) advance(now time.Time) {
 	init := c.env.init
+	c.dirty = false
 	switch outcome := init.Outcome(c.ticket); {
 	case outcome == initmgr.Waiting:
 	case outcome == initmgr.GaveUp && c.owner != nil && c.owner.serving():
@@ -102,6 +105,7 @@ func (c *Candidate) advance(now time.Time) {
 		c.needs, c.last = append(c.needs, last), nil
 		last.begin(now)
 	default:
+		c.warm = true
 		init.Complete(c.ticket)
 		c.env.forget(c.ticket.Key)
 		if init.Phase() != initmgr.Ready {

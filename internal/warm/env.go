@@ -111,8 +111,8 @@ func (e *Env) forget(key initmgr.Key) {
 
 // touch has c, if not nil, and the phases looked at when this batch ends. Nothing is activated sooner.
 func (e *Env) touch(c *Candidate) {
-	if c != nil {
-		e.dirty = append(e.dirty, c)
+	if c != nil && !c.dirty {
+		c.dirty, e.dirty = true, append(e.dirty, c)
 	}
 	if !e.settling {
 		e.settling = true

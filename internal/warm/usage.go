@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	initmgr "github.com/hearth/hearth/init"
@@ -61,7 +60,10 @@ var errOvertaken = errors.New("overtaken")
 // value is used at once. Call it in [Driver.Admit].
 func (f *Feed[T]) Want(c *Candidate, use Use[T]) *Usage[T] {
 	u := &Usage[T]{use: use, feed: f, c: c}
-	c.needs = append(slices.Grow(c.needs, 3-min(len(c.needs), 2)), u) // a mesh's cluster waits for endpoints and two secrets
+	if c.needs == nil {
+		c.needs = make([]need, 0, 3) // a mesh's cluster waits for endpoints and two secrets
+	}
+	c.needs = append(c.needs, u)
 	return u
 }
 
