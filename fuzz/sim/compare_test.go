@@ -152,7 +152,7 @@ func (r *run) observe(add func(fact)) (timedOut []initmgr.Status) {
 	}
 	for name, c := range r.clusters {
 		if c.Exists() {
-			add(fact{about: key{cds, name}, what: serves, text: strings.TrimPrefix(c.HashPolicy()[0].GetQueryParameter().GetName(), "is ")})
+			add(fact{about: key{cds, name}, what: serves, text: servingSpec(c)})
 		}
 		for _, h := range c.Hosts() {
 			add(fact{about: key{cds, name}, what: hasHosts, text: hostText(hostOf(h.Host.Addr().String()), h.Health == upstream.Healthy)})

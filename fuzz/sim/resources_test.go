@@ -2,9 +2,12 @@ package sim
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -24,6 +27,7 @@ import (
 	"github.com/hearth/hearth/internal/protoyaml"
 	"github.com/hearth/hearth/internal/testcert"
 	listeners "github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/upstream"
 )
 
 // Odd lengths keep unrelated timers from firing at one instant, where their order would be the scheduler's choice.
@@ -75,11 +79,18 @@ func firstAddress(a *endpointv3.ClusterLoadAssignment) *corev3.SocketAddress {
 	return a.Endpoints[0].LbEndpoints[0].GetEndpoint().Address.GetSocketAddress()
 }
 
-// cluster carries its spec as a hash policy, which the handle of the serving version shows.
+// servingSpec reads back what [cluster] put in the version that serves.
+func servingSpec(c *upstream.Cluster) string {
+	_, _, cookies := c.HashPolicy().Hash(&http.Request{RemoteAddr: "127.0.0.1:1"}, new(upstream.Downstream))
+	name, _, _ := strings.Cut(cookies[0], "=")
+	return string(must(hex.DecodeString(strings.TrimPrefix(name, "is"))))
+}
+
+// cluster carries its spec in the name of the cookie that its hash policy makes up.
 func cluster(name string, s spec) *clusterv3.Cluster {
 	c := parse(new(clusterv3.Cluster), `name: %q, ignore_health_on_host_removal: true, typed_extension_protocol_options: {
 		envoy.extensions.upstreams.http.v3.HttpProtocolOptions: {"@type": %sextensions.upstreams.http.v3.HttpProtocolOptions,
-			explicit_http_config: {http_protocol_options: {}}, hash_policy: [{query_parameter: {name: "is %s"}}]}}`, name, api, s)
+			explicit_http_config: {http_protocol_options: {}}, hash_policy: [{cookie: {name: "is%x", ttl: 0s}}]}}`, name, api, s.String())
 	switch {
 	case s.eds != "":
 		c.ClusterDiscoveryType = &clusterv3.Cluster_Type{Type: clusterv3.Cluster_EDS}
