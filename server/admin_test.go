@@ -3,11 +3,13 @@ package server_test
 import (
 	"log/slog"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/synctest"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -90,6 +92,18 @@ func TestChangesNeedPOSTFromTheSameSite(t *testing.T) {
 	})
 }
 
+// Were the form not read, this would close the listeners at once.
+func TestParametersMayComeAsAForm(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		stages["ready"](r)
+		request, response := httptest.NewRequest("POST", "/drain_listeners", strings.NewReader("graceful&skip_exit")), httptest.NewRecorder()
+		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		r.srv.AdminHandler().ServeHTTP(response, request)
+		same(t, "page", "OK\n", response.Body.String())
+		same(t, "answer", "status 503", r.get(80))
+	})
+}
+
 func TestBadAdminRequests(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		r.options.LogLevel = new(slog.LevelVar)
@@ -100,6 +114,7 @@ func TestBadAdminRequests(t *testing.T) {
 		r.wantAnswer("GET", "/config_dump?resource=nothing", 404, "nothing")
 		r.wantAnswer("GET", "/config_dump?resource=version_info", 400, "not a repeated field")
 		r.wantAnswer("GET", "/config_dump?mask=nothing", 400, "mask")
+		r.wantAnswer("GET", "/config_dump?resource=dynamic_active_clusters&mask=cluster.nmae", 400, "mask")
 		r.wantAnswer("POST", "/logging?level=loud", 400, "loud")
 		r.wantAnswer("POST", "/drain_listeners?skip_exit", 400, "graceful")
 		r.wantAnswer("POST", "/quitquitquit", 501, "cannot be stopped")
@@ -142,7 +157,9 @@ func TestClustersPage(t *testing.T) {
 		r.serving()
 		sick := assignment("red", 1, 2)
 		sick.Endpoints[0].LbEndpoints[1].HealthStatus = 2
+		sick.Endpoints[0].LbEndpoints[1].Metadata = parse(new(corev3.Metadata), "filter_metadata: {envoy.lb: {canary: true}}")
 		r.add(eds, sick)
+		mentions(t, r.page("/clusters"), "red::127.0.0.1:1::canary::false\n", "red::127.0.0.1:2::canary::true\n")
 		mentions(t, r.page("/clusters"), "red::added_via_api::true\n", "xds::added_via_api::false\n", "red::default_priority::max_connections::1024\n",
 			"red::127.0.0.1:1::health_flags::healthy\n", "red::127.0.0.1:2::health_flags::/failed_eds_health\n", "red::127.0.0.1:1::rq_total::0\n")
 		var page adminv3.Clusters

@@ -110,14 +110,15 @@ func (b backend) Dump(endpoints bool) admin.Dump {
 }
 
 func (b backend) Stats() []stats.Table {
-	tables := append(b.env.Sources.Stats(), b.serverStats())
+	var clusters, listeners []stats.Table
 	b.loop.Do(func() {
-		tables = slices.Concat(tables, b.clusters.Stats(), b.upstream.Stats(), b.listeners.Stats(), []stats.Table{b.secrets.Stats()})
+		clusters, listeners = slices.Concat(b.clusters.Stats(), b.upstream.Stats(), []stats.Table{b.secrets.Stats()}), b.listeners.Stats()
 	})
-	return tables
+	server := b.serverStats(stats.Sum(listeners, "listener.%s", "downstream_cx_active"))
+	return slices.Concat(clusters, listeners, b.env.Sources.Stats(), b.admin.Stats(), []stats.Table{server})
 }
 
-func (b backend) serverStats() stats.Table {
+func (b backend) serverStats(connections uint64) stats.Table {
 	memory := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/total:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	metrics.Read(memory)
 	state, live := b.State(), uint64(0)
@@ -126,9 +127,11 @@ func (b backend) serverStats() stats.Table {
 	}
 	table := stats.Table{Pattern: "server", Rows: []stats.Row{{Values: []uint64{
 		uint64(state), live, uint64(b.uptime().Seconds()), uint64(runtime.GOMAXPROCS(0)), memory[0].Value.Uint64(), memory[1].Value.Uint64(),
-		memory[2].Value.Uint64(), uint64(runtime.NumGoroutine()),
+		memory[2].Value.Uint64(), uint64(runtime.NumGoroutine()), connections,
 	}}}}
-	for _, name := range []string{"state", "live", "uptime", "concurrency", "memory_allocated", "memory_heap_size", "memory_live", "goroutines"} {
+	for _, name := range []string{
+		"state", "live", "uptime", "concurrency", "memory_allocated", "memory_heap_size", "memory_live", "goroutines", "total_connections",
+	} {
 		table.Columns = append(table.Columns, stats.Column{Name: name, Kind: stats.Gauge})
 	}
 	return table

@@ -16,7 +16,7 @@ import (
 	"github.com/hearth/hearth/internal/warm"
 )
 
-// ErrClosed is returned by a server that has been closed.
+// ErrClosed is returned by [Server.Start] once the server is shutting down or closed.
 var ErrClosed = errors.New("the server is closed")
 
 // NotReadyError is returned by [Server.Start] when its context ends first.

@@ -66,7 +66,8 @@ type Server struct {
 // is ready: its clusters are warm and its listeners accept.
 //
 // If ctx ends first, Start returns a [*NotReadyError], while start-up goes on. Start may be called again to wait longer.
-// After any other error the server is of no use, and is to be closed.
+// Once Shutdown or Close has been called it returns [ErrClosed]. After any other error the server is of no use, and is to
+// be closed.
 func (s *Server) Start(ctx context.Context) error {
 	if !s.started.Swap(true) {
 		if err := s.launch(); err != nil {
@@ -80,7 +81,7 @@ func (s *Server) Start(ctx context.Context) error {
 	}
 	select {
 	case <-s.settled:
-		if s.closing.Load() {
+		if s.draining.Load() {
 			return ErrClosed
 		}
 		return s.startErr
@@ -215,5 +216,6 @@ func (s *Server) AdminHandler() http.Handler {
 // bootstrap has none.
 func (s *Server) AdminAddr() net.Addr { return s.admin.Addr() }
 
-// Collector returns the server's statistics, under Envoy's names, for a Prometheus registry.
+// Collector returns the server's statistics, under Envoy's names, for a Prometheus registry. Two servers in one registry
+// need a label to tell them apart: see [prometheus.WrapRegistererWith].
 func (s *Server) Collector() prometheus.Collector { return stats.NewCollector(backend{s}.Stats) }

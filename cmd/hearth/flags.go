@@ -38,6 +38,7 @@ func parseFlags(args []string, help io.Writer) (*flags, error) {
 	f := &flags{options: server.Options{LogLevel: new(slog.LevelVar)}}
 	o := &f.options
 	set := flag.NewFlagSet("hearth", flag.ContinueOnError)
+	set.SetOutput(io.Discard)
 	set.StringVar(&f.configPath, "config-path", "", "the bootstrap `file`, YAML or JSON; also -c")
 	set.StringVar(&f.configYAML, "config-yaml", "", "a bootstrap as `text`, laid over the file")
 	set.StringVar(&f.mode, "mode", "serve", "serve, or validate: check the bootstrap, list what has no effect, and exit")
@@ -63,10 +64,7 @@ func parseFlags(args []string, help io.Writer) (*flags, error) {
 		return nil
 	})
 
-	var usage strings.Builder
-	set.SetOutput(&usage)
-	set.PrintDefaults() // before the aliases and the inert flags are added
-	set.SetOutput(io.Discard)
+	usage := flagList(set) // before the aliases and the inert flags are added
 	set.Var(set.Lookup("config-path").Value, "c", "")
 	set.Var(set.Lookup("log-level").Value, "l", "")
 	for name := range strings.FieldsSeq(inertSwitches) {
@@ -79,7 +77,7 @@ func parseFlags(args []string, help io.Writer) (*flags, error) {
 	switch err := set.Parse(args); {
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Fprintf(help, "Usage:\n  hearth -c FILE [flags]\n  hearth status --admin ADDRESS\n\nFlags:\n%s\nAccepted, with no effect: %s %s\n",
-			strings.ReplaceAll("\n"+usage.String(), "\n  -", "\n  --")[1:], inertSwitches, inertValues)
+			usage, inertSwitches, inertValues)
 		return nil, err
 	case err != nil:
 		return nil, fmt.Errorf("%w; see hearth --help", err)
@@ -94,6 +92,15 @@ func parseFlags(args []string, help io.Writer) (*flags, error) {
 	}
 	o.DrainTime = cmp.Or(time.Duration(*drainSeconds)*time.Second, -1)
 	return f, nil
+}
+
+// flagList describes the flags, spelt with Envoy's two dashes.
+func flagList(set *flag.FlagSet) string {
+	var text strings.Builder
+	defer set.SetOutput(set.Output())
+	set.SetOutput(&text)
+	set.PrintDefaults()
+	return strings.ReplaceAll("\n"+text.String(), "\n  -", "\n  --")[1:]
 }
 
 func (f *flags) noteInert(name string) func(string) error {

@@ -68,6 +68,8 @@ func TestBadInvocations(t *testing.T) {
 	want(t, 1, "neither serve nor validate", "--mode", "init_only")
 	want(t, 1, "negative", "--start-timeout", "-1s")
 	want(t, 1, "usage", "status")
+	want(t, 1, "see hearth status --help", "status", "--no-such-flag")
+	want(t, 0, "--timeout", "status", "--help")
 	want(t, 1, "no answer", "status", "--admin", filepath.Join(t.TempDir(), "absent"))
 	want(t, 0, "--skip-filter", "--help")
 }

@@ -17,13 +17,16 @@ var errNotReady = errors.New("not ready")
 // status prints a running server's answer to "why is it not ready?".
 func status(args []string, stdout io.Writer) error {
 	set := flag.NewFlagSet("hearth status", flag.ContinueOnError)
-	set.SetOutput(stdout)
+	set.SetOutput(io.Discard)
 	admin := set.String("admin", "", "the server's admin `address`: HOST:PORT, or the path of a unix socket")
 	timeout := set.Duration("timeout", 10*time.Second, "how long to wait for the answer")
-	if err := set.Parse(args); err != nil {
+	switch err := set.Parse(args); {
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Fprintf(stdout, "Usage:\n  hearth status --admin ADDRESS\n\nFlags:\n%s", flagList(set))
 		return err
-	}
-	if *admin == "" || set.NArg() > 0 {
+	case err != nil:
+		return fmt.Errorf("%w; see hearth status --help", err)
+	case *admin == "" || set.NArg() > 0:
 		return errors.New("usage: hearth status --admin ADDRESS")
 	}
 	network, address := adminAddress(*admin)

@@ -47,7 +47,7 @@ func (h *handler) clusters(w http.ResponseWriter, q url.Values) {
 	switch format(w, q, "json") {
 	case "text":
 		for c := range statuses {
-			writeCluster(out, c)
+			writeCluster(out, c, h.canaries(c.GetName()))
 		}
 	case "json":
 		w.Header().Set("Content-Type", "application/json")
@@ -65,7 +65,18 @@ func (h *handler) clusters(w http.ResponseWriter, q url.Values) {
 	}
 }
 
-func writeCluster(out *bufio.Writer, c *adminv3.ClusterStatus) {
+// canaries gives the addresses of a cluster's canary hosts, which the JSON form does not mark.
+func (h *handler) canaries(cluster string) map[string]bool {
+	found := map[string]bool{}
+	for _, s := range h.Cluster(cluster).Hosts() {
+		if s.Host.Metadata("envoy.lb").GetFields()["canary"].GetBoolValue() {
+			found[s.Host.Addr().String()] = true
+		}
+	}
+	return found
+}
+
+func writeCluster(out *bufio.Writer, c *adminv3.ClusterStatus, canaries map[string]bool) {
 	prefix := c.GetName()
 	line := func(key, value string) { fmt.Fprintln(out, oneLine(prefix+"::"+key+"::"+value)) }
 	number := func(key string, n uint32) { line(key, strconv.FormatUint(uint64(n), 10)) }
@@ -88,7 +99,8 @@ func writeCluster(out *bufio.Writer, c *adminv3.ClusterStatus) {
 		line("eds_service_name", name)
 	}
 	for _, host := range c.GetHostStatuses() {
-		prefix = c.GetName() + "::" + addressText(host.GetAddress())
+		address := addressText(host.GetAddress())
+		prefix = c.GetName() + "::" + address
 		for _, stat := range host.GetStats() {
 			line(stat.GetName(), strconv.FormatUint(stat.GetValue(), 10))
 		}
@@ -98,7 +110,7 @@ func writeCluster(out *bufio.Writer, c *adminv3.ClusterStatus) {
 		line("region", host.GetLocality().GetRegion())
 		line("zone", host.GetLocality().GetZone())
 		line("sub_zone", host.GetLocality().GetSubZone())
-		line("canary", "false")
+		line("canary", strconv.FormatBool(canaries[address]))
 		number("priority", host.GetPriority())
 		line("success_rate", percent(host.GetSuccessRate()))
 		line("local_origin_success_rate", percent(host.GetLocalOriginSuccessRate()))

@@ -68,9 +68,13 @@ func (h *handler) configDump(w http.ResponseWriter, q url.Values) {
 	}
 	if text := q.Get("mask"); text != "" && len(configs) > 0 {
 		m := parseMask(text)
-		if configs = slices.DeleteFunc(configs, func(c protoreflect.Message) bool { return !m.trim(c) }); len(configs) == 0 {
+		fitting := slices.DeleteFunc(slices.Clone(configs), func(c protoreflect.Message) bool { return !m.trim(c) })
+		if len(fitting) == 0 {
 			badRequest(w, "mask: %q names no field of the dump", text)
 			return
+		}
+		if q.Get("resource") == "" { // a section that the mask does not fit is left out, but a resource is not
+			configs = fitting
 		}
 	}
 	dump := new(adminv3.ConfigDump)
@@ -150,8 +154,8 @@ func (m mask) add(path string) {
 	}
 }
 
-// trim clears what the mask does not name, also inside lists and Anys. It reports whether the mask names any field of
-// the message's type.
+// trim clears what the mask does not name, also inside lists and Anys. It reports whether some path of the mask fits the
+// message, as far as its fields are set.
 func (m mask) trim(message protoreflect.Message) (fits bool) {
 	if packed, ok := message.Interface().(*anypb.Any); ok {
 		inner, err := packed.UnmarshalNew()
@@ -161,21 +165,23 @@ func (m mask) trim(message protoreflect.Message) (fits bool) {
 		fits = m.trim(inner.ProtoReflect())
 		return packed.MarshalFrom(inner) == nil && fits
 	}
+	for name := range m {
+		field := message.Descriptor().Fields().ByName(name)
+		fits = fits || field != nil && !message.Has(field)
+	}
 	for field, value := range message.Range {
 		switch inner, named := m[field.Name()]; {
 		case !named:
 			message.Clear(field)
 		case inner == nil || field.Message() == nil || field.IsMap():
+			fits = true
 		case field.IsList():
 			for i := range value.List().Len() {
-				inner.trim(value.List().Get(i).Message())
+				fits = inner.trim(value.List().Get(i).Message()) || fits
 			}
 		default:
-			inner.trim(value.Message())
+			fits = inner.trim(value.Message()) || fits
 		}
-	}
-	for name := range m {
-		fits = fits || message.Descriptor().Fields().ByName(name) != nil
 	}
 	return fits
 }

@@ -2,9 +2,12 @@
 package admin
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"iter"
 	"log/slog"
+	"mime"
 	"net/http"
 	"net/url"
 	"path"
@@ -24,6 +27,8 @@ import (
 
 // Live is the state of a server that is ready.
 const Live = adminv3.ServerInfo_LIVE
+
+const maxFormSize = 64 << 10
 
 // Backend is the server behind the interface. Its methods suit any goroutine. What they return may share memory with
 // the server, and must not be changed.
@@ -105,13 +110,26 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		case h.origins.Check(r) != nil:
 			http.Error(w, "cross-site requests are refused", http.StatusForbidden)
 		default:
-			route.serve(h, w, query(r.URL.RawQuery))
+			if raw, err := parameters(w, r); err != nil {
+				badRequest(w, "reading the form: %v", err)
+			} else {
+				route.serve(h, w, query(raw))
+			}
 		}
 		return
 	}
 	w.WriteHeader(http.StatusNotFound)
 	fmt.Fprintln(w, "invalid path")
 	h.help(w, nil)
+}
+
+// parameters returns the query, or as in Envoy the form of a request that has none.
+func parameters(w http.ResponseWriter, r *http.Request) (string, error) {
+	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); r.URL.RawQuery != "" || r.Body == nil || kind != "application/x-www-form-urlencoded" {
+		return r.URL.RawQuery, nil
+	}
+	form, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxFormSize))
+	return string(form), err
 }
 
 // query reads parameters as Envoy does. Tools send regular expressions unescaped, so "+" and ";" stand for themselves,
@@ -160,7 +178,7 @@ func writeJSON(w http.ResponseWriter, text []byte, err error) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_, _ = w.Write(append(text, '\n')) // a client that has gone needs no answer
+	_, _ = w.Write(append(bytes.TrimSuffix(text, []byte("\n")), '\n')) // a client that has gone needs no answer
 }
 
 // oneLine keeps text from configuration from starting a line of its own, or from steering a terminal.

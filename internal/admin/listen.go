@@ -16,6 +16,7 @@ import (
 
 	"github.com/hearth/hearth/internal/listen"
 	"github.com/hearth/hearth/internal/match"
+	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/internal/support"
 	"github.com/hearth/hearth/lds"
 )
@@ -28,6 +29,8 @@ type Server struct {
 	addr    atomic.Pointer[net.Addr]
 	http    *http.Server
 	running sync.WaitGroup // the accept loop and each connection
+
+	opened, active atomic.Uint64 // connections
 }
 
 // NewServer checks the admin section of a bootstrap, which may be nil.
@@ -60,7 +63,10 @@ func (s *Server) Listen(h http.Handler, bind lds.Binder, addressPath string, log
 			switch state {
 			case http.StateNew:
 				s.running.Add(1)
+				s.opened.Add(1)
+				s.active.Add(1)
 			case http.StateClosed, http.StateHijacked:
+				s.active.Add(^uint64(0))
 				s.running.Done()
 			}
 		},
@@ -113,6 +119,19 @@ func (s *Server) Addr() net.Addr {
 		return *addr
 	}
 	return nil
+}
+
+// Stats counts the connections to the admin address, if there is one. Launchers that wait for listeners to drain pass
+// over these by name, but some take it for an error if no listener has any statistics.
+func (s *Server) Stats() []stats.Table {
+	if s.spec == nil {
+		return nil
+	}
+	return []stats.Table{{
+		Pattern: "listener.admin",
+		Columns: []stats.Column{{Name: "downstream_cx_active", Kind: stats.Gauge}, {Name: "downstream_cx_total"}},
+		Rows:    []stats.Row{{Values: []uint64{s.active.Load(), s.opened.Load()}}},
+	}}
 }
 
 // Close closes the address and every connection, and waits for their handlers.

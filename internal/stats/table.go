@@ -4,6 +4,8 @@
 // tables: one row for each cluster, listener or subscription, one column for each statistic.
 package stats
 
+import "slices"
+
 // Kind tells a counter from a gauge.
 type Kind uint8
 
@@ -35,4 +37,20 @@ type Row struct {
 	Keys   []string // one for each of the table's Labels, exactly as configured
 	Values []uint64 // by column; missing ones are 0, so an idle object needs no slice
 	Texts  []string // by text readout; missing ones are empty
+}
+
+// Sum adds up one column over all the rows of the tables that have the pattern.
+func Sum(tables []Table, pattern, column string) (sum uint64) {
+	for _, t := range tables {
+		i := slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == column })
+		if t.Pattern != pattern || i < 0 {
+			continue
+		}
+		for _, row := range t.Rows {
+			if i < len(row.Values) {
+				sum += row.Values[i]
+			}
+		}
+	}
+	return sum
 }
