@@ -46,8 +46,8 @@ func (r Report) Unsupported(field, feature string) { r.at.Unsupported(field, fea
 // Ignore notes that the field has no effect. Each text is logged once, so name the feature and not the resource.
 func (r Report) Ignore(field, text string) { r.at.Ignore(field, text) }
 
-// Check judges each field of m by Hearth's support table, which describes the filters of package proxy: a field that
-// the table does not list rejects the resource. Check does not look inside an Any.
+// Check judges each field of m by Hearth's support table (docs/fields.md), which describes the filters of package
+// proxy: a field that the table does not list rejects the resource. Check does not look inside an Any.
 func (r Report) Check(m proto.Message) { r.at.Check(m) }
 
 // Unpack decodes config, which may be a TypedStruct, into m, applies the validation rules of m's type, and then does

@@ -11,9 +11,10 @@ import (
 	"github.com/hearth/hearth/internal/listen"
 )
 
-// Binder makes listeners' sockets in place of the operating system. The network is "tcp" or "unix", and the address is
-// an IP address and port, or a path. Socket options in the configuration are not applied. It is called on the server's
-// control goroutine, as are the socket's Listen and Close, so none of them may block.
+// Binder makes the sockets of listeners, and of the admin address, in place of the operating system. The network is
+// "tcp" or "unix", and the address is an IP address and port, or a path. Socket options in the configuration are not
+// applied. For a listener it is called on the server's control goroutine, as are the socket's Listen and Close, so none
+// of them may block.
 type Binder func(network, address string) (Socket, error)
 
 // Socket holds a listener's address from when the listener is added. It should refuse connections until Listen is
