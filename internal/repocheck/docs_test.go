@@ -1,11 +1,13 @@
 package repocheck
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -34,14 +36,26 @@ func TestDocLinksLeadSomewhere(t *testing.T) {
 			t.Errorf("the README does not list %s", page)
 		}
 	}
-	code, link := regexp.MustCompile("(?s)```.*?```|`[^`\n]*`"), regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`)
+	code, link := regexp.MustCompile("(?s)```.*?```|`[^`\n]*`"), regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
 	for _, page := range append(pages, root+"/README.md", root+"/CONTRIBUTING.md") {
 		for _, m := range link.FindAllStringSubmatch(code.ReplaceAllString(read(t, page), ""), -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(page), m[1])); err != nil {
+			target := filepath.Join(filepath.Dir(page), cmp.Or(m[1], filepath.Base(page)))
+			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", page, err)
+			} else if m[2] != "" && !slices.Contains(anchors(read(t, target)), m[2]) {
+				t.Errorf("%s: %s has no heading #%s", page, target, m[2])
 			}
 		}
 	}
+}
+
+// anchors lists the fragments by which a page's headings are linked.
+func anchors(page string) (list []string) {
+	dropped := regexp.MustCompile(`\]\([^)]*\)|[^\w -]`)
+	for _, m := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(page, -1) {
+		list = append(list, strings.ReplaceAll(strings.ToLower(dropped.ReplaceAllString(m[1], "")), " ", "-"))
+	}
+	return list
 }
 
 // exampleDir returns a folder with the example's bootstrap, moved to a free port.
