@@ -55,6 +55,11 @@ static_resources:
 	}
 }
 
+func TestFaultOfASecretsSourceNamesTheSecret(t *testing.T) {
+	_, err := server.Validate(bootstrap(t, "static_resources: {clusters: [{name: a, "+strings.ReplaceAll(sdsSocket, "\t", " ")+"}]}"), quiet)
+	same(t, "error", `file1:1: static_resources.clusters[0].transport_socket (in "a"): secret "identity": sds_config.ads: the bootstrap has no ads_config`, fmt.Sprint(err))
+}
+
 func TestUnknownFields(t *testing.T) {
 	text := []byte("static_resources:\n  clusters:\n  - {name: a, conect_timeout: 1s}\n")
 	strict := new(server.Bootstrap)

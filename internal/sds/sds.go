@@ -3,6 +3,8 @@ package sds
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"slices"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
@@ -70,7 +72,7 @@ func (m *Manager) Resolve(holders []*secret.Holder, r support.Report) Needs {
 	needs := make(Needs, 0, len(holders))
 	for _, h := range holders {
 		if h.Source() != nil {
-			needs = append(needs, need{h, m.resolve(h.Source(), r)})
+			needs = append(needs, need{h, m.resolve(h.Name(), h.Source(), r)})
 			continue
 		}
 		switch s, found := m.static[h.Name()]; {
@@ -83,16 +85,21 @@ func (m *Manager) Resolve(holders []*secret.Holder, r support.Report) Needs {
 	return needs
 }
 
-func (m *Manager) resolve(config *corev3.ConfigSource, r support.Report) source.Ref {
+// resolve names the secret in its findings, since r stands at the transport socket and a holder has no path.
+func (m *Manager) resolve(name string, config *corev3.ConfigSource, r support.Report) source.Ref {
 	if known := m.sources.Find(func(k *resolved) bool { return k.config == config }); known != nil {
 		return known.ref
 	}
 	own := support.NewReport()
-	ref := m.env.Sources.Resolve(config, own)
-	if own.Err() != nil || own.Ignored() != nil {
-		return m.env.Sources.Resolve(config, r.At("sds_config")) // again, for the findings
+	ref := m.env.Sources.Resolve(config, own.At("sds_config"))
+	faults, failed := errors.AsType[support.Findings](own.Err())
+	for _, f := range faults {
+		r.Fail("", fmt.Errorf("secret %q: %w", name, f))
 	}
-	if !ref.File && !slices.ContainsFunc(config.GetApiConfigSource().GetGrpcServices(), mayReadFiles) {
+	for _, f := range own.Ignored() {
+		r.Ignore("", f.Err.Error())
+	}
+	if !failed && own.Ignored() == nil && !ref.File && !slices.ContainsFunc(config.GetApiConfigSource().GetGrpcServices(), mayReadFiles) {
 		m.sources.Add(&resolved{config, ref})
 	}
 	return ref
