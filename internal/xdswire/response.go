@@ -110,10 +110,8 @@ func Name(message []byte) (name []byte, ok bool) {
 	return name, !r.bad
 }
 
-// Parse reads a DeltaDiscoveryResponse, or else a DiscoveryResponse.
-func Parse(wire []byte, delta bool) (*Response, error) { return ParseChunks([][]byte{wire}, delta) }
-
-// ParseChunks is [Parse] for bytes that lie in several buffers, and spares joining them. It may change the list.
+// ParseChunks reads a DeltaDiscoveryResponse, or else a DiscoveryResponse, from the buffers in which it lies, and spares
+// joining them. It may change the list.
 func ParseChunks(chunks [][]byte, delta bool) (*Response, error) {
 	pieces, count := align(chunks), 0
 	for r := (pieceReader{pieces: pieces}); r.next(); {

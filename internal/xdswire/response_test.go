@@ -57,7 +57,7 @@ func standard(wire []byte, delta bool) *Response {
 	return r
 }
 
-// FuzzParse checks that whatever the protobuf library reads, Parse reads alike.
+// FuzzParse checks that whatever the protobuf library reads, ParseChunks reads alike.
 func FuzzParse(f *testing.F) {
 	body := &anypb.Any{TypeUrl: "t/x", Value: []byte("\n\x01a")}
 	full := &discoveryv3.Resource{
@@ -74,7 +74,7 @@ func FuzzParse(f *testing.F) {
 	f.Add(sotw, false)
 	f.Add(delta, true)
 	f.Fuzz(func(t *testing.T, wire []byte, delta bool) {
-		got, err := Parse(wire, delta)
+		got, err := ParseChunks([][]byte{wire}, delta)
 		for _, size := range []int{1, 3, 1 + len(wire)/2, 1 + len(wire)/5} {
 			chunks := append([][]byte{nil}, slices.Collect(slices.Chunk(wire, size))...)
 			if chunked, chunkedErr := ParseChunks(chunks, delta); (err == nil) != (chunkedErr == nil) || !reflect.DeepEqual(got, chunked) {
@@ -106,7 +106,7 @@ func TestRefusals(t *testing.T) {
 		"many entries":  {bytes.Repeat([]byte("\x12\x00"), MaxResources+1), errTooMany},
 		"many removals": {bytes.Repeat([]byte("\x32\x00"), MaxResources+1), errTooMany},
 	} {
-		if _, err := Parse(c.wire, true); !errors.Is(err, c.want) {
+		if _, err := ParseChunks([][]byte{c.wire}, true); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
 		}
 	}
