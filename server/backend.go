@@ -18,6 +18,7 @@ import (
 	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/internal/warm"
 	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/upstream"
 )
 
 // backend shows a server to the admin interface. Each snapshot is taken on the loop and rendered off it.
@@ -62,6 +63,8 @@ func (b backend) Progress() (p warm.Progress) {
 }
 
 func (b backend) Streams() []source.Status { return b.env.Sources.Status() }
+
+func (b backend) Hosts(cluster string) []upstream.HostStatus { return b.upstream.Peek(cluster) }
 
 // ClusterStatuses visits the loop for a few clusters at a time, so that a large page does not hold up updates.
 func (b backend) ClusterStatuses(names []string) iter.Seq[*adminv3.ClusterStatus] {

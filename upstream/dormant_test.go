@@ -26,6 +26,12 @@ func TestDormancyDoesNotShow(t *testing.T) {
 		} {
 			wantEqual(t, name+" after "+step, r.stat("idle", name), r.stat("used", name))
 		}
+		peeked, made := r.Peek("idle"), r.Cluster("used").Hosts()
+		wantEqual(t, "hosts peeked at after "+step, len(peeked), len(made))
+		for i := range min(len(peeked), len(made)) {
+			wantEqual(t, "an address after "+step, ipOf(peeked[i].Host), ipOf(made[i].Host))
+			wantEqual(t, "health after "+step, peeked[i].Health, made[i].Health)
+		}
 		got, want := r.status(idle).GetHostStatuses(), r.status(used).GetHostStatuses()
 		wantEqual(t, "hosts after "+step, len(got), len(want))
 		for i := range min(len(got), len(want)) {

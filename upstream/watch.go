@@ -32,14 +32,20 @@ type HostStatus struct {
 }
 
 // Hosts lists the cluster's hosts as they are now. Those of an aggregate cluster are its members', in order.
-func (c *Cluster) Hosts() []HostStatus {
+func (c *Cluster) Hosts() []HostStatus { return c.hosts((*Version).members) }
+
+// Peek is [Cluster.Hosts] for a status page. It leaves an unused cluster as small as it is, so the caller must keep no
+// host. Call it on any goroutine.
+func (m *Manager) Peek(name string) []HostStatus { return m.Cluster(name).hosts((*Version).peek) }
+
+func (c *Cluster) hosts(list func(*Version) []member) []HostStatus {
 	var hosts []HostStatus
 	for _, source := range c.sources() {
 		v := source.serving.Load()
 		if v == nil {
 			continue
 		}
-		members := v.members()
+		members := list(v)
 		hosts = slices.Grow(hosts, len(members))
 		for _, m := range members {
 			s := HostStatus{Host: m.Host, Health: Unhealthy, Priority: m.Group.Priority, Weight: m.Endpoint.Weight}

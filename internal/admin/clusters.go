@@ -68,7 +68,7 @@ func (h *handler) clusters(w http.ResponseWriter, q url.Values) {
 // canaries gives the addresses of a cluster's canary hosts, which the JSON form does not mark.
 func (h *handler) canaries(cluster string) map[string]bool {
 	found := map[string]bool{}
-	for _, s := range h.Cluster(cluster).Hosts() {
+	for _, s := range h.Hosts(cluster) {
 		if s.Host.Metadata("envoy.lb").GetFields()["canary"].GetBoolValue() {
 			found[s.Host.Addr().String()] = true
 		}

@@ -38,7 +38,7 @@ type Backend interface {
 	Progress() warm.Progress
 	Streams() []source.Status
 	Clusters() []string
-	Cluster(name string) *upstream.Cluster
+	Hosts(cluster string) []upstream.HostStatus
 	ClusterStatuses(names []string) iter.Seq[*adminv3.ClusterStatus]
 	Listeners() *adminv3.Listeners
 	Dump(endpoints bool) Dump

@@ -232,14 +232,14 @@ func (h *handler) clusterHealth(search string) shortList[cluster] {
 	var all []cluster
 	for _, name := range h.Clusters() {
 		if strings.Contains(name, search) {
-			all = append(all, summarize(name, h.Cluster(name).Hosts()))
+			all = append(all, summarize(name, h.Hosts(name)))
 		}
 	}
 	slices.SortStableFunc(all, func(a, b cluster) int { return a.trouble() - b.trouble() })
 	short := shortList[cluster]{Items: all[:min(len(all), shownClusters)], Total: len(all)}
 	for i := range short.Items {
 		c := &short.Items[i]
-		hosts := h.Cluster(c.Name).Hosts()
+		hosts := h.Hosts(c.Name)
 		*c = summarize(clip(c.Name), hosts)
 		slices.SortStableFunc(hosts, func(a, b upstream.HostStatus) int { return cmp.Compare(b.Health, a.Health) })
 		for _, s := range hosts[:min(len(hosts), shownHosts)] {
