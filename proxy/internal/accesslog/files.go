@@ -4,12 +4,14 @@ import (
 	"log/slog"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 )
 
 const (
 	flushDelay = 50 * time.Millisecond
-	maxPending = 16 << 20 // bytes that may wait for one file; further lines are dropped
+	lastFlush  = time.Second // how long a full pipe may hold up closing
+	maxPending = 16 << 20    // bytes that may wait for one file; further lines are dropped
 
 	stdout = "/dev/stdout"
 	stderr = "/dev/stderr"
@@ -51,7 +53,8 @@ func (fs *Files) acquire(path string, logger *slog.Logger) (*file, error) {
 			f.out = os.Stderr
 		default:
 			var err error
-			if f.out, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644); err != nil {
+			// With O_NONBLOCK, a named pipe that nobody reads is an error and not a wait.
+			if f.out, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o644); err != nil {
 				return nil, err
 			}
 		}
@@ -76,6 +79,10 @@ func (fs *Files) release(f *file) {
 	if !last {
 		return
 	}
+	own := f.path != stdout && f.path != stderr
+	if own {
+		_ = f.out.SetWriteDeadline(time.Now().Add(lastFlush)) // a regular file has no deadlines
+	}
 	f.mu.Lock()
 	due := f.timer != nil && f.timer.Stop()
 	f.mu.Unlock()
@@ -83,7 +90,7 @@ func (fs *Files) release(f *file) {
 		f.flush()
 	}
 	f.writers.Wait()
-	if f.path != stdout && f.path != stderr {
+	if own {
 		f.out.Close()
 	}
 }

@@ -2,6 +2,7 @@
 package setting
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"syscall"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -48,11 +50,14 @@ func Text(source *corev3.DataSource, limit int) (string, error) {
 		}
 	}
 	if name := source.GetFilename(); name != "" {
-		file, err := os.Open(name)
+		file, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0) // or a named pipe would wait for a writer
 		if err != nil {
 			return "", err
 		}
 		defer file.Close()
+		if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+			return "", cmp.Or(err, fmt.Errorf("%q is not a regular file", name))
+		}
 		data, err := io.ReadAll(io.LimitReader(file, int64(limit)+1))
 		if err != nil {
 			return "", err
