@@ -67,13 +67,10 @@ func (row Row) cells() []string {
 }
 
 func fraction(v float64) string {
-	switch {
-	case v > 0 && v < 0.06:
+	if v > 0 && v < 0.06 {
 		return "1/" + Grouped(int(math.Round(1/v)))
-	case v > 0 && v < 0.1:
-		return fmt.Sprintf("%.3f", v)
 	}
-	return digits(math.Round(v*100) / 100)
+	return digits(v)
 }
 
 // Benchstat is every sample in the format of Go's benchmarks, with the subject as the key "of".
