@@ -137,7 +137,7 @@ func pickBatch(p balancer.Picker, requests []balancer.PickInfo, reportLoad bool)
 		}
 		var info balancer.DoneInfo
 		if reportLoad {
-			info.ServerLoad = result.SubConn.(*subchannel).load //nolint:errcheck,forcetypeassert // there is no other kind
+			info.ServerLoad = result.SubConn.(*subchannel).load
 		}
 		result.Done(info)
 	}

@@ -48,6 +48,17 @@ func (m *Manager) Pending() []Status {
 	return list
 }
 
+// FirstPending is the first n of [Manager.Pending]. It takes one pass over the others.
+func (m *Manager) FirstPending(n int) []Status {
+	var list []Status
+	for _, e := range m.entries {
+		if i, _ := slices.BinarySearchFunc(list, Status{Key: e.ticket.Key, Phase: e.phase}, compareStatus); i < n {
+			list = slices.Insert(list[:min(len(list), n-1)], i, e.status())
+		}
+	}
+	return list
+}
+
 // TimedOut lists the entries that start-up stopped waiting for, as they were at that moment. A name stays listed until
 // it is removed.
 func (m *Manager) TimedOut() []Status {

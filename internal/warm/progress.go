@@ -59,13 +59,12 @@ func (p *progress) warmed(w Warmed) {
 func (e *Env) Progress() Progress {
 	return Progress{
 		Phase: e.Phase(), Timeline: slices.Clone(e.progress.timeline), Slowest: slices.Clone(e.progress.slowest),
-		Pending: e.pending(), TimedOut: e.init.TimedOut(),
+		Pending: e.explain(e.init.Pending()), TimedOut: e.init.TimedOut(),
 	}
 }
 
-// pending adds to each open wait the last error of the stream that should answer it.
-func (e *Env) pending() []initmgr.Status {
-	list := e.init.Pending()
+// explain adds to each open wait the last error of the stream that should answer it.
+func (e *Env) explain(list []initmgr.Status) []initmgr.Status {
 	for _, s := range list {
 		for i := range s.Waits {
 			if w := &s.Waits[i]; w.Err == nil {
@@ -86,20 +85,22 @@ func (e *Env) remindLater() {
 	phase := e.Phase()
 	e.reminder = e.Loop.AfterFunc(every, func() {
 		if (phase == initmgr.Ready) == (e.Phase() == initmgr.Ready) {
-			pending := e.pending()
-			e.Log.Warn(message, "phase", e.Phase().String(), "pending", len(pending), "what", Summary(pending))
+			first, all := e.explain(e.init.FirstPending(summaryLength)), len(e.candidates)
+			e.Log.Warn(message, "phase", e.Phase().String(), "pending", all, "what", summary(first, all))
 		}
 		e.remindLater()
 	})
 }
 
 // Summary describes the first few entries on one line. It suits any goroutine.
-func Summary(list []initmgr.Status) string {
+func Summary(list []initmgr.Status) string { return summary(list, len(list)) }
+
+func summary(list []initmgr.Status, all int) string {
 	var texts []string
 	for _, s := range list[:min(len(list), summaryLength)] {
 		texts = append(texts, s.String())
 	}
-	if more := len(list) - len(texts); more > 0 {
+	if more := all - len(texts); more > 0 {
 		texts = append(texts, "and "+strconv.Itoa(more)+" more")
 	}
 	return strings.Join(texts, "; ")

@@ -29,7 +29,7 @@ func (r *Run) Chart() string {
 	fmt.Fprintf(&b, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d 396" font-family="sans-serif" font-size="13" fill="#222">`+"\n", 2*panelWidth)
 	b.WriteString(`<title>Cost of a cold load against its size</title><rect width="100%" height="100%" fill="#fff"/>` + "\n")
 	for i, subject := range subjects {
-		x := plotLeft + 200*i
+		x := plotLeft + 230*i
 		fmt.Fprintf(&b, `<path d="M%d 22h26" stroke="%s" stroke-width="3"/><text x="%d" y="27">%s</text>`+"\n",
 			x, colours[i%len(colours)], x+34, html.EscapeString(subject))
 	}
