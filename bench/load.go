@@ -48,6 +48,9 @@ func (s *suite) loadStep(ctx context.Context, r *rig, samples *loads) func() err
 		} else if err != nil {
 			return err
 		}
+		for _, late := range srv.Status().TimedOut {
+			s.say("%v", late)
+		}
 		heapGrowth := liveHeap() - heap
 		samples.add(c, heapGrowth, runtime.NumGoroutine()-goroutines)
 		if err := s.profileHeap(); err != nil {

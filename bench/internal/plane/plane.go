@@ -8,6 +8,7 @@ import (
 	"io"
 	"math"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 
@@ -44,16 +45,16 @@ func newBatch(r *discoveryv3.DiscoveryResponse) batch {
 type server struct {
 	discoveryv3.UnimplementedAggregatedDiscoveryServiceServer
 	secretv3.UnimplementedSecretDiscoveryServiceServer
-	initial map[string][]named // by type: what every new stream is given
 
 	mu       sync.Mutex
+	initial  map[string][]named // by type: what every new stream is given
 	answered sync.Cond
 	streams  map[*stream]bool
 	rejected string // the latest NACK
 }
 
-// Serve serves the responses in dir on l until commands ends. Of resources with one name, the last stands. If dir has no
-// secrets, Istio's two ("default" and "ROOTCA") are generated. Each command is a line:
+// Serve serves the responses in dir on l until commands ends. Of resources with one name, the last stands. A secret that
+// dir lacks is generated. Each command is a line:
 //
 //	load FILE   read a response, then reply with an empty line
 //	send FILE   push a loaded response to the streams that are open; there is no reply
@@ -106,14 +107,21 @@ func merge(responses []*discoveryv3.DiscoveryResponse) map[string][]named {
 			places[key], all[b.url] = len(all[b.url]), append(all[b.url], n)
 		}
 	}
-	if all[resource.SecretType] == nil {
-		ca := testcert.NewCA()
-		for name, cert := range map[string]*testcert.Cert{"ROOTCA": ca, "default": ca.Issue("spiffe://cluster.local/ns/bench/sa/bench")} {
-			body, _ := anypb.New(cert.Secret(name)) // PEM text always encodes
-			all[resource.SecretType] = append(all[resource.SecretType], named{name, body})
-		}
-	}
 	return all
+}
+
+// inventSecret adds a secret that the folder lacks. As in Istio, an authority has "root" in its name.
+func (s *server) inventSecret(name string) {
+	secrets := s.initial[resource.SecretType]
+	if slices.ContainsFunc(secrets, func(n named) bool { return n.name == name }) {
+		return
+	}
+	cert := testcert.NewCA()
+	if !strings.Contains(strings.ToLower(name), "root") {
+		cert = cert.Issue("spiffe://cluster.local/ns/bench/sa/bench")
+	}
+	body, _ := anypb.New(cert.Secret(name)) // the name came in a message, so it encodes
+	s.initial[resource.SecretType] = append(secrets, named{name, body})
 }
 
 func (s *server) push(b batch) {

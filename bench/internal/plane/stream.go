@@ -101,6 +101,9 @@ func (s *server) handle(st *stream, r request) {
 	for _, name := range r.names {
 		if !sub.wants(name) {
 			added[name], sub.names[name] = true, true
+			if r.url == resource.SecretType {
+				s.inventSecret(name)
+			}
 		}
 	}
 	if len(added) > 0 {
