@@ -46,7 +46,7 @@ type comparer struct {
 // record is one occurrence of a field. It holds offsets, so that a pooled stack keeps no message alive.
 type record struct {
 	key        uint64 // the field's number, shifted by keyBits, with the bit unknownField
-	start, end int    // of the value, without its length
+	start, end int    // of the value; without its length, unless the field is unknown
 	typ        protowire.Type
 }
 
@@ -167,13 +167,13 @@ func (c *comparer) split(l *layout, wire []byte) (side, outcome) {
 		if n < 0 {
 			return side{}, different
 		}
-		at += n
-		r.end = at
+		r.end = at + n
 		if f := l.field(number); f == nil || !f.accepts(typ) {
-			r.key |= unknownField
+			r.key, r.start = r.key|unknownField, at // with its length, however that is spelled, as a decoder keeps it
 		} else if !f.repeated && !taken.take(f.slot) {
 			return side{}, overridden
 		}
+		at = r.end
 		sorted, previous = sorted && r.key >= previous, r.key
 		if len(c.stack) >= maxRecords {
 			return side{}, different
