@@ -33,6 +33,7 @@ type intake struct {
 	now      time.Time
 	answer   *answer
 	unnamed  map[int]error // by position, why a resource could not be named
+	byField  bool          // names that no wrapper gives are still to be read from field 1
 	doubtful bool          // some resource may have been any of those held, so omissions prove nothing
 }
 
@@ -103,6 +104,9 @@ func (in *intake) mention(e *entry) bool {
 func (in *intake) resource(i int, res *xdswire.Resource) {
 	k := in.k
 	err := in.unnamed[i]
+	if in.byField && in.needsName(res) {
+		res.Name, err = k.fieldName(res.Body)
+	}
 	switch {
 	case res.Malformed, !utf8.Valid(res.Version):
 		err = xdswire.ErrMalformed
@@ -161,6 +165,8 @@ func (in *intake) take(e *entry, res *xdswire.Resource, err error) {
 	case res.HasBody:
 		if e.latest == nil || e.latest.wire == nil || !bytes.Equal(e.latest.wire, res.Body) {
 			e.latest, e.gone = &body{wire: append(make([]byte, 0, len(res.Body)), res.Body...)}, false
+			name, ok := xdswire.Name(res.Body)
+			e.latest.selfNamed = ok && string(name) == e.name
 			delete(k.doubts.names, e.name)
 		}
 		b := e.latest

@@ -251,3 +251,21 @@ func TestResponseThatCrossesAnUnsubscriptionIsNotTaken(t *testing.T) {
 		p.expect(request{Type: eds, Nonce: "n1"}, request{Type: eds, Names: list{"a"}})
 	})
 }
+
+// Bytes that are held under the name in their first field need not have that name when they come without a wrapper.
+func TestBareResourceIsNamedByAllOfItsBytes(t *testing.T) {
+	for _, tail := range (list{"\n\x01b", "\xff"}) { // a second name, and a broken field
+		variant(t, false, func(t *testing.T, p *plane) {
+			w := watch(t, p.client(xds.Options{}), cds, rawOptions{Wildcard: true})
+			r := res(cds, "a=1")
+			r.Resource.Value, r.Ttl = append(r.Resource.Value, tail...), durationpb.New(time.Hour)
+			p.push(cds, nil, r)
+			r.Ttl = nil
+			p.push(cds, nil, r)
+			equal(t, "rejected", len(w.errors()) > 0, tail == "\xff")
+			if tail != "\xff" {
+				w.saw("first a=1", "-a b=1")
+			}
+		})
+	}
+}

@@ -65,41 +65,55 @@ func (c *Client) heard(s *stream, r *xdswire.Response) {
 	c.cache.setOffline(false)
 }
 
-// name fills in the names that no wrapper gives. The embedder's function usually decodes, so its results are remembered
-// by the hash of the bytes, from one response to the next.
+// needsName says whether only the resource's body can tell its name.
+func (in *intake) needsName(res *xdswire.Resource) bool {
+	return len(res.Name) == 0 && res.HasBody && !res.Malformed && in.k.hasType(res)
+}
+
+// name fills in the names that no wrapper gives, with the embedder's function. That usually decodes, so its results are
+// remembered by the hash of the bytes, from one response to the next.
 func (in *intake) name(nameOf func([]byte) (string, error), known map[uint64]string) (next map[uint64]string) {
+	if in.byField = nameOf == nil; in.byField {
+		return nil
+	}
 	for i := range in.r.Resources {
 		res := &in.r.Resources[i]
-		if len(res.Name) > 0 || !res.HasBody || res.Malformed || !in.k.hasType(res) {
+		if !in.needsName(res) {
 			continue
 		}
 		var err error
-		if nameOf == nil {
-			var ok bool
-			if res.Name, ok = xdswire.Name(res.Body); !ok {
-				err = xdswire.ErrMalformed
-			}
-		} else {
-			hash := xxhash.Sum64(res.Body)
-			name, ok := known[hash]
-			if !ok {
-				err = protect(func() (err error) { name, err = nameOf(res.Body); return err })
-			}
-			if res.Name = []byte(name); err == nil {
-				if next == nil {
-					next = make(map[uint64]string, len(in.r.Resources))
-				}
-				next[hash] = name
-			}
+		hash := xxhash.Sum64(res.Body)
+		name, ok := known[hash]
+		if !ok {
+			err = protect(func() (err error) { name, err = nameOf(res.Body); return err })
 		}
-		if err != nil {
+		if res.Name = []byte(name); err != nil {
 			if in.unnamed == nil {
 				in.unnamed = map[int]error{}
 			}
 			in.unnamed[i] = err
+			continue
 		}
+		if next == nil {
+			next = make(map[uint64]string, len(in.r.Resources))
+		}
+		next[hash] = name
 	}
 	return next
+}
+
+// fieldName reads the name in field 1. To compare a resource with the one held is faster than to step through its
+// fields, each of which may miss the processor's cache.
+func (k *kind) fieldName(wire []byte) ([]byte, error) {
+	guess := xdswire.LeadingName(wire)
+	if e := k.entries[string(guess)]; e != nil && e.latest != nil && e.latest.selfNamed && bytes.Equal(e.latest.wire, wire) {
+		return guess, nil
+	}
+	name, ok := xdswire.Name(wire)
+	if !ok {
+		return name, xdswire.ErrMalformed
+	}
+	return name, nil
 }
 
 // hasType compares message names, since the host part of a type URL means nothing.

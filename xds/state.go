@@ -52,6 +52,7 @@ type body struct {
 	version   string
 	foreign   bool // the version does not come from the current server under this name, so it is never claimed
 	transient bool // has a TTL or must not be cached
+	selfNamed bool // wire is well formed, and its field 1 is the name under which it is held
 
 	judged, secret bool // belong to the cache's goroutine
 }

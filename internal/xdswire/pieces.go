@@ -21,37 +21,38 @@ func (r *pieceReader) next() bool {
 
 // align regroups the chunks in which a message arrived into pieces that each hold whole fields. Only a field that crosses
 // the end of a chunk is copied. From a malformed field on, the rest is one piece. It changes the list, but no bytes.
-func align(chunks [][]byte) (pieces [][]byte) {
-	if len(chunks) < 2 {
-		return chunks
-	}
+//
+// It counts the resources on its way, since another walk through a large response would miss the cache at each of them.
+func align(chunks [][]byte) (pieces [][]byte, resources int) {
 	left := 0
 	for _, c := range chunks {
 		left += len(c)
 	}
 	for left > 0 {
-		piece := wholeFields(chunks[0])
+		piece, count := wholeFields(chunks[0])
 		if len(piece) == 0 && len(chunks[0]) > 0 {
 			piece = gather(chunks, firstFieldSize(chunks, left))
+			_, count = wholeFields(piece)
 		}
-		pieces, left = append(pieces, piece), left-len(piece)
+		pieces, left, resources = append(pieces, piece), left-len(piece), resources+count
 		n := len(piece)
 		for len(chunks) > 1 && n >= len(chunks[0]) {
 			n, chunks = n-len(chunks[0]), chunks[1:]
 		}
 		chunks[0] = chunks[0][n:]
 	}
-	return pieces
+	return pieces, resources
 }
 
-func wholeFields(chunk []byte) []byte {
-	for n := 0; ; {
-		_, _, size := protowire.ConsumeField(chunk[n:])
-		if size < 0 {
-			return chunk[:n]
+// wholeFields returns the fields with which a chunk begins, and how many of them are resources.
+func wholeFields(chunk []byte) (fields []byte, resources int) {
+	n := 0
+	for r := (reader{rest: chunk}); r.next(); n = len(chunk) - len(r.rest) {
+		if r.tag == 2<<3|text {
+			resources++
 		}
-		n += size
 	}
+	return chunk[:n], resources
 }
 
 // firstFieldSize gives all that is left, unless the field is length-delimited and fits.

@@ -110,15 +110,19 @@ func Name(message []byte) (name []byte, ok bool) {
 	return name, !r.bad
 }
 
+// LeadingName returns string field 1 if the message begins with it, or else nil. It is a guess at [Name], which also
+// reads the rest.
+func LeadingName(message []byte) []byte {
+	if r := (reader{rest: message}); r.next() && r.tag == 1<<3|text {
+		return r.bytes
+	}
+	return nil
+}
+
 // ParseChunks reads a DeltaDiscoveryResponse, or else a DiscoveryResponse, from the buffers in which it lies, and spares
 // joining them. It may change the list.
 func ParseChunks(chunks [][]byte, delta bool) (*Response, error) {
-	pieces, count := align(chunks), 0
-	for r := (pieceReader{pieces: pieces}); r.next(); {
-		if r.tag == 2<<3|text {
-			count++
-		}
-	}
+	pieces, count := align(chunks)
 	if count > MaxResources {
 		return nil, errTooMany
 	}
