@@ -123,9 +123,11 @@ func (o *Options) key(req *http.Request, down Downstream) (key, error) {
 // prepare adapts the copy of the request to what net/http demands, and to what it would add.
 func (x *exchange) prepare() {
 	out := &x.out
-	if _, limited := out.Context().Deadline(); limited {
+	if out.Cancel != nil { //nolint:staticcheck // deprecated, but still set
 		// An http.Client closes this at the deadline too, and would race the context with an error that names no cause.
-		out.Cancel = nil //nolint:staticcheck // deprecated, but still set
+		if _, limited := out.Context().Deadline(); limited {
+			out.Cancel = nil //nolint:staticcheck // as above
+		}
 	}
 	if d := x.pool.cfg.Options.streamDuration; d > 0 {
 		ctx, cancel := context.WithTimeoutCause(out.Context(), d, ErrStreamTimeout)
