@@ -194,12 +194,20 @@ func (p *plane) cut() {
 	}
 }
 
-// topics returns the state of the stream, or nil without one. Read it only while the bubble is idle.
+// topics returns a copy of the state of the stream, or nil without one.
 func (p *plane) topics() map[string]*topic {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.stream == nil {
 		return nil
 	}
-	return p.stream.topics
+	topics := map[string]*topic{}
+	for typ, t := range p.stream.topics {
+		c := &topic{first: t.first, names: maps.Clone(t.names), believed: maps.Clone(t.believed), version: t.version}
+		for _, sent := range t.sent {
+			c.sent = append(c.sent, new(*sent))
+		}
+		topics[typ] = c
+	}
+	return topics
 }
