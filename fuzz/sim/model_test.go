@@ -64,6 +64,9 @@ type version struct {
 	checking bool
 	lookupAt instant // when the next lookup starts, or the hanging one fails
 	hanging  bool
+
+	lookedUp    bool
+	refreshedAt instant // when the latest lookup but the first started
 }
 
 type wait struct {
@@ -110,7 +113,7 @@ func newModel(b setup) *model {
 }
 
 func newVersion(k key, s spec, phase initmgr.Phase) *version {
-	v := &version{spec: s, label: label(s), phase: phase, waits: map[string]*wait{}, lookupAt: never}
+	v := &version{spec: s, label: label(s), phase: phase, waits: map[string]*wait{}, lookupAt: never, refreshedAt: never}
 	if k.typ == cds && s.eds == "" && s.dns == "" {
 		v.setHosts(s.hosts, 0)
 	}

@@ -112,6 +112,9 @@ func (m *model) finish(s *slot, v *version) bool {
 	case s.name == "":
 		delete(m.slots, s.key)
 	default:
+		if old := s.active; old != nil && (old.refreshedAt == m.now || old.lookupAt == m.now && !old.hanging) {
+			m.racy = true // the old version's timer fires as it is closed, so that lookup may or may not be made
+		}
 		s.active, s.warming = v, nil
 	}
 	return true
@@ -254,6 +257,10 @@ func (m *model) results() {
 		record, exists := m.records[key{dns, v.dns}]
 		if !v.hanging {
 			m.lookups++
+			if v.lookedUp {
+				v.refreshedAt = m.now
+			}
+			v.lookedUp = true
 		}
 		if v.hanging = !v.hanging && !exists; v.hanging {
 			v.lookupAt = m.now + lookupLimit
