@@ -56,7 +56,10 @@ func verify(t *testing.T, name string, s script) map[string]bool {
 }
 
 func TestHistories(t *testing.T) {
-	defer debug.SetGCPercent(debug.SetGCPercent(800)) // the live heap is tiny, so collections would take half the time
+	// The live heap is tiny, so by default collections would take half the time. A high percentage is no cure: about a
+	// quarter of what the histories allocate outlasts one collection, so the heap would then grow with each.
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	defer debug.SetMemoryLimit(debug.SetMemoryLimit(128 << 20))
 	var (
 		next   atomic.Uint64
 		mu     sync.Mutex
