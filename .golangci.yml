@@ -4,8 +4,12 @@ run:
   allow-parallel-runners: true
 linters:
   default: standard
-  enable: [errorlint, misspell, nolintlint, revive, unconvert, wastedassign]
+  enable: [errorlint, forbidigo, misspell, nolintlint, revive, unconvert, wastedassign]
   settings:
+    forbidigo:
+      forbid:
+        - pattern: ^synctest\.Test$
+          msg: use bubble.Test, or the race detector can crash
     revive:
       rules:
         - name: exported

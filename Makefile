@@ -5,7 +5,7 @@ SOAKTIME ?= 2m
 BENCHFLAGS ?=
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build demo test test-browser test-outside lint generate fuzz mutants soak limits bench dist clean
+.PHONY: build demo test test-bubbles test-browser test-outside lint generate fuzz mutants soak limits bench dist clean
 
 build:
 	go build -o bin/ ./cmd/hearth ./examples/controlplane
@@ -15,6 +15,10 @@ demo: build
 
 test:
 	etcd=$$(go -C tools tool -n go.etcd.io/etcd/server/v3) && HEARTH_ETCD=$$etcd go test -race -timeout 20m ./...
+
+# The race detector confines synctest bubbles to one processor (see internal/bubble). Here they have all.
+test-bubbles:
+	go test $$(go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/\[.*internal\/bubble/ {print $$1}')
 
 # Needs chromium on PATH, or its path in HEARTH_BROWSER.
 test-browser:

@@ -16,6 +16,7 @@ import (
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/testcert"
 	"github.com/hearth/hearth/proxy"
 	"github.com/hearth/hearth/server"
@@ -53,7 +54,7 @@ func (r *rig) recorded(name string) (resources []types.Resource) {
 func TestIstioSidecar(t *testing.T) {
 	r := &rig{T: t, network: &network{sockets: map[string]*memorySocket{}}}
 	listeners, tables := r.recorded("lds"), r.recorded("rds")
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r.T = t
 		controlPlane, ca := r.controlPlane(), testcert.NewCA()
 		var boot server.Bootstrap

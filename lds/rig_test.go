@@ -15,7 +15,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -35,6 +34,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/loop"
 	"github.com/hearth/hearth/internal/protoyaml"
 	"github.com/hearth/hearth/internal/sds"
@@ -143,7 +143,7 @@ type rig struct {
 
 // inMemory runs a test on a fake clock and network.
 func inMemory(t *testing.T, opts lds.ManagerOptions, test func(*rig)) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		n := &network{sockets: map[string]*memorySocket{}}
 		opts.Bind = n.bind
 		r := newRig(t, opts)

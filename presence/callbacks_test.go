@@ -9,7 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 	"unicode/utf8"
 
@@ -22,6 +21,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/presence"
 )
 
@@ -40,7 +40,7 @@ func wantVersions(t *testing.T, tracker *presence.Tracker, id, want string) {
 }
 
 func TestSotWVersions(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tracker := track(t, openBolt(t), presence.Options{Instance: "cp"})
 		cp := newControlPlane(tracker.Callbacks(nil))
 		start := time.Now()
@@ -74,7 +74,7 @@ func TestSotWVersions(t *testing.T) {
 
 // The stream is not ADS, so its requests need no type URL.
 func TestDeltaVersions(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tracker := track(t, openBolt(t), presence.Options{})
 		cp := newControlPlane(tracker.Callbacks(nil))
 		stream, err := clusterservice.NewClusterDiscoveryServiceClient(cp.inMemory(t, nil)).DeltaClusters(t.Context())
@@ -95,7 +95,7 @@ func TestDeltaVersions(t *testing.T) {
 }
 
 func TestSotWAndDeltaStreamsWithOneNumberAreApart(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tracker := track(t, openBolt(t), presence.Options{Instance: "cp"})
 		cc := newControlPlane(tracker.Callbacks(nil)).inMemory(t, nil)
 		ctx, cancel := context.WithCancel(t.Context())
@@ -116,7 +116,7 @@ func TestSotWAndDeltaStreamsWithOneNumberAreApart(t *testing.T) {
 }
 
 func TestF24_ConnectionIsNotHealth(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tracker := track(t, openBolt(t), presence.Options{})
 		cc := newControlPlane(tracker.Callbacks(nil)).inMemory(t, nil)
 		sick, resp, err := subscribe(t.Context(), cc, newNode("dp1", "Dataplane", ""))
@@ -134,7 +134,7 @@ func TestF24_ConnectionIsNotHealth(t *testing.T) {
 }
 
 func TestUsersCallbacksAllRun(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var calls []string
 		call := func(name string) error { calls = append(calls, name); return errors.New(name) }
 		cb := track(t, openBolt(t), presence.Options{}).Callbacks(serverv3.CallbackFuncs{
@@ -166,7 +166,7 @@ func TestUsersCallbacksAllRun(t *testing.T) {
 }
 
 func TestRejectedStreams(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tracker := track(t, openBolt(t), presence.Options{Instance: "cp"})
 		cc := newControlPlane(tracker.Callbacks(serverv3.CallbackFuncs{
 			StreamRequestFunc: func(_ int64, req *discoveryv3.DiscoveryRequest) error {
@@ -190,7 +190,7 @@ func TestRejectedStreams(t *testing.T) {
 }
 
 func TestStreamWithoutUsableIDIsServedAndNotTracked(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tracker := track(t, openBolt(t), presence.Options{})
 		cc := newControlPlane(tracker.Callbacks(nil)).inMemory(t, nil)
 		longest := strings.Repeat("x", 1024)
@@ -204,7 +204,7 @@ func TestStreamWithoutUsableIDIsServedAndNotTracked(t *testing.T) {
 }
 
 func TestWhatANodeSendsIsBounded(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tracker := track(t, openBolt(t), presence.Options{})
 		cb, huge := tracker.Callbacks(nil), strings.Repeat("€", 10_000)
 		must(t, cb.OnDeltaStreamOpen(t.Context(), 1, ""))
@@ -259,7 +259,7 @@ func TestServerOptions(t *testing.T) {
 		"the maximum age can be lifted": {keepalive: presence.Keepalive{MaxConnectionAge: -1}, after: time.Hour, want: presence.Online},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				tracker := track(t, openBolt(t), presence.Options{})
 				var silent atomic.Bool
 				cc := newControlPlane(tracker.Callbacks(nil), presence.ServerOptions(test.keepalive)...).inMemory(t, func(c net.Conn) net.Conn {

@@ -7,10 +7,10 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
-	"testing/synctest"
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/presence"
 )
 
@@ -27,7 +27,7 @@ func request(tracker *presence.Tracker, method, query, accept string) *httptest.
 }
 
 func TestJSON(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		store := &link{Store: openBolt(t)}
 		tracker := track(t, store, presence.Options{})
 		settle()
@@ -74,7 +74,7 @@ func TestJSON(t *testing.T) {
 }
 
 func TestPage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tracker := track(t, openBolt(t), presence.Options{Instance: "<b>"})
 		_, _, err := subscribe(t.Context(), newControlPlane(tracker.Callbacks(nil)).inMemory(t, nil), newNode("<b>", "<b>", "<b>"))
 		must(t, err)

@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/presence"
 )
 
@@ -19,7 +20,7 @@ func TestRandomHistoriesConverge(t *testing.T) {
 		close    func()
 	}
 	for seed := range uint64(15) {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			rng, store := rand.New(rand.NewPCG(seed, 0)), openBolt(t)
 			var links [3]*link
 			var trackers [3]*presence.Tracker

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/presence"
 )
 
@@ -32,7 +33,7 @@ func TestBadOptions(t *testing.T) {
 }
 
 func TestLateCloseOfAnOldStreamChangesNothing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		store := openBolt(t)
 		a, b := track(t, store, presence.Options{Instance: "a"}), track(t, store, presence.Options{Instance: "b"})
 		closeOld := connect(t, a, newNode("dp", "Old", ""))
@@ -49,7 +50,7 @@ func TestLateCloseOfAnOldStreamChangesNothing(t *testing.T) {
 }
 
 func TestF25_ChildrenOfALostParentAreUnknown(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		store := openBolt(t)
 		toGlobal := &link{Store: store}
 		global, zonal := track(t, toGlobal, presence.Options{}), track(t, store, presence.Options{})
@@ -74,7 +75,7 @@ func TestF25_ChildrenOfALostParentAreUnknown(t *testing.T) {
 }
 
 func TestParentsInACycle(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tracker := track(t, openBolt(t), presence.Options{})
 		connect(t, tracker, newNode("self", "", "self"))
 		connect(t, tracker, newNode("a", "", "b"))
@@ -98,7 +99,7 @@ func stored(t *testing.T, s presence.Store) (count int) {
 }
 
 func TestHistoryIsBoundedAndKeepsOpenStreams(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		store := openBolt(t)
 		tracker := track(t, store, presence.Options{Instance: "cp", History: 2})
 		connect(t, tracker, newNode("dp", "", ""))
@@ -120,7 +121,7 @@ func TestHistoryIsBoundedAndKeepsOpenStreams(t *testing.T) {
 
 // No single process lives for as long as the retention.
 func TestLongOfflineNodesArePrunedAcrossRestarts(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		store := openBolt(t)
 		var tracker *presence.Tracker
 		run := func(minutes time.Duration, visitors ...string) {
@@ -148,7 +149,7 @@ func TestLongOfflineNodesArePrunedAcrossRestarts(t *testing.T) {
 }
 
 func TestIdleNodesCauseNoWrites(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		store := &link{Store: openBolt(t), trust: 2 * time.Second}
 		tracker := track(t, store, presence.Options{})
 		for i := range 5 {
@@ -165,7 +166,7 @@ func TestIdleNodesCauseNoWrites(t *testing.T) {
 }
 
 func TestInstanceRegistersAgainAfterLosingItsSession(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		store := openBolt(t)
 		cut := &link{Store: store}
 		a, b := track(t, cut, presence.Options{Instance: "a"}), track(t, store, presence.Options{})
@@ -187,7 +188,7 @@ func TestInstanceRegistersAgainAfterLosingItsSession(t *testing.T) {
 }
 
 func TestInstanceThatCannotWriteStopsRenewing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		store := &link{Store: openBolt(t), trust: time.Second}
 		tracker := track(t, store, presence.Options{})
 		leave := connect(t, tracker, newNode("dp", "", ""))
@@ -208,7 +209,7 @@ func TestInstanceThatCannotWriteStopsRenewing(t *testing.T) {
 }
 
 func TestStoreDownFromTheStart(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		store := &link{Store: openBolt(t)}
 		store.refuse.Store(true)
 		tracker := track(t, store, presence.Options{})
@@ -223,7 +224,7 @@ func TestStoreDownFromTheStart(t *testing.T) {
 }
 
 func TestOutageBlocksNoCallbackAndKeepsABoundedBacklog(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		store := &link{Store: openBolt(t)}
 		tracker := track(t, store, presence.Options{})
 		leave := connect(t, tracker, newNode("known", "", ""))
@@ -252,7 +253,7 @@ func TestOutageBlocksNoCallbackAndKeepsABoundedBacklog(t *testing.T) {
 }
 
 func TestCloseEndsSubscriptions(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		store := openBolt(t)
 		a, b := track(t, store, presence.Options{Instance: "a"}), track(t, store, presence.Options{})
 		leave := connect(t, a, newNode("dp", "", ""))
@@ -268,7 +269,7 @@ func TestCloseEndsSubscriptions(t *testing.T) {
 }
 
 func TestCloseEndsTheSessionEvenIfWritesFail(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		store := openBolt(t)
 		full := &link{Store: store}
 		tracker := track(t, full, presence.Options{})
@@ -283,7 +284,7 @@ func TestCloseEndsTheSessionEvenIfWritesFail(t *testing.T) {
 }
 
 func TestCloseGivesUpOnAStuckStore(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		store := &link{Store: openBolt(t)}
 		store.hang.Store(true)
 		tracker := track(t, store, presence.Options{})
@@ -304,7 +305,7 @@ func (absent) Join(ctx context.Context) (presence.Session, error) {
 }
 
 func TestCloseWithNothingToStoreDoesNotWait(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tracker := track(t, absent{openBolt(t)}, presence.Options{})
 		start := time.Now()
 		if err := tracker.Close(); err != nil || time.Since(start) > 0 {
@@ -314,7 +315,7 @@ func TestCloseWithNothingToStoreDoesNotWait(t *testing.T) {
 }
 
 func TestWatch(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		store := &link{Store: openBolt(t), trust: 2 * time.Second}
 		tracker := track(t, store, presence.Options{Retention: 4 * time.Minute})
 		leaveZone := connect(t, tracker, newNode("zone", "", ""))
@@ -363,7 +364,7 @@ func TestWatch(t *testing.T) {
 }
 
 func TestSlowWatcherIsNotToldALapsedStatus(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		tracker := track(t, openBolt(t), presence.Options{})
 		connect(t, tracker, newNode("a", "", ""))
 		leave := connect(t, tracker, newNode("b", "", ""))

@@ -6,7 +6,6 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
-	"testing/synctest"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -14,11 +13,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/testcert"
 )
 
 func inBubble(t *testing.T, f func(*testing.T, *rig)) {
-	synctest.Test(t, func(t *testing.T) { f(t, newRig(t, true)) })
+	bubble.Test(t, func(t *testing.T) { f(t, newRig(t, true)) })
 }
 
 // compact takes out the white space that protojson varies on purpose.

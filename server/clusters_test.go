@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
@@ -22,6 +21,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/testcert"
 	"github.com/hearth/hearth/server"
 	"github.com/hearth/hearth/upstream"
@@ -136,7 +136,7 @@ func (l *loadServer) StreamLoadStats(s lrsv3.LoadReportingService_StreamLoadStat
 }
 
 func TestLoadIsReportedFromABootstrap(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r, loads, g := newRig(t, false), &loadServer{totals: map[string]uint64{}}, grpc.NewServer()
 		lrsv3.RegisterLoadReportingServiceServer(g, loads)
 		listener := must(r.net.Listen("127.0.0.1:18001"))
@@ -163,7 +163,7 @@ func TestLoadIsReportedFromABootstrap(t *testing.T) {
 }
 
 func TestZoneAwareRoutingFromABootstrap(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := newRig(t, false)
 		r.startInZone("local_cluster_name: local", edsCluster("local", "0s", ""))
 		r.add(eds, zoned("local", []int{11}, []int{12}))
@@ -213,7 +213,7 @@ func TestAggregatesThatNameEachOther(t *testing.T) {
 
 func TestRequestsOutliveTheirHostsAndClusters(t *testing.T) {
 	for _, version := range []string{"http_protocol_options: {}", "http2_protocol_options: {}"} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			r := newRig(t, false)
 			for port := 1; port <= 3; port++ {
 				r.host(port, nil, func(http.ResponseWriter, *http.Request) { time.Sleep(300 * time.Millisecond) })

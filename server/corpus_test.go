@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
@@ -28,6 +27,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/testcert"
 	"github.com/hearth/hearth/proxy"
 	"github.com/hearth/hearth/server"
@@ -133,7 +133,7 @@ func TestCorpus(t *testing.T) {
 		t.Run(strings.TrimPrefix(path, corpus), func(t *testing.T) {
 			for _, m := range readResources(t, path) {
 				var faults []string
-				synctest.Test(t, func(t *testing.T) { faults = offer(t, m) })
+				bubble.Test(t, func(t *testing.T) { faults = offer(t, m) })
 				c.note(t, path, kindOf(m), faults)
 				if len(faults) > 0 && (strings.Contains(path, "istio-sidecar") || hasOnlySockets(m)) {
 					t.Errorf("must be accepted: %q", faults)

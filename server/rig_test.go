@@ -28,6 +28,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/protoyaml"
 	"github.com/hearth/hearth/internal/testnet"
 	"github.com/hearth/hearth/proxy"
@@ -138,7 +139,7 @@ func newRig(t *testing.T, delta bool) *rig {
 // bothVariants runs f in a bubble for SotW, and in one for delta.
 func bothVariants(t *testing.T, f func(*testing.T, *rig)) {
 	for name, delta := range map[string]bool{"sotw": false, "delta": true} {
-		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { f(t, newRig(t, delta)) }) })
+		t.Run(name, func(t *testing.T) { bubble.Test(t, func(t *testing.T) { f(t, newRig(t, delta)) }) })
 	}
 }
 

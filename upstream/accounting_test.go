@@ -11,11 +11,13 @@ import (
 	"time"
 
 	"google.golang.org/grpc/test/bufconn"
+
+	"github.com/hearth/hearth/internal/bubble"
 )
 
 func bothVersions(t *testing.T, f func(t *testing.T, version string)) {
 	for name, version := range map[string]string{"http1": "http_protocol_options: {}", "http2": "http2_protocol_options: {}"} {
-		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { f(t, version) }) })
+		t.Run(name, func(t *testing.T) { bubble.Test(t, func(t *testing.T) { f(t, version) }) })
 	}
 }
 
@@ -41,7 +43,7 @@ func slowCluster(t *testing.T, fields ...string) (rig, *Version) {
 }
 
 func TestWaitingRequestsDoNotCountAgainstMaxRequests(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r, v := slowCluster(t, "circuit_breakers: {thresholds: [{max_connections: 1, max_requests: 1, max_pending_requests: 2}]}")
 		results := make(chan error, 3)
 		for range cap(results) {
@@ -62,7 +64,7 @@ func TestWaitingRequestsDoNotCountAgainstMaxRequests(t *testing.T) {
 }
 
 func TestHostThatNeverAcceptsIsEjectedByShortTimeouts(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		n := new(network)
 		n.set("10.0.0.1", silent)
 		r := newRig(t, ManagerOptions{Dial: n.dial})

@@ -11,12 +11,12 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/dns"
 	"github.com/hearth/hearth/internal/testcert"
 )
@@ -61,7 +61,7 @@ func forwardProxy(cache string) string {
 }
 
 func TestForwardProxyCachesNames(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		var lookups atomic.Int32
 		var broken atomic.Bool
 		r := newRig(t, ManagerOptions{Lookup: func(ctx context.Context, name string, _ dns.Family, _ *dns.Config) (dns.Answer, error) {

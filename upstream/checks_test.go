@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/hearth/hearth/internal/bubble"
 )
 
 const (
@@ -15,10 +17,10 @@ const (
 	ejecting = "outlier_detection: {consecutive_5xx: 2, max_ejection_percent: 50}"
 )
 
-// bubble runs a test on a fake clock and a fake network.
-func bubble(t *testing.T, test func(t *testing.T, r rig, n *network)) {
+// inMemory runs a test on a fake clock and a fake network.
+func inMemory(t *testing.T, test func(t *testing.T, r rig, n *network)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		n := new(network)
 		test(t, newRig(t, ManagerOptions{Dial: n.dial}), n)
 	})
@@ -30,7 +32,7 @@ func pass(d time.Duration) {
 }
 
 func TestFirstChecksAreAwaitedByHost(t *testing.T) {
-	bubble(t, func(t *testing.T, r rig, n *network) {
+	inMemory(t, func(t *testing.T, r rig, n *network) {
 		n.set(b, silent)
 		n.set(c, silent)
 		v, calls := r.build("web", eds, checked), 0
@@ -53,7 +55,7 @@ func TestFirstChecksAreAwaitedByHost(t *testing.T) {
 
 func TestF22_HostStaysHealthyWhenItMoves(t *testing.T) {
 	for _, move := range []string{"priority: 1", "locality: {zone: west}"} {
-		bubble(t, func(t *testing.T, r rig, n *network) {
+		inMemory(t, func(t *testing.T, r rig, n *network) {
 			v := r.serve("web", eds, checked, noPanic)
 			r.assign(v, hosts(at(a)))
 			pass(0)
@@ -68,7 +70,7 @@ func TestF22_HostStaysHealthyWhenItMoves(t *testing.T) {
 }
 
 func TestRemovedHostServesUntilItFailsACheck(t *testing.T) {
-	bubble(t, func(t *testing.T, r rig, n *network) {
+	inMemory(t, func(t *testing.T, r rig, n *network) {
 		patient, prompt := r.serve("patient", eds, checked), r.serve("prompt", eds, checked, "ignore_health_on_host_removal: true")
 		for _, list := range []string{hosts(at(a), at(b), at(c)), hosts(at(a)), hosts(at(a), at(c))} {
 			r.assign(patient, list)
@@ -86,7 +88,7 @@ func TestRemovedHostServesUntilItFailsACheck(t *testing.T) {
 }
 
 func TestSlowStartAgeSurvivesUpdates(t *testing.T) {
-	bubble(t, func(t *testing.T, r rig, n *network) {
+	inMemory(t, func(t *testing.T, r rig, n *network) {
 		const slow = "round_robin_lb_config: {slow_start_config: {slow_start_window: 100s}}"
 		wantShare := func(cluster string, percent int) {
 			t.Helper()
@@ -117,7 +119,7 @@ func TestSlowStartAgeSurvivesUpdates(t *testing.T) {
 }
 
 func TestEndpointSettingsForChecks(t *testing.T) {
-	bubble(t, func(t *testing.T, r rig, n *network) {
+	inMemory(t, func(t *testing.T, r rig, n *network) {
 		with := func(config string) string {
 			return hosts("{endpoint: {address: {socket_address: {address: " + a + ", port_value: 80}}, health_check_config: {" + config + "}}}")
 		}
@@ -137,7 +139,7 @@ func TestEndpointSettingsForChecks(t *testing.T) {
 
 func TestFailedCheckCutsConnectionsOnlyIfAsked(t *testing.T) {
 	for field, wantCut := range map[string]bool{"close_connections_on_host_health_failure: true": true, noPanic: false} {
-		bubble(t, func(t *testing.T, r rig, n *network) {
+		inMemory(t, func(t *testing.T, r rig, n *network) {
 			r.serve("web", checked, field, static(at(a)))
 			pass(0)
 			conn, err := r.Cluster("web").Dial(t.Context())
@@ -162,7 +164,7 @@ func (r rig) fail(cluster, ip string, result Result) {
 }
 
 func TestEjectionSurvivesUpdatesAndEnds(t *testing.T) {
-	bubble(t, func(t *testing.T, r rig, _ *network) {
+	inMemory(t, func(t *testing.T, r rig, _ *network) {
 		v := r.serve("web", eds, ejecting)
 		r.assign(v, hosts(at(a), at(b)))
 		r.fail("web", b, Result{Err: context.Canceled})
@@ -186,7 +188,7 @@ func TestEjectionSurvivesUpdatesAndEnds(t *testing.T) {
 }
 
 func TestPassedCheckEndsEjection(t *testing.T) {
-	bubble(t, func(t *testing.T, r rig, _ *network) {
+	inMemory(t, func(t *testing.T, r rig, _ *network) {
 		r.serve("web", checked, ejecting, static(at(a), at(b)))
 		pass(time.Millisecond)
 		r.fail("web", b, Result{Status: 503})
@@ -197,7 +199,7 @@ func TestPassedCheckEndsEjection(t *testing.T) {
 }
 
 func TestConnectTimeout(t *testing.T) {
-	bubble(t, func(t *testing.T, r rig, n *network) {
+	inMemory(t, func(t *testing.T, r rig, n *network) {
 		n.set(a, silent)
 		v, start := r.serve("web", "connect_timeout: 3s", static(at(a))), time.Now()
 		_, err := r.Cluster("web").Dial(t.Context())
@@ -212,7 +214,7 @@ func TestConnectTimeout(t *testing.T) {
 }
 
 func TestMissingSecretIsNotTheHostsFault(t *testing.T) {
-	bubble(t, func(t *testing.T, r rig, _ *network) {
+	inMemory(t, func(t *testing.T, r rig, _ *network) {
 		v := r.serve("web", static(at(a)), `transport_socket: {name: tls, typed_config: {
 			"@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext,
 			common_tls_context: {validation_context_sds_secret_config: {name: roots}}}}`)

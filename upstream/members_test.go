@@ -11,6 +11,8 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/hearth/hearth/internal/bubble"
 )
 
 const a, b, c = "10.0.0.1", "10.0.0.2", "10.0.0.3"
@@ -82,7 +84,7 @@ func TestHostsKeepTheirIdentity(t *testing.T) {
 }
 
 func TestShortWayKeepsTheOrderAndEnds(t *testing.T) {
-	bubble(t, func(t *testing.T, r rig, _ *network) {
+	inMemory(t, func(t *testing.T, r rig, _ *network) {
 		v, web := r.serve("web", eds), r.Cluster("web")
 		r.assign(v, hosts(at(a), at(b), at(c)))
 		var order []string
@@ -109,7 +111,7 @@ func TestShortWayKeepsTheOrderAndEnds(t *testing.T) {
 }
 
 func TestEndpointsGoStale(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := newRig(t, ManagerOptions{})
 		v := r.serve("web", eds)
 		same := decodeAssignment(t, "cluster_name: x, policy: {endpoint_stale_after: 10s}, "+hosts(at(a)))
@@ -201,7 +203,7 @@ func TestZoneAwareRoutingFollowsTheLocalCluster(t *testing.T) {
 }
 
 func TestWatch(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := newRig(t, ManagerOptions{})
 		ctx, cancel := context.WithCancel(t.Context())
 		seen := make(chan int)

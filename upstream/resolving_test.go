@@ -9,11 +9,11 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	miekg "github.com/miekg/dns"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/dns"
 )
 
@@ -90,7 +90,7 @@ func TestF21_EmptyDNSAnswerRemovesHosts(t *testing.T) {
 
 func withZone(t *testing.T, test func(t *testing.T, r rig, z *zone)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		z := new(zone)
 		test(t, newRig(t, ManagerOptions{Lookup: z.lookup}), z)
 	})

@@ -79,7 +79,7 @@ func TestAggregateFollowsItsMembers(t *testing.T) {
 }
 
 func TestOriginalDst(t *testing.T) {
-	bubble(t, func(t *testing.T, r rig, _ *network) {
+	inMemory(t, func(t *testing.T, r rig, _ *network) {
 		r.serve("plain", originalDstCluster)
 		r.serve("header", originalDstCluster, "original_dst_lb_config: {use_http_header: true, upstream_port_override: 99}")
 		hint := Hint{OriginalDst: netip.MustParseAddrPort("[::ffff:10.0.0.1]:80")}
@@ -106,7 +106,7 @@ func TestOriginalDst(t *testing.T) {
 }
 
 func TestOriginalDstIsBounded(t *testing.T) {
-	bubble(t, func(t *testing.T, r rig, _ *network) {
+	inMemory(t, func(t *testing.T, r rig, _ *network) {
 		r.serve("any", originalDstCluster, "cleanup_interval: 9223372035s")
 		for port := range uint16(2 * manyDestinations) {
 			p, err := r.Cluster("any").Pick(Hint{OriginalDst: netip.AddrPortFrom(netip.MustParseAddr(a), port)})

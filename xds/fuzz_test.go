@@ -4,7 +4,6 @@ import (
 	"context"
 	"log/slog"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
@@ -14,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/xds"
 )
 
@@ -77,7 +77,7 @@ func fuzzResponses(f *testing.F, delta bool) {
 	f.Add(encode(delta, cds, list{"a"}, res(cds, "a=1"), res(cds, "a=2")), encode(delta, cds, nil, res(lds, "xdstp://x/y/z?b&a")))
 	f.Add([]byte{0xff}, encode(delta, lds, nil))
 	f.Fuzz(func(t *testing.T, first, second []byte) {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			conn := &pipe{responses: make(chan []byte), sent: func(m proto.Message, err error) {
 				if err != nil {
 					t.Errorf("encoding %v: %v", m, err)

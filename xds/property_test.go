@@ -25,6 +25,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/xds"
 )
 
@@ -35,7 +36,7 @@ func TestHoldsExactlyWhatTheServerHas(t *testing.T) {
 	for _, delta := range []bool{false, true} {
 		t.Run(fmt.Sprint("delta=", delta), func(t *testing.T) {
 			for seed := range uint64(*histories) {
-				synctest.Test(t, func(t *testing.T) { history(t, delta, seed) })
+				bubble.Test(t, func(t *testing.T) { history(t, delta, seed) })
 			}
 		})
 	}

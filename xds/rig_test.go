@@ -29,6 +29,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/xds"
 )
 
@@ -123,7 +124,7 @@ func newPlane(t *testing.T, delta bool) *plane {
 
 // variant runs f under synctest.
 func variant(t *testing.T, delta bool, f func(*testing.T, *plane)) {
-	synctest.Test(t, func(t *testing.T) { f(t, newPlane(t, delta)) })
+	bubble.Test(t, func(t *testing.T) { f(t, newPlane(t, delta)) })
 }
 
 func both(t *testing.T, f func(*testing.T, *plane)) {

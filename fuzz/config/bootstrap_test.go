@@ -10,11 +10,11 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/protoyaml"
 	"github.com/hearth/hearth/internal/testnet"
 	"github.com/hearth/hearth/lds"
@@ -106,7 +106,7 @@ func FuzzBootstrap(f *testing.F) {
 			}
 			return
 		}
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			invalid := validate(t, boot)
 			if _, placed := errors.AsType[*server.FieldError](invalid); invalid != nil && (!placed || strings.Contains(invalid.Error(), "runtime error: ")) {
 				t.Fatalf("not the fault of a field: %v", invalid)

@@ -23,6 +23,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/testnet"
 	"github.com/hearth/hearth/server"
 )
@@ -92,7 +93,7 @@ func (b baseline) try(t *testing.T, k kind, wire []byte) (nack string) {
 	if k != assignment { // which names no files, and has a decoder of its own that should see the very bytes
 		wire, _ = b.confineWire(wire, k.empty())
 	}
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		network, p := new(testnet.Network), &plane{t: t, answers: map[string]string{}}
 		g := grpc.NewServer()
 		discoveryv3.RegisterAggregatedDiscoveryServiceServer(g, p)

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 
 	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/bubble"
 	listeners "github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/server"
 	"github.com/hearth/hearth/upstream"
@@ -55,7 +56,7 @@ func play(t *testing.T, s script) (seen map[string]bool, err error) {
 			err = errors.Join(err, fmt.Errorf("a goroutine is left: %v", v))
 		}
 	}()
-	synctest.Test(t, func(*testing.T) {
+	bubble.Test(t, func(*testing.T) {
 		defer func() {
 			if v := recover(); v != nil {
 				broken, ok := v.(violation)

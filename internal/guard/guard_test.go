@@ -3,10 +3,11 @@ package guard
 import (
 	"errors"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
+
+	"github.com/hearth/hearth/internal/bubble"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -19,7 +20,7 @@ func TestPanicBecomesAnError(t *testing.T) {
 }
 
 func TestSlowCallIsAbandonedAndReleased(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		start, released := time.Now(), make(chan int)
 		_, err := Timed(func() (int, error) { time.Sleep(time.Hour); return 7, nil }, func(n int) { released <- n })
 		if !errors.Is(err, ErrSlow) || time.Since(start) != Limit {

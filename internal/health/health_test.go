@@ -12,7 +12,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -23,6 +22,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/protobuf/encoding/prototext"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/loop"
 	"github.com/hearth/hearth/internal/support"
 	"github.com/hearth/hearth/internal/tlsconf"
@@ -130,7 +130,7 @@ var up = Result{Healthy: true, Passed: true}
 func bothCodecs(t *testing.T, f func(t *testing.T, codec string)) {
 	for _, codec := range []string{"HTTP1", "HTTP2"} {
 		t.Run(codec, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { f(t, ` path: "/hc?a" codec_client_type: `+codec+" ") })
+			bubble.Test(t, func(t *testing.T) { f(t, ` path: "/hc?a" codec_client_type: `+codec+" ") })
 		})
 	}
 }
@@ -183,7 +183,7 @@ func TestThresholdsAndIntervals(t *testing.T) {
 }
 
 func TestWithoutTraffic(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := newRig(t, plainHTTP+"no_traffic_healthy_interval {seconds: 100}").handle(t, func(http.ResponseWriter, *http.Request) {})
 		r.traffic.Store(false)
 		r.refuse.Store(true)
@@ -252,7 +252,7 @@ func TestClosedIdleConnectionFailsNoCheck(t *testing.T) {
 
 func TestGRPC(t *testing.T) {
 	for reuse, dials := range map[bool]int32{true: 1, false: 3} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			r := newRig(t, fmt.Sprintf(`reuse_connection {value: %t} grpc_health_check {service_name: "shop"}`, reuse))
 			s, service := grpc.NewServer(), grpchealth.NewServer()
 			healthpb.RegisterHealthServer(s, service)
@@ -271,7 +271,7 @@ func TestGRPC(t *testing.T) {
 }
 
 func TestTCP(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := newRig(t, `tcp_health_check {send {binary: "?"} receive {binary: "po"} receive {binary: "ng"}}`).start(t)
 		conn, _ := r.Accept()
 		answer := func(parts ...string) {
@@ -295,7 +295,7 @@ func TestTCP(t *testing.T) {
 }
 
 func TestStopDuringACheck(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		r := newRig(t, plainHTTP).start(t)
 		conn, _ := r.Accept()
 		start := time.Now()

@@ -5,12 +5,12 @@ import (
 	"slices"
 	"strconv"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
 
 	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/internal/bubble"
 )
 
 const (
@@ -136,7 +136,7 @@ func TestSlowStart(t *testing.T) {
 			map[int]float64{0: .2, 5: math.Sqrt(.05), 50: math.Sqrt(.5), 100: 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				start := time.Now()
 				b := balancer(t, test.config, spec{name: "old"}, spec{name: "new", weight: 2, since: start})
 				for _, age := range []int{0, 5, 50, 100} {
@@ -149,7 +149,7 @@ func TestSlowStart(t *testing.T) {
 }
 
 func TestSlowStartOfEveryHostKeepsTheirWeights(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		b := balancer(t, "round_robin_lb_config: {slow_start_config: {slow_start_window: 1000s, min_weight_percent: {}}}",
 			spec{name: "a", since: time.Now()}, spec{name: "b", weight: 3, since: time.Now()})
 		checkShares(t, b, request{}, shares{"a": 1, "b": 3})

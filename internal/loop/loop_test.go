@@ -3,11 +3,12 @@ package loop
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
+
+	"github.com/hearth/hearth/internal/bubble"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -29,7 +30,7 @@ func TestDeferredWorkFollowsTheBatch(t *testing.T) {
 }
 
 func TestStopWinsOverAQueuedTimer(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		l := New()
 		defer l.Close()
 		l.Do(func() {

@@ -20,6 +20,8 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/testing/protocmp"
 	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/hearth/hearth/internal/bubble"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -105,7 +107,7 @@ func host(id uint64, zone string, issued, failed, active uint64) Host {
 }
 
 func TestReportsAreDifferences(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		p := start(t)
 		p.set(Cluster{Name: "web", Hosts: []Host{host(1, "east", 100, 0, 0), host(2, "east", 7, 0, 0)}})
 		p.order(&lrsv3.LoadStatsResponse{Clusters: []string{"web", "absent"}})
@@ -123,7 +125,7 @@ func TestReportsAreDifferences(t *testing.T) {
 }
 
 func TestAllClustersByEndpointAfterAReconnect(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		p := start(t)
 		p.hangUp <- struct{}{}
 		p.stream = <-p.streams

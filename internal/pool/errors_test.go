@@ -9,6 +9,8 @@ import (
 	"testing/synctest"
 
 	h2 "golang.org/x/net/http2"
+
+	"github.com/hearth/hearth/internal/bubble"
 )
 
 // The pool knows some of net/http's errors only by their text. This test fails if a release of Go rewords one.
@@ -31,7 +33,7 @@ func TestErrorsOfNetHTTPAreRecognised(t *testing.T) {
 		}, turnedAway},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				near, far := net.Pipe()
 				defer far.Close()
 				go func() { _, _ = io.Copy(io.Discard, far) }()

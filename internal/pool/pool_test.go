@@ -15,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/tlsconf"
 )
 
@@ -28,11 +29,11 @@ func all(t *testing.T, results <-chan error, want error) {
 }
 
 func inBubbles(t *testing.T, f func(t *testing.T, version string)) {
-	bothVersions(t, func(t *testing.T, version string) { synctest.Test(t, func(t *testing.T) { f(t, version) }) })
+	bothVersions(t, func(t *testing.T, version string) { bubble.Test(t, func(t *testing.T) { f(t, version) }) })
 }
 
 func TestLimitsSpanTheCluster(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		gate := make(chan struct{})
 		a, _ := inMemory(t, useHTTP1, echo(gate))
 		b, _ := inMemory(t, useHTTP1, echo(gate))
@@ -61,7 +62,7 @@ func TestLimitsSpanTheCluster(t *testing.T) {
 }
 
 func TestHostLimitAndCancelledWaiter(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		gate := make(chan struct{})
 		p, _ := inMemory(t, useHTTP1, echo(gate))
 		p.cfg.Limits.MaxHostConnections = 1
@@ -89,7 +90,7 @@ func TestStreamsPerConnection(t *testing.T) {
 		"max requests": {useHTTP2 + "max_requests_per_connection {value: 5}", 0, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				gate := make(chan struct{})
 				s := echo(gate)
 				s.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: c.server}
@@ -186,7 +187,7 @@ func TestClosedGroupAdmitsNoPool(t *testing.T) {
 }
 
 func TestConnectFailureFailsTheWaiters(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		p := newPool(t, useHTTP2, func(context.Context, tlsconf.Peer) (net.Conn, error) {
 			time.Sleep(time.Second)
 			return nil, os.ErrDeadlineExceeded
@@ -197,7 +198,7 @@ func TestConnectFailureFailsTheWaiters(t *testing.T) {
 }
 
 func TestSilentHTTP2Server(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		p := newPool(t, useHTTP2, func(context.Context, tlsconf.Peer) (net.Conn, error) {
 			near, far := net.Pipe()
 			go func() { _, _ = io.Copy(io.Discard, far) }()
@@ -223,7 +224,7 @@ func (d deaf) Read(b []byte) (int, error) {
 }
 
 func TestKeepaliveEndsADeadConnection(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		p, m := inMemory(t, "http2_protocol_options {connection_keepalive {interval {seconds: 10} timeout {seconds: 2}}}", echo(nil))
 		start := time.Now()
 		p.cfg.Dial = func(ctx context.Context, peer tlsconf.Peer) (net.Conn, error) {
@@ -238,7 +239,7 @@ func TestKeepaliveEndsADeadConnection(t *testing.T) {
 }
 
 func TestDownstreamsDoNotShareOrPileUpConnections(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		p, _ := inMemory(t, useHTTP1, echo(nil))
 		p.cfg.Limits.MaxConnections = 3
 		for i := range uint16(20) {

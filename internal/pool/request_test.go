@@ -21,6 +21,7 @@ import (
 	h2 "golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/testcert"
 	"github.com/hearth/hearth/internal/tlsconf"
 )
@@ -182,7 +183,7 @@ func TestStaleConnection(t *testing.T) {
 
 func TestStaleHTTP2ConnectionDuringARead(t *testing.T) {
 	for delay, want := range map[time.Duration]error{readGrace / 2: nil, time.Hour: ErrReset} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			p, m := inMemory(t, useHTTP2, echo(nil))
 			get(t, p)
 			far := m.dialed[0].far

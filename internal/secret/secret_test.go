@@ -11,13 +11,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/support"
 	"github.com/hearth/hearth/internal/testcert"
 )
@@ -98,7 +98,7 @@ func TestRejections(t *testing.T) {
 }
 
 func TestFilesRotate(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		ca, dir := testcert.NewCA(), t.TempDir()
 		old, next := ca.Issue("old"), ca.Issue("next")
 		write := func(name, text string) string {

@@ -6,9 +6,9 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/source"
 	"github.com/hearth/hearth/xds"
 )
@@ -52,7 +52,7 @@ func TestFileIsReloaded(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
 				path := filepath.Join(t.TempDir(), "cds.yaml")
 				update(t, path, listing("a", "b"))
 				f := follow(t, openFile(t, path))
@@ -69,7 +69,7 @@ func TestFileIsReloaded(t *testing.T) {
 }
 
 func TestBadFileLosesNothing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "cds.yaml")
 		write(t, path, listing("a"))
 		c := openFile(t, path)
@@ -99,7 +99,7 @@ func TestBadFileLosesNothing(t *testing.T) {
 }
 
 func TestFileAnswersEachName(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "cds.yaml")
 		write(t, path, listing("a", "b"))
 		f := follow(t, openFile(t, path), "a")

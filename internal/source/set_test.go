@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/source"
 	"github.com/hearth/hearth/internal/support"
 	"github.com/hearth/hearth/internal/testcert"
@@ -30,7 +31,7 @@ const viaCluster = "{api_type: %s, grpc_services: [{envoy_grpc: {cluster_name: c
 
 func both(t *testing.T, f func(t *testing.T, apiType string)) {
 	for _, apiType := range []string{"GRPC", "DELTA_GRPC"} {
-		t.Run(apiType, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { f(t, apiType) }) })
+		t.Run(apiType, func(t *testing.T) { bubble.Test(t, func(t *testing.T) { f(t, apiType) }) })
 	}
 }
 
@@ -185,7 +186,7 @@ func TestGoogleGRPCTargets(t *testing.T) {
 		"cp.test": "tcp cp.test:443", "dns:///cp.test:1": "tcp cp.test:1", "[::1]:2": "tcp [::1]:2", "ipv4:127.0.0.1:3": "tcp 127.0.0.1:3",
 		"unix:///run/x": "unix /run/x", "unix:x": "unix x", "unix-abstract:x": "unix @x",
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
 			s := newSet(t, source.Options{Dial: func(_ context.Context, network, address string) (net.Conn, error) {
 				return nil, fmt.Errorf("<%s %s>", network, address)
 			}}, "{api_type: GRPC, grpc_services: [{google_grpc: {stat_prefix: x, target_uri: %q}}]}", target)
@@ -244,7 +245,7 @@ func TestResolvingADSDoesNotAllocate(t *testing.T) {
 }
 
 func TestConnCarriesMetadata(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
 		p, r := newPlane(t), support.NewReport()
 		s := newSet(t, source.Options{DialCluster: p.dial}, "")
 		conn := s.Conn(parse(t, new(corev3.ApiConfigSource),
