@@ -73,6 +73,7 @@ func (l *ledger) wanted(name string) bool { return l.all || l.names[name] }
 
 // follow starts counting for the clusters that the order adds. Those that it keeps lose nothing.
 func (l *ledger) follow(order *lrsv3.LoadStatsResponse, now time.Time) {
+	earlier := *l
 	l.all, l.endpoints, l.names = order.GetSendAllClusters(), order.GetReportEndpointGranularity(), map[string]bool{}
 	for _, name := range order.GetClusters() {
 		l.names[name] = true
@@ -80,7 +81,9 @@ func (l *ledger) follow(order *lrsv3.LoadStatsResponse, now time.Time) {
 	marks := map[string]mark{}
 	for _, c := range l.source.Loads(l.wanted) {
 		m, known := l.marks[c.Name]
-		if !known {
+		if !known && earlier.wanted(c.Name) { // the cluster is newer than the earlier order
+			m.at = l.since
+		} else if !known {
 			m = markOf(c, now)
 		}
 		marks[c.Name] = m

@@ -136,3 +136,15 @@ func TestAllClustersByEndpointAfterAReconnect(t *testing.T) {
 			total_issued_requests:4 total_error_requests:4 upstream_endpoint_stats{total_issued_requests:4 total_error_requests:4}}}`)
 	})
 }
+
+func TestClusterAddedBeforeARepeatedOrderLosesNoLoad(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		p := start(t)
+		p.order(&lrsv3.LoadStatsResponse{Clusters: []string{"late"}})
+		p.set(Cluster{Name: "late", Hosts: []Host{host(1, "", 4, 0, 0)}})
+		time.Sleep(3 * time.Second)
+		p.order(&lrsv3.LoadStatsResponse{Clusters: []string{"late"}})
+		p.expect(`cluster_stats{cluster_name:"late" load_report_interval{seconds:5}
+			upstream_locality_stats{locality{} total_issued_requests:4 total_successful_requests:4}}`)
+	})
+}
