@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
@@ -40,6 +41,7 @@ func isRefusal(err error) bool { return errors.As(err, new(refusal)) }
 type client struct {
 	Config // with every default filled in
 	dial   func(ctx context.Context, network, address string) (net.Conn, error)
+	first  atomic.Int32 // the server to ask first: the one after the last that gave no reply
 }
 
 func (r *Resolver) newClient(system *systemConfig, own *Config) *client {
@@ -125,17 +127,20 @@ func hasAuthority(reply *dns.Msg, kind uint16) bool {
 // try ended in one.
 func (c *client) query(ctx context.Context, name string, kind uint16) (*dns.Msg, error) {
 	var failure error
-	for range c.Tries {
-		for _, server := range c.Servers {
-			reply, err := c.ask(ctx, server, name, kind)
-			switch {
-			case err == nil:
-				return reply, nil
-			case ctx.Err() != nil:
-				return nil, ctx.Err()
-			case failure == nil || !isRefusal(err):
-				failure = err
-			}
+	first := int(c.first.Load())
+	for try := range c.Tries * len(c.Servers) {
+		i := (first + try) % len(c.Servers)
+		reply, err := c.ask(ctx, c.Servers[i], name, kind)
+		switch {
+		case err == nil:
+			return reply, nil
+		case ctx.Err() != nil:
+			return nil, ctx.Err()
+		case !isRefusal(err):
+			failure = err
+			c.first.Store(int32(i + 1)) // or each family and search domain would wait for it again
+		case failure == nil:
+			failure = err
 		}
 	}
 	return nil, failure

@@ -328,3 +328,20 @@ func TestCancellingEndsALookUp(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestDeadServerIsTriedOnceInALookUp(t *testing.T) {
+	dead, live := netip.MustParseAddrPort("127.0.0.1:1"), serve(t, zone(t, true, webRecord))
+	r, tries := newResolver(t, "search a.test b.test test", live), 0
+	dial := r.dial
+	r.dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if address != dead.String() {
+			return dial(ctx, network, address)
+		}
+		tries++
+		return nil, os.ErrDeadlineExceeded
+	}
+	check(t, r, "web", Auto, &Config{Servers: []netip.AddrPort{dead, live.address}}, web)
+	if tries != 1 {
+		t.Errorf("the look-up waited for the dead server %d times", tries)
+	}
+}
