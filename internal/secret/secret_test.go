@@ -10,9 +10,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
@@ -227,4 +230,35 @@ func FuzzDecode(f *testing.F) {
 			t.Error("a stranger was verified")
 		}
 	})
+}
+
+func TestHandshakesWaitForAReadThatIsUnderWay(t *testing.T) {
+	for took, want := range map[time.Duration]string{readPatience / 2: "next", time.Hour: "old"} {
+		bubble.Test(t, func(t *testing.T) {
+			name := filepath.Join(t.TempDir(), "cert")
+			write := func(text string) {
+				if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
+					t.Fatal(err)
+				}
+			}
+			write("old")
+			v := load(support.NewReport(), func(contents [][]byte) (*string, error) {
+				time.Sleep(took)
+				return new(string(contents[0])), nil
+			}, source{"", &corev3.DataSource{Specifier: &corev3.DataSource_Filename{Filename: name}}})
+			write("next")
+			time.Sleep(24 * time.Hour)
+
+			var reader sync.WaitGroup
+			defer reader.Wait()
+			reader.Go(func() { v.get() })
+			synctest.Wait()
+			start := time.Now()
+			for range 3 {
+				if got := *v.get(); got != want || time.Since(start) != min(took, readPatience) {
+					t.Errorf("beside a read of %v: got %s after %v, want %s", took, got, time.Since(start), want)
+				}
+			}
+		})
+	}
 }

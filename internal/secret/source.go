@@ -21,6 +21,7 @@ import (
 const (
 	maxSourceBytes  = 16 << 20
 	recheckInterval = time.Second
+	readPatience    = 250 * time.Millisecond // how long a read of the files may hold up other handshakes
 )
 
 // source is a data source, with the field that it came from.
@@ -89,8 +90,9 @@ type rotating[T any] struct {
 	parse   func(contents [][]byte) (*T, error)
 
 	mu      sync.Mutex
-	checked time.Time
-	sums    [][sha256.Size]byte // of the contents that were parsed last
+	checked time.Time           // when the last read ended, or the one under way began
+	reading chan struct{}       // nil unless a read is under way, and closed when that ends
+	sums    [][sha256.Size]byte // of the contents that were parsed last; owned by whoever reads
 }
 
 // load reads and parses the sources. It returns nil if it rejects them. Errors of parse may be [support.Findings].
@@ -135,14 +137,36 @@ func (v *rotating[T]) get() *T {
 	if v == nil {
 		return nil
 	}
-	if v.sources != nil && v.mu.TryLock() { // a slow disk holds up one handshake, not all
-		if time.Since(v.checked) >= recheckInterval {
-			_ = v.refresh() // the last good value stays
-			v.checked = time.Now()
-		}
-		v.mu.Unlock()
+	if v.sources != nil {
+		v.recheck()
 	}
 	return v.value.Load()
+}
+
+// recheck reads the files if that is due. Other callers wait for the read, since after a quiet time the old value may
+// have expired; but not for long, so that a stuck disk holds up one handshake and not all.
+func (v *rotating[T]) recheck() {
+	v.mu.Lock()
+	reading, age := v.reading, time.Since(v.checked)
+	due := reading == nil && age >= recheckInterval
+	if due {
+		v.reading, v.checked = make(chan struct{}), time.Now()
+	}
+	v.mu.Unlock()
+
+	switch {
+	case due:
+		_ = v.refresh() // the last good value stays
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		close(v.reading)
+		v.reading, v.checked = nil, time.Now()
+	case reading != nil:
+		select {
+		case <-reading:
+		case <-time.After(readPatience - age):
+		}
+	}
 }
 
 // present reports whether all the files still exist.
