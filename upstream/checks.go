@@ -102,10 +102,12 @@ func (v *Version) relistCheck(h *Host, was *assignment.Endpoint, wasIn *assignme
 			v.checks.awaited[h] = struct{}{}
 		}
 		v.startCheck(h)
-	case h.check.session != nil && (is.Hostname != was.HealthCheck().Hostname || e.Address != was.Address ||
-		v.checkSocket(e, h.group.Load()) != v.checkSocket(was, wasIn)):
+	case h.check.session == nil:
+	case is.Hostname != was.HealthCheck().Hostname || v.checkSocket(e, h.group.Load()) != v.checkSocket(was, wasIn):
 		h.check.session.Stop() // its connection leads to the right host, but in the wrong way
 		v.startCheck(h)
+	case e.Address != was.Address: // under LOGICAL_DNS, as often as each look-up
+		h.check.session.Reconnect()
 	}
 }
 

@@ -163,3 +163,26 @@ func TestDNSBackoffStaysBelowItsCeiling(t *testing.T) {
 		}
 	}
 }
+
+func TestRotatingAnswersLeaveTheThresholdsOfChecks(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		n, ips := new(network), []string{a, b}
+		var turn atomic.Int32
+		r := newRig(t, ManagerOptions{Dial: n.dial, Lookup: func(context.Context, string, dns.Family, *dns.Config) (dns.Answer, error) {
+			return dns.Answer{Addrs: []netip.Addr{netip.MustParseAddr(ips[turn.Add(1)%2])}}, nil
+		}})
+		r.serve("web", "type: LOGICAL_DNS", static(at("one.test")), `health_checks: [{timeout: 1s, interval: 10s, no_traffic_interval: 10s,
+			unhealthy_threshold: 3, healthy_threshold: 2, tcp_health_check: {}}]`)
+		pass(time.Second)
+		for _, step := range []struct {
+			hosts   state
+			healthy uint64
+		}{{refusing, 1}, {refusing, 1}, {refusing, 0}, {up, 0}, {up, 1}} {
+			n.set(a, step.hosts)
+			n.set(b, step.hosts)
+			pass(10 * time.Second)
+			r.wantStats("web", counts{"membership_healthy": step.healthy})
+		}
+		r.wantStats("web", counts{"health_check.attempt": 6})
+	})
+}

@@ -395,3 +395,19 @@ func FuzzBlocks(f *testing.F) {
 		}
 	})
 }
+
+func TestReconnect(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		r := newRig(t, plainHTTP).handle(t, func(http.ResponseWriter, *http.Request) { time.Sleep(time.Second / 2) }).start(t)
+		time.Sleep(time.Second / 4)
+		r.Loop.Do(r.session.Reconnect) // during a check
+		r.expect(t, time.Second/4, up)
+		r.expect(t, 10*time.Second+time.Second/2, up)
+		r.Loop.Do(r.session.Reconnect) // between two
+		r.expect(t, 10*time.Second+time.Second/2, up)
+		r.expect(t, 10*time.Second+time.Second/2, up)
+		if r.dials.Load() != 3 {
+			t.Errorf("%d connections", r.dials.Load())
+		}
+	})
+}

@@ -84,6 +84,7 @@ type Session struct {
 	streak  uint32 // results in a row that speak against the state
 	judged  bool   // there has been a result
 	stopped bool
+	moved   bool // the check under way must not keep its connection
 
 	timer  *loop.Timer
 	cancel context.CancelFunc // set while a check runs
@@ -119,6 +120,12 @@ func (s *Session) Stop() {
 	s.setState(Result{})
 }
 
+// Reconnect makes the next check dial again, because the host's address has changed. Its time and the state stay.
+func (s *Session) Reconnect() {
+	s.link.close()
+	s.link, s.moved = nil, true
+}
+
 // Fail fails and excludes the host at once, because a response to ordinary traffic asked for that. It calls OnResult.
 func (s *Session) Fail() {
 	if !s.stopped {
@@ -134,7 +141,7 @@ func (s *Session) check() {
 	c.Stats.attempt.Add(1)
 	ctx, cancel := context.WithTimeout(context.Background(), c.config.timeout)
 	kept := s.link
-	s.cancel, s.link = cancel, nil
+	s.cancel, s.link, s.moved = cancel, nil, false
 	started := c.Loop.Go(func(loopCtx context.Context) {
 		defer cancel()
 		defer context.AfterFunc(loopCtx, cancel)()
@@ -154,7 +161,9 @@ func (s *Session) finish(o outcome, next *link) {
 		next.close()
 		return
 	}
-	s.cancel, s.link = nil, next
+	if s.cancel, s.link = nil, next; s.moved {
+		s.Reconnect()
+	}
 	s.record(o)
 	s.schedule(s.checker.HadTraffic())
 	s.target.OnResult(s.state)
