@@ -35,6 +35,18 @@ func listings(a *assignment.Assignment) iter.Seq[listing] {
 	}
 }
 
+// numbered is listings for a load_assignment, in which each endpoint is its own origin. So an address can come twice.
+func numbered(a *assignment.Assignment) iter.Seq[listing] {
+	return func(yield func(listing) bool) {
+		var origin int32
+		for l := range listings(a) {
+			if l.origin, origin = origin, origin+1; !yield(l) {
+				return
+			}
+		}
+	}
+}
+
 // identity is what makes two listings the same host.
 type identity struct {
 	address assignment.Address

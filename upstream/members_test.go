@@ -230,3 +230,12 @@ func TestWatch(t *testing.T) {
 		}
 	})
 }
+
+func TestStaticClusterKeepsRepeatedAddresses(t *testing.T) {
+	r := newRig(t, ManagerOptions{})
+	stage := func(name string) string { return "metadata: {filter_metadata: {envoy.lb: {stage: " + name + "}}}" }
+	r.serve("web", static(at(a, stage("prod")), at(b, stage("prod")), at(a, stage("canary"))),
+		"lb_subset_config: {fallback_policy: DEFAULT_SUBSET, default_subset: {stage: canary}, subset_selectors: [{keys: [stage]}]}")
+	r.wantPicks("web", a)
+	r.wantStats("web", counts{"membership_total": 3})
+}

@@ -97,8 +97,7 @@ func (v *Version) parseDNS(c *clusterv3.Cluster, d *resolving, r support.Report)
 		}
 		v.assigned.Groups[0].Priority = 0 // nobody else has seen this assignment yet
 	}
-	for l := range listings(v.assigned) {
-		l.origin = int32(len(d.targets))
+	for l := range numbered(v.assigned) {
 		t := target{listing: l}
 		switch address := l.endpoint.Address; {
 		case address.IsUnix():

@@ -69,7 +69,7 @@ func (v *Version) open() bool {
 	case v.dns != nil:
 		v.applyAnswers()
 	case v.assigned != nil:
-		v.reconcile(v.assigned.Len(), listings(v.assigned))
+		v.reconcile(v.assigned.Len(), numbered(v.assigned))
 	}
 	return true
 }
