@@ -27,20 +27,24 @@ import (
 	"github.com/hearth/hearth/server"
 )
 
-func main() {
+func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr, trapSignals)) }
+
+// trapSignals returns the signals that ask the proxy to stop.
+func trapSignals() <-chan os.Signal {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
-	signal.Ignore(syscall.SIGHUP, syscall.SIGUSR1) // log rotation sends them to Envoy, which lives on
-	os.Exit(run(os.Args[1:], os.Stdout, os.Stderr, signals))
+	// Log rotation sends the first two, and a log reader that has gone causes the third. Envoy lives on.
+	signal.Ignore(syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGPIPE)
+	return signals
 }
 
-// run returns the exit status.
-func run(args []string, stdout, stderr io.Writer, signals <-chan os.Signal) int {
+// run returns the exit status. It calls trap only to serve, so that a signal ends the other commands as it does any.
+func run(args []string, stdout, stderr io.Writer, trap func() <-chan os.Signal) int {
 	var err error
 	if len(args) > 0 && args[0] == "status" {
 		err = status(args[1:], stdout)
 	} else {
-		err = proxyMain(args, stdout, stderr, signals)
+		err = proxyMain(args, stdout, stderr, trap)
 	}
 	if err == nil || errors.Is(err, flag.ErrHelp) {
 		return 0
@@ -51,7 +55,7 @@ func run(args []string, stdout, stderr io.Writer, signals <-chan os.Signal) int 
 	return 1
 }
 
-func proxyMain(args []string, stdout, stderr io.Writer, signals <-chan os.Signal) error {
+func proxyMain(args []string, stdout, stderr io.Writer, trap func() <-chan os.Signal) error {
 	f, err := parseFlags(args, stdout)
 	if err != nil {
 		return err
@@ -60,14 +64,26 @@ func proxyMain(args []string, stdout, stderr io.Writer, signals <-chan os.Signal
 		fmt.Fprintf(stdout, "\nhearth  version: %s\n\n", launcher.EnvoyVersion())
 		return nil
 	}
-	boot, err := f.bootstrap()
-	if err != nil {
-		return err
-	}
 	opts := f.options
 	opts.Filters = proxy.Filters(proxy.Options{})
 	if f.mode == "validate" {
-		return validate(boot, opts, stdout)
+		return validate(f, opts, stdout)
+	}
+
+	signals, loaded := trap(), make(chan error, 1)
+	var boot *server.Bootstrap
+	go func() { // the file may be a pipe or a terminal, which can block for ever
+		var err error
+		boot, err = f.bootstrap()
+		loaded <- err
+	}()
+	select {
+	case <-signals:
+		return nil
+	case err := <-loaded:
+		if err != nil {
+			return err
+		}
 	}
 
 	if f.logPath != "" {
@@ -88,7 +104,11 @@ func proxyMain(args []string, stdout, stderr io.Writer, signals <-chan os.Signal
 	return serve(boot, opts, signals)
 }
 
-func validate(boot *server.Bootstrap, opts server.Options, stdout io.Writer) error {
+func validate(f *flags, opts server.Options, stdout io.Writer) error {
+	boot, err := f.bootstrap()
+	if err != nil {
+		return err
+	}
 	ignored, err := server.Validate(boot, opts)
 	for _, field := range ignored {
 		fmt.Fprintln(stdout, "no effect:", field)

@@ -12,11 +12,16 @@ import (
 	"go.uber.org/goleak"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if os.Getenv(asProgram) != "" {
+		main()
+	}
+	goleak.VerifyTestMain(m)
+}
 
 func hearth(args ...string) (code int, output string) {
 	var out strings.Builder
-	return run(args, &out, &out, nil), out.String()
+	return run(args, &out, &out, func() <-chan os.Signal { return nil }), out.String()
 }
 
 func want(t *testing.T, wantCode int, text string, args ...string) {
@@ -82,7 +87,7 @@ func launch(t *testing.T, config string) (admin string, signals chan os.Signal, 
 		"-c", file(t, config), "--config-yaml", "admin: {address: {socket_address: {address: 127.0.0.1, port_value: 0}}}",
 		"--admin-address-path", dir + "/admin", "--log-path", dir + "/log",
 	}
-	go func() { exited <- run(args, os.Stdout, os.Stderr, signals) }()
+	go func() { exited <- run(args, os.Stdout, os.Stderr, func() <-chan os.Signal { return signals }) }()
 	eventually(t, func() bool {
 		text, _ := os.ReadFile(dir + "/admin")
 		admin = string(text)
