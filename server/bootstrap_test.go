@@ -55,6 +55,14 @@ static_resources:
 	}
 }
 
+func TestFaultIsPlacedInTheFileThatHasTheField(t *testing.T) {
+	const faulty, other = "cluster_manager:\n  local_cluster_name: absent\n", "cluster_manager: {enable_deferred_cluster_creation: true}"
+	for want, documents := range map[string][]string{"file1:2: ": {faulty, other}, "file2:2: ": {other, faulty}, "file3:2: ": {faulty, other, faulty}} {
+		_, err := server.Validate(bootstrap(t, documents...), quiet)
+		mentions(t, fmt.Sprint(err), want+"cluster_manager.local_cluster_name")
+	}
+}
+
 func TestFaultOfASecretsSourceNamesTheSecret(t *testing.T) {
 	_, err := server.Validate(bootstrap(t, "static_resources: {clusters: [{name: a, "+strings.ReplaceAll(sdsSocket, "\t", " ")+"}]}"), quiet)
 	same(t, "error", `file1:1: static_resources.clusters[0].transport_socket (in "a"): secret "identity": sds_config.ads: the bootstrap has no ads_config`, fmt.Sprint(err))

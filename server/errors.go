@@ -137,11 +137,12 @@ func (b *Bootstrap) locate(findings support.Findings) []*FieldError {
 	return located
 }
 
-// lastSetter finds the last file that has the start of the path. If none has, it names the first file.
+// lastSetter finds the last of the files that have most of the path. If none has any of it, it names the first file.
 func lastSetter(layers []layer, path string) (file string, line int) {
-	for _, l := range slices.Backward(layers) {
-		if file, line = l.name, l.doc.Line(path); line > 0 {
-			break
+	least := len(path)
+	for i, l := range layers {
+		if at, missing := l.doc.Find(path); i == 0 || at > 0 && len(missing) <= least {
+			file, line, least = l.name, at, len(missing)
 		}
 	}
 	return file, line

@@ -15,18 +15,23 @@ type Document struct {
 // Line returns the line of a path such as "static_resources.clusters[2].name", or else of its nearest ancestor in the
 // file. It is 0 if not even the first field is there, or d is nil. A map's key follows a dot or stands in brackets.
 func (d *Document) Line(path string) int {
+	line, _ := d.Find(path)
+	return line
+}
+
+// Find is [Document.Line], and also returns the end of the path that the file lacks.
+func (d *Document) Find(path string) (line int, missing string) {
 	if d == nil {
-		return 0
+		return 0, path
 	}
-	n, line := d.root, int32(0)
-	for path != "" {
+	for n := d.root; path != ""; {
 		at, next, rest, ok := n.descend(path)
 		if !ok {
 			break
 		}
-		n, line, path = next, at, strings.TrimPrefix(rest, ".")
+		n, line, path = next, int(at), strings.TrimPrefix(rest, ".")
 	}
-	return int(line)
+	return line, path
 }
 
 // descend takes the first step of a path, and returns its line, its value and the rest of the path.
