@@ -19,6 +19,9 @@ import (
 // ErrClosed is returned by [Server.Start] once the server is shutting down or closed.
 var ErrClosed = errors.New("the server is closed")
 
+// ErrUnknownField matches a [*FieldError] about a field that Envoy's API lacks.
+var ErrUnknownField = protoyaml.ErrUnknownField
+
 // NotReadyError is returned by [Server.Start] when its context ends first.
 type NotReadyError struct {
 	Err     error            // the context's cause

@@ -111,20 +111,20 @@ func (f *flags) noteInert(name string) func(string) error {
 }
 
 // bootstrap reads the file, lays the text over it, and applies the flags that describe the node.
-func (f *flags) bootstrap() (*server.Bootstrap, error) {
+func (f *flags) bootstrap(allowUnknown bool) (*server.Bootstrap, error) {
 	if f.configPath == "" && f.configYAML == "" {
 		return nil, errors.New("give a bootstrap with -c FILE or --config-yaml TEXT; see hearth --help")
 	}
-	boot := &server.Bootstrap{AllowUnknownFields: f.allowUnknown}
+	boot := &server.Bootstrap{AllowUnknownFields: allowUnknown}
+	var inFile, inText error
 	if f.configPath != "" {
-		if err := boot.MergeFile(f.configPath); err != nil {
-			return nil, err
-		}
+		inFile = boot.MergeFile(f.configPath)
 	}
 	if f.configYAML != "" {
-		if err := boot.Merge("--config-yaml", []byte(f.configYAML)); err != nil {
-			return nil, err
-		}
+		inText = boot.Merge("--config-yaml", []byte(f.configYAML))
+	}
+	if err := errors.Join(inFile, inText); err != nil {
+		return nil, err
 	}
 	node := cmp.Or(boot.Config.GetNode(), new(corev3.Node))
 	node.Id, node.Cluster = cmp.Or(f.node, node.GetId()), cmp.Or(f.cluster, node.GetCluster())

@@ -74,7 +74,7 @@ func proxyMain(args []string, stdout, stderr io.Writer, trap func() <-chan os.Si
 	var boot *server.Bootstrap
 	go func() { // the file may be a pipe or a terminal, which can block for ever
 		var err error
-		boot, err = f.bootstrap()
+		boot, err = f.bootstrap(f.allowUnknown)
 		loaded <- err
 	}()
 	select {
@@ -102,21 +102,6 @@ func proxyMain(args []string, stdout, stderr io.Writer, trap func() <-chan os.Si
 		runtime.GOMAXPROCS(int(f.concurrency))
 	}
 	return serve(boot, opts, signals)
-}
-
-func validate(f *flags, opts server.Options, stdout io.Writer) error {
-	boot, err := f.bootstrap()
-	if err != nil {
-		return err
-	}
-	ignored, err := server.Validate(boot, opts)
-	for _, field := range ignored {
-		fmt.Fprintln(stdout, "no effect:", field)
-	}
-	if err == nil {
-		fmt.Fprintln(stdout, "configuration OK")
-	}
-	return err
 }
 
 // serve runs until a signal comes, then drains. A second signal, or /quitquitquit at any time, ends it at once.

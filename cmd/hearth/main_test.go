@@ -79,6 +79,22 @@ func TestBadInvocations(t *testing.T) {
 	want(t, 0, "--skip-filter", "--help")
 }
 
+func TestValidateGoesOnPastUnknownFields(t *testing.T) {
+	path := file(t, "nod: {}\nheader_prefix: x-other\nflags_path: /flags\n")
+	args := []string{"--mode", "validate", "-c", path, "--config-yaml", "admn: {}"}
+	for _, text := range []string{":1: nod: unknown field", "--config-yaml:1: admn: unknown field", ":2: header_prefix: unsupported", "no effect: " + path + ":3: flags_path"} {
+		want(t, 1, text, args...)
+	}
+	if _, output := hearth(args...); strings.Count(output, "unknown field") != 2 {
+		t.Errorf("want each unknown field once:\n%s", output)
+	}
+	if code, output := hearth("--mode", "validate", "--config-yaml", "nod: {}"); code != 1 || strings.Contains(output, "OK") {
+		t.Errorf("an unknown field alone gives %d and %q", code, output)
+	}
+	want(t, 0, "no effect: --config-yaml:1: nod", "--mode", "validate", "--config-yaml", "nod: {}", "--allow-unknown-static-fields")
+	want(t, 1, "want a duration", "--mode", "validate", "--config-yaml", "{nod: {}, stats_flush_interval: soon}")
+}
+
 // launch runs the proxy, and returns its admin address, a way to signal it, and its exit status.
 func launch(t *testing.T, config string) (admin string, signals chan os.Signal, exited chan int) {
 	dir := t.TempDir()

@@ -148,17 +148,17 @@ func (d *decoder) unknownField(key node, md protoreflect.MessageDescriptor) {
 	for i := range names {
 		names[i] = string(md.Fields().Get(i).Name())
 	}
-	text := "unknown field of " + string(md.FullName())
+	text := string(md.FullName())
 	if name, likely := nearest(key.text, names); likely {
 		text += "; did you mean " + name + "?"
 	} else if name != "" {
 		text += "; the nearest is " + name
 	}
 	d.push(key.text, fieldStep)
-	if d.allowUnknown {
-		d.unknown = append(d.unknown, d.errorAt(key, errors.New(text)))
+	if err := fmt.Errorf("%w of %s", ErrUnknownField, text); d.allowUnknown {
+		d.unknown = append(d.unknown, d.errorAt(key, err))
 	} else {
-		d.fail(key, errors.New(text))
+		d.fail(key, err)
 	}
 	d.pop()
 }

@@ -28,6 +28,9 @@ const (
 	maxDirectives = 100 // the YAML parser compares each %TAG with all the others
 )
 
+// ErrUnknownField marks a key that is no field of its message.
+var ErrUnknownField = errors.New("unknown field")
+
 // ErrLimit marks a document that is past one of the limits.
 var ErrLimit = errors.New("too large")
 
