@@ -45,14 +45,17 @@ func (b backend) uptime() time.Duration {
 }
 
 func (b backend) Info() *adminv3.ServerInfo {
-	uptime := durationpb.New(b.uptime())
+	uptime, level := durationpb.New(b.uptime()), ""
+	if b.opts.LogLevel != nil {
+		level = launcher.LevelName(b.opts.LogLevel.Level())
+	}
 	return &adminv3.ServerInfo{
 		Version: launcher.EnvoyVersion(), State: b.State(), Node: b.node,
 		UptimeCurrentEpoch: uptime, UptimeAllEpochs: uptime, HotRestartVersion: "disabled",
 		CommandLineOptions: &adminv3.CommandLineOptions{
 			ServiceNode: b.node.GetId(), ServiceCluster: b.node.GetCluster(), ServiceZone: b.node.GetLocality().GetZone(),
 			Concurrency: uint32(runtime.GOMAXPROCS(0)), AdminAddressPath: b.opts.AdminAddressPath, DisableHotRestart: true,
-			DrainTime: durationpb.New(b.opts.DrainTime), DrainStrategy: adminv3.CommandLineOptions_Immediate,
+			DrainTime: durationpb.New(b.opts.DrainTime), DrainStrategy: adminv3.CommandLineOptions_Immediate, LogLevel: level,
 		},
 	}
 }

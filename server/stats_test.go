@@ -68,6 +68,19 @@ func TestDrainLoopFindsAStatWithoutListeners(t *testing.T) {
 	mentions(t, string(must(io.ReadAll(conn))), `{"stats":[{"name":"listener.admin.downstream_cx_active","value":1}]}`)
 }
 
+func TestStatsByType(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.serving()
+		names := map[string]string{"Counters": ".cluster_added: ", "Gauges": "server.state: ", "TextReadouts": ".cds.version_text: "}
+		for _, asked := range []string{"All", "Counters", "Gauges", "TextReadouts", "Histograms"} {
+			page := r.page("/stats?type=" + asked)
+			for typ, name := range names {
+				same(t, typ+" among "+asked, asked == typ || asked == "All", strings.Contains(page, name))
+			}
+		}
+	})
+}
+
 func TestTotalConnections(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		stages["ready"](r)

@@ -76,7 +76,7 @@ func routes() []route {
 		{"/clusters", false, "active clusters and their hosts (format, filter)", (*handler).clusters},
 		{"/listeners", false, "active listeners (format)", (*handler).listeners},
 		{"/config_dump", false, "the configuration in force (resource, mask, name_regex, include_eds)", (*handler).configDump},
-		{"/stats", false, "statistics (format, filter, usedonly)", (*handler).stats},
+		{"/stats", false, "statistics (format, filter, usedonly, type)", (*handler).stats},
 		{"/stats/prometheus", false, "statistics for Prometheus (filter, usedonly, text_readouts)", (*handler).prometheus},
 		{"/help", false, "this list", (*handler).help},
 		{"/logging", true, "read or set the log level (level)", (*handler).logging},

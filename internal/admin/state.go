@@ -104,6 +104,13 @@ func (h *handler) stats(w http.ResponseWriter, q url.Values) {
 	if !valid {
 		return
 	}
+	only, known := map[string]stats.Type{
+		"": stats.All, "All": stats.All, "Counters": stats.Counters, "Gauges": stats.Gauges, "TextReadouts": stats.TextReadouts, "Histograms": stats.Histograms,
+	}[q.Get("type")]
+	if !known {
+		badRequest(w, "type: %q is not one of All, Counters, Gauges, TextReadouts, Histograms", q.Get("type"))
+		return
+	}
 	write := stats.WriteText
 	switch format(w, q, "json", "prometheus") {
 	case "":
@@ -116,5 +123,5 @@ func (h *handler) stats(w http.ResponseWriter, q url.Values) {
 		write = stats.WritePrometheus
 	}
 	// The only error is that the client has gone.
-	_ = write(w, h.Stats(), stats.Query{UsedOnly: q.Has("usedonly"), Filter: filter, TextReadouts: q.Has("text_readouts")})
+	_ = write(w, h.Stats(), stats.Query{UsedOnly: q.Has("usedonly"), Filter: filter, TextReadouts: q.Has("text_readouts"), Type: only})
 }

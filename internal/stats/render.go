@@ -16,6 +16,23 @@ type Query struct {
 	UsedOnly     bool
 	Filter       *regexp.Regexp // if set, must match some part of Envoy's name
 	TextReadouts bool           // include text readouts in Prometheus output; the other formats always have them
+	Type         Type
+}
+
+// Type narrows a [Query] to one type of statistic.
+type Type uint8
+
+// The types that Envoy knows. There are no histograms, so that one selects nothing.
+const (
+	All Type = iota
+	Counters
+	Gauges
+	TextReadouts
+	Histograms
+)
+
+func (t Type) has(k Kind) bool {
+	return t == All || t == Counters && k == Counter || t == Gauges && k == Gauge
 }
 
 // page writes the statistics that a query selects, in pieces, so that a large one is never in memory.
@@ -40,12 +57,12 @@ func (p *page) matches(o *object, s *statistic) bool {
 
 func (p *page) number(o *object, s *statistic) (v uint64, selected bool) {
 	v, ok := o.number(s)
-	return v, ok && (v > 0 || !p.UsedOnly || s.Kind == Gauge) && (p.Filter == nil || p.matches(o, s))
+	return v, ok && p.Type.has(s.Kind) && (v > 0 || !p.UsedOnly || s.Kind == Gauge) && (p.Filter == nil || p.matches(o, s))
 }
 
 func (p *page) text(o *object, s *statistic) (v string, selected bool) {
 	v, ok := o.text(s)
-	return v, ok && (v != "" || !p.UsedOnly) && (p.Filter == nil || p.matches(o, s))
+	return v, ok && (p.Type == All || p.Type == TextReadouts) && (v != "" || !p.UsedOnly) && (p.Filter == nil || p.matches(o, s))
 }
 
 // line writes a number between texts.
