@@ -14,6 +14,10 @@
 //
 // Once it serves, it prints "xds listening on ADDR" and "http listening on
 // ADDR" to standard output. It uses no TLS and checks no credentials.
+//
+// A copy in another module needs its own way to read a file into a
+// DiscoveryResponse, such as os.ReadFile and protojson: load.go uses Hearth's
+// internal YAML reader for that. Nothing else here is internal.
 package main
 
 import (

@@ -3,6 +3,8 @@
 //
 //	go run ./examples/customfilter examples/customfilter/envoy.yaml
 //	echo WHERE web | nc 127.0.0.1 10000
+//
+// In the sample bootstrap the host of web is 127.0.0.1:8080. Only CALL needs a server there.
 package main
 
 import (

@@ -2,6 +2,7 @@
 //
 //	go run ./examples/grpcclient -c examples/grpcclient/envoy.yaml -cluster api
 //
+// The sample bootstrap expects a plaintext server with gRPC's health service on 127.0.0.1:50051.
 // The cluster chooses a host for each connection, and all calls on that connection go there.
 package main
 

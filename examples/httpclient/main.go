@@ -1,6 +1,10 @@
 // Httpclient fetches URLs with an ordinary http.Client whose transport is a Hearth cluster. The cluster chooses the
 // host, TLS and the HTTP version; a URL gives only the path and the Host header.
 //
+// The sample bootstrap expects HTTP servers on ports 8001 and 8002 of 127.0.0.1:
+//
+//	python3 -m http.server -b 127.0.0.1 8001 &
+//	python3 -m http.server -b 127.0.0.1 8002 &
 //	go run ./examples/httpclient -c examples/httpclient/envoy.yaml -cluster web http://shop.example/
 package main
 
@@ -20,7 +24,9 @@ import (
 func main() {
 	config := flag.String("c", "envoy.yaml", "the Envoy bootstrap")
 	cluster := flag.String("cluster", "web", "the cluster to send requests to")
-	flag.Parse()
+	if flag.Parse(); flag.NArg() == 0 {
+		log.Fatal("usage: httpclient [-c BOOTSTRAP] [-cluster NAME] URL...")
+	}
 	if err := run(context.Background(), os.Stdout, *config, *cluster, flag.Args()); err != nil {
 		log.Fatal(err)
 	}

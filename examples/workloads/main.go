@@ -2,6 +2,9 @@
 // store of its own, and learns after a restart what was removed while it was down.
 //
 //	go run ./examples/workloads -server 127.0.0.1:18000 -store ./store
+//
+// It waits until a control plane answers there, for the types in meshpb. With examples/controlplane, which has none of
+// them, it prints only "synced". The test has a server with some.
 package main
 
 import (
