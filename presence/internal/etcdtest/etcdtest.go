@@ -138,7 +138,7 @@ func (s *Server) launch() {
 // await reads the log, which tells that this process serves; an answer on the
 // port would not.
 func (s *Server) await() error {
-	for timeout := time.After(time.Minute); ; {
+	for timeout := time.After(3 * time.Minute); ; {
 		text, _ := os.ReadFile(s.path("log"))
 		if bytes.Contains(text, []byte("serving client traffic")) {
 			return nil

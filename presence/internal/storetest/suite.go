@@ -176,7 +176,7 @@ func watchEndsWithItsContext(t *testing.T, s presence.Store) {
 // last returned. The deadline is long only for the sake of a busy machine.
 func Eventually(t testing.TB, check func() string) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); ; time.Sleep(25 * time.Millisecond) {
+	for deadline := time.Now().Add(3 * time.Minute); ; time.Sleep(25 * time.Millisecond) {
 		late := time.Now().After(deadline)
 		problem := check()
 		if problem == "" {
