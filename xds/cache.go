@@ -226,14 +226,15 @@ func (ca *cache) collect(url string) cachedType {
 	return t
 }
 
-// kept returns a version of e that a watch has accepted, or nil.
-func (e *entry) kept() *body {
+// kept returns a version of e that a watch has accepted, or nil. It prefers an older one to the latest, which the watch
+// that holds the older may have rejected.
+func (e *entry) kept() (b *body) {
 	for _, u := range e.uses {
-		if u.kept != nil && u.kept.wire != nil {
-			return u.kept
+		if u.kept != nil && u.kept.wire != nil && (b == nil || b == e.latest) {
+			b = u.kept
 		}
 	}
-	return nil
+	return b
 }
 
 // run writes the file after each change, and once more when the client closes.

@@ -173,3 +173,17 @@ func TestCacheGoesBackAfterALateRejection(t *testing.T) {
 		watch(t, next, lds, rawOptions{Wildcard: true}).saw("first a=1 b=2")
 	})
 }
+
+func TestCacheKeepsWhatEveryWatchAccepted(t *testing.T) {
+	both(t, func(t *testing.T, p *plane) {
+		path := filepath.Join(t.TempDir(), "cache")
+		c := p.client(xds.Options{CacheFile: path})
+		must(xds.WatchRaw(c, cds, rawOptions{Wildcard: true}, func(xds.Update[[]byte]) error { return nil }))
+		watch(t, c, cds, rawOptions{Wildcard: true})
+		p.send(cds, "a=1", "b=1")
+		p.send(cds, "a=bad", "b=2")
+		c.Close()
+		_, next := offline(t, p.delta, xds.Options{CacheFile: path})
+		watch(t, next, cds, rawOptions{Wildcard: true}).saw("first a=1 b=2")
+	})
+}
