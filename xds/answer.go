@@ -121,6 +121,15 @@ func (k *kind) excuseStuck(now time.Time, wake *time.Time) {
 	k.c.later(slog.LevelWarn, "an xDS callback is stuck; responses are answered without it", "type", k.url)
 }
 
+// questionSilence repeats the last NACK without a version, if a server that answered NACKs has stopped. It may have gone
+// back to the version that they carry, and cannot know that the good part of the rejected one is in use.
+func (k *kind) questionSilence(now time.Time, wake *time.Time) {
+	if !k.echoDue.IsZero() && !notYet(k.echoDue, now, wake) {
+		k.echoDue = time.Time{}
+		k.rejectLate(k.pace.fault)
+	}
+}
+
 func (k *kind) repeats(a *answer, now time.Time) bool {
 	p := k.pace
 	return a.fault != "" && now.Sub(p.sent) < repeatWindow &&
@@ -130,6 +139,7 @@ func (k *kind) repeats(a *answer, now time.Time) bool {
 // nextAnswer removes and returns the answer to send now, or nil.
 func (k *kind) nextAnswer(now time.Time, wake *time.Time) *answer {
 	k.excuseStuck(now, wake)
+	k.questionSilence(now, wake)
 	for k.ready(0) {
 		a := k.answers[0]
 		repeat := k.repeats(a, now)
@@ -160,6 +170,9 @@ func (k *kind) noteNACK(a *answer, repeat bool, now time.Time) {
 		p.delay = min(2*p.delay, maxRepeatDelay)
 	} else {
 		p.delay = firstRepeatDelay
+	}
+	if repeat && a.version == p.version && a.nonce == k.nonce && k.accepted != "" {
+		k.echoDue = now.Add(resendTime)
 	}
 	p.fault, p.version, p.sent = a.fault, a.version, now
 

@@ -46,7 +46,7 @@ func (in *intake) apply() {
 	k.expectAnswer(in.answer)
 	k.nonce, k.answered, k.size = r.Nonce, true, len(r.Resources)
 	if !heartbeat {
-		k.received, k.fromCache, k.complete = r.Version, false, k.wildcards > 0
+		k.received, k.fromCache, k.complete, k.echoDue = r.Version, false, k.wildcards > 0, time.Time{}
 	}
 	for _, w := range k.broad {
 		if w.listening() {

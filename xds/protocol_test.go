@@ -3,14 +3,22 @@ package xds_test
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 	"time"
 	"unicode/utf8"
 
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"github.com/envoyproxy/go-control-plane/pkg/cache/types"
+	"github.com/envoyproxy/go-control-plane/pkg/cache/v3"
+	"github.com/envoyproxy/go-control-plane/pkg/server/v3"
+	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/xds"
 )
 
@@ -268,4 +276,59 @@ func TestBareResourceIsNamedByAllOfItsBytes(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestNewStreamClaimsNoVersionAfterTheClientRejectedPart(t *testing.T) {
+	variant(t, false, func(t *testing.T, p *plane) {
+		w := watch(t, p.client(xds.Options{}), cds, rawOptions{Wildcard: true})
+		p.send(cds, "a=1")
+		p.send(cds, "a=2", "a=3")
+		equal(t, "held", w.holds(), versions{"a": "2"})
+		equal(t, "the version in the NACK", p.last().Version, "v1")
+		p.restart()
+		p.expect(request{Type: cds})
+	})
+}
+
+// go-control-plane does not answer a NACK that carries the version to which it has gone back.
+func TestRollbackAfterAPartlyAppliedResponse(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		snapshots := cache.NewSnapshotCache(false, cache.IDHash{}, nil)
+		publish := func(version string, contents versions) {
+			var clusters []types.Resource
+			for name, content := range contents {
+				clusters = append(clusters, &clusterv3.Cluster{Name: name, AltStatName: content})
+			}
+			snapshot := must(cache.NewSnapshot(version, map[string][]types.Resource{cds: clusters}))
+			equal(t, "error", snapshots.SetSnapshot(t.Context(), "node", snapshot), nil)
+			pass(10 * time.Second)
+		}
+		c := must(xds.NewClient(serve(t, server.NewServer(t.Context(), snapshots, nil)),
+			xds.Options{Node: &corev3.Node{Id: "node"}, Logger: slog.New(slog.DiscardHandler)}))
+		defer c.Close()
+		w := watch(t, c, cds, rawOptions{Wildcard: true})
+		good := versions{"a": "1", "b": "1"}
+		publish("good", good)
+		publish("spoilt", versions{"a": "2", "b": "bad"})
+		equal(t, "held", w.holds(), versions{"a": "2", "b": "1"})
+		publish("good", good)
+		equal(t, "held", w.holds(), good)
+	})
+}
+
+func TestSilenceAfterARepeatedNACKIsQuestionedOnce(t *testing.T) {
+	variant(t, false, func(t *testing.T, p *plane) {
+		watch(t, p.client(xds.Options{}), cds, rawOptions{Wildcard: true})
+		p.send(cds, "a=1")
+		p.send(cds, "a=bad")
+		p.heard()
+		pass(5 * time.Second)
+		p.expect() // this server need not be one that answers NACKs
+		p.raw(&discoveryv3.DiscoveryResponse{TypeUrl: cds, VersionInfo: "v2", Nonce: "again", Resources: []*anypb.Any{res(cds, "a=bad").Resource}})
+		pass(time.Hour)
+		nack := request{Type: cds, Nonce: "again", Error: "a: is bad"}
+		first := nack
+		first.Version = "v1"
+		p.expect(first, nack)
+	})
 }

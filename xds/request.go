@@ -151,7 +151,7 @@ func (k *kind) answerRequest(a *answer, now time.Time) *request {
 	}
 	k.updateNames(now)
 	if a.fault != "" {
-		k.again = k.unconfirmed
+		k.again, k.tainted = k.unconfirmed, true
 		return k.sotwRequest(a)
 	}
 	k.again, k.unconfirmed = false, k.unconfirmed && a.nonce != k.nonce

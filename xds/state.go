@@ -37,9 +37,10 @@ type exchange struct {
 	answers  []*answer // not yet sent, oldest first
 	touched  []*entry  // whose subscription may differ from what the server was told
 
-	names       []string // SotW: what the server was told. Requests share it, so it is only appended to.
-	unconfirmed bool     // SotW: names has changed since the last ACK
-	again       bool     // SotW: send names again, since a server may have dropped them along with a NACK
+	names       []string  // SotW: what the server was told. Requests share it, so it is only appended to.
+	echoDue     time.Time // SotW: when a server that resends what is rejected should have done so again, or zero
+	unconfirmed bool      // SotW: names has changed since the last ACK
+	again       bool      // SotW: send names again, since a server may have dropped them along with a NACK
 
 	unclaimed []*entry            // delta: rejected on an earlier stream, and gone unless the first response has them
 	aliases   map[string][]string // delta: the subscribed aliases of each true name
