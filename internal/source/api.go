@@ -29,6 +29,7 @@ type service struct {
 	authority string
 	metadata  []string // keys and values in turn
 	keepalive keepalive.ClientParameters
+	probe     bool // its connections need TCP keepalive turned on
 
 	maxResponse             int // 0 if unset, like the next two
 	backoffBase, backoffMax time.Duration
@@ -42,6 +43,7 @@ type service struct {
 // backing is what matters of a static cluster that carries a stream.
 type backing struct {
 	primary   bool
+	unwatched bool // it configures neither pings nor TCP keepalive
 	keepalive keepalive.ClientParameters
 }
 
@@ -51,6 +53,7 @@ func backings(clusters []*clusterv3.Cluster) map[string]backing {
 		eds, pings := c.GetEdsClusterConfig().GetEdsConfig(), http2Options(c).GetConnectionKeepalive()
 		all[c.GetName()] = backing{
 			primary:   c.GetType() != clusterv3.Cluster_EDS || eds.GetPathConfigSource() != nil || eds.GetPath() != "",
+			unwatched: pings.GetInterval() == nil && c.GetUpstreamConnectionOptions().GetTcpKeepalive() == nil,
 			keepalive: keepalive.ClientParameters{Time: pings.GetInterval().AsDuration(), Timeout: pings.GetTimeout().AsDuration()},
 		}
 	}
@@ -148,7 +151,7 @@ func (s *Set) parseService(g *corev3.GrpcService, r support.Report) service {
 		} else if !cluster.primary {
 			r.Invalid("envoy_grpc.cluster_name", "%q gets its own hosts from a control plane, so it cannot lead to one", svc.name)
 		}
-		svc.keepalive = cluster.keepalive
+		svc.keepalive, svc.probe = cluster.keepalive, cluster.unwatched && s.ownDialer
 		svc.maxResponse = int(min(envoy.GetMaxReceiveMessageLength().GetValue(), math.MaxInt32))
 		svc.retry(envoy.GetRetryPolicy(), r.At("envoy_grpc.retry_policy"))
 	case g.GetGoogleGrpc() != nil:

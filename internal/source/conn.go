@@ -103,5 +103,22 @@ func (s *Set) dial(ctx context.Context, svc service) (net.Conn, error) {
 	case s.opts.DialCluster == nil:
 		return nil, errors.New("there is no way to dial a cluster")
 	}
-	return s.opts.DialCluster(ctx, svc.name)
+	c, err := s.opts.DialCluster(ctx, svc.name)
+	if err == nil && svc.probe {
+		probe(c)
+	}
+	return c, err
+}
+
+// probe turns on TCP keepalive, with Go's default timing. It finds a dead peer before the default ping does, and keeps an
+// idle stream in the tables of NATs and load balancers.
+func probe(c net.Conn) {
+	switch c := c.(type) {
+	case interface {
+		SetKeepAliveConfig(net.KeepAliveConfig) error
+	}:
+		_ = c.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true}) // the pings remain
+	case interface{ NetConn() net.Conn }:
+		probe(c.NetConn())
+	}
 }

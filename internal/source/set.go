@@ -42,11 +42,12 @@ type Options struct {
 
 // Set holds a server's sources. It is safe for concurrent use.
 type Set struct {
-	opts     Options
-	clusters map[string]backing
-	ads      *open // nil without a valid ads_config
-	start    chan struct{}
-	closing  sync.WaitGroup
+	opts      Options
+	ownDialer bool // the embedder gave none, so the settings of sockets are ours to choose
+	clusters  map[string]backing
+	ads       *open // nil without a valid ads_config
+	start     chan struct{}
+	closing   sync.WaitGroup
 
 	mu      sync.Mutex
 	started time.Time
@@ -77,10 +78,11 @@ func (o *open) close() {
 // New returns a Set, even if r, which stands at ads_config, rejects something. The caller closes it.
 func New(opts Options, r support.Report) *Set {
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
-	if opts.Dial == nil {
+	ownDialer := opts.Dial == nil
+	if ownDialer {
 		opts.Dial = new(net.Dialer).DialContext
 	}
-	s := &Set{opts: opts, clusters: backings(opts.Clusters), start: make(chan struct{}), open: map[string]*open{}}
+	s := &Set{opts: opts, ownDialer: ownDialer, clusters: backings(opts.Clusters), start: make(chan struct{}), open: map[string]*open{}}
 	s.opts.Clusters = nil
 	if opts.ADS == nil {
 		return s

@@ -284,3 +284,41 @@ func TestAgedStreamGetsANewConnection(t *testing.T) {
 		equal(t, "dials", dials.Load(), 3)
 	})
 }
+
+// socket records its keepalive setting, and layered hides it as TLS does.
+type (
+	socket struct {
+		net.Conn
+		probed *atomic.Bool
+	}
+	layered struct{ net.Conn }
+)
+
+func (s socket) SetKeepAliveConfig(config net.KeepAliveConfig) error {
+	s.probed.Store(config.Enable)
+	return nil
+}
+
+func (l layered) NetConn() net.Conn { return l.Conn }
+
+func TestClusterWithoutKeepaliveGetsTCPProbes(t *testing.T) {
+	for fields, want := range map[string]bool{
+		"": true,
+		"upstream_connection_options: {tcp_keepalive: {keepalive_time: 300}}":          false,
+		"http2_protocol_options: {connection_keepalive: {interval: 30s, timeout: 5s}}": false,
+	} {
+		bubble.Test(t, func(t *testing.T) {
+			p, probed := newPlane(t), new(atomic.Bool)
+			s := newSet(t, source.Options{
+				Clusters: []*clusterv3.Cluster{parse(t, new(clusterv3.Cluster), "{name: cp, %s}", fields)},
+				DialCluster: func(ctx context.Context, name string) (net.Conn, error) {
+					conn, err := p.dial(ctx, name)
+					return layered{socket{conn, probed}}, err
+				},
+			}, viaCluster, "GRPC")
+			s.Start()
+			check(t, follow(t, s.ADS()).holds(t, "a"))
+			equal(t, "probes with {"+fields+"}", probed.Load(), want)
+		})
+	}
+}
