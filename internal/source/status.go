@@ -45,6 +45,14 @@ func (s *Set) Status() []Status {
 	return list
 }
 
+// Caches says whether the streams keep their resources on disk.
+func (s *Set) Caches() bool { return s.opts.CacheDir != "" }
+
+// FromCache says whether some stream serves cached resources that its control plane has not confirmed.
+func (s *Set) FromCache() bool {
+	return slices.ContainsFunc(s.Status(), func(status Status) bool { return status.FromCache })
+}
+
 // Stats returns the control_plane statistics.
 func (s *Set) Stats() []stats.Table {
 	ads := stats.Table{Pattern: "control_plane", Texts: []string{"identifier"}, Columns: []stats.Column{

@@ -32,6 +32,7 @@ type need interface {
 	wait() (what initmgr.Wait, timeout time.Duration)
 	begin(now time.Time)
 	expired()
+	giveUpIfCutOff(now time.Time)
 	lastError() error
 	close()
 }

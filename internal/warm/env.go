@@ -29,12 +29,14 @@ type Env struct {
 
 	init       *initmgr.Manager
 	phase      atomic.Uint32              // a copy of init's
+	updating   atomic.Int32               // watch callbacks that are running
 	candidates map[initmgr.Key]*Candidate // the current generation of each pending name
 	dirty      []*Candidate               // those whose waits changed in this batch
 	settling   bool                       // settle is deferred or running
 	timer      *loop.Timer
 	timerAt    time.Time
 	reminder   *loop.Timer
+	outage     *loop.Timer
 	progress   progress
 	finish     func(error) // nil before Start and after its one call
 	closed     bool
@@ -52,6 +54,9 @@ func (e *Env) Start(timeout time.Duration, finish func(error)) {
 	e.finish = finish
 	e.init.Start(timeout, now)
 	e.entered(e.init.Phase(), now)
+	if e.Sources.Caches() {
+		e.watchOutage()
+	}
 	e.touch(nil)
 }
 
@@ -63,6 +68,7 @@ func (e *Env) Close() {
 	e.closed = true
 	e.timer.Stop()
 	e.reminder.Stop()
+	e.outage.Stop()
 }
 
 // Hold keeps the server from going ready until an embedder's watch is released or the timeout has passed. Both it and

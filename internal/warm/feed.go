@@ -75,6 +75,7 @@ type stream[T any] struct {
 	ref      source.Ref
 	entries  map[string]*entry[T]
 	touched  []*entry[T] // gained a first user or lost the last in this batch
+	asked    time.Time   // when it last subscribed to a name
 	failures uint32
 }
 
@@ -143,7 +144,9 @@ func (s *stream[T]) flush() {
 			}
 		}
 	}
-	s.touched = nil
+	if s.touched = nil; len(add) > 0 {
+		s.asked = time.Now()
+	}
 	switch f := s.feed; {
 	case len(s.entries) == 0:
 		s.close()

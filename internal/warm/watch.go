@@ -17,6 +17,7 @@ type (
 // watch is one open subscription to a source.
 type watch struct {
 	sub     *xds.Subscription // nil until opened, and once closed
+	client  *xds.Client
 	release func()
 	lastErr error // of the stream or file, until the next update
 }
@@ -44,11 +45,16 @@ func (w *watch) open(env *Env, ref source.Ref, md protoreflect.MessageDescriptor
 			onError("", err, !errors.Is(err, xds.ErrStream))
 		})
 	}
-	if w.sub, err = xds.WatchRaw(client, typeURL(md), opts, onUpdate); err != nil {
+	w.sub, err = xds.WatchRaw(client, typeURL(md), opts, func(u update) error {
+		env.updating.Add(1)
+		defer env.updating.Add(-1)
+		return onUpdate(u)
+	})
+	if err != nil {
 		release()
 		return err
 	}
-	w.release = release
+	w.client, w.release = client, release
 	return nil
 }
 
