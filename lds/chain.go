@@ -90,12 +90,8 @@ func (b *builder) buildFilter(c *chain, factory Factory, config *anypb.Any, r su
 	logPanic(b.log, "a filter's factory panicked", err)
 	c.onEnd(fc.close)
 	c.needs.add(fc.needs)
-	for _, f := range fc.Report.at.Ignored() {
-		r.Ignore(f.Path, f.Err.Error())
-	}
-	rejected := fc.Report.at.Err()
-	r.Fail("", rejected)
-	if err != nil || rejected != nil {
+	fc.Report.copyTo(r)
+	if err != nil || fc.Report.at.Err() != nil {
 		return nil, nil
 	}
 	if filter == nil {

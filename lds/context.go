@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"log/slog"
 	"strings"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 
 	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/guard"
 	"github.com/hearth/hearth/internal/rds"
 	"github.com/hearth/hearth/internal/sds"
 	"github.com/hearth/hearth/internal/secret"
@@ -195,9 +197,10 @@ func (l *Live[T]) Load() (value T, ok bool) {
 //
 // Each version of the table is validated and given to compile, one call at a time, and its result is what
 // Load returns. An error, a panic or a rejection through the report NACKs the table, and the last good one stays.
-// Compile decides which fields it supports; [Report.Check] applies Hearth's own table.
+// Compile decides which fields it supports; [Report.Check] applies Hearth's own table. A server that closes waits at
+// most 5 s for a call to return.
 func WatchRoutes[T any](fc *FilterContext, from RouteSource, compile func(Report, *routev3.RouteConfiguration) (T, error)) *Live[T] {
-	live, skip := new(Live[T]), fc.Report.skip
+	live, skip, log, closed := new(Live[T]), fc.Report.skip, fc.Logger, fc.manager.ctx
 	if from.Name == "" {
 		fc.Report.at.Invalid("rds.route_config_name", "a name is required")
 	}
@@ -205,10 +208,44 @@ func WatchRoutes[T any](fc *FilterContext, from RouteSource, compile func(Report
 		Name: from.Name, StatPrefix: from.StatPrefix,
 		Source: fc.manager.env.Sources.Resolve(from.Source, fc.Report.at.At("rds.config_source")),
 		Compile: func(table *routev3.RouteConfiguration, r support.Report) (commit func()) {
-			value, err := compile(Report{r, skip}, table)
+			own := Report{support.NewReport(), skip} // since the call may be abandoned and run on
+			value, err := untilClosed(closed, func() (T, error) { return compile(own, table) })
+			logPanic(log, "compiling a route table panicked", err)
+			if !errors.Is(err, errAbandoned) {
+				own.copyTo(r)
+			}
 			r.Fail("", err)
 			return func() { live.value.Store(&value) }
 		},
 	})
 	return live
+}
+
+var errAbandoned = errors.New("the server has closed")
+
+// untilClosed is [guard.Call] that abandons f if it outlasts closed by [guard.Limit]. After closed it starts nothing, so
+// no call runs beside an abandoned one.
+func untilClosed[T any](closed context.Context, f func() (T, error)) (T, error) {
+	var none T
+	if closed.Err() != nil {
+		return none, errAbandoned
+	}
+	var result T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = guard.Call(f)
+		done <- err
+	}()
+	var limit <-chan time.Time
+	for closing := closed.Done(); ; {
+		select {
+		case err := <-done:
+			return result, err
+		case <-closing:
+			closing, limit = nil, time.After(guard.Limit)
+		case <-limit:
+			return none, errAbandoned
+		}
+	}
 }

@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -221,5 +224,40 @@ func TestSilentTLSClientIsTimedOut(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		r.stat("listener.127.0.0.1_1.downstream_cx_transport_socket_connect_timeout", 1)
 		equal(r, "a client that finished its handshake", secure.ask(""), "a")
+	})
+}
+
+func TestCompileThatNeverReturnsDoesNotHoldUpClose(t *testing.T) {
+	var calls atomic.Int64
+	var release chan struct{}
+	stuck := func(fc *lds.FilterContext, _ *anypb.Any) (lds.Filter, error) {
+		from := lds.RouteSource{Name: "web", Source: parse(new(corev3.ConfigSource), "{ads: {}}")}
+		lds.WatchRoutes(fc, from, func(r lds.Report, _ *routev3.RouteConfiguration) (bool, error) {
+			calls.Add(1)
+			<-release
+			r.Unsupported("name", "a finding that comes too late")
+			return true, nil
+		})
+		return fc.Next(), nil
+	}
+	inMemory(t, withCustom(stuck), func(r *rig) {
+		release = make(chan struct{})
+		defer close(release)
+		r.publish(resource.RouteType, routes("web", "a"))
+		r.serve(simple("front", one, before(custom, say("a"))))
+
+		closed := make(chan struct{})
+		go func() {
+			r.env.Sources.Close()
+			r.Close()
+			r.env.Loop.Close()
+			close(closed)
+		}()
+		select {
+		case <-closed:
+		case <-time.After(patience):
+			r.Error("Close is still waiting")
+		}
+		equal(r, "calls", calls.Load(), 1)
 	})
 }

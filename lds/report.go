@@ -88,3 +88,11 @@ func (r Report) Skip(name string, config *anypb.Any, inert bool) bool {
 	}
 	return true
 }
+
+// copyTo adds r's findings below the place where another report stands.
+func (r Report) copyTo(other support.Report) {
+	for _, f := range r.at.Ignored() {
+		other.Ignore(f.Path, f.Err.Error())
+	}
+	other.Fail("", r.at.Err())
+}
