@@ -43,6 +43,7 @@ type listener struct {
 	admitted bool
 	sockets  []*socket // one for each address; none if it does not bind, or has been stopped
 	routes   []rds.Use
+	heirs    []*gate                  // of other names that wait for its addresses
 	version  *warm.Version[*listener] // set once it is active
 }
 
@@ -53,7 +54,9 @@ type front struct {
 	wire    []byte
 	current atomic.Pointer[listener] // the last version that was active with this front
 	log     *slog.Logger
-	stats   *listenerStats
+
+	statName string
+	stats    *listenerStats
 
 	addresses []address
 	binds     bool
@@ -105,6 +108,8 @@ func (m *Manager) build(name string, wire []byte, r support.Report) *listener {
 		c, wire := reusable[key], encode(config, r)
 		if c == nil || !same(config, c.wire, wire) || !c.own() {
 			c = b.buildChain(config, wire, r)
+			_, release := m.listenerStats.acquire(l.front.statName) // its connections are counted after the front has ended
+			c.onEnd(release)
 		}
 		l.chains, l.byMatch[key] = append(l.chains, c), c
 		return c
@@ -149,7 +154,8 @@ func (b *builder) buildFront(config *listenerv3.Listener, wire []byte, r support
 		handsOff:          config.GetUseOriginalDst().GetValue(),
 	}
 	var release func()
-	f.stats, release = m.listenerStats.acquire(cmp.Or(config.GetStatPrefix(), strings.ReplaceAll(f.addresses[0].String(), ":", "_")))
+	f.statName = cmp.Or(config.GetStatPrefix(), strings.ReplaceAll(f.addresses[0].String(), ":", "_"))
+	f.stats, release = m.listenerStats.acquire(f.statName)
 	f.onEnd(release)
 	return f
 }

@@ -93,21 +93,21 @@ func (fc *FilterContext) Await(what string, timeout time.Duration) (done func())
 	if timeout <= 0 {
 		timeout = initmgr.DefaultTimeout
 	}
-	g := &gate{what: what, timeout: timeout}
+	g := &gate{what: initmgr.Wait{Kind: "filter", Name: what}, timeout: timeout}
 	fc.needs.gates = append(fc.needs.gates, g)
 	return func() { fc.manager.env.Loop.Post(g.open) }
 }
 
-// gate is one call of [FilterContext.Await]. It belongs to the loop.
+// gate is one call of [FilterContext.Await], or a wait for an address. It belongs to the loop.
 type gate struct {
-	what    string
+	what    initmgr.Wait
 	timeout time.Duration
 	opened  bool
 	report  func(error) // to the latest version that waits here
 }
 
 func (g *gate) declare(c *warm.Candidate) {
-	c.Await(initmgr.Wait{Kind: "filter", Name: g.what}, g.timeout, func(report func(error)) {
+	c.Await(g.what, g.timeout, func(report func(error)) {
 		if g.report = report; g.opened {
 			g.open()
 		}

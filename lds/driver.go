@@ -1,9 +1,6 @@
 package lds
 
 import (
-	"fmt"
-	"slices"
-
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/support"
 	"github.com/hearth/hearth/internal/warm"
@@ -17,7 +14,7 @@ func (d driver) Build(name string, wire []byte, r support.Report) *listener {
 }
 
 func (d driver) Admit(c *warm.Candidate, l, active, warming *listener, _ bool) (initmgr.Phase, error) {
-	if err := d.claims.take(l.name, l.front.addresses); err != nil {
+	if err := d.claim(c, l); err != nil {
 		return 0, err
 	}
 	l.admitted = true // on an error Discard follows, and undoes this much
@@ -41,6 +38,9 @@ func (d driver) Admit(c *warm.Candidate, l, active, warming *listener, _ bool) (
 }
 
 func (d driver) Activate(l, old *listener) error {
+	if err := d.claims.check(l, func(rival *listener) bool { return rival.version == nil }); err != nil {
+		return err // it gave up waiting for the address
+	}
 	if d.accepting {
 		if err := d.listen(l); err != nil {
 			return err
@@ -104,7 +104,7 @@ type retired struct {
 // release gives up all that l holds. It touches the loop's state only if l was admitted.
 func (m *Manager) release(l *listener, draining func(*scope)) {
 	if l.admitted {
-		m.claims.drop(l.front.addresses)
+		m.unclaim(l)
 		m.letGo(l)
 		l.routes = nil
 	}
@@ -112,36 +112,4 @@ func (m *Manager) release(l *listener, draining func(*scope)) {
 		c.disown(draining)
 	}
 	l.front.disown(draining)
-}
-
-// claims says which name has each address, bound or not, in its active or warming version.
-type claims map[string]claim
-
-type claim struct {
-	name     string
-	versions int
-}
-
-// take claims all of the addresses, or none.
-func (cs claims) take(name string, addresses []address) error {
-	addresses = slices.DeleteFunc(slices.Clone(addresses), address.Ephemeral)
-	for _, a := range addresses {
-		if c, taken := cs[a.String()]; taken && c.name != name {
-			return fmt.Errorf("%s is the address of listener %q", a, c.name)
-		}
-	}
-	for _, a := range addresses {
-		cs[a.String()] = claim{name, cs[a.String()].versions + 1}
-	}
-	return nil
-}
-
-func (cs claims) drop(addresses []address) {
-	for _, a := range addresses {
-		if c := cs[a.String()]; c.versions > 1 {
-			cs[a.String()] = claim{c.name, c.versions - 1}
-		} else {
-			delete(cs, a.String())
-		}
-	}
 }

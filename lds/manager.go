@@ -57,7 +57,7 @@ type Manager struct {
 	serving       directory
 	listenerStats registry[string, listenerStats]
 	filterStats   registry[statKey, stat]
-	staticClaims  claims // finds clashes in the bootstrap without binding
+	staticClaims  staticClaims
 
 	// The rest belongs to the loop.
 	accepting  bool
@@ -74,7 +74,7 @@ type Manager struct {
 func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manager {
 	m := &Manager{
 		env: env, config: opts, secrets: secrets, routes: rds.NewManager(env), factories: map[protoreflect.FullName]Factory{},
-		staticClaims: claims{}, claims: claims{}, sockets: map[place][]*socket{}, draining: map[*retired]struct{}{},
+		staticClaims: staticClaims{}, claims: claims{}, sockets: map[place][]*socket{}, draining: map[*retired]struct{}{},
 		stopTimers: map[reach]*loop.Timer{}, stopping: newSignal(),
 	}
 	for url, factory := range opts.Filters {

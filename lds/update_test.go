@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -100,9 +101,11 @@ func TestRemovalClosesThePortAndDrains(t *testing.T) {
 		time.Sleep(drainTime - time.Second)
 		equal(r, "answers", c.ask("")+" "+r.probe(one), "a refused")
 		equal(r, "states", r.states(), "front:draining")
+		r.matches(r.statsPage(), `listener.127.0.0.1_1.downstream_cx_active: 1`)
 		time.Sleep(2 * time.Second)
 		equal(r, "answer", c.ask(""), "closed")
 		equal(r, "states", r.states(), "")
+		equal(r, "statistics outlive the connections", strings.Contains(r.statsPage(), "downstream_cx"), false)
 	})
 }
 
@@ -279,4 +282,29 @@ func TestShutdown(t *testing.T) {
 			equal(r, "time taken", time.Since(start), min(stay, drainTime))
 		})
 	}
+}
+
+func TestAddressPassesOnWhenItsListenerMoves(t *testing.T) {
+	moved, heir := simple("front", two, routed("web")), simple("heir", one, say("heir"))
+	inMemory(t, defaults, func(r *rig) {
+		r.serve(simple("front", one, say("old")))
+		r.ack(moved)
+		r.ack(moved, heir)
+		equal(r, "states", r.states(), "front:active+warming heir:warming")
+		r.do(func() { r.matches(fmt.Sprint(r.env.Progress().Pending), "heir.*127.0.0.1:1.*front") })
+		equal(r, "answer", r.probe(one), "old")
+		r.push(resource.RouteType, routes("web", "new"))
+		equal(r, "answers", r.probe(one)+" "+r.probe(two), "heir new")
+		equal(r, "binds", r.network.binds, 2)
+	})
+	inMemory(t, defaults, func(r *rig) { // the move is called off
+		front := simple("front", one, say("old"))
+		r.serve(front)
+		r.ack(moved)
+		r.ack(moved, heir)
+		r.push(resource.ListenerType, front, heir)
+		time.Sleep(time.Minute)
+		equal(r, "states", r.states(), "front:active heir:error")
+		equal(r, "answer", r.probe(one), "old")
+	})
 }
