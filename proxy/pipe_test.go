@@ -46,3 +46,21 @@ func TestFullPipeHoldsUpNeitherRequestsNorClose(t *testing.T) {
 	go func() { f.Close(); close(closed) }()
 	receive(t, closed)
 }
+
+func TestStalledStdoutDoesNotHoldUpClose(t *testing.T) {
+	reader, writer, err := os.Pipe()
+	must(t, err)
+	defer writer.Close()
+	defer reader.Close()
+	f := func() *front {
+		defer func(real *os.File) { os.Stdout = real }(os.Stdout)
+		os.Stdout = writer
+		return setup{manager: "access_log: [" + fileLog("/dev/stdout", "", "") + "]"}.start(t)
+	}()
+	for range 30 {
+		f.get("/" + strings.Repeat("a", 50<<10))
+	}
+	closed := make(chan struct{})
+	go func() { f.Close(); close(closed) }()
+	receive(t, closed)
+}

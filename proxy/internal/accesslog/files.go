@@ -30,11 +30,10 @@ type file struct {
 	logger *slog.Logger
 	users  int // guarded by Files.mu
 
-	writers sync.WaitGroup // the scheduled or running flush
-
 	mu      sync.Mutex
 	pending []byte
-	timer   *time.Timer // set from the first pending line until a flush finds none
+	timer   *time.Timer   // set from the first pending line until a flush finds none
+	flushed chan struct{} // set along with timer, and closed by that flush
 	dropped int
 
 	lastWarning time.Time // belongs to the flush
@@ -69,30 +68,39 @@ func (fs *Files) acquire(path string, logger *slog.Logger) (*file, error) {
 
 // release has the last user write out what is pending and close the file.
 func (fs *Files) release(f *file) {
+	own := f.path != stdout && f.path != stderr
 	fs.mu.Lock()
 	f.users--
 	last := f.users == 0
-	if last {
+	if last && own { // a standard stream stays, so that it never has more than one stalled write
 		delete(fs.open, f.path)
 	}
 	fs.mu.Unlock()
-	if !last {
-		return
-	}
-	own := f.path != stdout && f.path != stderr
-	if own {
+	switch {
+	case !last:
+	case own:
 		_ = f.out.SetWriteDeadline(time.Now().Add(lastFlush)) // a regular file has no deadlines
-	}
-	f.mu.Lock()
-	due := f.timer != nil && f.timer.Stop()
-	f.mu.Unlock()
-	if due {
-		f.flush()
-	}
-	f.writers.Wait()
-	if own {
+		<-f.hurry()
 		f.out.Close()
+	default: // nothing can interrupt a write to a standard stream, so a stalled one is left behind
+		select {
+		case <-f.hurry():
+		case <-time.After(lastFlush):
+		}
 	}
+}
+
+// hurry starts the flush at once, and returns a channel that is closed when nothing is pending.
+func (f *file) hurry() <-chan struct{} {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.timer == nil {
+		f.flushed = make(chan struct{})
+		close(f.flushed)
+	} else if f.timer.Stop() {
+		f.timer.Reset(0)
+	}
+	return f.flushed
 }
 
 func (f *file) write(line []byte) {
@@ -104,19 +112,19 @@ func (f *file) write(line []byte) {
 	}
 	f.pending = append(f.pending, line...)
 	if f.timer == nil {
-		f.writers.Add(1)
+		f.flushed = make(chan struct{})
 		f.timer = time.AfterFunc(flushDelay, f.flush)
 	}
 }
 
 func (f *file) flush() {
-	defer f.writers.Done()
 	for {
 		f.mu.Lock()
 		batch, dropped := f.pending, f.dropped
 		f.pending, f.dropped = nil, 0
 		if len(batch) == 0 {
 			f.timer = nil
+			close(f.flushed)
 			f.mu.Unlock()
 			return
 		}
