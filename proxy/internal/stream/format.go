@@ -22,7 +22,8 @@ type part struct {
 	number bool
 }
 
-var operatorSyntax = regexp.MustCompile(`^%([A-Z0-9_]+)(?:\(([^)]*)\))?(?::([0-9]+))?%`)
+// An argument may itself have parentheses, as a CEL expression does.
+var operatorSyntax = regexp.MustCompile(`^%([A-Z0-9_]+)(?:\(((?s).*?)\))?(?::([0-9]+))?%`)
 
 // ParseFormat parses a format string, in which %% stands for a percent sign.
 func ParseFormat(format string) (Format, error) {

@@ -22,8 +22,9 @@ func sample() *Info {
 
 func TestFormat(t *testing.T) {
 	for format, want := range map[string]string{
-		"100%% %RESPONSE_CODE%%%":                                                  "100% 503%",
-		"%START_TIME%":                                                             "2024-02-03T04:05:06.789Z",
+		"100%% %RESPONSE_CODE%%%":                            "100% 503%",
+		"%CEL(request.path.contains('a')):9% %REQ(:method)%": "- GET",
+		"%START_TIME%": "2024-02-03T04:05:06.789Z",
 		"%START_TIME(%Y/%m/%d 1 %T.%3f %z %s %E2S)%":                               "2024/02/03 1 04:05:06.789 +0000 1706933106 06.78",
 		"%REQ(X-MANY)% %REQ(none?:PATH):2% %REQ(host)% %RESP(none)%":               "1,2 /a site.test -",
 		"%REQ_WITHOUT_QUERY(:path)% %RESPONSE_FLAGS% %GRPC_STATUS_NUMBER%":         "/a UF,URX 14",
