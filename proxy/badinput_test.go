@@ -14,7 +14,7 @@ import (
 func TestBadRequestsAreRefusedAndEndTheirConnection(t *testing.T) {
 	addr, requests := recorder(t)
 	f := setup{
-		manager:  "max_request_headers_kb: 8, upgrade_configs: [{upgrade_type: websocket}], common_http_protocol_options: {headers_with_underscores_action: REJECT_REQUEST}",
+		manager:  "delayed_close_timeout: 60s, max_request_headers_kb: 8, upgrade_configs: [{upgrade_type: websocket}], common_http_protocol_options: {headers_with_underscores_action: REJECT_REQUEST}",
 		routes:   "{match: {path: /local}, direct_response: {status: 403}}, " + toWeb,
 		clusters: web(addr),
 	}.start(t)
@@ -103,30 +103,34 @@ func TestHTTP2CannotBreakAnHTTP1Request(t *testing.T) {
 }
 
 func TestSlowClientsAreTimedOut(t *testing.T) {
-	addr, _ := recorder(t)
-	partial := request("POST", "/", "Content-Length: 10") + "half"
-	for _, c := range []struct{ manager, text, want string }{
-		{"request_headers_timeout: 0.1s", "", ""},
-		{"common_http_protocol_options: {idle_timeout: 0.1s}", "", ""},
-		{"stream_idle_timeout: 0.1s", "GET / HTTP/1.1\r\n", ""},
-		{"stream_idle_timeout: 0.3s", partial, "HTTP/1.1 408 Request Timeout"},
-		{"stream_idle_timeout: 0.3s", request("POST", "/", "Transfer-Encoding: chunked"), "HTTP/1.1 408 Request Timeout"},
-		{"request_timeout: 0.1s", partial, "HTTP/1.1 408 Request Timeout"},
-		{"common_http_protocol_options: {max_stream_duration: 0.1s}", partial, "HTTP/1.1 408 Request Timeout"},
-	} {
-		got, _, _ := strings.Cut(setup{manager: c.manager, clusters: web(addr)}.start(t).dial().send(c.text).rest(), "\r\n")
-		equal(t, c.manager, got, c.want)
-	}
+	inMemory(t, func(t testing.TB) {
+		addr, _ := recorder(t)
+		partial := request("POST", "/", "Content-Length: 10") + "half"
+		for _, c := range []struct{ manager, text, want string }{
+			{"request_headers_timeout: 0.1s", "", ""},
+			{"common_http_protocol_options: {idle_timeout: 0.1s}", "", ""},
+			{"stream_idle_timeout: 0.1s", "GET / HTTP/1.1\r\n", ""},
+			{"stream_idle_timeout: 0.3s", partial, "HTTP/1.1 408 Request Timeout"},
+			{"stream_idle_timeout: 0.3s", request("POST", "/", "Transfer-Encoding: chunked"), "HTTP/1.1 408 Request Timeout"},
+			{"request_timeout: 0.1s", partial, "HTTP/1.1 408 Request Timeout"},
+			{"common_http_protocol_options: {max_stream_duration: 0.1s}", partial, "HTTP/1.1 408 Request Timeout"},
+		} {
+			got, _, _ := strings.Cut(setup{manager: c.manager, clusters: web(addr)}.start(t).dial().send(c.text).rest(), "\r\n")
+			equal(t, c.manager, got, c.want)
+		}
+	})
 }
 
 func TestRouteTimeoutStartsWhenTheRequestHasArrived(t *testing.T) {
-	addr, _ := recorder(t)
-	f := setup{manager: "request_timeout: 0.2s", routes: "{match: {prefix: /}, route: {cluster: web, timeout: 0.01s}}", clusters: web(addr)}.start(t)
-	equal(t, "answer", f.dial().send(request("POST", "/", "Content-Length: 100000")).answer().String(), "408 request timeout")
+	inMemory(t, func(t testing.TB) {
+		addr, _ := recorder(t)
+		f := setup{manager: "request_timeout: 0.2s", routes: "{match: {prefix: /}, route: {cluster: web, timeout: 0.01s}}", clusters: web(addr)}.start(t)
+		equal(t, "answer", f.dial().send(request("POST", "/", "Content-Length: 100000")).answer().String(), "408 request timeout")
+	})
 }
 
 // endless answers with a body that never ends.
-func endless(t *testing.T) string {
+func endless(t testing.TB) string {
 	return backend(t, func(w http.ResponseWriter, _ *http.Request) {
 		for block, err := make([]byte, 64<<10), error(nil); err == nil; {
 			_, err = w.Write(block)
@@ -148,17 +152,18 @@ func TestClientThatDoesNotReadIsTimedOut(t *testing.T) {
 
 // With windows this large it is the socket that fills up, and then not even a reset of the stream can be sent.
 func TestHTTP2ClientThatLeavesItsSocketUnreadIsTimedOut(t *testing.T) {
-	t.Parallel()
-	f := setup{
-		manager: "stream_idle_timeout: 0.5s, common_http_protocol_options: {idle_timeout: 1s}",
-		routes:  "{match: {prefix: /}, route: {cluster: web, timeout: 0s}}", clusters: web(endless(t)),
-	}.start(t)
-	c := openHTTP2(f)
-	must(t, c.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 30}))
-	must(t, c.WriteWindowUpdate(0, 1<<30))
-	c.request(1, "GET", "/", "site.test")
-	f.counts("http.test.downstream_rq_total", 1)
-	f.counts("http.test.downstream_cx_active", 0)
+	inMemory(t, func(t testing.TB) {
+		f := setup{
+			manager: "stream_idle_timeout: 0.5s, common_http_protocol_options: {idle_timeout: 1s}",
+			routes:  "{match: {prefix: /}, route: {cluster: web, timeout: 0s}}", clusters: web(endless(t)),
+		}.start(t)
+		c := openHTTP2(f)
+		must(t, c.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 1 << 30}))
+		must(t, c.WriteWindowUpdate(0, 1<<30))
+		c.request(1, "GET", "/", "site.test")
+		f.counts("http.test.downstream_rq_total", 1)
+		f.counts("http.test.downstream_cx_active", 0)
+	})
 }
 
 func TestHTTP10WithChunksIsRefused(t *testing.T) {
@@ -169,9 +174,11 @@ func TestHTTP10WithChunksIsRefused(t *testing.T) {
 }
 
 func TestGRPCTimeoutHeader(t *testing.T) {
-	clusters := web(backend(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
-	for fields, want := range map[string]string{"max_grpc_timeout: 0s": "14", "max_stream_duration: {grpc_timeout_header_max: 0s}": "4"} {
-		f := setup{routes: "{match: {prefix: /}, route: {cluster: web, timeout: 0s, " + fields + "}}", clusters: clusters}.start(t)
-		equal(t, fields, f.get("/", "Content-Type: application/grpc", "Grpc-Timeout: 20m").Header.Get("Grpc-Status"), want)
-	}
+	inMemory(t, func(t testing.TB) {
+		clusters := web(backend(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
+		for fields, want := range map[string]string{"max_grpc_timeout: 0s": "14", "max_stream_duration: {grpc_timeout_header_max: 0s}": "4"} {
+			f := setup{routes: "{match: {prefix: /}, route: {cluster: web, timeout: 0s, " + fields + "}}", clusters: clusters}.start(t)
+			equal(t, fields, f.get("/", "Content-Type: application/grpc", "Grpc-Timeout: 20m").Header.Get("Grpc-Status"), want)
+		}
+	})
 }

@@ -18,13 +18,16 @@ import (
 
 func TestFilterWithoutConnectionsOwnsNoGoroutine(t *testing.T) {
 	f := setup{manager: "access_log: [" + fileLog(t.TempDir()+"/log", "", "") + "]"}.start(t)
-	stacks := make([]byte, 1<<20)
-	if all := string(stacks[:runtime.Stack(stacks, true)]); strings.Contains(all, "created by github.com/hearth/hearth/proxy/internal") {
-		t.Errorf("before the first connection:\n%s", all)
-	}
+	eventually(t, func() error { // those of earlier tests may still be ending
+		stacks := make([]byte, 1<<20)
+		if all := string(stacks[:runtime.Stack(stacks, true)]); strings.Contains(all, "created by github.com/hearth/hearth/proxy/internal") {
+			return fmt.Errorf("before the first connection:\n%s", all)
+		}
+		return nil
+	})
 	before := goleak.IgnoreCurrent()
 	f.get("/")
-	goleak.VerifyNone(t, before)
+	eventually(t, func() error { return goleak.Find(before) })
 }
 
 type bufferPool struct{ sync.Pool }

@@ -129,17 +129,21 @@ func TestRetryPredicates(t *testing.T) {
 	}
 }
 
-func TestRetriesObeyTheBreakerAndTheTimeout(t *testing.T) {
+func TestRetriesObeyTheBreaker(t *testing.T) {
 	f := setup{routes: retrying("retry_on: connect-failure"), clusters: []string{cluster("web", "circuit_breakers: {thresholds: [{max_retries: 0}]}", refusing(t))}}.start(t)
 	equal(t, "status", f.get("/").StatusCode, 503)
 	f.counts("cluster.web.upstream_rq_retry_overflow", 1)
+}
 
-	f = setup{
-		routes: `{match: {prefix: /}, route: {cluster: web, timeout: 0.2s,
+func TestRetriesObeyTheTimeout(t *testing.T) {
+	inMemory(t, func(t testing.TB) {
+		f := setup{
+			routes: `{match: {prefix: /}, route: {cluster: web, timeout: 0.2s,
   retry_policy: {retry_on: 5xx, rate_limited_retry_back_off: {reset_headers: [{name: retry-after}]}}}}`,
-		clusters: web(scripted(t, "HTTP/1.1 503 No\r\nRetry-After: 200\r\nContent-Length: 0\r\n\r\n")),
-	}.start(t)
-	equal(t, "during the back-off", f.get("/").StatusCode, 504)
+			clusters: web(scripted(t, "HTTP/1.1 503 No\r\nRetry-After: 200\r\nContent-Length: 0\r\n\r\n")),
+		}.start(t)
+		equal(t, "during the back-off", f.get("/").StatusCode, 504)
+	})
 }
 
 func TestRetryTakesTheNextOverrideHost(t *testing.T) {

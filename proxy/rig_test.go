@@ -12,11 +12,14 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	gocmp "github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 
+	"github.com/hearth/hearth/internal/bubble"
+	"github.com/hearth/hearth/internal/testnet"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy"
 	"github.com/hearth/hearth/server"
@@ -87,9 +90,24 @@ type front struct {
 	addr string
 }
 
+// simulated is a test on a fake clock, whose sockets are in memory. They have no half-close.
+type simulated struct {
+	*testing.T
+	network testnet.Network
+	ports   int
+}
+
+// inMemory runs a test in which time passes only while everything waits. Any test that races a timeout belongs here.
+func inMemory(t *testing.T, test func(testing.TB)) {
+	bubble.Test(t, func(t *testing.T) { test(&simulated{T: t}) })
+}
+
 func (s setup) start(t testing.TB) *front {
 	t.Helper()
 	l, opts := listen(t), s.serverOptions()
+	if sim, ok := t.(*simulated); ok {
+		opts.Dial = sim.network.Dial
+	}
 	opts.Bind = func(string, string) (lds.Socket, error) { return socket{l}, nil }
 	srv, err := server.New(s.bootstrap(t), opts)
 	must(t, err)
@@ -125,7 +143,14 @@ func receive[T any](t testing.TB, c <-chan T) T {
 
 func listen(t testing.TB) net.Listener {
 	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
+	var l net.Listener
+	var err error
+	if sim, ok := t.(*simulated); ok {
+		sim.ports++
+		l, err = sim.network.Listen(fmt.Sprint("127.0.0.1:", sim.ports))
+	} else {
+		l, err = net.Listen("tcp", "127.0.0.1:0")
+	}
 	must(t, err)
 	t.Cleanup(func() { l.Close() })
 	return l
@@ -134,12 +159,15 @@ func listen(t testing.TB) net.Listener {
 // refusing returns an address that refuses connections, and that nobody else can take: the client's end of one.
 func refusing(t testing.TB) string {
 	t.Helper()
+	if _, ok := t.(*simulated); ok {
+		return "127.0.0.1:65535"
+	}
 	return dial(t, listen(t).Addr().String()).LocalAddr().String()
 }
 
 // backend serves HTTP/1.1 and unencrypted HTTP/2, and returns its address.
 func backend(t testing.TB, handler http.HandlerFunc) string {
-	s := httptest.NewUnstartedServer(handler)
+	s := &httptest.Server{Listener: listen(t), Config: &http.Server{Handler: handler}}
 	s.Config.Protocols = new(http.Protocols)
 	s.Config.Protocols.SetHTTP1(true)
 	s.Config.Protocols.SetUnencryptedHTTP2(true)
@@ -169,7 +197,7 @@ func recorder(t testing.TB) (string, <-chan seen) {
 }
 
 // tcpBackend serves each connection, and closes it afterwards.
-func tcpBackend(t testing.TB, serve func(*net.TCPConn)) string {
+func tcpBackend[C net.Conn](t testing.TB, serve func(C)) string {
 	l := listen(t)
 	go func() {
 		for {
@@ -179,7 +207,7 @@ func tcpBackend(t testing.TB, serve func(*net.TCPConn)) string {
 			}
 			go func() {
 				defer c.Close()
-				serve(c.(*net.TCPConn))
+				serve(c.(C))
 			}()
 		}
 	}()
@@ -188,7 +216,7 @@ func tcpBackend(t testing.TB, serve func(*net.TCPConn)) string {
 
 // scripted answers a request with these bytes, and hangs up.
 func scripted(t testing.TB, response string) string {
-	return tcpBackend(t, func(c *net.TCPConn) {
+	return tcpBackend(t, func(c net.Conn) {
 		if _, err := http.ReadRequest(bufio.NewReader(c)); err == nil {
 			fmt.Fprint(c, response)
 		}
@@ -216,22 +244,33 @@ func web(addrs ...string) []string { return []string{cluster("web", "", addrs...
 
 // wire is a connection on which a test writes the bytes itself.
 type wire struct {
-	*net.TCPConn
+	net.Conn
 	t  testing.TB
 	in *bufio.Reader
 }
 
 func dial(t testing.TB, addr string) *wire {
 	t.Helper()
-	c, err := net.Dial("tcp", addr)
+	connect := new(net.Dialer).DialContext
+	if sim, ok := t.(*simulated); ok {
+		connect = sim.network.Dial
+	}
+	c, err := connect(t.Context(), "tcp", addr)
 	must(t, err)
 	t.Cleanup(func() { c.Close() })
 	must(t, c.SetDeadline(time.Now().Add(patience)))
-	return &wire{c.(*net.TCPConn), t, bufio.NewReader(c)}
+	return &wire{c, t, bufio.NewReader(c)}
 }
+
+func (w *wire) CloseWrite() error { return w.Conn.(*net.TCPConn).CloseWrite() }
 
 func (w *wire) send(text string) *wire {
 	w.t.Helper()
+	if _, ok := w.t.(*simulated); ok {
+		// In memory a past deadline takes effect a little later. Data must not overtake the one with which net/http
+		// ends a request, or that would hit the next read.
+		synctest.Wait()
+	}
 	_, err := io.WriteString(w, text)
 	must(w.t, err)
 	return w
@@ -301,9 +340,20 @@ func (f *front) admin(method, path string) string {
 func (f *front) counts(name string, want int) {
 	f.t.Helper()
 	line := fmt.Sprintf("%s: %d\n", name, want)
-	for end := time.Now().Add(patience); !strings.Contains(f.admin("GET", "/stats"), line); time.Sleep(5 * time.Millisecond) {
+	eventually(f.t, func() error {
+		if page := f.admin("GET", "/stats?filter="+name); !strings.Contains(page, line) {
+			return fmt.Errorf("want %sgot %s", line, page)
+		}
+		return nil
+	})
+}
+
+// eventually waits until check passes.
+func eventually(t testing.TB, check func() error) {
+	t.Helper()
+	for end := time.Now().Add(patience); check() != nil; time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(end) {
-			f.t.Fatalf("want %sgot %s", line, f.admin("GET", "/stats?filter="+name))
+			must(t, check())
 		}
 	}
 }

@@ -245,37 +245,41 @@ func TestDraining(t *testing.T) {
 }
 
 func TestConnectionLimits(t *testing.T) {
-	clusters := web(named(t, "web"))
-	w := setup{manager: "common_http_protocol_options: {max_requests_per_connection: 2}", clusters: clusters}.start(t).dial()
-	equal(t, "closes", []bool{w.send(request("GET", "/")).answer().Close, w.send(request("GET", "/")).answer().Close}, []bool{false, true})
-	for _, limit := range []string{"idle_timeout", "max_connection_duration"} {
-		w := setup{manager: "common_http_protocol_options: {" + limit + ": 0.5s}", clusters: clusters}.start(t).dial()
-		equal(t, limit, w.send(request("GET", "/")).answer().String()+w.rest(), "200 web")
-	}
+	inMemory(t, func(t testing.TB) {
+		clusters := web(named(t, "web"))
+		w := setup{manager: "common_http_protocol_options: {max_requests_per_connection: 2}", clusters: clusters}.start(t).dial()
+		equal(t, "closes", []bool{w.send(request("GET", "/")).answer().Close, w.send(request("GET", "/")).answer().Close}, []bool{false, true})
+		for _, limit := range []string{"idle_timeout", "max_connection_duration"} {
+			w := setup{manager: "common_http_protocol_options: {" + limit + ": 0.5s}", clusters: clusters}.start(t).dial()
+			equal(t, limit, w.send(request("GET", "/")).answer().String()+w.rest(), "200 web")
+		}
+	})
 }
 
 // A request can cross the GOAWAY on the wire, and a client that does not retry would lose it.
 func TestHTTP2RequestThatCrossesGoAwayIsServed(t *testing.T) {
-	lastStream := func(c frames) uint32 {
-		for {
-			frame, err := c.ReadFrame()
-			must(t, err)
-			if away, ok := frame.(*http2.GoAwayFrame); ok {
-				return away.LastStreamID
+	inMemory(t, func(t testing.TB) {
+		lastStream := func(c frames) uint32 {
+			for {
+				frame, err := c.ReadFrame()
+				must(t, err)
+				if away, ok := frame.(*http2.GoAwayFrame); ok {
+					return away.LastStreamID
+				}
 			}
 		}
-	}
-	for drain, manager := range map[bool]string{true: "", false: ", common_http_protocol_options: {max_connection_duration: 1s}"} {
-		f := setup{manager: "drain_timeout: 1.5s" + manager, clusters: web(named(t, "web"))}.start(t)
-		c := openHTTP2(f)
-		c.request(1, "GET", "/", "site.test")
-		equal(t, "before", c.status(), "200")
-		if drain {
-			f.admin("POST", "/healthcheck/fail")
+		for drain, manager := range map[bool]string{true: "", false: ", common_http_protocol_options: {max_connection_duration: 1s}"} {
+			f := setup{manager: "drain_timeout: 1.5s" + manager, clusters: web(named(t, "web"))}.start(t)
+			c := openHTTP2(f)
+			c.request(1, "GET", "/", "site.test")
+			equal(t, "before", c.status(), "200")
+			if drain {
+				f.admin("POST", "/healthcheck/fail")
+			}
+			equal(t, "first GOAWAY", lastStream(c), 1<<31-1)
+			c.request(3, "GET", "/", "site.test")
+			equal(t, "after", c.status(), "200")
+			equal(t, "final GOAWAY", lastStream(c), 3)
 		}
-		equal(t, "first GOAWAY", lastStream(c), 1<<31-1)
-		c.request(3, "GET", "/", "site.test")
-		equal(t, "after", c.status(), "200")
-		equal(t, "final GOAWAY", lastStream(c), 3)
-	}
+	})
 }

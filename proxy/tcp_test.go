@@ -17,14 +17,15 @@ func greeter(t *testing.T, name string) string {
 }
 
 func TestTCPCarriesBulkAcrossBursts(t *testing.T) {
-	f := setup{tcp: "cluster: web, idle_timeout: 4s", clusters: web(tcpBackend(t, echo))}.start(t)
+	t.Parallel()
+	f := setup{tcp: "cluster: web", clusters: web(tcpBackend(t, echo))}.start(t)
 	data := make([]byte, 8<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	w := f.dial()
 	go func() {
 		for i := range 8 {
 			_, _ = w.Write(data[i<<20:][:1<<20])
-			time.Sleep(100 * time.Millisecond) // together longer than a burst, which is an eighth of the idle timeout
+			time.Sleep(150 * time.Millisecond) // together longer than a burst, which is a second
 		}
 		_ = w.CloseWrite()
 	}()
@@ -57,14 +58,15 @@ func TestTCPTimeouts(t *testing.T) {
 }
 
 func TestTCPTrafficOneWayIsNotIdle(t *testing.T) {
-	t.Parallel()
-	f := setup{tcp: "cluster: web, idle_timeout: 1s", clusters: web(tcpBackend(t, func(c *net.TCPConn) {
-		for range 30 {
-			fmt.Fprint(c, ".")
-			time.Sleep(50 * time.Millisecond)
-		}
-	}))}.start(t)
-	equal(t, "bytes", len(f.dial().rest()), 30)
+	inMemory(t, func(t testing.TB) {
+		f := setup{tcp: "cluster: web, idle_timeout: 1s", clusters: web(tcpBackend(t, func(c net.Conn) {
+			for range 30 {
+				fmt.Fprint(c, ".")
+				time.Sleep(50 * time.Millisecond)
+			}
+		}))}.start(t)
+		equal(t, "bytes", len(f.dial().rest()), 30)
+	})
 }
 
 func TestTCPConnectRetries(t *testing.T) {
