@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestRewrites(t *testing.T) {
@@ -50,35 +51,37 @@ func TestRedirects(t *testing.T) {
 }
 
 func TestLocalReplies(t *testing.T) {
-	to := func(name, fields string) string {
-		return fmt.Sprintf("{match: {path: /%s}, route: {%s}}", name, list("cluster: "+name, fields))
-	}
-	f := setup{
-		routes: list(to("missing", ""), to("gone", "cluster_not_found_response_code: NOT_FOUND"), to("empty", ""), to("refusing", ""), to("rude", ""),
-			to("full", ""), to("slow", "timeout: 0.02s"), to("switching", ""), "{match: {path: /direct}, direct_response: {status: 418, body: {inline_string: tea}}}"),
-		clusters: []string{
-			cluster("empty", ""), cluster("refusing", "", refusing(t)), cluster("rude", "", scripted(t, "")),
-			cluster("full", "circuit_breakers: {thresholds: [{max_requests: 0}]}", named(t, "full")),
-			cluster("slow", "", backend(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })),
-			cluster("switching", "", scripted(t, "HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")),
-		},
-	}.start(t)
-	const reset = " upstream connect error or disconnect/reset before headers. reset reason: "
-	w := f.dial() // none of them costs the connection
-	for path, want := range map[string][2]string{
-		"/nowhere": {"404", "12"}, "/missing": {"503", "14"}, "/gone": {"404", "12"}, "/empty": {"503 no healthy upstream", "14"},
-		"/refusing": {"503" + reset + "remote connection failure", "14"}, "/rude": {"503" + reset + "connection termination", "14"},
-		"/full": {"503" + reset + "overflow", "14"}, "/slow": {"504 upstream request timeout", "14"},
-		"/switching": {"502" + reset + "protocol error", "14"}, "/direct": {"418 tea", "2"},
-	} {
-		got := w.send(request("GET", path)).answer()
-		equal(t, path, got.String(), want[0])
-		equal(t, path+" overloaded", got.Header.Get("X-Envoy-Overloaded") != "", path == "/full")
-		got = f.get(path, "Content-Type: application/grpc+proto")
-		equal(t, path+" by gRPC", got.String()+" "+got.Header.Get("Grpc-Status"), "200 "+want[1])
-	}
-	f.counts("http.test.no_route", 2)
-	f.counts("http.test.downstream_rq_total", 20)
+	inMemory(t, func(t testing.TB) {
+		to := func(name, fields string) string {
+			return fmt.Sprintf("{match: {path: /%s}, route: {%s}}", name, list("cluster: "+name, fields))
+		}
+		f := setup{
+			routes: list(to("missing", ""), to("gone", "cluster_not_found_response_code: NOT_FOUND"), to("empty", ""), to("refusing", ""), to("rude", ""),
+				to("full", ""), to("slow", "timeout: 0.02s"), to("switching", ""), "{match: {path: /direct}, direct_response: {status: 418, body: {inline_string: tea}}}"),
+			clusters: []string{
+				cluster("empty", ""), cluster("refusing", "", refusing(t)), cluster("rude", "", scripted(t, "")),
+				cluster("full", "circuit_breakers: {thresholds: [{max_requests: 0}]}", named(t, "full")),
+				cluster("slow", "", backend(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })),
+				cluster("switching", "", scripted(t, "HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n")),
+			},
+		}.start(t)
+		const reset = " upstream connect error or disconnect/reset before headers. reset reason: "
+		w := f.dial() // none of them costs the connection
+		for path, want := range map[string][2]string{
+			"/nowhere": {"404", "12"}, "/missing": {"503", "14"}, "/gone": {"404", "12"}, "/empty": {"503 no healthy upstream", "14"},
+			"/refusing": {"503" + reset + "remote connection failure", "14"}, "/rude": {"503" + reset + "connection termination", "14"},
+			"/full": {"503" + reset + "overflow", "14"}, "/slow": {"504 upstream request timeout", "14"},
+			"/switching": {"502" + reset + "protocol error", "14"}, "/direct": {"418 tea", "2"},
+		} {
+			got := w.send(request("GET", path)).answer()
+			equal(t, path, got.String(), want[0])
+			equal(t, path+" overloaded", got.Header.Get("X-Envoy-Overloaded") != "", path == "/full")
+			got = f.get(path, "Content-Type: application/grpc+proto")
+			equal(t, path+" by gRPC", got.String()+" "+got.Header.Get("Grpc-Status"), "200 "+want[1])
+		}
+		f.counts("http.test.no_route", 2)
+		f.counts("http.test.downstream_rq_total", 20)
+	})
 }
 
 func TestChoiceOfClusterAndSubset(t *testing.T) {
@@ -143,4 +146,23 @@ func TestMirroring(t *testing.T) {
 		}
 	}
 	f.counts("cluster.shadow.upstream_rq_total", 2)
+}
+
+func TestMaxStreamDurationReplacesTheDefaultTimeout(t *testing.T) {
+	inMemory(t, func(t testing.TB) {
+		clusters := web(backend(t, func(_ http.ResponseWriter, r *http.Request) {
+			select {
+			case <-time.After(20 * time.Second):
+			case <-r.Context().Done():
+			}
+		}))
+		for fields, want := range map[string]int{
+			"": 504,
+			"max_stream_duration: {max_stream_duration: 60s}":              200,
+			"max_stream_duration: {max_stream_duration: 60s}, timeout: 5s": 504,
+		} {
+			f := setup{routes: "{match: {prefix: /}, route: {" + list("cluster: web", fields) + "}}", clusters: clusters}.start(t)
+			equal(t, fields, f.get("/").StatusCode, want)
+		}
+	})
 }

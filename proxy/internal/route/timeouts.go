@@ -26,9 +26,12 @@ type Timeouts struct {
 type grpcLimit struct{ max, offset time.Duration }
 
 func newTimeouts(r lds.Report, config *routev3.RouteAction) Timeouts {
-	whole := config.GetMaxStreamDuration()
+	whole, response := config.GetMaxStreamDuration(), DefaultTimeout
+	if whole != nil { // as in Envoy, it takes the place of the default
+		response = 0
+	}
 	return Timeouts{
-		response: setting.Duration(r, "timeout", config.GetTimeout(), DefaultTimeout),
+		response: setting.Duration(r, "timeout", config.GetTimeout(), response),
 		idle:     setting.Duration(r, "idle_timeout", config.GetIdleTimeout(), unset),
 		stream:   setting.Duration(r, "max_stream_duration.max_stream_duration", whole.GetMaxStreamDuration(), unset),
 		grpcResponse: grpcLimit{
