@@ -11,7 +11,7 @@ import (
 // Cluster is a handle that follows one cluster name through updates and removal. It is safe for concurrent use.
 type Cluster struct {
 	serving  atomic.Pointer[Version]  // nil while the name is unknown
-	rotation atomic.Pointer[rotation] // nil unless picks can take the short way
+	shortcut atomic.Pointer[shortcut] // nil unless picks can take the short way
 	manager  *Manager
 	name     string
 	counters atomic.Pointer[counters] // nil until there is something to count
@@ -33,12 +33,18 @@ func (c *Cluster) Exists() bool { return c.serving.Load() != nil }
 
 // Pick chooses a host. The caller ends the pick with exactly one call of its Done, Dial or RoundTrip.
 func (c *Cluster) Pick(h Hint) (Pick, error) {
-	if r := c.rotation.Load(); r != nil && h.Avoid == nil {
-		host := r.next()
-		host.picks.Add(1)
-		return Pick{host: host, version: r.version}, nil
+	s := c.shortcut.Load()
+	if s == nil || h.Avoid != nil {
+		return c.pick(&h, nil)
 	}
-	return c.pick(&h, nil)
+	var host *Host
+	if s.Turns != nil {
+		host = s.nextInTurn()
+	} else {
+		host = s.Pick()
+	}
+	host.picks.Add(1)
+	return Pick{host: host, version: s.version}, nil
 }
 
 // PickFor is Pick for an HTTP request, which can name its host: in a header under use_http_header or override_host,

@@ -27,7 +27,7 @@ type Host struct {
 
 	// The loop owns the rest.
 	check   *hostCheck // nil unless active checks apply
-	origin  int32      // which of a DNS cluster's names gave it
+	origin  int32      // which endpoint of load_assignment gave it
 	leaving bool       // no longer listed, but kept until it fails a check
 	seen    bool       // scratch for reconcile
 }

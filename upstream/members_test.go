@@ -98,7 +98,7 @@ func TestShortWayKeepsTheOrderAndEnds(t *testing.T) {
 			order = append(order, ipOf(p.Host()))
 			pass(0)
 		}
-		wantEqual(t, "short way open", web.rotation.Load() != nil, true)
+		wantEqual(t, "short way open", web.shortcut.Load() != nil, true)
 		wantEqual(t, "order", order[3:], order[:9])
 		r.assign(v, hosts(at(a), at(b), at(c)), "policy: {drop_overloads: [{category: all, drop_percentage: {numerator: 100}}]}")
 		_, err := web.Pick(Hint{})

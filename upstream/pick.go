@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
-	"math/bits"
 	"math/rand/v2"
 	"net/http"
-	"sync/atomic"
 
 	"github.com/hearth/hearth/internal/lb"
 	"github.com/hearth/hearth/internal/outlier"
@@ -29,31 +26,6 @@ type Result struct {
 	Err error
 }
 
-// rotation is all that a pick needs under plain round robin, where the general way would cost more than the pick itself.
-type rotation struct {
-	hosts   []*Host
-	turns   *atomic.Uint32 // the balancer's own, so that both ways keep one order
-	version *Version
-	inverse uint64 // 2^64 / len(hosts), rounded up
-}
-
-// next takes the remainder of the turn by two multiplications, which cost half as much as a division.
-func (r *rotation) next() *Host {
-	i, _ := bits.Mul64(r.inverse*uint64(r.turns.Add(1)-1), uint64(len(r.hosts)))
-	return r.hosts[i]
-}
-
-// offerRotation opens or closes the short way for the serving version. Call it on the loop.
-func (v *Version) offerRotation() {
-	var r *rotation
-	if v.balancer != nil && v.picked.Load() && v.drops.Load() == 0 {
-		if hosts, turns := v.balancer.Rotation(); len(hosts) > 0 {
-			r = &rotation{hosts, turns, v, math.MaxUint64/uint64(len(hosts)) + 1}
-		}
-	}
-	v.cluster.rotation.Store(r)
-}
-
 // firstPick acts on the start of traffic, until which checks run at no_traffic_interval.
 func (v *Version) firstPick() {
 	if v.closed {
@@ -64,7 +36,7 @@ func (v *Version) firstPick() {
 		v.checks.checker.TrafficStarted()
 	}
 	if v.cluster.serving.Load() == v {
-		v.offerRotation()
+		v.offerShortcut()
 	}
 }
 

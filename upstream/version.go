@@ -154,7 +154,7 @@ func (v *Version) announce() {
 	if v.cluster.serving.Load() != v {
 		return
 	}
-	v.offerRotation()
+	v.offerShortcut()
 	if v.isLocal() && v.balancer != nil {
 		v.balancer.Publish(v.manager.zones)
 	}
@@ -170,7 +170,7 @@ func (v *Version) Close() {
 		return
 	}
 	if v.cluster.serving.CompareAndSwap(v, nil) {
-		v.cluster.rotation.Store(nil)
+		v.cluster.shortcut.Store(nil)
 		if v.isLocal() {
 			v.manager.zones.Clear()
 		}

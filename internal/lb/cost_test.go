@@ -2,6 +2,7 @@ package lb
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -76,16 +77,19 @@ func TestPicksDoNotAllocate(t *testing.T) {
 	}
 }
 
-func TestRotationIsOfferedOnlyForPlainRoundRobin(t *testing.T) {
+func TestShortcuts(t *testing.T) {
+	inLine := []string{"round_robin", "weighted"}
+	byCall := []string{"weighted_long_cycle", "slow_start", "random", "least_request", "least_request_weighted"}
 	for _, c := range pickCases() {
 		b, _, subset := c.build(t)
 		b.Pick(&request{Subset: subset})
-		hosts, turns := b.Rotation()
-		equal(t, c.name+" has a rotation", hosts != nil, c.name == "round_robin")
-		if hosts != nil {
-			taken := turns.Add(1) - 1
-			if next, _ := b.Pick(&request{}); next != hosts[(taken+1)%uint32(len(hosts))] {
-				t.Error("a pick did not follow the turn taken in line")
+		s, ok := b.Shortcut()
+		equal(t, c.name+" has a shortcut", ok, slices.Contains(inLine, c.name) || slices.Contains(byCall, c.name))
+		equal(t, c.name+" has a cycle", s.Turns != nil, slices.Contains(inLine, c.name))
+		for range s.Cycle {
+			taken := int(s.Turns.Add(1) - 1)
+			if next, _ := b.Pick(&request{}); next != s.Cycle[(taken+1)%len(s.Cycle)] || s.Pick() != s.Cycle[(taken+2)%len(s.Cycle)] {
+				t.Fatalf("%s: a pick did not follow the turn taken in line", c.name)
 			}
 		}
 	}

@@ -31,13 +31,3 @@ func (l *list[H]) nextInTurn() int {
 	}
 	return int(turn % uint32(len(l.hosts)))
 }
-
-// Rotation returns the hosts and their count of turns, if every ordinary pick is hosts[(turns.Add(1)-1) % len(hosts)]
-// until the next update. A caller can then make that pick in line. Otherwise, and before the first pick, hosts is nil.
-// The caller must not change the hosts.
-func (b *Balancer[H]) Rotation() (hosts []H, turns *atomic.Uint32) {
-	if p := b.picker.Load(); p != nil && p.only != nil && p.only.plain {
-		return p.only.hosts, &p.only.position.turns
-	}
-	return nil, nil
-}
