@@ -117,10 +117,7 @@ func parseTyped(m *httpv3.HttpProtocolOptions, r support.Report) *Options {
 		o.protocol = negotiated
 		o.readVersions(m.GetAutoConfig(), r.At("auto_config"))
 	case m.GetUseDownstreamProtocolConfig() != nil:
-		// As in Envoy, HTTP/2 is used only if it has options, however empty.
-		if m.GetUseDownstreamProtocolConfig().GetHttp2ProtocolOptions() != nil {
-			o.protocol = asDownstream
-		}
+		o.protocol = asDownstream
 		o.readVersions(m.GetUseDownstreamProtocolConfig(), r.At("use_downstream_protocol_config"))
 	default:
 		if m.GetExplicitHttpConfig().GetHttp2ProtocolOptions() != nil {

@@ -102,14 +102,16 @@ func TestUpgrade(t *testing.T) {
 }
 
 func TestProtocolOfTheDownstream(t *testing.T) {
-	p := onLoopback(t, typed("use_downstream_protocol_config {http2_protocol_options {}}"),
-		handle(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.ProtoMajor) }))
-	for _, major := range []int{1, 2, 1, 2} {
-		req := request(t.Context(), "GET", "/", nil)
-		req.ProtoMajor = major
-		expect(t, p, req, fmt.Sprint(major))
+	for _, options := range []string{"", "http_protocol_options {}", "http2_protocol_options {}"} {
+		p := onLoopback(t, typed("use_downstream_protocol_config {"+options+"}"),
+			handle(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.ProtoMajor) }))
+		for _, major := range []int{1, 2, 1, 2} {
+			req := request(t.Context(), "GET", "/", nil)
+			req.ProtoMajor = major
+			expect(t, p, req, fmt.Sprint(major))
+		}
+		counts(t, p, map[Stat]int64{CxHTTP1Total: 1, CxHTTP2Total: 1})
 	}
-	counts(t, p, map[Stat]int64{CxHTTP1Total: 1, CxHTTP2Total: 1})
 }
 
 func TestALPNAndAutoSNI(t *testing.T) {
