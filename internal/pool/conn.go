@@ -5,12 +5,15 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	h1 "github.com/hearth/hearth/internal/http1"
 )
 
 const (
@@ -18,21 +21,30 @@ const (
 	lingerTimeout   = 250 * time.Millisecond // for writing TLS's closing alert
 )
 
-// conn is one pooled connection. It is also the socket that net/http uses, and so sees its traffic and its end.
+// client speaks HTTP on a connection.
+type client interface {
+	http.RoundTripper
+	io.Closer
+}
+
+// conn is one pooled connection. It is also the socket that its client uses, and so sees its traffic and its end.
 type conn struct {
 	net.Conn
-	pool   *Pool
-	part   *partition
-	client *http.ClientConn
-	tls    *tls.ConnectionState
-	h2     bool
+	pool *Pool
+	part *partition
+	tls  *tls.ConnectionState
+	h2   bool
+
+	client  client
+	single  *h1.Conn         // the client, for HTTP/1
+	streams *http.ClientConn // the client, for HTTP/2
 
 	rx, tx atomic.Int64 // bytes
 	broken atomic.Bool  // a read or write failed before this side closed
 	wasCut atomic.Bool  // the pool closed it regardless of its requests
 	closed atomic.Bool
 
-	// sending is the streamed body of an HTTP/1 request that awaits its response. When the connection ends, net/http
+	// sending is the streamed body of an HTTP/1 request that awaits its response. When the connection ends, the client
 	// waits for a read of that body before it reports the failure, and does not close it.
 	sending atomic.Pointer[uploadReader]
 
@@ -106,22 +118,26 @@ func (c *conn) open(ctx context.Context) (err error) {
 		c.tls = new(secure.ConnectionState())
 	}
 	c.h2 = k.protocol == http2 || k.protocol == negotiated && c.tls != nil && c.tls.NegotiatedProtocol == "h2"
-	if c.h2 {
-		p.cfg.Stats[CxHTTP2Total].Add(1)
-		err = c.startHTTP2(ctx)
-	} else {
+	if !c.h2 {
 		p.cfg.Stats[CxHTTP1Total].Add(1)
-		err = c.startClient(ctx)
+		c.single = h1.New(c, p.cfg.Options.headerBytes)
+		c.client = c.single
+		return nil
 	}
-	if err != nil {
+	p.cfg.Stats[CxHTTP2Total].Add(1)
+	if err = c.startHTTP2(ctx); err != nil {
 		c.Close()
 	}
 	return err
 }
 
-// startClient hands the socket to net/http, which takes it for plaintext.
-func (c *conn) startClient(ctx context.Context) (err error) {
-	t := &http.Transport{
+// startHTTP2 waits for the server's settings. Streams sent before them could exceed its limit, and be refused.
+func (c *conn) startHTTP2(ctx context.Context) (err error) {
+	c.greeted = make(chan struct{}, 1)
+	ctx, cancel := context.WithTimeout(ctx, settingsTimeout)
+	defer cancel()
+	stop := context.AfterFunc(ctx, func() { c.Close() })
+	t := &http.Transport{ // which takes the socket for plaintext
 		DialContext:            func(context.Context, string, string) (net.Conn, error) { return c, nil },
 		Protocols:              new(http.Protocols),
 		HTTP2:                  c.pool.cfg.Options.h2,
@@ -129,22 +145,11 @@ func (c *conn) startClient(ctx context.Context) (err error) {
 		MaxResponseHeaderBytes: c.pool.cfg.Options.headerBytes,
 		ExpectContinueTimeout:  time.Second,
 	}
-	t.Protocols.SetHTTP1(!c.h2)
-	t.Protocols.SetUnencryptedHTTP2(c.h2)
-	c.client, err = t.NewClientConn(ctx, "http", "upstream:80")
-	return err
-}
-
-// startHTTP2 waits for the server's settings. Streams sent before them could exceed its limit, and be refused.
-func (c *conn) startHTTP2(ctx context.Context) error {
-	c.greeted = make(chan struct{}, 1)
-	ctx, cancel := context.WithTimeout(ctx, settingsTimeout)
-	defer cancel()
-	stop := context.AfterFunc(ctx, func() { c.Close() })
-	err := c.startClient(ctx)
-	if err == nil {
+	t.Protocols.SetUnencryptedHTTP2(true)
+	if c.streams, err = t.NewClientConn(ctx, "http", "upstream:80"); err == nil {
+		c.client = c.streams
 		<-c.greeted
-		if c.slots = min(c.client.Available(), c.pool.cfg.Options.maxStreams); c.slots == 0 || c.closed.Load() {
+		if c.slots = min(c.streams.Available(), c.pool.cfg.Options.maxStreams); c.slots == 0 || c.closed.Load() {
 			err = errors.New("the server closed the connection, takes no streams or does not speak HTTP/2")
 		}
 	}
@@ -223,7 +228,7 @@ func (c *conn) socket() net.Conn {
 	return c.Conn
 }
 
-// hungUp asks the kernel whether the server has closed the connection, which net/http's reader may not have seen yet.
+// hungUp asks the kernel whether the server has closed the connection, which its client may not have seen yet.
 func (c *conn) hungUp() (gone bool) {
 	socket, ok := c.socket().(syscall.Conn)
 	if !ok {

@@ -260,7 +260,7 @@ func (p *Pool) discard(c *conn) {
 	go func() {
 		defer p.unhold()
 		c.client.Close()
-		c.Close() // after an upgrade, the client no longer owns the socket
+		c.Close() // net/http may leave that to one of its goroutines
 	}()
 	p.remove(c)
 }

@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	h2 "golang.org/x/net/http2"
+
+	h1 "github.com/hearth/hearth/internal/http1"
 )
 
 // maxSetbacks bounds the repeats of a request that might otherwise go on for ever: after a failure on a new connection,
@@ -207,7 +209,7 @@ func (x *exchange) attempt(g grant) (*http.Response, repeat, error) {
 		p.release(c, spent)
 		return nil, untouched, errUnusable
 	}
-	if c.h2 && c.client.Reserve() != nil {
+	if c.h2 && c.streams.Reserve() != nil {
 		p.release(c, full)
 		return nil, untouched, errUnusable
 	}
@@ -232,7 +234,7 @@ func (x *exchange) attempt(g grant) (*http.Response, repeat, error) {
 		return nil, never, fmt.Errorf("%w: the response has more than %d headers", ErrReset, p.cfg.Options.maxHeaders)
 	}
 
-	if closedWhileIdle(err) {
+	if errors.Is(err, h1.ErrUnusable) {
 		c.broken.Store(true)
 	}
 	again, found := never, c.condition()
@@ -265,11 +267,6 @@ func turnedAway(err error) bool {
 	return false
 }
 
-// closedWhileIdle is the same for an HTTP/1 connection that net/http closed because the server spoke out of turn.
-func closedWhileIdle(err error) bool {
-	return strings.Contains(err.Error(), "http: server closed idle connection") || strings.Contains(err.Error(), "readLoopPeekFailLocked")
-}
-
 func countValues(h http.Header) (n int) {
 	for _, values := range h {
 		n += len(values)
@@ -279,14 +276,14 @@ func countValues(h http.Header) (n int) {
 
 // condition judges the connection after a request has left it.
 func (c *conn) condition() condition {
-	if c.broken.Load() || !c.h2 && c.client.Available() == 0 {
+	if c.broken.Load() || !c.h2 && !c.single.Idle() {
 		return spent
 	}
 	return reusable
 }
 
 // lost reports whether the connection failed. An HTTP/2 client closes its own only for the server's faults.
-func (c *conn) lost() bool { return c.broken.Load() || c.h2 && c.client.Err() != nil }
+func (c *conn) lost() bool { return c.broken.Load() || c.h2 && c.streams.Err() != nil }
 
 func (x *exchange) contextError() error {
 	err := context.Cause(x.out.Context())
