@@ -69,7 +69,7 @@ func TestWhichResponsesKeepTheConnection(t *testing.T) {
 
 func TestIdleConnectionEndsWhenTheServerSpeaks(t *testing.T) {
 	for name, speak := range map[string]func(rig){
-		"hang-up": func(r rig) { r.server.Close() },
+		"hang-up": func(r rig) { r.Close() },
 		"408":     func(r rig) { r.say("HTTP/1.1 408 Timeout\r\n\r\n") },
 		"200":     func(r rig) { r.say(ok) },
 	} {

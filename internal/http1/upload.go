@@ -62,7 +62,7 @@ func (u *upload) Read(p []byte) (int, error) {
 		return 0, u.err
 	}
 	n, err := u.ReadCloser.Read(p)
-	if err != io.EOF { //nolint:errorlint // readers return io.EOF itself
+	if err != io.EOF {
 		u.err = err
 	}
 	return n, err
