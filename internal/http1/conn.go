@@ -1,7 +1,7 @@
 // Package http1 is the client's side of one HTTP/1.1 connection.
 //
 // net/http writes each request and parses each response, with [http.Request.Write] and [http.ReadResponse]. This package
-// only decides on which goroutine: the caller's, where [http.ClientConn] passes every request through two others.
+// decides on which goroutine: the caller's, where [http.ClientConn] passes every request through two others.
 package http1
 
 import (
@@ -39,7 +39,8 @@ type Conn struct {
 
 // New takes over a socket. A response's head, with the interim ones before it, may have headBytes.
 func New(socket net.Conn, headBytes int64) *Conn {
-	c := &Conn{socket: socket, headBytes: headBytes, in: meter{from: socket}, out: sink{to: socket}, arrived: make(chan error, 1)}
+	c := &Conn{socket: socket, headBytes: headBytes, out: sink{to: socket}, arrived: make(chan error, 1)}
+	c.in = meter{from: socket, state: &c.state}
 	c.reader, c.writer = bufio.NewReader(&c.in), bufio.NewWriter(&c.out)
 	go c.watch()
 	return c

@@ -22,6 +22,9 @@ type exchange struct {
 	fault  error // the request's own, which kept it from being written; set before the upload is done
 
 	body     io.Reader // net/http's
+	left     int64     // bytes of a body of known length; otherwise negative
+	surplus  bool      // more than those came
+	unframed bool      // only the end of the connection ends the body
 	end      error     // what Read has ended with
 	reusable bool      // neither side has asked to close
 	answered atomic.Bool
@@ -45,6 +48,7 @@ func (x *exchange) run(req *http.Request) (*http.Response, error) {
 	case resp.Body == http.NoBody:
 		x.finish(true)
 	default:
+		x.left, x.unframed = resp.ContentLength, resp.ContentLength < 0 && len(resp.TransferEncoding) == 0
 		x.body, resp.Body = resp.Body, x
 	}
 	return resp, nil
@@ -52,7 +56,7 @@ func (x *exchange) run(req *http.Request) (*http.Response, error) {
 
 // fail ends an exchange that has no response, and returns the first thing that went wrong.
 func (x *exchange) fail(read error) error {
-	cause, wasCut := context.Cause(x.ctx), x.conn.state.Load() == closed
+	cause, wasCut := Cause(x.ctx), x.conn.state.Load() == closed
 	x.upload.decide(false)
 	x.finish(false)
 	if x.upload != nil {
@@ -105,29 +109,6 @@ func (x *exchange) finish(complete bool) {
 	} else {
 		c.cut()
 	}
-}
-
-func (x *exchange) Read(p []byte) (n int, err error) {
-	switch {
-	case x.end != nil:
-		return 0, x.end
-	case x.finished.Load():
-		return 0, http.ErrBodyReadAfterClose
-	}
-	n, x.end = x.body.Read(p)
-	if x.end == io.EOF { //nolint:errorlint // readers return io.EOF itself
-		x.finish(true)
-	} else if x.end != nil {
-		x.end = cmp.Or(context.Cause(x.ctx), x.end)
-		x.finish(false)
-	}
-	return n, x.end
-}
-
-// Close closes the connection if the body has not been read to its end. It may interrupt Read.
-func (x *exchange) Close() error {
-	x.finish(false)
-	return nil
 }
 
 func switches(h http.Header) bool {

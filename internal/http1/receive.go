@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/textproto"
+	"sync/atomic"
 )
 
 // receive reads up to the end of the final response's head.
@@ -49,8 +51,9 @@ var errHeadLimit = errors.New("the limit on a response's head is reached")
 // meter is the socket as the response's reader sees it.
 type meter struct {
 	from   io.Reader
-	left   int64 // bytes that may still be read
-	failed bool  // the socket has ended, perhaps together with a response's last bytes
+	state  *atomic.Int32 // the connection's
+	left   int64         // bytes that may still be read
+	failed bool          // the socket has ended, perhaps together with a response's last bytes
 }
 
 func (m *meter) Read(p []byte) (int, error) {
@@ -58,6 +61,9 @@ func (m *meter) Read(p []byte) (int, error) {
 		return 0, errHeadLimit
 	}
 	n, err := m.from.Read(p[:min(int64(len(p)), m.left)])
+	if m.state.Load() == closed { // a server may answer TLS's closing alert by ending its response in good form
+		n, err = 0, net.ErrClosed
+	}
 	m.left -= int64(n)
 	m.failed = m.failed || err != nil
 	return n, err

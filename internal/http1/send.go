@@ -64,7 +64,7 @@ func (x *exchange) write(req *http.Request, to io.Writer) {
 	err := req.Write(to)
 	if err == nil {
 		err = c.writer.Flush()
-	} else if x.upload != nil {
+	} else if x.upload != nil && c.out.err == nil { // after a failed write, net/http's probe of the body may still be reading
 		err = cmp.Or(x.upload.err, err)
 	}
 	switch {
