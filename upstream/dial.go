@@ -94,7 +94,7 @@ func (c *conn) unreserve() {
 
 // countFailure blames the host for a failed dial, unless the caller gave up or the fault is ours.
 func (c *conn) countFailure(ctx context.Context, err error) {
-	if ctx.Err() != nil && !isTimeout(context.Cause(ctx)) || isLocalFault(err) {
+	if ctx.Err() != nil && !isTimeout(context.Cause(ctx)) || pool.IsLocalFault(err) {
 		return
 	}
 	c.pick.host.usage().connections.ConnectFail.Add(1)

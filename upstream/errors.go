@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"strconv"
-	"syscall"
 
 	"github.com/hearth/hearth/internal/pool"
-	"github.com/hearth/hearth/internal/secret"
 )
 
 // Hearth's own refusals. None of them counts against a host.
@@ -59,12 +57,6 @@ func (e *clusterError) Error() string {
 func (e *clusterError) Unwrap() error   { return e.err }
 func (e *clusterError) Timeout() bool   { return isTimeout(e.err) }
 func (e *clusterError) Temporary() bool { return false }
-
-// isLocalFault reports whether a connection failed for what this process lacks: a secret, descriptors or its source port.
-func isLocalFault(err error) bool {
-	return errors.Is(err, secret.ErrAbsent) ||
-		errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.EADDRINUSE)
-}
 
 func isTimeout(err error) bool {
 	timeout, ok := errors.AsType[interface {

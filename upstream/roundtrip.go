@@ -134,7 +134,7 @@ func (x *exchange) fail(err error) error {
 		outcome = outlier.TimedOut
 	case errors.Is(err, pool.ErrStreamTimeout):
 		return p.wrap(fmt.Errorf("%w: %w", ErrTimeout, err))
-	case !errors.Is(err, ErrConnect) && !errors.Is(err, ErrReset), isLocalFault(err):
+	case !errors.Is(err, ErrConnect) && !errors.Is(err, ErrReset), pool.IsLocalFault(err):
 		return p.wrap(err)
 	}
 	if x.body == nil {

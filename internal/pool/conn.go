@@ -80,14 +80,16 @@ func (p *Pool) connect(ctx context.Context, part *partition) {
 	part.dialing--
 	if err != nil {
 		timeout, _ := errors.AsType[net.Error](err)
-		timedOut := timeout != nil && timeout.Timeout()
-		p.destroyed(!p.closed && !timedOut, false)
-		if !p.closed {
+		timedOut, blamed := timeout != nil && timeout.Timeout(), !p.closed && !IsLocalFault(err)
+		p.destroyed(blamed && !timedOut, false)
+		if blamed {
 			if timedOut {
 				s[CxConnectTimeout].Add(1)
 			}
 			s[CxConnectFail].Add(1)
 			p.cfg.Host.ConnectFail.Add(1)
+		}
+		if !p.closed {
 			s[RqPendingFailureEject].Add(int64(part.waiters.Len()))
 			p.failWaiters(part, fmt.Errorf("%w: %w", ErrConnect, err))
 		}

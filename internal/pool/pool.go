@@ -13,7 +13,9 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"syscall"
 
+	"github.com/hearth/hearth/internal/secret"
 	"github.com/hearth/hearth/internal/tlsconf"
 )
 
@@ -27,6 +29,12 @@ var (
 	ErrWaiting       = errors.New("while waiting for a connection") // comes with the cause of the context's end, unless the host was slow to connect
 	ErrClosed        = errors.New("connection pool closed")
 )
+
+// IsLocalFault reports whether a connection failed for what this process lacks: a secret, descriptors or its source port.
+func IsLocalFault(err error) bool {
+	return errors.Is(err, secret.ErrAbsent) ||
+		errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.EADDRINUSE)
+}
 
 // Config is what a pool needs. Only Options, Group and OnRequest may be nil.
 type Config struct {

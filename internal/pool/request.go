@@ -29,6 +29,7 @@ type exchange struct {
 	conn   *conn
 	// schemeless says that the caller's URL has no scheme, so the connection gives it one.
 	schemeless bool
+	handedOver bool // an HTTP/1 client has taken out.Body, and closes it
 	response
 }
 
@@ -46,8 +47,8 @@ func (p *Pool) RoundTrip(req *http.Request, down Downstream) (*http.Response, er
 		}
 		if x.upload != nil {
 			x.upload.close()
-		} else if x.out.Body != nil {
-			x.out.Body.Close()
+		} else {
+			x.closeBody()
 		}
 		return nil, err
 	}
@@ -161,6 +162,12 @@ func (x *exchange) request() *http.Request {
 
 func (x *exchange) hasBody() bool { return x.out.Body != nil && x.out.Body != http.NoBody }
 
+func (x *exchange) closeBody() {
+	if x.out.Body != nil && !x.handedOver {
+		x.out.Body.Close()
+	}
+}
+
 // rewind gets the body ready for another attempt, if it can.
 func (x *exchange) rewind() bool {
 	switch {
@@ -174,8 +181,8 @@ func (x *exchange) rewind() bool {
 		if err != nil {
 			return false
 		}
-		x.out.Body.Close()
-		x.out.Body = body
+		x.closeBody()
+		x.out.Body, x.handedOver = body, false
 	}
 	return true
 }
@@ -222,6 +229,7 @@ func (x *exchange) attempt(g grant) (*http.Response, repeat, error) {
 		c.sending.Store(body)
 		defer c.sending.CompareAndSwap(body, nil)
 	}
+	x.handedOver = !c.h2
 	resp, err := c.client.RoundTrip(x.request())
 	if err == nil {
 		x.conn = c
@@ -286,7 +294,7 @@ func (c *conn) condition() condition {
 func (c *conn) lost() bool { return c.broken.Load() || c.h2 && c.streams.Err() != nil }
 
 func (x *exchange) contextError() error {
-	err := context.Cause(x.out.Context())
+	err := h1.Cause(x.out.Context())
 	if errors.Is(err, ErrStreamTimeout) {
 		x.pool.cfg.Stats[RqMaxDurationReached].Add(1)
 	}

@@ -11,7 +11,9 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/iotest"
 	"testing/synctest"
@@ -22,6 +24,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/hearth/hearth/internal/bubble"
+	"github.com/hearth/hearth/internal/secret"
 	"github.com/hearth/hearth/internal/testcert"
 	"github.com/hearth/hearth/internal/tlsconf"
 )
@@ -175,8 +178,8 @@ func TestStaleConnection(t *testing.T) {
 				if got, err := fetch(p, req); !errors.Is(err, c.want) || err == nil && got != "payload" {
 					t.Errorf("got %q and %v, want %v", got, err, c.want)
 				}
-				if synctest.Wait(); body.closed.Load() == 0 {
-					t.Error("the body was not closed")
+				if synctest.Wait(); body.closed.Load() == 0 || version == useHTTP1 && body.closed.Load() > 1 {
+					t.Errorf("the body was closed %d times", body.closed.Load())
 				}
 			})
 		})
@@ -303,6 +306,74 @@ func TestWhoIsToBlame(t *testing.T) {
 		try("a bad header", req, false)
 		counts(t, p, map[Stat]int64{RqRxReset: 4})
 	})
+}
+
+// An errgroup, for one, ends its context with whatever error came first.
+func TestCancellationByEOFIsNoEndOfTheBody(t *testing.T) {
+	inBubbles(t, func(t *testing.T, version string) {
+		p, _ := inMemory(t, version, handle(func(w http.ResponseWriter, r *http.Request) {
+			http.NewResponseController(w).Flush()
+			<-r.Context().Done()
+		}))
+		ctx, cancel := context.WithCancelCause(t.Context())
+		time.AfterFunc(time.Second, func() { cancel(io.EOF) })
+		if _, err := fetch(p, request(ctx, "GET", "/", nil)); !errors.Is(err, context.Canceled) {
+			t.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestLocalFaultIsNoConnectFailure(t *testing.T) {
+	for _, fault := range []error{secret.ErrAbsent, syscall.EMFILE} {
+		p := newPool(t, useHTTP1, func(context.Context, tlsconf.Peer) (net.Conn, error) { return nil, fmt.Errorf("dial: %w", fault) })
+		if _, err := fetch(p, request(t.Context(), "GET", "/", nil)); !errors.Is(err, ErrConnect) || !errors.Is(err, fault) {
+			t.Errorf("got %v", err)
+		}
+		p.Close()
+		counts(t, p, map[Stat]int64{CxConnectFail: 0, CxDestroyLocal: 1, CxDestroyRemote: 0})
+		if n := p.cfg.Host.ConnectFail.Load(); n != 0 {
+			t.Errorf("%v counts %d times against the host", fault, n)
+		}
+	}
+}
+
+// Requests that end in every way share a few connections, and each must get its own answer.
+func TestMixedTrafficOnFewConnections(t *testing.T) {
+	p := onLoopback(t, useHTTP1, handle(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/early" {
+			_, _ = io.Copy(io.Discard, r.Body)
+		}
+		text := strings.Repeat(r.URL.RawQuery, 3000)
+		if r.URL.Path != "/chunked" {
+			w.Header().Set("Content-Length", fmt.Sprint(len(text)))
+		}
+		if r.URL.Path == "/close" {
+			w.Header().Set("Connection", "close")
+		}
+		_, _ = io.WriteString(w, text)
+	}))
+	p.cfg.Limits.MaxConnections = 3
+	paths := []string{"/sized", "/chunked", "/close", "/early", "/cancel"}
+	var clients sync.WaitGroup
+	for client := range 8 {
+		clients.Go(func() {
+			for i := range 60 {
+				path, id := paths[(client+i)%len(paths)], fmt.Sprint(client, "-", i)
+				ctx, cancel := context.WithCancel(t.Context())
+				if path == "/cancel" {
+					go cancel()
+				}
+				body := []io.Reader{nil, strings.NewReader(id), stream(id)}[i%3]
+				got, err := fetch(p, request(ctx, "POST", path+"?"+id, body))
+				if err == nil && got != strings.Repeat(id, 3000) || err != nil && ctx.Err() == nil {
+					t.Errorf("%s?%s got %.20q and %v", path, id, got, err)
+				}
+				cancel()
+			}
+		})
+	}
+	clients.Wait()
+	counts(t, p, map[Stat]int64{RqRxReset: 0, CxProtocolError: 0})
 }
 
 func TestParseOptions(t *testing.T) {
