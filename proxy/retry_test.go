@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 func retrying(policy string) string {
@@ -155,5 +156,28 @@ func TestRetryTakesTheNextOverrideHost(t *testing.T) {
 		named(t, "unlisted"), failing, second)}}.start(t)
 	for range 3 {
 		equal(t, "answer", f.get("/", "X-Hosts: "+failing+","+second).String(), "200 second")
+	}
+}
+
+func TestUpstreamIsToldTheTimeThatIsLeft(t *testing.T) {
+	for route, want := range map[string][]string{
+		"timeout: 10s, retry_policy: {retry_on: 5xx":                      {"10000 1H", "6000 1H"},
+		"timeout: 10s, retry_policy: {retry_on: 5xx, per_try_timeout: 7s": {"7000 1H", "6000 1H"},
+		"timeout: 0s, retry_policy: {retry_on: 5xx, per_try_timeout: 7s":  {"7000 1H", "7000 1H"},
+		"max_grpc_timeout: 10s, retry_policy: {retry_on: 5xx":             {"10000 10000m", "6000 6000m"},
+	} {
+		inMemory(t, func(t testing.TB) {
+			told := make(chan string, 2)
+			f := setup{
+				routes: "{match: {prefix: /}, route: {cluster: web, " + route + ", retry_back_off: {base_interval: 0.001s}}}}",
+				clusters: web(backend(t, func(w http.ResponseWriter, r *http.Request) {
+					told <- r.Header.Get("X-Envoy-Expected-Rq-Timeout-Ms") + " " + r.Header.Get("Grpc-Timeout")
+					time.Sleep(3999*time.Millisecond + 1) // and the back-off, of under 1 ms
+					w.WriteHeader(http.StatusServiceUnavailable)
+				})),
+			}.start(t)
+			f.get("/", "Content-Type: application/grpc", "Grpc-Timeout: 1H")
+			equal(t, route, []string{receive(t, told), receive(t, told)}, want)
+		})
 	}
 }

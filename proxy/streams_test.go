@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/websocket"
@@ -253,6 +254,13 @@ func TestConnectionLimits(t *testing.T) {
 			w := setup{manager: "common_http_protocol_options: {" + limit + ": 0.5s}", clusters: clusters}.start(t).dial()
 			equal(t, limit, w.send(request("GET", "/")).answer().String()+w.rest(), "200 web")
 		}
+
+		f := setup{manager: "common_http_protocol_options: {max_connection_duration: 1s}", clusters: clusters}.start(t)
+		start, silent, slow := time.Now(), f.dial(), f.dial().send(request("GET", "/")[:5])
+		equal(t, "an unused connection", []string{silent.rest(), time.Since(start).String()}, []string{"", "1s"})
+		time.Sleep(time.Second)
+		last := slow.send(request("GET", "/")[5:]).answer()
+		equal(t, "a first request that had begun", fmt.Sprint(last, " ", last.Close), "200 web true")
 	})
 }
 
@@ -281,5 +289,23 @@ func TestHTTP2RequestThatCrossesGoAwayIsServed(t *testing.T) {
 			equal(t, "after", c.status(), "200")
 			equal(t, "final GOAWAY", lastStream(c), 3)
 		}
+	})
+}
+
+func TestHeadOfAResponseDoesNotWaitForItsBody(t *testing.T) {
+	inMemory(t, func(t testing.TB) {
+		f := setup{clusters: web(backend(t, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Length", "4")
+			w.(http.Flusher).Flush()
+			time.Sleep(10 * time.Second)
+			fmt.Fprint(w, "late")
+		}))}.start(t)
+		start := time.Now()
+		resp, err := http.ReadResponse(f.dial().send(request("GET", "/")).in, nil)
+		must(t, err)
+		equal(t, "the head's delay", time.Since(start), 25*time.Millisecond)
+		body, err := io.ReadAll(resp.Body)
+		must(t, err)
+		equal(t, "body", string(body), "late")
 	})
 }

@@ -51,6 +51,7 @@ func (f *forwarding) tryUntilDone(ctx context.Context, r *http.Request) (*http.R
 			return nil, context.Cause(ctx)
 		}
 		head.Header = head.Header.Clone() // the last attempt's transport may not have finished with it
+		f.tellTimeout(f.clock.left(responseLimit))
 		if f.TimeoutRetryHeader {
 			f.set(head.Header, "X-Envoy-Is-Timeout-Retry", strconv.FormatBool(errors.Is(err, upstream.ErrPerTryTimeout)))
 		}

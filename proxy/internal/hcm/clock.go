@@ -88,6 +88,16 @@ func (c *clock) markReceived() {
 	}
 }
 
+// left returns what remains of a limit that runs from when the request has been received.
+func (c *clock) left(l limit) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.received {
+		return c.length[l]
+	}
+	return c.since[l] + c.length[l] - time.Since(c.start)
+}
+
 func (c *clock) hasReceived() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -100,9 +100,13 @@ func (c *conn) leaving() bool {
 
 func (c *conn) expire() {
 	c.expired.Store(true)
-	if c.http2.Load() {
+	switch {
+	case c.http2.Load() || c.frames.speaksHTTP2():
 		c.goAway()
-	} else if !c.m.protocol.keepIdlePastMaxDuration {
+	case c.m.protocol.keepIdlePastMaxDuration:
+	case c.requests.Load() == 0: // net/http would leave it open, and then drop its first request
+		c.closeIfSilent()
+	default:
 		c.shutdown()
 	}
 }

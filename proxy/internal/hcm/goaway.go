@@ -37,6 +37,13 @@ func (f *frameWriter) write(to io.Writer, p []byte) (int, error) {
 	return n, err
 }
 
+// speaksHTTP2 is true from the server's settings on, and so before the first request.
+func (f *frameWriter) speaksHTTP2() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.started && !f.http1
+}
+
 // warn sends the notice as soon as the stream of frames allows.
 func (f *frameWriter) warn(to io.Writer) {
 	f.mu.Lock()

@@ -70,11 +70,15 @@ func (f *forwarding) copyBody(ctx context.Context, w http.ResponseWriter, resp *
 	buf := buffers.Get().(*[maxRead]byte)
 	defer buffers.Put(buf)
 	flush := func() { _ = http.NewResponseController(w).Flush() } // a failure shows in the next write
+	var n int
+	var err error
 	if resp.ContentLength < 0 && f.info.Request.Method != http.MethodHead {
 		flush() // a stream's first message may be long in coming
+		n, err = resp.Body.Read(buf[:])
+	} else {
+		n, err = readOrFlush(resp.Body, buf[:], flush)
 	}
-	for left := resp.ContentLength; ; {
-		n, err := resp.Body.Read(buf[:])
+	for left := resp.ContentLength; ; n, err = resp.Body.Read(buf[:]) {
 		if n > 0 {
 			if _, err := w.Write(buf[:n]); err != nil && !errors.Is(err, http.ErrBodyNotAllowed) {
 				f.clock.cancel(context.Canceled)
@@ -91,6 +95,30 @@ func (f *forwarding) copyBody(ctx context.Context, w http.ResponseWriter, resp *
 			f.cutShort(ctx, err)
 		}
 	}
+}
+
+// headDelay is how long a response's head waits for the start of a body of known length, to share a packet with it.
+const headDelay = 25 * time.Millisecond
+
+// readOrFlush reads, and calls flush meanwhile if that takes longer than headDelay.
+func readOrFlush(body io.Reader, p []byte, flush func()) (int, error) {
+	var late struct {
+		sync.WaitGroup
+		failure any // a middleware's panic, which must reach the request's goroutine
+	}
+	late.Add(1)
+	timer := time.AfterFunc(headDelay, func() {
+		defer late.Done()
+		defer func() { late.failure = recover() }()
+		flush()
+	})
+	n, err := body.Read(p)
+	if !timer.Stop() {
+		if late.Wait(); late.failure != nil {
+			panic(late.failure)
+		}
+	}
+	return n, err
 }
 
 // cutShort ends a response that has begun, and does not return.

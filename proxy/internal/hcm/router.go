@@ -146,9 +146,7 @@ func (f *forwarding) readLimits() {
 func (f *forwarding) rewrite() {
 	head, quiet := &f.info.Request, f.m.quiet
 	h := head.Header
-	if expected := cmp.Or(f.perTry, f.timeout); expected > 0 && !quiet {
-		f.set(h, "X-Envoy-Expected-Rq-Timeout-Ms", strconv.FormatInt(max(expected.Milliseconds(), 1), 10))
-	}
+	f.tellTimeout(f.timeout)
 	f.target.Edits.Request.Apply(h, &f.info)
 	host, path := f.Rewrite(f.target, &f.info)
 	f.setHost(host)
@@ -158,6 +156,24 @@ func (f *forwarding) rewrite() {
 	head.Path = path
 	if _, ok := h["User-Agent"]; !ok {
 		h["User-Agent"] = nil // or net/http adds its own
+	}
+}
+
+// tellTimeout tells the upstream how long the next attempt may take, when left remains of the route's timeout.
+func (f *forwarding) tellTimeout(left time.Duration) {
+	expected := cmp.Or(f.perTry, f.timeout)
+	if expected == 0 {
+		return
+	}
+	if f.timeout > 0 {
+		expected = min(expected, left)
+	}
+	head, ms := &f.info.Request, max(expected.Milliseconds(), 1)
+	if !f.m.quiet {
+		f.set(head.Header, "X-Envoy-Expected-Rq-Timeout-Ms", strconv.FormatInt(ms, 10))
+	}
+	if f.FollowsGRPCTimeout(head) {
+		f.set(head.Header, "Grpc-Timeout", route.FormatGRPCTimeout(ms))
 	}
 }
 

@@ -47,15 +47,20 @@ func newTimeouts(r lds.Report, config *routev3.RouteAction) Timeouts {
 
 // Response is how long the whole response may take, once the request has been received.
 func (t *Timeouts) Response(req *stream.Head) time.Duration {
-	limit := t.grpcResponse
-	if limit.max == unset || t.grpcStream.max != unset || !req.IsGRPC() {
+	if !t.FollowsGRPCTimeout(req) {
 		return t.response
 	}
+	limit := t.grpcResponse
 	asked, _ := grpcTimeout(req.First("Grpc-Timeout"))
 	if asked > limit.offset {
 		asked -= limit.offset
 	}
 	return limit.cap(asked)
+}
+
+// FollowsGRPCTimeout reports whether the request's grpc-timeout decides on Response, under max_grpc_timeout.
+func (t *Timeouts) FollowsGRPCTimeout(req *stream.Head) bool {
+	return t.grpcResponse.max != unset && t.grpcStream.max == unset && req.IsGRPC()
 }
 
 // Idle is how long nothing may move.
@@ -104,4 +109,15 @@ func grpcTimeout(text string) (time.Duration, bool) {
 		return 0, false
 	}
 	return setting.Clamp(min(time.Duration(n), (1<<63-1)/unit) * unit), true
+}
+
+// FormatGRPCTimeout writes milliseconds in the finest unit for which eight digits are enough.
+func FormatGRPCTimeout(ms int64) string {
+	n, units := ms, "mSMH"
+	for _, factor := range [...]int64{1000, 60, 60} {
+		if n > 99_999_999 {
+			n, units = n/factor, units[1:]
+		}
+	}
+	return strconv.FormatInt(n, 10) + units[:1]
 }

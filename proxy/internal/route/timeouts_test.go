@@ -28,3 +28,11 @@ func FuzzGRPCTimeout(f *testing.F) {
 		}
 	})
 }
+
+func TestFormatGRPCTimeout(t *testing.T) {
+	for ms, want := range map[int64]string{1: "1m", 99_999_999: "99999999m", 100_000_000: "100000S", 1e11: "1666666M", 9e12: "2500000H"} {
+		if got := FormatGRPCTimeout(ms); got != want {
+			t.Errorf("%d ms: got %s, want %s", ms, got, want)
+		}
+	}
+}
