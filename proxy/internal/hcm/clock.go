@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -36,6 +35,24 @@ var (
 // lastWords is how long a request that has timed out may take to say so.
 const lastWords = time.Second
 
+// keeper is the alarm of one clock at a time. The requests of an HTTP/1 connection share one, and so mostly find it set.
+type keeper struct {
+	alarm
+	current *clock // nil between requests
+}
+
+func (k *keeper) take(c *clock) {
+	k.Lock()
+	defer k.Unlock()
+	if k.current, c.keeper = c, k; k.ring == nil {
+		k.ring = func() {
+			if k.current != nil {
+				k.current.check()
+			}
+		}
+	}
+}
+
 // clock runs all the timeouts of a request on one timer. Its times count from start.
 type clock struct {
 	start  time.Time
@@ -43,14 +60,12 @@ type clock struct {
 	cancel context.CancelCauseFunc
 	active atomic.Int64 // when data last moved
 
-	mu          sync.Mutex
+	keeper      *keeper               // its lock guards the rest
 	length      [limits]time.Duration // 0 is no limit
 	since       [limits]time.Duration
 	cancelTry   context.CancelCauseFunc
-	timer       *time.Timer
-	armed       time.Duration // when the timer fires; 0 if it is not running
-	received    bool          // the whole request has been read
-	interrupted bool          // and never will be
+	received    bool // the whole request has been read
+	interrupted bool // and never will be
 	stopped     bool
 }
 
@@ -58,40 +73,40 @@ func (c *clock) touch() { c.active.Store(int64(time.Since(c.start))) }
 
 // set starts a limit, or with 0 removes it.
 func (c *clock) set(l limit, length time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.keeper.Lock()
+	defer c.keeper.Unlock()
 	if c.length[l] = length; length > 0 {
 		c.since[l] = time.Since(c.start)
-		c.arm(c.since[l])
+		c.arm()
 	}
 }
 
 // beginTry starts the limits of an attempt, which end it through cancel.
 func (c *clock) beginTry(cancel context.CancelCauseFunc, whole, idle time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.keeper.Lock()
+	defer c.keeper.Unlock()
 	now := time.Since(c.start)
 	c.cancelTry = cancel
 	c.length[tryLimit], c.since[tryLimit] = whole, now
 	c.length[tryIdle], c.since[tryIdle] = idle, now
-	c.arm(now)
+	c.arm()
 }
 
 // markReceived notes the end of the request.
 func (c *clock) markReceived() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.keeper.Lock()
+	defer c.keeper.Unlock()
 	if !c.received && !c.interrupted {
 		now := time.Since(c.start)
 		c.received, c.since[responseLimit], c.since[tryLimit] = true, now, now
-		c.arm(now)
+		c.arm()
 	}
 }
 
 // left returns what remains of a limit that runs from when the request has been received.
 func (c *clock) left(l limit) time.Duration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.keeper.Lock()
+	defer c.keeper.Unlock()
 	if !c.received {
 		return c.length[l]
 	}
@@ -99,14 +114,14 @@ func (c *clock) left(l limit) time.Duration {
 }
 
 func (c *clock) hasReceived() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.keeper.Lock()
+	defer c.keeper.Unlock()
 	return c.received
 }
 
 func (c *clock) wasInterrupted() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.keeper.Lock()
+	defer c.keeper.Unlock()
 	return c.interrupted
 }
 
@@ -133,26 +148,17 @@ func (c *clock) next() (first limit, at time.Duration) {
 	return first, at
 }
 
-// arm never postpones the timer. If that fires too soon, fire arms it again.
-func (c *clock) arm(now time.Duration) {
-	_, at := c.next()
-	if c.stopped || at == 0 || c.armed != 0 && c.armed <= at {
-		return
-	}
-	if c.armed = at; c.timer == nil {
-		c.timer = time.AfterFunc(at-now, c.fire)
-	} else {
-		c.timer.Reset(at - now)
+func (c *clock) arm() {
+	if _, at := c.next(); at != 0 && !c.stopped {
+		c.keeper.ringBy(c.start.Add(at))
 	}
 }
 
-func (c *clock) fire() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.armed = 0
+// check acts on a limit that has ended, if one has.
+func (c *clock) check() {
 	now := time.Since(c.start)
 	switch l, at := c.next(); {
-	case c.stopped || at == 0 || now < at:
+	case at == 0 || now < at:
 	case l >= tryLimit:
 		c.length[tryLimit], c.length[tryIdle] = 0, 0
 		c.cancelTry(causes[l])
@@ -162,13 +168,13 @@ func (c *clock) fire() {
 		c.interruptLocked()
 		_ = http.NewResponseController(c.client).SetWriteDeadline(time.Now().Add(lastWords)) // fails only if the client has gone
 	}
-	c.arm(now)
+	c.arm()
 }
 
 // interrupt ends the reading of a request that has not been received.
 func (c *clock) interrupt() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.keeper.Lock()
+	defer c.keeper.Unlock()
 	c.interruptLocked()
 }
 
@@ -181,10 +187,8 @@ func (c *clock) interruptLocked() {
 
 // stop must be called before the handler returns. The clock then leaves the client alone.
 func (c *clock) stop() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.keeper.Lock()
+	defer c.keeper.Unlock()
 	c.interruptLocked() // or net/http would wait for the rest of the body, with no deadline
-	if c.stopped = true; c.timer != nil {
-		c.timer.Stop()
-	}
+	c.stopped, c.keeper.current = true, nil
 }

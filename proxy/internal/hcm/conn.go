@@ -34,6 +34,9 @@ type conn struct {
 	going    sync.Once    // starts goAway's wait
 	handlers sync.RWMutex // read-locked by each request; locked for good when the connection ends
 
+	reading, writing deadline
+	keeper           keeper // of the clocks of HTTP/1 requests
+
 	stopGoAway func() bool     // set by the first HTTP/2 request
 	ctx        context.Context // ends when net/http, or the listener, is done with the connection
 	release    context.CancelFunc
@@ -50,6 +53,8 @@ func (m *manager) serveConn(ctx context.Context, client *lds.Conn) {
 		Conn: client.Conn, m: m, peer: stream.NewPeer(client), clientCert: m.trust.describeClient(client),
 		draining: m.fc.Draining(), ctx: ctx, release: release,
 	}
+	c.reading.init(c.Conn.SetReadDeadline)
+	c.writing.init(c.Conn.SetWriteDeadline)
 	c.server = http.Server{
 		Handler:                      c,
 		Protocols:                    &m.protocol.versions,
@@ -74,6 +79,9 @@ func (m *manager) serveConn(ctx context.Context, client *lds.Conn) {
 	c.linger()
 	c.Conn.Close()
 	c.handlers.Lock()
+	c.reading.stop()
+	c.writing.stop()
+	c.keeper.stop()
 	if c.stopGoAway != nil {
 		c.stopGoAway()
 	}
@@ -165,6 +173,15 @@ func (c *conn) Read(p []byte) (int, error) {
 
 // Write lets goAway add its frame.
 func (c *conn) Write(p []byte) (int, error) { return c.frames.write(c.Conn, p) }
+
+// SetReadDeadline is the socket's, at less cost.
+func (c *conn) SetReadDeadline(t time.Time) error { return c.reading.set(t) }
+
+// SetWriteDeadline is the socket's, at less cost.
+func (c *conn) SetWriteDeadline(t time.Time) error { return c.writing.set(t) }
+
+// SetDeadline sets both.
+func (c *conn) SetDeadline(t time.Time) error { return cmp.Or(c.reading.set(t), c.writing.set(t)) }
 
 // Close hands the connection back to serveConn.
 func (c *conn) Close() error {

@@ -54,6 +54,11 @@ func newExchange(c *conn, w http.ResponseWriter, r *http.Request) *exchange {
 		Peer: c.peer, Client: c.peer.Remote, Start: time.Now(), Protocol: protocolName(r.Proto),
 		Request: stream.Head{Method: r.Method, Scheme: c.scheme(), Host: r.Host, Path: r.RequestURI, Header: r.Header},
 	}
+	if x.http1 {
+		c.keeper.take(&x.clock)
+	} else {
+		new(keeper).take(&x.clock)
+	}
 	if x.http1 && r.ContentLength != 0 {
 		x.outliveInterruption(r.Context())
 	} else {
@@ -194,6 +199,9 @@ func (x *exchange) finish() {
 		x.unwatch()
 	}
 	x.clock.stop()
+	if !x.http1 {
+		x.clock.keeper.stop()
+	}
 	x.clock.cancel(nil)
 	if x.hijacked && (failure != nil || x.info.Host != nil) { // a middleware that hijacks may keep the connection
 		x.conn.release()
