@@ -1,6 +1,7 @@
 package proxy_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -81,6 +82,24 @@ func TestMiddleware(t *testing.T) {
 		got := f.get(target)
 		equal(t, target, got.String(), want)
 		equal(t, "server", got.Header.Get("Server"), "envoy")
+	}
+}
+
+func TestMiddlewaresContextEndsWithItsRequest(t *testing.T) {
+	ended := make(chan string, 2)
+	f := setup{filters: "{name: a, typed_config: " + text("a") + "}", options: proxy.Options{HTTPFilters: map[string]proxy.HTTPFactory{
+		textType: func(*lds.FilterContext, *anypb.Any) (proxy.HTTPFilter, error) {
+			return proxy.HTTPFilter{Middleware: func(http.Handler) http.Handler {
+				return http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+					context.AfterFunc(r.Context(), func() { ended <- r.URL.Path })
+				})
+			}}, nil
+		},
+	}}}.start(t)
+	w := f.dial()
+	for _, path := range []string{"/first", "/second"} {
+		w.send(request("GET", path)).answer()
+		equal(t, "ended", receive(t, ended), path)
 	}
 }
 

@@ -309,3 +309,27 @@ func TestHeadOfAResponseDoesNotWaitForItsBody(t *testing.T) {
 		equal(t, "body", string(body), "late")
 	})
 }
+
+func TestRequestsOfOneConnectionKeepTheirOwnTimeoutsAndFates(t *testing.T) {
+	inMemory(t, func(t testing.TB) {
+		cancelled := make(chan string, 3)
+		f := setup{routes: "{match: {prefix: /}, route: {cluster: web, timeout: 10s}}", clusters: web(backend(t, func(_ http.ResponseWriter, r *http.Request) {
+			delay, _ := time.ParseDuration(r.URL.Path[1:])
+			select {
+			case <-time.After(delay):
+			case <-r.Context().Done():
+				cancelled <- r.URL.Path
+			}
+		}))}.start(t)
+		w := f.dial()
+		must(t, w.SetDeadline(time.Time{}))
+		for _, c := range [][2]string{{"/9s", "200 9s"}, {"/9s", "200 9s"}, {"/1m", "504 10s"}, {"/9s", "200 9s"}} {
+			start := time.Now()
+			equal(t, c[0], fmt.Sprint(w.send(request("GET", c[0])).answer().StatusCode, time.Since(start)), c[1])
+		}
+		w.send(request("GET", "/9s"))
+		time.Sleep(time.Second)
+		w.Close()
+		equal(t, "cancelled", []string{receive(t, cancelled), receive(t, cancelled)}, []string{"/1m", "/9s"})
+	})
+}

@@ -66,6 +66,12 @@ func (d *deadline) set(t time.Time) error {
 	return d.enforce()
 }
 
+func (d *deadline) hasPassed() bool {
+	d.Lock()
+	defer d.Unlock()
+	return d.passed
+}
+
 func (d *deadline) enforce() error {
 	if t := d.want; !t.IsZero() && !d.covers(t) {
 		if time.Until(t) <= 0 {

@@ -35,6 +35,7 @@ type conn struct {
 	handlers sync.RWMutex // read-locked by each request; locked for good when the connection ends
 
 	reading, writing deadline
+	shared           sharedContext
 	keeper           keeper // of the clocks of HTTP/1 requests
 
 	stopGoAway func() bool     // set by the first HTTP/2 request
@@ -53,6 +54,7 @@ func (m *manager) serveConn(ctx context.Context, client *lds.Conn) {
 		Conn: client.Conn, m: m, peer: stream.NewPeer(client), clientCert: m.trust.describeClient(client),
 		draining: m.fc.Draining(), ctx: ctx, release: release,
 	}
+	c.shared.attended, c.shared.gone = context.WithCancel(ctx)
 	c.reading.init(c.Conn.SetReadDeadline)
 	c.writing.init(c.Conn.SetWriteDeadline)
 	c.server = http.Server{
@@ -168,11 +170,20 @@ func (c *conn) Read(p []byte) (int, error) {
 		c.heard.Store(true)
 		c.framing.scan(p[:n])
 	}
+	if err != nil && !c.reading.hasPassed() {
+		c.shared.gone()
+	}
 	return n, err
 }
 
 // Write lets goAway add its frame.
-func (c *conn) Write(p []byte) (int, error) { return c.frames.write(c.Conn, p) }
+func (c *conn) Write(p []byte) (int, error) {
+	n, err := c.frames.write(c.Conn, p)
+	if err != nil {
+		c.shared.gone()
+	}
+	return n, err
+}
 
 // SetReadDeadline is the socket's, at less cost.
 func (c *conn) SetReadDeadline(t time.Time) error { return c.reading.set(t) }

@@ -41,6 +41,7 @@ type exchange struct {
 	edits  *route.Edits  // nil once the response has had them
 
 	hijacked, unflushed bool
+	borrowed            bool // ctx is the connection's
 
 	values [8]string // room for the values of added headers
 	used   int
@@ -59,11 +60,6 @@ func newExchange(c *conn, w http.ResponseWriter, r *http.Request) *exchange {
 	} else {
 		new(keeper).take(&x.clock)
 	}
-	if x.http1 && r.ContentLength != 0 {
-		x.outliveInterruption(r.Context())
-	} else {
-		x.ctx, x.clock.cancel = context.WithCancelCause(r.Context())
-	}
 	x.clock.start, x.clock.client = x.info.Start, w
 	if x.clock.received = r.ContentLength == 0; x.clock.received {
 		r.Body = http.NoBody
@@ -72,19 +68,6 @@ func newExchange(c *conn, w http.ResponseWriter, r *http.Request) *exchange {
 		r.Body = &x.body
 	}
 	return x
-}
-
-// outliveInterruption gives the exchange a context that ends with net/http's, unless that ended because the clock
-// interrupted a read. net/http takes that for the client's going, but the response may still be on its way.
-func (x *exchange) outliveInterruption(given context.Context) {
-	x.ctx, x.clock.cancel = context.WithCancelCause(context.WithoutCancel(given))
-	x.unwatch = context.AfterFunc(given, func() {
-		if x.clock.wasInterrupted() {
-			context.AfterFunc(x.conn.ctx, func() { x.clock.cancel(nil) }) // the connection ends with this request
-		} else {
-			x.clock.cancel(nil)
-		}
-	})
 }
 
 func protocolName(proto string) string {
@@ -108,6 +91,7 @@ func (x *exchange) serve(r *http.Request) {
 	defer x.finish()
 
 	if refusal := x.admit(r); refusal != nil {
+		x.openContext(r, false)
 		x.clock.set(streamIdle, x.idle)
 		x.reply(x, refusal)
 		return
@@ -127,6 +111,7 @@ func (x *exchange) serve(r *http.Request) {
 			x.idle, whole = f.Idle(x.idle), f.Stream(&x.info.Request, whole)
 		}
 	}
+	x.openContext(r, filters.Handler != nil)
 	x.clock.set(streamIdle, x.idle)
 	x.clock.set(requestLimit, m.timeouts.request)
 	x.clock.set(streamLimit, whole)
@@ -202,7 +187,7 @@ func (x *exchange) finish() {
 	if !x.http1 {
 		x.clock.keeper.stop()
 	}
-	x.clock.cancel(nil)
+	x.closeContext()
 	if x.hijacked && (failure != nil || x.info.Host != nil) { // a middleware that hijacks may keep the connection
 		x.conn.release()
 	}
