@@ -47,7 +47,7 @@ func parseFlags(args []string, help io.Writer) (config, error) {
 		{&c.count, "count", "samples of each figure; the slowest figures take at most 3", 5},
 		{&c.changes, "changes", "host changes in a sample of delta", 1000},
 		{&c.churnRate, "churn", "host changes a second during churn", 500},
-		{&c.requests, "requests", "requests in a sample of roundtrip and proxy", 10_000},
+		{&c.requests, "requests", "requests in a sample of roundtrip and proxy", 20_000},
 	}
 	for _, n := range numbers {
 		set.IntVar(n.value, n.name, n.standard, n.usage)

@@ -97,14 +97,21 @@ func drive(ctx context.Context, transport http.RoundTripper, address string, req
 	return g.Wait()
 }
 
-// requestStep returns a step that appends the CPU of one request, after a warm-up.
+// turns is how many parts a sample of requests has. A shared machine's speed drifts within the time of a whole one.
+const turns = 10
+
+// requestStep returns a step that makes one part of a sample of the CPU of a request, after a warm-up.
 func (s *suite) requestStep(ctx context.Context, transport http.RoundTripper, address string, measure func(func() error) (cost, error), samples *[]float64) func() error {
+	requests, made := max(s.requests/turns, 1), 0
 	return func() error {
-		if err := drive(ctx, transport, address, s.requests/20); err != nil {
+		if err := drive(ctx, transport, address, requests/10); err != nil {
 			return err
 		}
-		c, err := measure(func() error { return drive(ctx, transport, address, s.requests) })
-		*samples = append(*samples, c.cpu/float64(s.requests))
+		if made++; made%turns == 1 {
+			*samples = append(*samples, 0)
+		}
+		c, err := measure(func() error { return drive(ctx, transport, address, requests) })
+		(*samples)[len(*samples)-1] += c.cpu / float64(requests*turns)
 		return err
 	}
 }
@@ -127,7 +134,7 @@ func (s *suite) roundTrip(ctx context.Context) error {
 	defer transport.CloseIdleConnections()
 	liveHeap()
 	var hearth, peer []float64
-	if err := s.repeat(ctx, report.Grouped(s.requests)+" requests", s.count,
+	if err := s.repeat(ctx, report.Grouped(s.requests/turns)+" requests", s.count*turns,
 		s.requestStep(ctx, srv.Cluster("backend"), b.address, s.profiled, &hearth), s.requestStep(ctx, transport, b.address, spent, &peer),
 	); err != nil {
 		return err
@@ -174,7 +181,7 @@ func (s *suite) proxy(ctx context.Context) error {
 			return cost{cpu: processCPU(c.cmd.Process.Pid) - before}, err
 		}, &samples[i]))
 	}
-	if err := s.repeat(ctx, report.Grouped(s.requests)+" requests", s.count, steps...); err != nil {
+	if err := s.repeat(ctx, report.Grouped(s.requests/turns)+" requests", s.count*turns, steps...); err != nil {
 		return err
 	}
 	s.results.Add(report.Row{
