@@ -85,7 +85,7 @@ func (f *forwarding) copyBody(ctx context.Context, w http.ResponseWriter, resp *
 				f.cutShort(ctx, err)
 			}
 		}
-		if err == io.EOF { // an error that wraps EOF is a body cut short
+		if err == io.EOF { //nolint:errorlint // an error that wraps EOF is a body cut short
 			return
 		}
 		if left -= int64(n); left != 0 {
