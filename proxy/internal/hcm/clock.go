@@ -41,6 +41,7 @@ type keeper struct {
 	current *clock // nil between requests
 }
 
+// take makes c the current clock. The alarm may ring for it at once.
 func (k *keeper) take(c *clock) {
 	k.Lock()
 	defer k.Unlock()

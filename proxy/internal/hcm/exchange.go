@@ -55,17 +55,17 @@ func newExchange(c *conn, w http.ResponseWriter, r *http.Request) *exchange {
 		Peer: c.peer, Client: c.peer.Remote, Start: time.Now(), Protocol: protocolName(r.Proto),
 		Request: stream.Head{Method: r.Method, Scheme: c.scheme(), Host: r.Host, Path: r.RequestURI, Header: r.Header},
 	}
-	if x.http1 {
-		c.keeper.take(&x.clock)
-	} else {
-		new(keeper).take(&x.clock)
-	}
 	x.clock.start, x.clock.client = x.info.Start, w
 	if x.clock.received = r.ContentLength == 0; x.clock.received {
 		r.Body = http.NoBody
 	} else {
 		x.body.from, x.body.clock = r.Body, &x.clock
 		r.Body = &x.body
+	}
+	if x.http1 {
+		c.keeper.take(&x.clock)
+	} else {
+		new(keeper).take(&x.clock)
 	}
 	return x
 }
