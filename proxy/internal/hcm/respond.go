@@ -72,10 +72,13 @@ func (f *forwarding) copyBody(ctx context.Context, w http.ResponseWriter, resp *
 	flush := func() { _ = http.NewResponseController(w).Flush() } // a failure shows in the next write
 	var n int
 	var err error
-	if resp.ContentLength < 0 && f.info.Request.Method != http.MethodHead {
+	switch {
+	case resp.ContentLength == 0 || f.info.Request.Method == http.MethodHead:
+		n, err = resp.Body.Read(buf[:]) // a flush would split gRPC's trailers-only response in two
+	case resp.ContentLength < 0:
 		flush() // a stream's first message may be long in coming
 		n, err = resp.Body.Read(buf[:])
-	} else {
+	default:
 		n, err = readOrFlush(resp.Body, buf[:], flush)
 	}
 	for left := resp.ContentLength; ; n, err = resp.Body.Read(buf[:]) {
