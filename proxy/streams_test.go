@@ -333,3 +333,10 @@ func TestRequestsOfOneConnectionKeepTheirOwnTimeoutsAndFates(t *testing.T) {
 		equal(t, "cancelled", []string{receive(t, cancelled), receive(t, cancelled)}, []string{"/1m", "/9s"})
 	})
 }
+
+// To net/http's HTTP/1 server, a stray preface is a request with this method and version too.
+func TestHTTP2StreamWithThePrefacesMethodIsNotTakenForHTTP1(t *testing.T) {
+	c := openHTTP2(setup{routes: "{match: {prefix: /}, direct_response: {status: 200}}"}.start(t))
+	c.request(1, "PRI", "/", "site.test")
+	equal(t, "status", c.status(), "200")
+}

@@ -95,7 +95,8 @@ func (c *conn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		panic(http.ErrAbortHandler)
 	}
 	defer c.handlers.RUnlock()
-	if r.ProtoMajor == 2 && r.Method != "PRI" && !c.http2.Load() && !c.http2.Swap(true) {
+	// The request cannot tell: net/http passes on a stray HTTP/2 preface as one of that version.
+	if _, http1 := w.(http.Hijacker); !http1 && !c.http2.Load() && !c.http2.Swap(true) {
 		c.stopGoAway = context.AfterFunc(c.draining, c.goAway)
 	}
 	c.requests.Add(1)
