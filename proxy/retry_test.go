@@ -161,23 +161,26 @@ func TestRetryTakesTheNextOverrideHost(t *testing.T) {
 
 func TestUpstreamIsToldTheTimeThatIsLeft(t *testing.T) {
 	for route, want := range map[string][]string{
-		"timeout: 10s, retry_policy: {retry_on: 5xx":                      {"10000 1H", "6000 1H"},
-		"timeout: 10s, retry_policy: {retry_on: 5xx, per_try_timeout: 7s": {"7000 1H", "6000 1H"},
+		"timeout: 10s, retry_policy: {retry_on: 5xx":                      {"10000 1H", "LEFT 1H"},
+		"timeout: 10s, retry_policy: {retry_on: 5xx, per_try_timeout: 7s": {"7000 1H", "LEFT 1H"},
 		"timeout: 0s, retry_policy: {retry_on: 5xx, per_try_timeout: 7s":  {"7000 1H", "7000 1H"},
-		"max_grpc_timeout: 10s, retry_policy: {retry_on: 5xx":             {"10000 10000m", "6000 6000m"},
+		"max_grpc_timeout: 10s, retry_policy: {retry_on: 5xx":             {"10000 10000m", "LEFT LEFTm"},
 	} {
 		inMemory(t, func(t testing.TB) {
-			told := make(chan string, 2)
+			told, left, end := make(chan string, 2), make(chan int64, 2), time.Now().Add(10*time.Second)
 			f := setup{
-				routes: "{match: {prefix: /}, route: {cluster: web, " + route + ", retry_back_off: {base_interval: 0.001s}}}}",
+				routes: "{match: {prefix: /}, route: {cluster: web, " + route + "}}}",
 				clusters: web(backend(t, func(w http.ResponseWriter, r *http.Request) {
+					left <- time.Until(end).Milliseconds() // the back-off is random
 					told <- r.Header.Get("X-Envoy-Expected-Rq-Timeout-Ms") + " " + r.Header.Get("Grpc-Timeout")
-					time.Sleep(3999*time.Millisecond + 1) // and the back-off, of under 1 ms
+					time.Sleep(4 * time.Second)
 					w.WriteHeader(http.StatusServiceUnavailable)
 				})),
 			}.start(t)
 			f.get("/", "Content-Type: application/grpc", "Grpc-Timeout: 1H")
-			equal(t, route, []string{receive(t, told), receive(t, told)}, want)
+			for _, headers := range want {
+				equal(t, route, receive(t, told), strings.ReplaceAll(headers, "LEFT", fmt.Sprint(receive(t, left))))
+			}
 		})
 	}
 }
