@@ -9,8 +9,8 @@ import (
 	"github.com/hearth/hearth/proxy/internal/stream"
 )
 
-// An alarm that an earlier request has set can ring at any moment. The race detector judges this test.
-func TestAlarmMayRingAsARequestBegins(*testing.T) {
+// An alarm that an earlier request has set can ring at any moment, so the race detector must see a finished clock.
+func TestAlarmMayRingAsARequestBegins(t *testing.T) {
 	c := &conn{m: new(manager), peer: new(stream.Peer)}
 	begun := make(chan struct{})
 	go func() {
@@ -24,4 +24,7 @@ func TestAlarmMayRingAsARequestBegins(*testing.T) {
 	}
 	c.keeper.fire()
 	<-begun
+	if clock := c.keeper.current; clock.start.IsZero() || !c.keeper.at.IsZero() {
+		t.Errorf("a request without limits began at %v, and has an alarm at %v", clock.start, c.keeper.at)
+	}
 }
