@@ -16,9 +16,9 @@ demo: build
 test:
 	etcd=$$(go -C tools tool -n go.etcd.io/etcd/server/v3) && HEARTH_ETCD=$$etcd go test -race -timeout 20m ./...
 
-# The race detector confines synctest bubbles to one processor (see internal/bubble). Here they have all.
+# The race detector confines synctest bubbles to one processor (see internal/test/bubble). Here they have all.
 test-bubbles:
-	go test $$(go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/\[.*internal\/bubble/ {print $$1}')
+	go test $$(go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/\[.*internal\/test\/bubble/ {print $$1}')
 
 # Needs chromium on PATH, or its path in HEARTH_BROWSER.
 test-browser:
@@ -26,7 +26,7 @@ test-browser:
 
 # Uses the last commit as a new user would: as a dependency, and through go install.
 test-outside:
-	HEARTH_OUTSIDE=1 go test -count=1 -run Outside ./internal/repocheck
+	HEARTH_OUTSIDE=1 go test -count=1 -run Outside ./internal/test/repocheck
 
 lint:
 	go vet ./...
@@ -34,7 +34,7 @@ lint:
 
 # Rewrites the checked-in files that tests keep current.
 generate:
-	go test ./internal/repocheck ./internal/support -update
+	go test ./internal/test/repocheck ./config -update
 
 fuzz:
 	FUZZTIME=$(FUZZTIME) fuzz/run

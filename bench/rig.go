@@ -17,7 +17,7 @@ import (
 	"github.com/hearth/hearth/bench/internal/mesh"
 	"github.com/hearth/hearth/bench/internal/plane"
 	"github.com/hearth/hearth/bench/internal/report"
-	"github.com/hearth/hearth/internal/testnet"
+	"github.com/hearth/hearth/internal/test/testnet"
 	"github.com/hearth/hearth/proxy"
 	"github.com/hearth/hearth/server"
 	"github.com/hearth/hearth/upstream"

@@ -6,13 +6,13 @@ import (
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/eds"
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/sds"
-	"github.com/hearth/hearth/internal/source"
-	"github.com/hearth/hearth/internal/support"
-	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/internal/control/sds"
+	"github.com/hearth/hearth/internal/control/source"
+	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -37,7 +37,7 @@ func NewManager(env *warm.Env, clusters *upstream.Manager, secrets *sds.Manager)
 }
 
 // AddStatic builds a cluster of the bootstrap, and starts nothing. Call it before Start.
-func (m *Manager) AddStatic(c *clusterv3.Cluster, r support.Report) {
+func (m *Manager) AddStatic(c *clusterv3.Cluster, r config.Report) {
 	wire, err := proto.Marshal(c)
 	r.Fail("", err)
 	m.set.AddStatic(c.GetName(), wire, r)

@@ -7,13 +7,13 @@ import (
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/protoeq"
-	"github.com/hearth/hearth/internal/sds"
-	"github.com/hearth/hearth/internal/source"
-	"github.com/hearth/hearth/internal/support"
-	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/internal/control/sds"
+	"github.com/hearth/hearth/internal/control/source"
+	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/proto/protoeq"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -48,21 +48,21 @@ type built struct {
 // driver is the [warm.Driver] for clusters.
 type driver struct{ *Manager }
 
-func (d driver) Build(name string, wire []byte, r support.Report) *cluster {
-	config := d.decoder.decode(wire, r)
-	if config == nil {
+func (d driver) Build(name string, wire []byte, r config.Report) *cluster {
+	cfg := d.decoder.decode(wire, r)
+	if cfg == nil {
 		return nil
 	}
-	if config.GetName() != name {
-		r.Invalid("name", "%q differs from the name that the resource was sent under", config.GetName())
+	if cfg.GetName() != name {
+		r.Invalid("name", "%q differs from the name that the resource was sent under", cfg.GetName())
 	}
-	config.Name = name // one copy of the text
-	if eds := config.GetEdsClusterConfig(); eds != nil && eds.GetServiceName() == name {
+	cfg.Name = name // one copy of the text
+	if eds := cfg.GetEdsClusterConfig(); eds != nil && eds.GetServiceName() == name {
 		eds.ServiceName = name
 	}
-	c := &cluster{Version: d.upstream.Build(config, r), built: &built{name: name, wire: wire}}
-	if config.GetType() == clusterv3.Cluster_EDS {
-		eds := config.GetEdsClusterConfig()
+	c := &cluster{Version: d.upstream.Build(cfg, r), built: &built{name: name, wire: wire}}
+	if cfg.GetType() == clusterv3.Cluster_EDS {
+		eds := cfg.GetEdsClusterConfig()
 		c.built.source = d.env.Sources.Resolve(eds.GetEdsConfig(), r.At("eds_cluster_config.eds_config"))
 		c.service = service{c.built.source.Key(), cmp.Or(eds.GetServiceName(), name)}
 	}

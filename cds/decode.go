@@ -8,9 +8,9 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/recent"
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/internal/control/recent"
 )
 
 // The numbers of Cluster's fields, and last of one of TransportSocketMatch.
@@ -44,22 +44,22 @@ type commonPart struct {
 	config *clusterv3.Cluster
 }
 
-// decode is [support.Report.Decode]. It returns nil if the cluster is not well formed. Only the result's own fields and
+// decode is [config.Report.Decode]. It returns nil if the cluster is not well formed. Only the result's own fields and
 // its eds_cluster_config may be changed.
-func (d *decoder) decode(wire []byte, r support.Report) *clusterv3.Cluster {
-	config := d.unmarshal(wire)
+func (d *decoder) decode(wire []byte, r config.Report) *clusterv3.Cluster {
+	cfg := d.unmarshal(wire)
 	var ok bool
-	if config != nil {
+	if cfg != nil {
 		r.CheckWire(message, wire)
-		ok = r.Validate(config)
+		ok = r.Validate(cfg)
 	} else {
-		config = new(clusterv3.Cluster)
-		ok = r.Decode(wire, config)
+		cfg = new(clusterv3.Cluster)
+		ok = r.Decode(wire, cfg)
 	}
 	if !ok {
 		return nil
 	}
-	return config
+	return cfg
 }
 
 // unmarshal returns nil for bytes that the ordinary decoder must judge.
@@ -69,8 +69,8 @@ func (d *decoder) unmarshal(wire []byte) *clusterv3.Cluster {
 		h = new(halves)
 	}
 	defer d.spare.Put(h)
-	config := new(clusterv3.Cluster)
-	if !h.split(wire) || proto.Unmarshal(h.own, config) != nil {
+	cfg := new(clusterv3.Cluster)
+	if !h.split(wire) || proto.Unmarshal(h.own, cfg) != nil {
 		return nil
 	}
 	part := d.known.Find(func(p *commonPart) bool { return bytes.Equal(p.wire, h.common) })
@@ -84,13 +84,13 @@ func (d *decoder) unmarshal(wire []byte) *clusterv3.Cluster {
 		}
 	}
 	c := part.config
-	config.ConnectTimeout, config.CircuitBreakers, config.OutlierDetection = c.GetConnectTimeout(), c.GetCircuitBreakers(), c.GetOutlierDetection()
-	config.CommonLbConfig, config.TypedExtensionProtocolOptions, config.Filters = c.GetCommonLbConfig(), c.GetTypedExtensionProtocolOptions(), c.GetFilters()
+	cfg.ConnectTimeout, cfg.CircuitBreakers, cfg.OutlierDetection = c.GetConnectTimeout(), c.GetCircuitBreakers(), c.GetOutlierDetection()
+	cfg.CommonLbConfig, cfg.TypedExtensionProtocolOptions, cfg.Filters = c.GetCommonLbConfig(), c.GetTypedExtensionProtocolOptions(), c.GetFilters()
 	if matches := c.GetTransportSocketMatches(); len(matches) > 0 {
-		config.TransportSocketMatches[0].Match = matches[0].GetMatch()
-		config.TransportSocketMatches = append(config.TransportSocketMatches, matches[1:]...)
+		cfg.TransportSocketMatches[0].Match = matches[0].GetMatch()
+		cfg.TransportSocketMatches = append(cfg.TransportSocketMatches, matches[1:]...)
 	}
-	return config
+	return cfg
 }
 
 // split sorts a cluster's fields, and drops metadata that is sure to be valid. It reports whether all was as usual.

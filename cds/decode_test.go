@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/config"
 )
 
 // FuzzDecode compares decode with the ordinary decoder, which may differ only by having the metadata.
@@ -33,7 +33,7 @@ func FuzzDecode(f *testing.F) {
 	}
 	var d decoder
 	f.Fuzz(func(t *testing.T, wire []byte) {
-		short, ordinary, want := support.NewReport(), support.NewReport(), new(clusterv3.Cluster)
+		short, ordinary, want := config.NewReport(), config.NewReport(), new(clusterv3.Cluster)
 		got, ok := d.decode(wire, short), ordinary.Decode(wire, want)
 		if ok != (got != nil) || (short.Err() == nil) != (ordinary.Err() == nil) || fmt.Sprint(short.Ignored()) != fmt.Sprint(ordinary.Ignored()) {
 			t.Fatalf("got %v and %v, want %v and %v", short.Err(), short.Ignored(), ordinary.Err(), ordinary.Ignored())

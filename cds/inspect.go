@@ -6,8 +6,8 @@ import (
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 
 	"github.com/hearth/hearth/eds"
+	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/stats"
-	"github.com/hearth/hearth/internal/warm"
 )
 
 // Names lists the active clusters, in order.

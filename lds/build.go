@@ -16,12 +16,12 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/hearth/hearth/internal/chainmatch"
-	"github.com/hearth/hearth/internal/listen"
-	"github.com/hearth/hearth/internal/protoeq"
-	"github.com/hearth/hearth/internal/rds"
-	"github.com/hearth/hearth/internal/support"
-	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/net/listen"
+	"github.com/hearth/hearth/internal/proto/protoeq"
+	"github.com/hearth/hearth/lds/internal/chainmatch"
+	"github.com/hearth/hearth/lds/internal/rds"
 )
 
 const (
@@ -84,40 +84,40 @@ type builder struct {
 }
 
 // build returns nil if the resource is too malformed to look at.
-func (m *Manager) build(name string, wire []byte, r support.Report) *listener {
-	config := new(listenerv3.Listener)
-	if !r.Decode(wire, config) {
+func (m *Manager) build(name string, wire []byte, r config.Report) *listener {
+	cfg := new(listenerv3.Listener)
+	if !r.Decode(wire, cfg) {
 		return nil
 	}
 	b := &builder{manager: m, name: name, log: m.env.Log.With("listener", name)}
-	chains, fallback := config.GetFilterChains(), config.GetDefaultFilterChain()
+	chains, fallback := cfg.GetFilterChains(), cfg.GetDefaultFilterChain()
 	if len(chains) == 0 && fallback == nil {
 		r.Invalid("filter_chains", "a listener needs a filter chain")
 	}
-	config.FilterChains, config.DefaultFilterChain = nil, nil
+	cfg.FilterChains, cfg.DefaultFilterChain = nil, nil
 
 	l := &listener{name: name, byMatch: map[string]*chain{}}
 	var reusable map[string]*chain
-	frontWire := encode(config, r)
-	if old := m.serving.named(name); old != nil && same(config, old.front.wire, frontWire) && old.front.own() {
+	frontWire := encode(cfg, r)
+	if old := m.serving.named(name); old != nil && same(cfg, old.front.wire, frontWire) && old.front.own() {
 		l.front, reusable = old.front, old.byMatch
 	} else {
-		l.front = b.buildFront(config, frontWire, r)
+		l.front = b.buildFront(cfg, frontWire, r)
 	}
-	add := func(key string, config *listenerv3.FilterChain, r support.Report) *chain {
-		c, wire := reusable[key], encode(config, r)
-		if c == nil || !same(config, c.wire, wire) || !c.own() {
-			c = b.buildChain(config, wire, r)
+	add := func(key string, cfg *listenerv3.FilterChain, r config.Report) *chain {
+		c, wire := reusable[key], encode(cfg, r)
+		if c == nil || !same(cfg, c.wire, wire) || !c.own() {
+			c = b.buildChain(cfg, wire, r)
 			_, release := m.listenerStats.acquire(l.front.statName) // its connections are counted after the front has ended
 			c.onEnd(release)
 		}
 		l.chains, l.byMatch[key] = append(l.chains, c), c
 		return c
 	}
-	for i, config := range chains {
+	for i, cfg := range chains {
 		at := r.Index("filter_chains", i)
-		l.table.Add(i, config.GetFilterChainMatch(), at.At("filter_chain_match"))
-		add("match "+string(encode(config.GetFilterChainMatch(), at)), config, at)
+		l.table.Add(i, cfg.GetFilterChainMatch(), at.At("filter_chain_match"))
+		add("match "+string(encode(cfg.GetFilterChainMatch(), at)), cfg, at)
 	}
 	if fallback != nil {
 		if proto.Size(fallback.GetFilterChainMatch()) > 0 {
@@ -128,7 +128,7 @@ func (m *Manager) build(name string, wire []byte, r support.Report) *listener {
 	return l
 }
 
-func encode(m proto.Message, r support.Report) []byte {
+func encode(m proto.Message, r config.Report) []byte {
 	wire, err := proto.MarshalOptions{Deterministic: true}.Marshal(m)
 	r.Fail("", err)
 	return wire
@@ -139,49 +139,49 @@ func same(m protoreflect.ProtoMessage, a, b []byte) bool {
 	return bytes.Equal(a, b) || protoeq.Equal(m.ProtoReflect().Descriptor(), a, b)
 }
 
-func (b *builder) buildFront(config *listenerv3.Listener, wire []byte, r support.Report) *front {
+func (b *builder) buildFront(cfg *listenerv3.Listener, wire []byte, r config.Report) *front {
 	m := b.manager
-	bind := cmp.Or(config.GetBindToPort(), config.GetDeprecatedV1().GetBindToPort())
+	bind := cmp.Or(cfg.GetBindToPort(), cfg.GetDeprecatedV1().GetBindToPort())
 	f := &front{
 		scope: newScope(m.ctx, m.config.DrainTime), wire: wire, log: b.log,
-		addresses:         addresses(config, r),
+		addresses:         addresses(cfg, r),
 		binds:             bind == nil || bind.GetValue(),
-		inbound:           config.GetTrafficDirection() == corev3.TrafficDirection_INBOUND,
-		ignoresHealth:     config.GetDrainType() == listenerv3.Listener_MODIFY_ONLY,
-		inspectors:        inspectors(config, Report{r, m.config.SkipFilters}),
-		inspectTimeout:    timeout(config.GetListenerFiltersTimeout(), defaultInspectTimeout, r.At("listener_filters_timeout")),
-		continueOnTimeout: config.GetContinueOnListenerFiltersTimeout(),
-		handsOff:          config.GetUseOriginalDst().GetValue(),
+		inbound:           cfg.GetTrafficDirection() == corev3.TrafficDirection_INBOUND,
+		ignoresHealth:     cfg.GetDrainType() == listenerv3.Listener_MODIFY_ONLY,
+		inspectors:        inspectors(cfg, Report{r, m.config.SkipFilters}),
+		inspectTimeout:    timeout(cfg.GetListenerFiltersTimeout(), defaultInspectTimeout, r.At("listener_filters_timeout")),
+		continueOnTimeout: cfg.GetContinueOnListenerFiltersTimeout(),
+		handsOff:          cfg.GetUseOriginalDst().GetValue(),
 	}
 	var release func()
-	f.statName = cmp.Or(config.GetStatPrefix(), strings.ReplaceAll(f.addresses[0].String(), ":", "_"))
+	f.statName = cmp.Or(cfg.GetStatPrefix(), strings.ReplaceAll(f.addresses[0].String(), ":", "_"))
 	f.stats, release = m.listenerStats.acquire(f.statName)
 	f.onEnd(release)
 	return f
 }
 
-func addresses(config *listenerv3.Listener, r support.Report) []address {
-	parse := func(a *corev3.Address, keep *corev3.TcpKeepalive, r support.Report) address {
+func addresses(cfg *listenerv3.Listener, r config.Report) []address {
+	parse := func(a *corev3.Address, keep *corev3.TcpKeepalive, r config.Report) address {
 		spec := listen.Parse(a, r.At("address"))
-		spec.Freebind, spec.Transparent = config.GetFreebind().GetValue(), config.GetTransparent().GetValue()
+		spec.Freebind, spec.Transparent = cfg.GetFreebind().GetValue(), cfg.GetTransparent().GetValue()
 		return address{spec, keepAlive(keep)}
 	}
-	if config.GetListenerSpecifier() != nil { // an internal listener, which has no address and is rejected already
+	if cfg.GetListenerSpecifier() != nil { // an internal listener, which has no address and is rejected already
 		return []address{{}}
 	}
-	list := []address{parse(config.GetAddress(), config.GetTcpKeepalive(), r)}
-	list[0].AddOptions(config.GetSocketOptions(), r)
-	if len(config.GetAdditionalAddresses()) >= maxAddresses {
+	list := []address{parse(cfg.GetAddress(), cfg.GetTcpKeepalive(), r)}
+	list[0].AddOptions(cfg.GetSocketOptions(), r)
+	if len(cfg.GetAdditionalAddresses()) >= maxAddresses {
 		r.Invalid("additional_addresses", "a listener can have at most %d addresses", maxAddresses)
 		return list
 	}
-	for i, extra := range config.GetAdditionalAddresses() {
+	for i, extra := range cfg.GetAdditionalAddresses() {
 		at := r.Index("additional_addresses", i)
-		a := parse(extra.GetAddress(), cmp.Or(extra.GetTcpKeepalive(), config.GetTcpKeepalive()), at)
+		a := parse(extra.GetAddress(), cmp.Or(extra.GetTcpKeepalive(), cfg.GetTcpKeepalive()), at)
 		if own := extra.GetSocketOptions(); own != nil {
 			a.AddOptions(own.GetSocketOptions(), at.At("socket_options"))
 		} else {
-			a.AddOptions(config.GetSocketOptions(), support.NewReport()) // judged with the first address
+			a.AddOptions(cfg.GetSocketOptions(), config.NewReport()) // judged with the first address
 		}
 		for _, earlier := range list {
 			if earlier.Address == a.Address && !a.Ephemeral() {
@@ -194,8 +194,8 @@ func addresses(config *listenerv3.Listener, r support.Report) []address {
 	return list
 }
 
-func keepAlive(config *corev3.TcpKeepalive) *net.KeepAliveConfig {
-	if config == nil {
+func keepAlive(cfg *corev3.TcpKeepalive) *net.KeepAliveConfig {
+	if cfg == nil {
 		return nil
 	}
 	k := &net.KeepAliveConfig{Enable: true}
@@ -206,14 +206,14 @@ func keepAlive(config *corev3.TcpKeepalive) *net.KeepAliveConfig {
 		k.Enable = k.Enable && v.GetValue() > 0
 		return int(v.GetValue())
 	}
-	k.Idle = time.Duration(value(config.GetKeepaliveTime())) * time.Second
-	k.Interval = time.Duration(value(config.GetKeepaliveInterval())) * time.Second
-	k.Count = value(config.GetKeepaliveProbes())
+	k.Idle = time.Duration(value(cfg.GetKeepaliveTime())) * time.Second
+	k.Interval = time.Duration(value(cfg.GetKeepaliveInterval())) * time.Second
+	k.Count = value(cfg.GetKeepaliveProbes())
 	return k
 }
 
 // timeout reads a duration, at which r stands.
-func timeout(d *durationpb.Duration, unset time.Duration, r support.Report) time.Duration {
+func timeout(d *durationpb.Duration, unset time.Duration, r config.Report) time.Duration {
 	if d == nil {
 		return unset
 	}

@@ -9,9 +9,9 @@ import (
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/hearth/hearth/internal/guard"
-	"github.com/hearth/hearth/internal/support"
-	"github.com/hearth/hearth/internal/tlsconf"
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/net/tlsconf"
 )
 
 // defaultHandshakeTimeout applies where Envoy has no limit, because no filter can time a client out before the handshake.
@@ -28,19 +28,19 @@ type chain struct {
 }
 
 // buildChain calls the factories of a chain's filters. The report stands at the chain.
-func (b *builder) buildChain(config *listenerv3.FilterChain, wire []byte, r support.Report) *chain {
+func (b *builder) buildChain(cfg *listenerv3.FilterChain, wire []byte, r config.Report) *chain {
 	m := b.manager
 	c := &chain{scope: newScope(m.ctx, m.config.DrainTime), wire: wire, serve: func(context.Context, *Conn) {}}
-	c.handshakeTimeout = timeout(config.GetTransportSocketConnectTimeout(), defaultHandshakeTimeout, r.At("transport_socket_connect_timeout"))
-	c.tls = tlsconf.NewDownstream(config.GetTransportSocket(), r.At("transport_socket"))
+	c.handshakeTimeout = timeout(cfg.GetTransportSocketConnectTimeout(), defaultHandshakeTimeout, r.At("transport_socket_connect_timeout"))
+	c.tls = tlsconf.NewDownstream(cfg.GetTransportSocket(), r.At("transport_socket"))
 	if holders := c.tls.Secrets(); len(holders) > 0 {
 		c.needs.secrets = append(c.needs.secrets, m.secrets.Resolve(holders, r.At("transport_socket")))
 	}
 
 	link := &c.serve // where the next filter goes; nil after a terminal one
-	for i, f := range config.GetFilters() {
+	for i, f := range cfg.GetFilters() {
 		at := r.Index("filters", i)
-		factory := m.factories[support.TypeName(f.GetTypedConfig())]
+		factory := m.factories[config.TypeName(f.GetTypedConfig())]
 		if factory == nil {
 			Report{at, m.config.SkipFilters}.Skip(f.GetName(), f.GetTypedConfig(), false)
 			continue
@@ -52,7 +52,7 @@ func (b *builder) buildChain(config *listenerv3.FilterChain, wire []byte, r supp
 		switch {
 		case filter == nil: // rejected, so there is no telling whether it is terminal
 			next = new(Filter)
-		case next != nil && i == len(config.GetFilters())-1:
+		case next != nil && i == len(cfg.GetFilters())-1:
 			at.Invalid("", "%s is not a terminal filter, and so cannot be the last", f.GetName())
 		case next != nil:
 			*next = func(context.Context, *Conn) {} // in case all that follow are skipped
@@ -66,19 +66,19 @@ func (b *builder) buildChain(config *listenerv3.FilterChain, wire []byte, r supp
 }
 
 // buildFilter returns a filter, or nil if it is rejected. Unless it is terminal, it calls whatever is put in next.
-func (b *builder) buildFilter(c *chain, factory Factory, config *anypb.Any, r support.Report) (filter Filter, next *Filter) {
+func (b *builder) buildFilter(c *chain, factory Factory, cfg *anypb.Any, r config.Report) (filter Filter, next *Filter) {
 	if b.stalled {
 		return nil, nil
 	}
 	// The factory gets a report and lists of its own, since it may be abandoned and run on.
 	m := b.manager
 	fc := &FilterContext{
-		Report: Report{support.NewReport(), m.config.SkipFilters}, Logger: b.log, Listener: b.name,
+		Report: Report{config.NewReport(), m.config.SkipFilters}, Logger: b.log, Listener: b.name,
 		Validating: m.config.Validating, manager: m, scope: c.scope,
 	}
 	filter, err := guard.Timed(func() (Filter, error) {
-		if config := fc.Report.Unwrap(config); config != nil {
-			return factory(fc, config)
+		if cfg := fc.Report.Unwrap(cfg); cfg != nil {
+			return factory(fc, cfg)
 		}
 		return nil, nil
 	}, func(Filter) { fc.close() })

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	initmgr "github.com/hearth/hearth/init"
-	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/internal/control/warm"
 )
 
 // claims lists the active and warming versions that have each address, bound or not. They are of one name, unless that

@@ -14,14 +14,14 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 
+	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
-	"github.com/hearth/hearth/internal/guard"
-	"github.com/hearth/hearth/internal/rds"
-	"github.com/hearth/hearth/internal/sds"
-	"github.com/hearth/hearth/internal/secret"
+	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/control/sds"
+	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/net/secret"
 	"github.com/hearth/hearth/internal/stats"
-	"github.com/hearth/hearth/internal/support"
-	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/lds/internal/rds"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -207,8 +207,8 @@ func WatchRoutes[T any](fc *FilterContext, from RouteSource, compile func(Report
 	fc.needs.routes = append(fc.needs.routes, &rds.Watch{
 		Name: from.Name, StatPrefix: from.StatPrefix,
 		Source: fc.manager.env.Sources.Resolve(from.Source, fc.Report.at.At("rds.config_source")),
-		Compile: func(table *routev3.RouteConfiguration, r support.Report) (commit func()) {
-			own := Report{support.NewReport(), skip} // since the call may be abandoned and run on
+		Compile: func(table *routev3.RouteConfiguration, r config.Report) (commit func()) {
+			own := Report{config.NewReport(), skip} // since the call may be abandoned and run on
 			value, err := untilClosed(closed, func() (T, error) { return compile(own, table) })
 			logPanic(log, "compiling a route table panicked", err)
 			if !errors.Is(err, errAbandoned) {

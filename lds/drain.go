@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/internal/control/warm"
 )
 
 // reach says which listeners an order applies to. A later order can only widen it.

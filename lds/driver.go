@@ -1,15 +1,15 @@
 package lds
 
 import (
+	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
-	"github.com/hearth/hearth/internal/support"
-	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/internal/control/warm"
 )
 
 // driver is the manager as a [warm.Driver], which keeps these methods out of the public API.
 type driver struct{ *Manager }
 
-func (d driver) Build(name string, wire []byte, r support.Report) *listener {
+func (d driver) Build(name string, wire []byte, r config.Report) *listener {
 	return d.build(name, wire, r)
 }
 

@@ -7,8 +7,8 @@ import (
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
-	"github.com/hearth/hearth/internal/listen"
-	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/net/listen"
 )
 
 // states returns the versions to show as active and as warming. None is active until the ports accept.

@@ -17,9 +17,9 @@ import (
 	"github.com/hearth/hearth/server"
 )
 
-func greeter(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
+func greeter(fc *lds.FilterContext, cfg *anypb.Any) (lds.Filter, error) {
 	var greeting wrapperspb.StringValue
-	if err := config.UnmarshalTo(&greeting); err != nil {
+	if err := cfg.UnmarshalTo(&greeting); err != nil {
 		return nil, err
 	}
 	greeted := fc.Counter("greeter", fc.Listener, "greeted")

@@ -13,9 +13,9 @@ import (
 	tlsinspectorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/tls_inspector/v3"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hearth/hearth/internal/inspect"
-	"github.com/hearth/hearth/internal/listen"
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/net/listen"
+	"github.com/hearth/hearth/lds/internal/inspect"
 )
 
 const (
@@ -33,17 +33,17 @@ type inspector struct {
 
 func never(uint16) bool { return false }
 
-func inspectors(config *listenerv3.Listener, r Report) (list []inspector) {
-	transparent := config.GetTransparent().GetValue()
+func inspectors(cfg *listenerv3.Listener, r Report) (list []inspector) {
+	transparent := cfg.GetTransparent().GetValue()
 	originalDst := func(a *arrival) error { a.restoreDestination(transparent); return nil }
-	if config.GetUseOriginalDst().GetValue() {
+	if cfg.GetUseOriginalDst().GetValue() {
 		list = append(list, inspector{originalDst, never})
 	}
-	for i, f := range config.GetListenerFilters() {
+	for i, f := range cfg.GetListenerFilters() {
 		at := r.Index("listener_filters", i)
 		// Older configurations name these filters and give them no type.
 		is := func(name string, m proto.Message) bool {
-			typ := support.TypeName(f.GetTypedConfig())
+			typ := config.TypeName(f.GetTypedConfig())
 			if typ != proto.MessageName(m) && (typ != "" || f.GetName() != "envoy.filters.listener."+name) {
 				return false
 			}

@@ -13,13 +13,13 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
-	"github.com/hearth/hearth/internal/loop"
-	"github.com/hearth/hearth/internal/rds"
-	"github.com/hearth/hearth/internal/sds"
-	"github.com/hearth/hearth/internal/source"
-	"github.com/hearth/hearth/internal/support"
-	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/internal/control/loop"
+	"github.com/hearth/hearth/internal/control/sds"
+	"github.com/hearth/hearth/internal/control/source"
+	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/lds/internal/rds"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -94,15 +94,15 @@ func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manag
 
 // AddStatic builds a listener of the bootstrap, at which r stands, and names it if it has no name. It binds nothing, so
 // it also serves to validate. Call it off the control goroutine, before Start.
-func (m *Manager) AddStatic(config *listenerv3.Listener, r support.Report) {
-	if config.GetName() == "" {
-		config = proto.CloneOf(config)
-		config.Name = strings.ToLower(rand.Text())
+func (m *Manager) AddStatic(cfg *listenerv3.Listener, r config.Report) {
+	if cfg.GetName() == "" {
+		cfg = proto.CloneOf(cfg)
+		cfg.Name = strings.ToLower(rand.Text())
 	}
-	m.set.AddStatic(config.GetName(), encode(config, r), r)
-	quiet := support.NewReport() // a bad address has been reported above
-	if list := addresses(config, quiet); quiet.Err() == nil {
-		r.Fail("address", m.staticClaims.take(config.GetName(), list))
+	m.set.AddStatic(cfg.GetName(), encode(cfg, r), r)
+	quiet := config.NewReport() // a bad address has been reported above
+	if list := addresses(cfg, quiet); quiet.Err() == nil {
+		r.Fail("address", m.staticClaims.take(cfg.GetName(), list))
 	}
 }
 

@@ -7,15 +7,15 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/config"
 )
 
 const typeURLPrefix = "type.googleapis.com/"
 
 // TypeURL returns the type of an extension's configuration, looking through a TypedStruct, in the form
 // "type.googleapis.com/full.Name". It is empty for nil.
-func TypeURL(config *anypb.Any) string {
-	if name := support.TypeName(config); name != "" {
+func TypeURL(cfg *anypb.Any) string {
+	if name := config.TypeName(cfg); name != "" {
 		return typeURLPrefix + string(name)
 	}
 	return ""
@@ -27,7 +27,7 @@ func TypeURL(config *anypb.Any) string {
 // A Report is a small value that stands at one path. It is for one goroutine, and only until the factory or compile
 // function that received it returns. Wherever a method takes a field, "" means the place where the report stands.
 type Report struct {
-	at   support.Report
+	at   config.Report
 	skip []string // names of filters that the operator lets be left out
 }
 
@@ -53,20 +53,20 @@ func (r Report) Check(m proto.Message) { r.at.Check(m) }
 // Unpack decodes config, which may be a TypedStruct, into m, applies the validation rules of m's type, and then does
 // what [Report.Check] does. It returns whether m is well formed, and so safe to read. For a type that the support
 // table does not describe, use [anypb.Any.UnmarshalTo].
-func (r Report) Unpack(config *anypb.Any, m proto.Message) bool { return r.at.Unpack(config, m) }
+func (r Report) Unpack(cfg *anypb.Any, m proto.Message) bool { return r.at.Unpack(cfg, m) }
 
 // Unwrap turns a TypedStruct into the message that it stands for, if that type is linked into the program, and returns
 // anything else as it is. If the TypedStruct does not fit its type, Unwrap rejects the resource and returns nil.
-func (r Report) Unwrap(config *anypb.Any) *anypb.Any {
-	name := support.TypeName(config)
-	if name == config.MessageName() {
-		return config
+func (r Report) Unwrap(cfg *anypb.Any) *anypb.Any {
+	name := config.TypeName(cfg)
+	if name == cfg.MessageName() {
+		return cfg
 	}
 	linked, err := protoregistry.GlobalTypes.FindMessageByName(name)
 	if err != nil {
-		return config
+		return cfg
 	}
-	wire, ok := r.at.Unwrap(config, linked.New().Interface())
+	wire, ok := r.at.Unwrap(cfg, linked.New().Interface())
 	if !ok {
 		return nil
 	}
@@ -77,20 +77,20 @@ func (r Report) Unwrap(config *anypb.Any) *anypb.Any {
 // inert (marked optional or disabled), if the operator named it as one to skip, or if the support table says that it
 // only concerns telemetry or does nothing as configured. Then Skip notes that and returns true. Otherwise it rejects
 // the resource.
-func (r Report) Skip(name string, config *anypb.Any, inert bool) bool {
+func (r Report) Skip(name string, cfg *anypb.Any, inert bool) bool {
 	switch {
 	case slices.Contains(r.skip, name):
 		r.Ignore("", "filter "+name+" is skipped, as the operator asked")
 	case inert:
-		r.Ignore("", "filter "+string(support.TypeName(config))+" is skipped: it is optional or disabled")
+		r.Ignore("", "filter "+string(config.TypeName(cfg))+" is skipped: it is optional or disabled")
 	default:
-		return r.at.Skip(name, config)
+		return r.at.Skip(name, cfg)
 	}
 	return true
 }
 
 // copyTo adds r's findings below the place where another report stands.
-func (r Report) copyTo(other support.Report) {
+func (r Report) copyTo(other config.Report) {
 	for _, f := range r.at.Ignored() {
 		other.Ignore(f.Path, f.Err.Error())
 	}

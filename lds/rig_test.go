@@ -34,14 +34,14 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/hearth/hearth/internal/bubble"
-	"github.com/hearth/hearth/internal/loop"
-	"github.com/hearth/hearth/internal/protoyaml"
-	"github.com/hearth/hearth/internal/sds"
-	"github.com/hearth/hearth/internal/source"
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/loop"
+	"github.com/hearth/hearth/internal/control/sds"
+	"github.com/hearth/hearth/internal/control/source"
+	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
 	"github.com/hearth/hearth/internal/stats"
-	"github.com/hearth/hearth/internal/support"
-	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/internal/test/bubble"
 	"github.com/hearth/hearth/lds"
 )
 
@@ -159,7 +159,7 @@ func withCustom(factory lds.Factory) lds.ManagerOptions {
 func newRig(t *testing.T, opts lds.ManagerOptions) *rig {
 	r := &rig{T: t, ready: make(chan error, 1)}
 	r.env = warm.NewEnv(loop.New(), slog.New(slog.NewTextHandler(t.Output(), nil)))
-	report := support.NewReport()
+	report := config.NewReport()
 	r.env.Sources = source.New(source.Options{
 		Node: &corev3.Node{Id: "node", Cluster: "test"}, Logger: r.env.Log, Dial: r.controlPlane(),
 		ADS: parse(new(corev3.ApiConfigSource), `{api_type: GRPC, grpc_services: [{google_grpc: {target_uri: "127.0.0.1:1", stat_prefix: xds}}]}`),
@@ -184,16 +184,16 @@ func newRig(t *testing.T, opts lds.ManagerOptions) *rig {
 	return r
 }
 
-func (r *rig) sayFilter(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
+func (r *rig) sayFilter(fc *lds.FilterContext, cfg *anypb.Any) (lds.Filter, error) {
 	var text wrapperspb.StringValue
 	r.built.Add(1)
 	fc.OnClose(func() { r.closed.Add(1) })
-	return answering(fc, text.GetValue), config.UnmarshalTo(&text)
+	return answering(fc, text.GetValue), cfg.UnmarshalTo(&text)
 }
 
-func routedFilter(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
+func routedFilter(fc *lds.FilterContext, cfg *anypb.Any) (lds.Filter, error) {
 	var rds hcmv3.Rds
-	if err := config.UnmarshalTo(&rds); err != nil {
+	if err := cfg.UnmarshalTo(&rds); err != nil {
 		return nil, err
 	}
 	from := lds.RouteSource{Name: rds.GetRouteConfigName(), Source: rds.GetConfigSource(), StatPrefix: "test"}
@@ -243,7 +243,7 @@ func (r *rig) controlPlane() func(context.Context, string, string) (net.Conn, er
 
 // begin adds the static listeners and begins start-up, whose result goes to r.ready.
 func (r *rig) begin(static ...*listenerv3.Listener) (err error) {
-	report := support.NewReport()
+	report := config.NewReport()
 	for _, l := range static {
 		r.AddStatic(l, report)
 	}

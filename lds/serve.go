@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hearth/hearth/internal/chainmatch"
-	"github.com/hearth/hearth/internal/guard"
-	"github.com/hearth/hearth/internal/listen"
+	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/net/listen"
+	"github.com/hearth/hearth/lds/internal/chainmatch"
 )
 
 const plaintext = "raw_buffer"

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hearth/hearth/internal/listen"
+	"github.com/hearth/hearth/internal/net/listen"
 )
 
 // Binder makes the sockets of listeners, and of the admin address, in place of the operating system. The network is

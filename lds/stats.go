@@ -7,9 +7,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/hearth/hearth/internal/rds"
+	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/stats"
-	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/lds/internal/rds"
 )
 
 // registry holds one value for each key in use, so that statistics outlive an update but not their last user.

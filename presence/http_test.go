@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/hearth/hearth/internal/bubble"
+	"github.com/hearth/hearth/internal/test/bubble"
 	"github.com/hearth/hearth/presence"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/hearth/hearth/internal/bubble"
+	"github.com/hearth/hearth/internal/test/bubble"
 	"github.com/hearth/hearth/presence"
 )
 

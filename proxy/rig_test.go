@@ -18,8 +18,8 @@ import (
 	gocmp "github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
 
-	"github.com/hearth/hearth/internal/bubble"
-	"github.com/hearth/hearth/internal/testnet"
+	"github.com/hearth/hearth/internal/test/bubble"
+	"github.com/hearth/hearth/internal/test/testnet"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy"
 	"github.com/hearth/hearth/server"

@@ -13,8 +13,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/hearth/hearth/internal/bubble"
-	"github.com/hearth/hearth/internal/testcert"
+	"github.com/hearth/hearth/internal/test/bubble"
+	"github.com/hearth/hearth/internal/test/testcert"
 )
 
 func inBubble(t *testing.T, f func(*testing.T, *rig)) {

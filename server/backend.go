@@ -12,12 +12,12 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	initmgr "github.com/hearth/hearth/init"
-	"github.com/hearth/hearth/internal/admin"
+	"github.com/hearth/hearth/internal/control/source"
+	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/launcher"
-	"github.com/hearth/hearth/internal/source"
 	"github.com/hearth/hearth/internal/stats"
-	"github.com/hearth/hearth/internal/warm"
 	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/server/internal/admin"
 	"github.com/hearth/hearth/upstream"
 )
 

@@ -8,7 +8,7 @@ import (
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hearth/hearth/internal/protoyaml"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
 )
 
 // Bootstrap is an Envoy bootstrap, with what is needed to trace an error back to its file and line. The zero value is

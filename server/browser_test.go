@@ -20,7 +20,7 @@ import (
 	xdsserver "github.com/envoyproxy/go-control-plane/pkg/server/v3"
 	"google.golang.org/grpc"
 
-	"github.com/hearth/hearth/internal/testnet"
+	"github.com/hearth/hearth/internal/test/testnet"
 )
 
 // TestBrowserShowsWhyNotReady loads the home page of a stuck server with 10,000 clusters in headless Chromium. If

@@ -14,14 +14,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/cds"
-	"github.com/hearth/hearth/internal/admin"
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/loop"
+	"github.com/hearth/hearth/internal/control/sds"
+	"github.com/hearth/hearth/internal/control/source"
+	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/launcher"
-	"github.com/hearth/hearth/internal/loop"
-	"github.com/hearth/hearth/internal/sds"
-	"github.com/hearth/hearth/internal/source"
-	"github.com/hearth/hearth/internal/support"
-	"github.com/hearth/hearth/internal/warm"
 	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/server/internal/admin"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -53,11 +53,11 @@ func Validate(boot *Bootstrap, opts Options) (ignored []*FieldError, err error) 
 	return ignored, err
 }
 
-func build(boot *Bootstrap, opts Options, validating bool) (*Server, support.Findings, error) {
+func build(boot *Bootstrap, opts Options, validating bool) (*Server, config.Findings, error) {
 	if boot == nil || boot.Config == nil {
 		return nil, nil, errors.New("the bootstrap is empty")
 	}
-	r := support.NewReport()
+	r := config.NewReport()
 	s := &Server{
 		config: proto.CloneOf(boot.Config), opts: opts.withDefaults(), loop: loop.New(),
 		running: make(chan struct{}), settled: make(chan struct{}), closed: make(chan struct{}),
@@ -66,7 +66,7 @@ func build(boot *Bootstrap, opts Options, validating bool) (*Server, support.Fin
 	s.check(r)
 	s.buildManagers(r, validating)
 	s.buildStatic(r.At("static_resources"))
-	if findings, failed := errors.AsType[support.Findings](r.Err()); failed {
+	if findings, failed := errors.AsType[config.Findings](r.Err()); failed {
 		s.Close()
 		return nil, r.Ignored(), join(boot.locate(findings))
 	}
@@ -74,7 +74,7 @@ func build(boot *Bootstrap, opts Options, validating bool) (*Server, support.Fin
 }
 
 // check judges all of the bootstrap but its static resources, which their builders judge.
-func (s *Server) check(r support.Report) {
+func (s *Server) check(r config.Report) {
 	static := s.config.StaticResources
 	s.config.StaticResources = nil
 	r.Check(s.config)
@@ -92,7 +92,7 @@ func (s *Server) check(r support.Report) {
 	s.admin = admin.NewServer(s.config.GetAdmin(), r.At("admin"))
 }
 
-func (s *Server) buildManagers(r support.Report, validating bool) {
+func (s *Server) buildManagers(r config.Report, validating bool) {
 	s.node = proto.CloneOf(cmp.Or(s.config.GetNode(), new(corev3.Node)))
 	if s.node.GetUserAgentName() == "" {
 		s.node.UserAgentName, s.node.UserAgentVersionType = "hearth", &corev3.Node_UserAgentVersion{UserAgentVersion: launcher.Version()}
@@ -121,14 +121,14 @@ func (s *Server) buildManagers(r support.Report, validating bool) {
 	})
 }
 
-func (s *Server) resolve(cs *corev3.ConfigSource, r support.Report) *source.Ref {
+func (s *Server) resolve(cs *corev3.ConfigSource, r config.Report) *source.Ref {
 	if cs == nil {
 		return nil
 	}
 	return new(s.env.Sources.Resolve(cs, r))
 }
 
-func (s *Server) buildStatic(r support.Report) {
+func (s *Server) buildStatic(r config.Report) {
 	static := cmp.Or(s.config.GetStaticResources(), new(bootstrapv3.Bootstrap_StaticResources))
 	for i, secret := range static.GetSecrets() {
 		s.secrets.AddStatic(secret, r.Index("secrets", i))

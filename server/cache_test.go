@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hearth/hearth/internal/testcert"
+	"github.com/hearth/hearth/internal/test/testcert"
 )
 
 // restartFromCache fills a cache, shuts the server down, and starts another. The listener on port 80 needs no secret, the

@@ -27,8 +27,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/hearth/hearth/internal/bubble"
-	"github.com/hearth/hearth/internal/testcert"
+	"github.com/hearth/hearth/internal/test/bubble"
+	"github.com/hearth/hearth/internal/test/testcert"
 	"github.com/hearth/hearth/proxy"
 	"github.com/hearth/hearth/server"
 )

@@ -20,8 +20,8 @@ import (
 	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/hearth/hearth/internal/protoyaml"
-	"github.com/hearth/hearth/internal/testcert"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
+	"github.com/hearth/hearth/internal/test/testcert"
 )
 
 const corpus = "../../shared/corpus/"

@@ -10,10 +10,10 @@ import (
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 
+	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
-	"github.com/hearth/hearth/internal/protoyaml"
-	"github.com/hearth/hearth/internal/support"
-	"github.com/hearth/hearth/internal/warm"
+	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
 )
 
 // ErrClosed is returned by [Server.Start] once the server is shutting down or closed.
@@ -71,8 +71,8 @@ func join(list []*FieldError) error {
 var staticPath = regexp.MustCompile(`^static_resources\.(clusters|listeners|secrets)\[(\d+)\]`)
 
 // staticNames lists the names in one of the lists of static resources.
-func staticNames(config *bootstrapv3.Bootstrap, list string) []string {
-	switch static := config.GetStaticResources(); list {
+func staticNames(cfg *bootstrapv3.Bootstrap, list string) []string {
+	switch static := cfg.GetStaticResources(); list {
 	case "clusters":
 		return names(static.GetClusters())
 	case "listeners":
@@ -98,18 +98,18 @@ type layer struct {
 }
 
 // locate gives each finding its resource, file and line.
-func (b *Bootstrap) locate(findings support.Findings) []*FieldError {
+func (b *Bootstrap) locate(findings config.Findings) []*FieldError {
 	if len(findings) == 0 {
 		return nil
 	}
 	lists := []string{"clusters", "listeners", "secrets"}
 	layers := make([]layer, len(b.files))
 	for i, f := range b.files {
-		config := new(bootstrapv3.Bootstrap)
-		doc, _ := protoyaml.Options{AllowUnknown: true}.Unmarshal(f.name, f.data, config) // it was read once already
+		cfg := new(bootstrapv3.Bootstrap)
+		doc, _ := protoyaml.Options{AllowUnknown: true}.Unmarshal(f.name, f.data, cfg) // it was read once already
 		layers[i] = layer{f.name, doc, map[string]int{}}
 		for _, list := range lists {
-			layers[i].sizes[list] = len(staticNames(config, list))
+			layers[i].sizes[list] = len(staticNames(cfg, list))
 		}
 	}
 	resources := map[string][]string{}

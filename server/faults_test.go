@@ -9,7 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hearth/hearth/internal/testcert"
+	"github.com/hearth/hearth/internal/test/testcert"
 	"github.com/hearth/hearth/upstream"
 )
 

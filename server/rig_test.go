@@ -28,9 +28,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hearth/hearth/internal/bubble"
-	"github.com/hearth/hearth/internal/protoyaml"
-	"github.com/hearth/hearth/internal/testnet"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
+	"github.com/hearth/hearth/internal/test/bubble"
+	"github.com/hearth/hearth/internal/test/testnet"
 	"github.com/hearth/hearth/proxy"
 	"github.com/hearth/hearth/server"
 	"github.com/hearth/hearth/upstream"

@@ -15,7 +15,7 @@ import (
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hearth/hearth/internal/testcert"
+	"github.com/hearth/hearth/internal/test/testcert"
 	"github.com/hearth/hearth/server"
 	"github.com/hearth/hearth/upstream"
 	"github.com/hearth/hearth/xds"

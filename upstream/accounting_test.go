@@ -12,7 +12,7 @@ import (
 
 	"google.golang.org/grpc/test/bufconn"
 
-	"github.com/hearth/hearth/internal/bubble"
+	"github.com/hearth/hearth/internal/test/bubble"
 )
 
 func bothVersions(t *testing.T, f func(t *testing.T, version string)) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/hearth/hearth/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/lb"
 )
 
 // aggregate spreads traffic over other clusters, whose non-empty priorities it lays end to end. As in Envoy, members

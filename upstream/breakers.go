@@ -6,9 +6,9 @@ import (
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/optional"
-	"github.com/hearth/hearth/internal/pool"
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // routingPriorities is the number of sets of circuit breakers: DEFAULT and HIGH.
@@ -29,7 +29,7 @@ type limits struct {
 	budgetPercent                                   float64
 }
 
-func parseLimits(c *clusterv3.CircuitBreakers, r support.Report) (all [routingPriorities]limits) {
+func parseLimits(c *clusterv3.CircuitBreakers, r config.Report) (all [routingPriorities]limits) {
 	for i, t := range c.GetPerHostThresholds() {
 		if t.GetMaxPendingRequests() != nil || t.GetMaxRequests() != nil || t.GetMaxRetries() != nil || t.GetRetryBudget() != nil {
 			r.Index("per_host_thresholds", i).Invalid("", "only max_connections can be set for each host")

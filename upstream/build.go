@@ -10,17 +10,17 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/health"
-	"github.com/hearth/hearth/internal/lb"
-	"github.com/hearth/hearth/internal/outlier"
-	"github.com/hearth/hearth/internal/pool"
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/upstream/internal/health"
+	"github.com/hearth/hearth/upstream/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/outlier"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // Build reads a cluster that r has decoded. It has no side effects and keeps no reference to c, so call it on any
 // goroutine. If r then holds an error, drop the result.
-func (m *Manager) Build(c *clusterv3.Cluster, r support.Report) *Version {
+func (m *Manager) Build(c *clusterv3.Cluster, r config.Report) *Version {
 	v := &Version{
 		manager:      m,
 		name:         c.GetName(),
@@ -59,7 +59,7 @@ func (m *Manager) Build(c *clusterv3.Cluster, r support.Report) *Version {
 }
 
 // checkOwnPolicy judges a cluster of a type that picks hosts without a balancer.
-func (v *Version) checkOwnPolicy(c *clusterv3.Cluster, r support.Report) {
+func (v *Version) checkOwnPolicy(c *clusterv3.Cluster, r config.Report) {
 	kind := "an aggregate cluster"
 	if v.originalDst != nil && v.originalDst.forward != nil {
 		kind = "a dynamic forward proxy"
@@ -89,7 +89,7 @@ func (v *Version) checkOwnPolicy(c *clusterv3.Cluster, r support.Report) {
 }
 
 // parseType sets up the source of the cluster's hosts.
-func (v *Version) parseType(c *clusterv3.Cluster, r support.Report) {
+func (v *Version) parseType(c *clusterv3.Cluster, r config.Report) {
 	switch kind := c.GetType(); {
 	case c.GetClusterType() != nil:
 		v.parseCustomType(c, r)
@@ -122,7 +122,7 @@ func (v *Version) parseType(c *clusterv3.Cluster, r support.Report) {
 }
 
 // reportInert reports those of the fields that are set, though only another kind of cluster reads them.
-func reportInert(c *clusterv3.Cluster, r support.Report, kind string, fields ...protoreflect.Name) {
+func reportInert(c *clusterv3.Cluster, r config.Report, kind string, fields ...protoreflect.Name) {
 	m := c.ProtoReflect()
 	declared := m.Descriptor().Fields()
 	for _, name := range fields {
@@ -132,19 +132,19 @@ func reportInert(c *clusterv3.Cluster, r support.Report, kind string, fields ...
 	}
 }
 
-func (v *Version) parseCustomType(c *clusterv3.Cluster, r support.Report) {
-	config, at := c.GetClusterType().GetTypedConfig(), r.At("cluster_type.typed_config")
+func (v *Version) parseCustomType(c *clusterv3.Cluster, r config.Report) {
+	cfg, at := c.GetClusterType().GetTypedConfig(), r.At("cluster_type.typed_config")
 	aggregated, resolved, forwarded := new(aggregatev3.ClusterConfig), new(dnsv3.DnsCluster), new(forwardv3.ClusterConfig)
-	switch name, typ := c.GetClusterType().GetName(), support.TypeName(config); {
+	switch name, typ := c.GetClusterType().GetName(), config.TypeName(cfg); {
 	case typ == proto.MessageName(aggregated), typ == "" && name == "envoy.clusters.aggregate":
-		at.Unpack(config, aggregated)
+		at.Unpack(cfg, aggregated)
 		v.aggregate = &aggregate{names: aggregated.GetClusters()}
 	case typ == proto.MessageName(resolved), typ == "" && name == "envoy.cluster.dns":
-		if at.Unpack(config, resolved) {
+		if at.Unpack(cfg, resolved) {
 			v.parseDNS(c, typedDNS(resolved, at), r)
 		}
 	case typ == proto.MessageName(forwarded):
-		if at.Unpack(config, forwarded) {
+		if at.Unpack(cfg, forwarded) {
 			v.parseForward(forwarded, at)
 		}
 	default:
@@ -152,7 +152,7 @@ func (v *Version) parseCustomType(c *clusterv3.Cluster, r support.Report) {
 	}
 }
 
-func (v *Version) parseEndpoints(c *clusterv3.Cluster, names assignment.Names, r support.Report) {
+func (v *Version) parseEndpoints(c *clusterv3.Cluster, names assignment.Names, r config.Report) {
 	r = r.At("load_assignment")
 	if v.assigned = assignment.FromProto(c.GetLoadAssignment(), names, r); v.assigned != nil {
 		r.Fail("endpoints", v.checkPriorities(v.assigned))

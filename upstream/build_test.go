@@ -9,8 +9,8 @@ import (
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/support"
 )
 
 var badClusters = map[string]string{
@@ -109,7 +109,7 @@ func TestIstioSidecarIsAccepted(t *testing.T) {
 	r := newRig(t, ManagerOptions{Dial: new(network).dial, Lookup: new(zone).lookup})
 	assignments := map[string]*assignment.Assignment{}
 	for _, wire := range recorded(t, "eds.pb") {
-		report := support.NewReport()
+		report := config.NewReport()
 		a := assignment.Decode(wire, report)
 		must(t, report.Err())
 		assignments[a.Name] = a

@@ -16,9 +16,9 @@ import (
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/dns"
-	"github.com/hearth/hearth/internal/testcert"
+	"github.com/hearth/hearth/internal/test/bubble"
+	"github.com/hearth/hearth/internal/test/testcert"
 )
 
 // pickedFor returns the address that a request would go to.

@@ -8,10 +8,10 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/types/known/structpb"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/health"
-	"github.com/hearth/hearth/internal/support"
-	"github.com/hearth/hearth/internal/tlsconf"
+	"github.com/hearth/hearth/internal/net/tlsconf"
+	"github.com/hearth/hearth/upstream/internal/health"
 )
 
 // checks joins a version to its active health checks.
@@ -33,9 +33,9 @@ type hostCheck struct {
 	pending bool            // there is no result yet
 }
 
-func newChecks(config *health.Config, r support.Report) *checks {
-	c := &checks{config: config}
-	if criteria := config.MatchCriteria(); criteria != nil {
+func newChecks(cfg *health.Config, r config.Report) *checks {
+	c := &checks{config: cfg}
+	if criteria := cfg.MatchCriteria(); criteria != nil {
 		var err error
 		c.criteria, err = assignment.MetadataOf(&corev3.Metadata{
 			FilterMetadata: map[string]*structpb.Struct{assignment.TransportSocketNamespace: criteria},

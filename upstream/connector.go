@@ -12,11 +12,11 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/internal/net/secret"
+	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/internal/optional"
-	"github.com/hearth/hearth/internal/secret"
-	"github.com/hearth/hearth/internal/support"
-	"github.com/hearth/hearth/internal/tlsconf"
 )
 
 // connector is how a cluster connects to its hosts.
@@ -34,7 +34,7 @@ type socketMatch struct {
 	socket *tlsconf.Upstream
 }
 
-func (m *Manager) parseConnector(c *clusterv3.Cluster, r support.Report) connector {
+func (m *Manager) parseConnector(c *clusterv3.Cluster, r config.Report) connector {
 	k := connector{
 		timeout:   optional.Duration(c.GetConnectTimeout(), 5*time.Second),
 		keepalive: parseKeepalive(c.GetUpstreamConnectionOptions().GetTcpKeepalive()),
@@ -80,11 +80,11 @@ func parseKeepalive(k *corev3.TcpKeepalive) *net.KeepAliveConfig {
 type sourceAddresses []netip.AddrPort
 
 // CheckBind reports what is wrong with the bootstrap's upstream_bind_config, at which r stands.
-func CheckBind(bind *corev3.BindConfig, r support.Report) { parseBind(bind, r) }
+func CheckBind(bind *corev3.BindConfig, r config.Report) { parseBind(bind, r) }
 
-func parseBind(bind *corev3.BindConfig, r support.Report) *sourceAddresses {
+func parseBind(bind *corev3.BindConfig, r config.Report) *sourceAddresses {
 	var sources sourceAddresses
-	add := func(a *corev3.SocketAddress, r support.Report) {
+	add := func(a *corev3.SocketAddress, r config.Report) {
 		ip, err := netip.ParseAddr(a.GetAddress())
 		switch {
 		case err != nil:

@@ -3,11 +3,11 @@ package upstream
 import (
 	"sync/atomic"
 
-	"github.com/hearth/hearth/internal/health"
-	"github.com/hearth/hearth/internal/lb"
-	"github.com/hearth/hearth/internal/outlier"
-	"github.com/hearth/hearth/internal/pool"
 	"github.com/hearth/hearth/internal/stats"
+	"github.com/hearth/hearth/upstream/internal/health"
+	"github.com/hearth/hearth/upstream/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/outlier"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // updateCounts is the few statistics that even an idle cluster has.

@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/hearth/hearth/internal/outlier"
-	"github.com/hearth/hearth/internal/pool"
-	"github.com/hearth/hearth/internal/tlsconf"
+	"github.com/hearth/hearth/internal/net/tlsconf"
+	"github.com/hearth/hearth/upstream/internal/outlier"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // Dial connects to the host through the cluster's transport socket, within max_connections. The pick ends when that

@@ -4,8 +4,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hearth/hearth/internal/loop"
-	"github.com/hearth/hearth/internal/outlier"
+	"github.com/hearth/hearth/internal/control/loop"
+	"github.com/hearth/hearth/upstream/internal/outlier"
 )
 
 // ejections joins a version to outlier detection. Its timer runs only while there is traffic, or an ejection to end or

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"strconv"
 
-	"github.com/hearth/hearth/internal/pool"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // Hearth's own refusals. None of them counts against a host.

@@ -15,10 +15,10 @@ import (
 
 	forwardv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/dynamic_forward_proxy/v3"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/dns"
 	"github.com/hearth/hearth/internal/optional"
-	"github.com/hearth/hearth/internal/pool"
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // maxNameBytes is the longest name that DNS has.
@@ -46,7 +46,7 @@ type forwardName struct {
 	lookup        chan struct{} // nil unless one is under way, and closed when that ends
 }
 
-func (v *Version) parseForward(c *forwardv3.ClusterConfig, r support.Report) {
+func (v *Version) parseForward(c *forwardv3.ClusterConfig, r config.Report) {
 	cache := c.GetDnsCacheConfig()
 	if cache == nil && c.GetSubClustersConfig() == nil {
 		r.Invalid("dns_cache_config", "is required")

@@ -14,9 +14,9 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/hearth/hearth/internal/match"
-	"github.com/hearth/hearth/internal/pool"
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/config/match"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // HashPolicy computes a request's hash exactly as Envoy does. It is safe for concurrent use.
@@ -38,9 +38,9 @@ func NewHashPolicy(configs []*routev3.RouteAction_HashPolicy) (*HashPolicy, erro
 	if len(configs) == 0 {
 		return nil, nil //nolint:nilnil // a nil policy works
 	}
-	p, r := new(HashPolicy), support.NewReport()
-	for i, config := range configs {
-		p.sources = append(p.sources, newHashSource(config, r.Index("hash_policy", i)))
+	p, r := new(HashPolicy), config.NewReport()
+	for i, cfg := range configs {
+		p.sources = append(p.sources, newHashSource(cfg, r.Index("hash_policy", i)))
 	}
 	if err := r.Err(); err != nil {
 		return nil, err
@@ -49,7 +49,7 @@ func NewHashPolicy(configs []*routev3.RouteAction_HashPolicy) (*HashPolicy, erro
 }
 
 // parseHashPolicy compiles the cluster's own policy. That of a typed balancing policy replaces that of the HTTP options.
-func (v *Version) parseHashPolicy(r support.Report) {
+func (v *Version) parseHashPolicy(r config.Report) {
 	configs, field := v.policy.HashPolicy, "load_balancing_policy"
 	if len(configs) == 0 {
 		configs, field = v.http.HashPolicy(), pool.OptionsField
@@ -59,19 +59,19 @@ func (v *Version) parseHashPolicy(r support.Report) {
 	r.Fail(field, err)
 }
 
-func newHashSource(config *routev3.RouteAction_HashPolicy, r support.Report) hashSource {
+func newHashSource(cfg *routev3.RouteAction_HashPolicy, r config.Report) hashSource {
 	s := hashSource{
-		header:    http.CanonicalHeaderKey(strings.ToLower(config.GetHeader().GetHeaderName())),
-		cookie:    config.GetCookie().GetName(),
-		parameter: config.GetQueryParameter().GetName(),
-		sourceIP:  config.GetConnectionProperties().GetSourceIp(),
-		rewrite:   match.Rewrite(config.GetHeader().GetRegexRewrite(), r.At("header.regex_rewrite")),
-		terminal:  config.GetTerminal(),
+		header:    http.CanonicalHeaderKey(strings.ToLower(cfg.GetHeader().GetHeaderName())),
+		cookie:    cfg.GetCookie().GetName(),
+		parameter: cfg.GetQueryParameter().GetName(),
+		sourceIP:  cfg.GetConnectionProperties().GetSourceIp(),
+		rewrite:   match.Rewrite(cfg.GetHeader().GetRegexRewrite(), r.At("header.regex_rewrite")),
+		terminal:  cfg.GetTerminal(),
 	}
-	if config.GetFilterState() != nil {
+	if cfg.GetFilterState() != nil {
 		r.Unsupported("filter_state", "hashing on filter state")
 	}
-	if c := config.GetCookie(); c.GetTtl() != nil {
+	if c := cfg.GetCookie(); c.GetTtl() != nil {
 		if s.attributes = cookieAttributes(c); !httpguts.ValidHeaderFieldValue(s.cookie + s.attributes) {
 			r.Invalid("cookie", "the name, path or an attribute has a control character")
 		}
@@ -79,15 +79,15 @@ func newHashSource(config *routev3.RouteAction_HashPolicy, r support.Report) has
 	return s
 }
 
-func cookieAttributes(config *routev3.RouteAction_HashPolicy_Cookie) string {
+func cookieAttributes(cfg *routev3.RouteAction_HashPolicy_Cookie) string {
 	var text []byte
-	if seconds := config.GetTtl().GetSeconds(); seconds > 0 {
+	if seconds := cfg.GetTtl().GetSeconds(); seconds > 0 {
 		text = strconv.AppendInt(append(text, "; Max-Age="...), seconds, 10)
 	}
-	if config.GetPath() != "" {
-		text = append(text, "; Path="+config.GetPath()...)
+	if cfg.GetPath() != "" {
+		text = append(text, "; Path="+cfg.GetPath()...)
 	}
-	for _, a := range config.GetAttributes() {
+	for _, a := range cfg.GetAttributes() {
 		if text = append(text, "; "+a.GetName()...); a.GetValue() != "" {
 			text = append(text, "="+a.GetValue()...)
 		}

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/structpb"
 
-	"github.com/hearth/hearth/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/lb"
 )
 
 // Hint is what a caller knows about one request. The zero value asks for nothing special.

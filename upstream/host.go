@@ -10,8 +10,8 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/outlier"
-	"github.com/hearth/hearth/internal/pool"
+	"github.com/hearth/hearth/upstream/internal/outlier"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // Host is one endpoint of a cluster. The pointer stays the same for as long as the endpoint stays.

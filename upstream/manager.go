@@ -11,14 +11,14 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/internal/control/loop"
+	"github.com/hearth/hearth/internal/control/recent"
 	"github.com/hearth/hearth/internal/dns"
-	"github.com/hearth/hearth/internal/lb"
-	"github.com/hearth/hearth/internal/loop"
-	"github.com/hearth/hearth/internal/pool"
-	"github.com/hearth/hearth/internal/recent"
-	"github.com/hearth/hearth/internal/support"
-	"github.com/hearth/hearth/internal/tlsconf"
+	"github.com/hearth/hearth/internal/net/tlsconf"
+	"github.com/hearth/hearth/upstream/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // ManagerOptions configures a [Manager]. Every field is optional.
@@ -79,7 +79,7 @@ func NewManager(l *loop.Loop, o ManagerOptions) *Manager {
 	m := &Manager{
 		loop:    l,
 		options: o,
-		sources: parseBind(o.Bind, support.NewReport()),
+		sources: parseBind(o.Bind, config.NewReport()),
 		zones:   newZones(assignment.LocalityOf(o.Locality)),
 		lookups: make(chan struct{}, maxLookups),
 		named:   map[string]*Cluster{},

@@ -8,8 +8,8 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/lb"
-	"github.com/hearth/hearth/internal/pool"
+	"github.com/hearth/hearth/upstream/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // member is a host as the balancer sees it. A published list of members never changes.

@@ -12,9 +12,9 @@ import (
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 
 	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/lb"
-	"github.com/hearth/hearth/internal/loop"
+	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/optional"
+	"github.com/hearth/hearth/upstream/internal/lb"
 )
 
 // manyDestinations is the number of hosts from which an ORIGINAL_DST cluster does not wait for cleanup_interval.

@@ -7,8 +7,8 @@ import (
 	"math/rand/v2"
 	"net/http"
 
-	"github.com/hearth/hearth/internal/lb"
-	"github.com/hearth/hearth/internal/outlier"
+	"github.com/hearth/hearth/upstream/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/outlier"
 )
 
 // Pick is a chosen host, with one request or connection counted as active on it.

@@ -13,11 +13,11 @@ import (
 	dnsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/dns/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/dns"
-	"github.com/hearth/hearth/internal/loop"
 	"github.com/hearth/hearth/internal/optional"
-	"github.com/hearth/hearth/internal/support"
 )
 
 const (
@@ -50,7 +50,7 @@ type target struct {
 	cancel   context.CancelFunc
 }
 
-func legacyDNS(c *clusterv3.Cluster, r support.Report) *resolving {
+func legacyDNS(c *clusterv3.Cluster, r config.Report) *resolving {
 	d := &resolving{
 		logical:    c.GetType() == clusterv3.Cluster_LOGICAL_DNS,
 		respectTTL: c.GetRespectDnsTtl(),
@@ -63,7 +63,7 @@ func legacyDNS(c *clusterv3.Cluster, r support.Report) *resolving {
 	return d
 }
 
-func typedDNS(c *dnsv3.DnsCluster, r support.Report) *resolving {
+func typedDNS(c *dnsv3.DnsCluster, r config.Report) *resolving {
 	d := &resolving{
 		logical:    c.GetAllAddressesInSingleEndpoint(),
 		respectTTL: c.GetRespectDnsTtl(),
@@ -77,14 +77,14 @@ func typedDNS(c *dnsv3.DnsCluster, r support.Report) *resolving {
 	return d
 }
 
-func (d *resolving) parseRetries(base, longest *durationpb.Duration, r support.Report) {
+func (d *resolving) parseRetries(base, longest *durationpb.Duration, r config.Report) {
 	d.retryBase = min(optional.Duration(base, 0), 365*24*time.Hour)
 	if d.retryMax = optional.Duration(longest, 10*d.retryBase); d.retryMax < d.retryBase {
 		r.Invalid("dns_failure_refresh_rate.max_interval", "is less than base_interval")
 	}
 }
 
-func (v *Version) parseDNS(c *clusterv3.Cluster, d *resolving, r support.Report) {
+func (v *Version) parseDNS(c *clusterv3.Cluster, d *resolving, r config.Report) {
 	v.dns = d
 	d.waitForWarm = c.GetWaitForWarmOnInit() == nil || c.GetWaitForWarmOnInit().GetValue()
 	if v.parseEndpoints(c, assignment.AllowNames, r); v.assigned == nil {

@@ -13,8 +13,8 @@ import (
 
 	miekg "github.com/miekg/dns"
 
-	"github.com/hearth/hearth/internal/bubble"
 	"github.com/hearth/hearth/internal/dns"
+	"github.com/hearth/hearth/internal/test/bubble"
 )
 
 // zone is a resolver for synctest. A name that was never set fails.

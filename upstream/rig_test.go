@@ -21,10 +21,10 @@ import (
 	"go.uber.org/goleak"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/loop"
-	"github.com/hearth/hearth/internal/protoyaml"
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/internal/control/loop"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -66,8 +66,8 @@ func encode(t testing.TB, fields string, m proto.Message) []byte {
 	return wire
 }
 
-func (r rig) buildWire(wire []byte) (*Version, support.Report) {
-	c, report := new(clusterv3.Cluster), support.NewReport()
+func (r rig) buildWire(wire []byte) (*Version, config.Report) {
+	c, report := new(clusterv3.Cluster), config.NewReport()
 	if !report.Decode(wire, c) {
 		return nil, report
 	}
@@ -96,7 +96,7 @@ func (r rig) serve(name string, fields ...string) *Version {
 
 func decodeAssignment(t testing.TB, fields string) *assignment.Assignment {
 	t.Helper()
-	report := support.NewReport()
+	report := config.NewReport()
 	a := assignment.Decode(encode(t, fields, new(endpointv3.ClusterLoadAssignment)), report)
 	must(t, report.Err())
 	return a

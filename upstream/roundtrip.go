@@ -9,9 +9,9 @@ import (
 	"net/http"
 	"sync/atomic"
 
-	"github.com/hearth/hearth/internal/outlier"
-	"github.com/hearth/hearth/internal/pool"
-	"github.com/hearth/hearth/internal/tlsconf"
+	"github.com/hearth/hearth/internal/net/tlsconf"
+	"github.com/hearth/hearth/upstream/internal/outlier"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // RoundTrip sends the request over the host's pooled connections. The URL gives only the path and the Host header; the

@@ -3,8 +3,8 @@ package upstream
 import (
 	"reflect"
 
-	"github.com/hearth/hearth/internal/lb"
-	"github.com/hearth/hearth/internal/pool"
+	"github.com/hearth/hearth/upstream/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // shareSettings swaps the version's settings for equal ones that other versions have.

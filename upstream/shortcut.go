@@ -4,7 +4,7 @@ import (
 	"math"
 	"math/bits"
 
-	"github.com/hearth/hearth/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/lb"
 )
 
 // shortcut is all that a pick needs where there is only a host to choose. The general way would cost as much again.

@@ -6,11 +6,11 @@ import (
 	"strconv"
 
 	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/health"
-	"github.com/hearth/hearth/internal/lb"
-	"github.com/hearth/hearth/internal/outlier"
-	"github.com/hearth/hearth/internal/pool"
 	"github.com/hearth/hearth/internal/stats"
+	"github.com/hearth/hearth/upstream/internal/health"
+	"github.com/hearth/hearth/upstream/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/outlier"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // Stats returns Envoy's statistics of the serving clusters. Call it on the loop.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/hearth/hearth/internal/assignment"
 	"github.com/hearth/hearth/internal/lrs"
-	"github.com/hearth/hearth/internal/outlier"
-	"github.com/hearth/hearth/internal/pool"
+	"github.com/hearth/hearth/upstream/internal/outlier"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // Status describes the version as Envoy's /clusters does, apart from added_via_api.

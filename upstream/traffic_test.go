@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/hearth/hearth/internal/stats"
-	"github.com/hearth/hearth/internal/testcert"
+	"github.com/hearth/hearth/internal/test/testcert"
 )
 
 func TestRoundTripKeepsConnectionsAcrossUpdates(t *testing.T) {

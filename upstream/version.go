@@ -6,10 +6,10 @@ import (
 	"sync/atomic"
 
 	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/lb"
-	"github.com/hearth/hearth/internal/loop"
-	"github.com/hearth/hearth/internal/pool"
-	"github.com/hearth/hearth/internal/secret"
+	"github.com/hearth/hearth/internal/control/loop"
+	"github.com/hearth/hearth/internal/net/secret"
+	"github.com/hearth/hearth/upstream/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // Version is one configuration of a cluster, with its hosts. All its methods are for the loop.

@@ -5,7 +5,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/hearth/hearth/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/lb"
 )
 
 // Health says whether a host is fit for traffic.

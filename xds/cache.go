@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hearth/hearth/internal/redact"
+	"github.com/hearth/hearth/internal/proto/redact"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hearth/hearth/internal/xdswire"
+	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
 // codec is one stream's gRPC codec. It keeps the bytes of a response in place of decoding them.

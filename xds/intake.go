@@ -9,7 +9,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/hearth/hearth/internal/xdswire"
+	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
 const (

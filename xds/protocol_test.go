@@ -18,7 +18,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hearth/hearth/internal/bubble"
+	"github.com/hearth/hearth/internal/test/bubble"
 	"github.com/hearth/hearth/xds"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/hearth/hearth/internal/xdswire"
+	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
 // receive handles one response.

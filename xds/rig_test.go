@@ -29,7 +29,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/hearth/hearth/internal/bubble"
+	"github.com/hearth/hearth/internal/test/bubble"
 	"github.com/hearth/hearth/xds"
 )
 

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 
-	"github.com/hearth/hearth/internal/xdswire"
+	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
 // minStreamInterval paces the streams that the client replaces by itself.

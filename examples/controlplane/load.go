@@ -15,7 +15,7 @@ import (
 	resourcev3 "github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/hearth/hearth/internal/protoyaml"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
 
 	// These extensions are sent as themselves, and any other as a TypedStruct.
 	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
-	"github.com/hearth/hearth/internal/testcert"
+	"github.com/hearth/hearth/internal/test/testcert"
 )
 
 // A grpc-go server refuses a TLS connection that did not negotiate h2.

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/hearth/hearth/internal/protoyaml"
-	"github.com/hearth/hearth/internal/testcert"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
+	"github.com/hearth/hearth/internal/test/testcert"
 )
 
 // pathFields are the fields whose text reaches the file system, and the file that stands in for one that is not there.

@@ -23,8 +23,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/hearth/hearth/internal/bubble"
-	"github.com/hearth/hearth/internal/testnet"
+	"github.com/hearth/hearth/internal/test/bubble"
+	"github.com/hearth/hearth/internal/test/testnet"
 	"github.com/hearth/hearth/server"
 )
 

@@ -25,7 +25,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/hearth/hearth/internal/protoyaml"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
 )
 
 const (

@@ -27,7 +27,7 @@ var mutants = []mutant{
 		{"init", "keys := range m.holding[:m.phase+1] {\n\t\tif len(keys) > 0", "n := range m.counts[:m.phase+1] {\nif n > 0"},
 	}, []check{exhaustive, simulation}},
 	{"destroy before add", []patch{
-		{"internal/warm", "s.env.add(p.key(),", "if p.Warming != nil { p.cancelWarming(); s.env.settle() }\ns.env.add(p.key(),"},
+		{"internal/control/warm", "s.env.add(p.key(),", "if p.Warming != nil { p.cancelWarming(); s.env.settle() }\ns.env.add(p.key(),"},
 	}, []check{simulation}},
 	{"a deadline reset on replace", []patch{
 		{"init", "e.fixClocks()", "e.clocks = nil"},
@@ -39,10 +39,10 @@ var mutants = []mutant{
 		{"xds", "InitialResourceVersions: r.held,", ""},
 	}, []check{simulation}},
 	{"a timeout displaces a serving version", []patch{
-		{"internal/warm", "c.owner.serving():", "false:"},
+		{"internal/control/warm", "c.owner.serving():", "false:"},
 	}, []check{simulation}},
 	{"a held resource is waited for", []patch{
-		{"internal/warm", "held := e.usable(now)", "held := false"},
+		{"internal/control/warm", "held := e.usable(now)", "held := false"},
 	}, []check{simulation}},
 	{"late names are waited for without limit", []patch{
 		{"init", "if w.until.IsZero() {", "if true {"},
@@ -54,7 +54,7 @@ var mutants = []mutant{
 		{"upstream", "known[v.identify(m.Endpoint, m.Host.origin)] =", "_ ="},
 	}, []check{simulation}},
 	{"a subscription is left", []patch{
-		{"internal/warm", "s.sub.Unsubscribe(drop...)", ""},
+		{"internal/control/warm", "s.sub.Unsubscribe(drop...)", ""},
 	}, []check{simulation}},
 	{"a timer is left", []patch{
 		{"upstream", "v.stopDNS()", ""},

@@ -24,8 +24,8 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/hearth/hearth/internal/protoyaml"
-	"github.com/hearth/hearth/internal/testcert"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
+	"github.com/hearth/hearth/internal/test/testcert"
 	listeners "github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/upstream"
 )

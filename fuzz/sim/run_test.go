@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc"
 
 	initmgr "github.com/hearth/hearth/init"
-	"github.com/hearth/hearth/internal/bubble"
+	"github.com/hearth/hearth/internal/test/bubble"
 	listeners "github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/server"
 	"github.com/hearth/hearth/upstream"

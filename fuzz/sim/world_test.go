@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/hearth/hearth/internal/testnet"
+	"github.com/hearth/hearth/internal/test/testnet"
 	listeners "github.com/hearth/hearth/lds"
 )
 

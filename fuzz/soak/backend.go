@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"sync/atomic"
 
-	"github.com/hearth/hearth/internal/testcert"
+	"github.com/hearth/hearth/internal/test/testcert"
 )
 
 // backend echoes request bodies: over HTTP/1.1 on one port, and over HTTP/2 with mutual TLS on another.

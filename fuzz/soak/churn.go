@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hearth/hearth/internal/testcert"
+	"github.com/hearth/hearth/internal/test/testcert"
 )
 
 // grace lets the requests that have already chosen a host or cluster reach it.

@@ -13,7 +13,7 @@ import (
 	"github.com/envoyproxy/go-control-plane/pkg/cache/types"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hearth/hearth/internal/protoyaml"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
 )
 
 // state is all that the control plane needs to make its resources. Names are never used twice, so that anything kept

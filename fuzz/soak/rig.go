@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hearth/hearth/internal/testcert"
+	"github.com/hearth/hearth/internal/test/testcert"
 )
 
 const (

@@ -15,8 +15,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
 
-	"github.com/hearth/hearth/internal/protoyaml"
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
 )
 
 func fromYAML[M proto.Message](t testing.TB, fields string, m M) M {
@@ -43,7 +43,7 @@ func encode(t testing.TB, fields string) []byte {
 
 func decode(t testing.TB, wire []byte) *Assignment {
 	t.Helper()
-	r := support.NewReport()
+	r := config.NewReport()
 	a := Decode(wire, r)
 	if a == nil {
 		t.Fatal(r.Err())
@@ -81,7 +81,7 @@ func TestEveryFieldIsRead(t *testing.T) {
 	wire := encode(t, full)
 	for name, a := range map[string]*Assignment{
 		"wire":  readWire(wire),
-		"proto": FromProto(fromYAML(t, full, new(endpointv3.ClusterLoadAssignment)), RejectNames, support.NewReport()),
+		"proto": FromProto(fromYAML(t, full, new(endpointv3.ClusterLoadAssignment)), RejectNames, config.NewReport()),
 	} {
 		if a == nil || len(a.Groups) != 3 || a.Len() != 3 {
 			t.Fatalf("%s: got %+v", name, a)
@@ -145,10 +145,10 @@ func rejected() map[string]string {
 
 func TestBadAssignmentsAreRejectedByField(t *testing.T) {
 	for fields, want := range rejected() {
-		r := support.NewReport()
+		r := config.NewReport()
 		a := Decode(encode(t, fields), r)
 		path, unsupported := strings.CutPrefix(want, "?")
-		findings, _ := errors.AsType[support.Findings](r.Err())
+		findings, _ := errors.AsType[config.Findings](r.Err())
 		if a != nil || len(findings) == 0 || !strings.HasSuffix(findings[0].Path, path) || errors.Is(findings[0], errors.ErrUnsupported) != unsupported {
 			t.Errorf("%s: got %v, want %s", fields, r.Err(), want)
 		}
@@ -174,7 +174,7 @@ func unusual(t testing.TB) map[string][]byte {
 
 func TestUnusualEncodingsFallBack(t *testing.T) {
 	for name, wire := range unusual(t) {
-		r := support.NewReport()
+		r := config.NewReport()
 		a := Decode(wire, r)
 		if readWire(wire) != nil || a == nil || a.Len() != 1 || a.Groups[0].Endpoints[0].Address.String() != "127.0.0.1:80" {
 			t.Errorf("%s: got %+v, error %v", name, a, r.Err())
@@ -190,7 +190,7 @@ func TestLimitsRefuseBeforeAllocating(t *testing.T) {
 		"endpoints exceed":  delimit(2, slices.Repeat(delimit(2), maxEndpoints+1)),
 		"localities exceed": slices.Repeat(delimit(2), maxGroups+1),
 	} {
-		wire, r := slices.Concat(delimit(1, []byte("web")), groups), support.NewReport()
+		wire, r := slices.Concat(delimit(1, []byte("web")), groups), config.NewReport()
 		if n := testing.AllocsPerRun(1, func() { Decode(wire, r) }); n > 50 || r.Err() == nil || !strings.Contains(r.Err().Error(), want) {
 			t.Errorf("got %.100v after %v allocations, want %q", r.Err(), n, want)
 		}
@@ -199,16 +199,16 @@ func TestLimitsRefuseBeforeAllocating(t *testing.T) {
 
 func TestNamesAreForDNSClusters(t *testing.T) {
 	m := fromYAML(t, one("endpoint: {address: {socket_address: {address: web.test, port_value: 80}}}, load_balancing_weight: 2"), new(endpointv3.ClusterLoadAssignment))
-	if FromProto(m, RejectNames, support.NewReport()) != nil {
+	if FromProto(m, RejectNames, config.NewReport()) != nil {
 		t.Error("a name was accepted")
 	}
-	e := &FromProto(m, AllowNames, support.NewReport()).Groups[0].Endpoints[0]
+	e := &FromProto(m, AllowNames, config.NewReport()).Groups[0].Endpoints[0]
 	resolved := e.Resolved(IPAddress(netip.MustParseAddrPort("[fe80::1%lo]:80")))
 	got := []any{e.Address.IsName(), e.Address.String(), e.Hostname(), resolved.Address.String(), resolved.Address.Host(), resolved.Hostname(), resolved.Weight}
 	if diff := cmp.Diff([]any{true, "web.test:80", "", "[fe80::1%lo]:80", "fe80::1%lo", "web.test", uint32(2)}, got); diff != "" {
 		t.Error(diff)
 	}
-	if empty := FromProto(nil, RejectNames, support.NewReport()); !empty.Equal(Empty("")) {
+	if empty := FromProto(nil, RejectNames, config.NewReport()); !empty.Equal(Empty("")) {
 		t.Errorf("no assignment gave %+v", empty)
 	}
 }

@@ -12,8 +12,8 @@ import (
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/hearth/hearth/internal/protoyaml"
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
 )
 
 // eachAssignment visits every map in a document that has a cluster name and endpoints.
@@ -61,7 +61,7 @@ func TestCorpus(t *testing.T) {
 			if err := errors.Join(err, protoyaml.Unmarshal(path, text, m)); err != nil {
 				t.Fatal(err)
 			}
-			wire, r := marshal(t, m), support.NewReport()
+			wire, r := marshal(t, m), config.NewReport()
 			agree(t, wire)
 			if readWire(wire) != nil {
 				fromWire++
@@ -71,7 +71,7 @@ func TestCorpus(t *testing.T) {
 				return
 			}
 			unsupported++
-			findings, _ := errors.AsType[support.Findings](r.Err())
+			findings, _ := errors.AsType[config.Findings](r.Err())
 			for _, f := range findings {
 				if text := f.Error(); !errors.Is(f, errors.ErrUnsupported) || !strings.Contains(text, "host name") && !strings.Contains(text, "envoy_internal_address") {
 					t.Errorf("%s, %s: %v", path, m.GetClusterName(), f)

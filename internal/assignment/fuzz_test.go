@@ -8,12 +8,12 @@ import (
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/config"
 )
 
 // agree checks Decode against the path through proto.Unmarshal, and the accessors of metadata against decoded protos.
 func agree(t *testing.T, wire []byte) {
-	got, want := support.NewReport(), support.NewReport()
+	got, want := config.NewReport(), config.NewReport()
 	a, reference := Decode(wire, got), decodeProto(wire, want)
 	if (a == nil) != (got.Err() != nil) || (a == nil) != (reference == nil) || got.Ignored().Error() != want.Ignored().Error() {
 		t.Fatalf("%x: got error %v and notes %v, want %v and %v", wire, got.Err(), got.Ignored(), want.Err(), want.Ignored())

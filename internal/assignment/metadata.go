@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
 
-	"github.com/hearth/hearth/internal/protoeq"
+	"github.com/hearth/hearth/internal/proto/protoeq"
 )
 
 // The namespaces of endpoint metadata that Hearth reads.

@@ -12,7 +12,7 @@ import (
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/config"
 )
 
 // MaxPriority is the highest number that a priority may have.
@@ -36,12 +36,12 @@ const (
 
 // FromProto converts the load_assignment of a cluster, which the caller has validated and checked against the support
 // table. Nil gives an empty assignment. The result is nil if it is rejected, and never points into m.
-func FromProto(m *endpointv3.ClusterLoadAssignment, names Names, r support.Report) *Assignment {
-	return apart(r, func(r support.Report) *Assignment { return convert(m, names, r) })
+func FromProto(m *endpointv3.ClusterLoadAssignment, names Names, r config.Report) *Assignment {
+	return apart(r, func(r config.Report) *Assignment { return convert(m, names, r) })
 }
 
-func decodeProto(wire []byte, r support.Report) *Assignment {
-	return apart(r, func(r support.Report) *Assignment {
+func decodeProto(wire []byte, r config.Report) *Assignment {
+	return apart(r, func(r config.Report) *Assignment {
 		if err := checkSize(wire); err != nil {
 			r.Fail("endpoints", err)
 			return nil
@@ -55,8 +55,8 @@ func decodeProto(wire []byte, r support.Report) *Assignment {
 }
 
 // apart runs build on a report of its own, to tell whether build rejected anything, and then passes the findings on.
-func apart(r support.Report, build func(support.Report) *Assignment) *Assignment {
-	own := support.NewReport()
+func apart(r config.Report, build func(config.Report) *Assignment) *Assignment {
+	own := config.NewReport()
 	a := build(own)
 	for _, f := range own.Ignored() {
 		r.Ignore(f.Path, f.Err.Error())
@@ -68,7 +68,7 @@ func apart(r support.Report, build func(support.Report) *Assignment) *Assignment
 	return a
 }
 
-func convert(m *endpointv3.ClusterLoadAssignment, names Names, r support.Report) *Assignment {
+func convert(m *endpointv3.ClusterLoadAssignment, names Names, r config.Report) *Assignment {
 	a := &Assignment{Name: m.GetClusterName(), Policy: policyOf(m.GetPolicy(), r.At("policy")), Groups: make([]Group, len(m.GetEndpoints()))}
 	for i, group := range m.GetEndpoints() {
 		r := r.Index("endpoints", i)
@@ -92,7 +92,7 @@ func convert(m *endpointv3.ClusterLoadAssignment, names Names, r support.Report)
 	return a
 }
 
-func policyOf(m *endpointv3.ClusterLoadAssignment_Policy, r support.Report) Policy {
+func policyOf(m *endpointv3.ClusterLoadAssignment_Policy, r config.Report) Policy {
 	p := Policy{
 		Overprovisioning:       DefaultOverprovisioning,
 		WeightedPriorityHealth: m.GetWeightedPriorityHealth(),
@@ -121,7 +121,7 @@ func policyOf(m *endpointv3.ClusterLoadAssignment_Policy, r support.Report) Poli
 	return p
 }
 
-func endpointOf(m *endpointv3.LbEndpoint, names Names, r support.Report) Endpoint {
+func endpointOf(m *endpointv3.LbEndpoint, names Names, r config.Report) Endpoint {
 	host := m.GetEndpoint()
 	e := Endpoint{
 		Address:  addressOf(host.GetAddress(), names, r.At("endpoint.address")),
@@ -132,10 +132,10 @@ func endpointOf(m *endpointv3.LbEndpoint, names Names, r support.Report) Endpoin
 	if _, known := corev3.HealthStatus_name[int32(e.Health)]; !known {
 		r.Unsupported("health_status", fmt.Sprintf("health status %d", e.Health))
 	}
-	config := host.GetHealthCheckConfig()
-	check := HealthCheck{Port: uint16(config.GetPortValue()), Disabled: config.GetDisableActiveHealthCheck(), Hostname: config.GetHostname()}
-	if config.GetAddress() != nil {
-		check.Address = addressOf(config.GetAddress(), RejectNames, r.At("endpoint.health_check_config.address"))
+	cfg := host.GetHealthCheckConfig()
+	check := HealthCheck{Port: uint16(cfg.GetPortValue()), Disabled: cfg.GetDisableActiveHealthCheck(), Hostname: cfg.GetHostname()}
+	if cfg.GetAddress() != nil {
+		check.Address = addressOf(cfg.GetAddress(), RejectNames, r.At("endpoint.health_check_config.address"))
 	}
 	e.setRare(host.GetHostname(), check)
 	if check.Port != 0 && e.CheckAddress().IsUnix() {
@@ -145,7 +145,7 @@ func endpointOf(m *endpointv3.LbEndpoint, names Names, r support.Report) Endpoin
 }
 
 // metadataOf drops unknown fields, which the accessors of Metadata do not expect.
-func metadataOf(m *corev3.Metadata, r support.Report) Metadata {
+func metadataOf(m *corev3.Metadata, r config.Report) Metadata {
 	encoded, err := MetadataOf(m)
 	if err == nil && !plainMap(encoded.wire, metadataMap) {
 		known := new(corev3.Metadata)
@@ -157,7 +157,7 @@ func metadataOf(m *corev3.Metadata, r support.Report) Metadata {
 	return encoded
 }
 
-func addressOf(m *corev3.Address, names Names, r support.Report) Address {
+func addressOf(m *corev3.Address, names Names, r config.Report) Address {
 	switch {
 	case m.GetPipe() != nil:
 		r.Fail("pipe.path", checkPath(m.GetPipe().GetPath()))
@@ -190,7 +190,7 @@ func checkPath(path string) error {
 
 // checkWeights reports whether the weights of each locality's endpoints, and of each priority's localities, add up to
 // at most 32 bits.
-func (a *Assignment) checkWeights(r support.Report) bool {
+func (a *Assignment) checkWeights(r config.Report) bool {
 	var localities [MaxPriority + 1]uint64
 	for i := range a.Groups {
 		g := &a.Groups[i]

@@ -10,12 +10,12 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/config"
 )
 
 // Decode reads a ClusterLoadAssignment that came over EDS, where a host name is unsupported. The result is nil if it
 // is rejected. Otherwise it points into wire, which must never change.
-func Decode(wire []byte, r support.Report) *Assignment {
+func Decode(wire []byte, r config.Report) *Assignment {
 	a := readWire(wire)
 	if a == nil {
 		return decodeProto(wire, r)
@@ -85,7 +85,7 @@ const smallestEndpoint = 9
 
 // readPolicy leaves the policy, which comes once and is small, to the usual decoder.
 func readPolicy(wire string, p *Policy) bool {
-	m, r := new(endpointv3.ClusterLoadAssignment_Policy), support.NewReport()
+	m, r := new(endpointv3.ClusterLoadAssignment_Policy), config.NewReport()
 	if r.Decode(bytesOf(wire), m) {
 		*p = policyOf(m, r)
 	}

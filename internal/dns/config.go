@@ -12,7 +12,7 @@ import (
 	getaddrinfov3 "github.com/envoyproxy/go-control-plane/envoy/extensions/network/dns_resolver/getaddrinfo/v3"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/config"
 )
 
 // Family says which kinds of address a look-up wants.
@@ -70,7 +70,7 @@ type Config struct {
 
 // ParseCluster reads the resolver fields of a cluster, which the caller has validated and checked against the support
 // table. The result is nil if none is set. As in Envoy, the newest field that is set replaces the older ones.
-func ParseCluster(c *clusterv3.Cluster, r support.Report) *Config {
+func ParseCluster(c *clusterv3.Cluster, r config.Report) *Config {
 	typed, resolution := c.GetTypedDnsResolverConfig(), c.GetDnsResolutionConfig()
 	oldest := len(c.GetDnsResolvers()) > 0 || c.GetUseTcpForDnsLookups()
 	if typed != nil && (resolution != nil || oldest) || resolution != nil && oldest {
@@ -88,14 +88,14 @@ func ParseCluster(c *clusterv3.Cluster, r support.Report) *Config {
 }
 
 // ParseTyped reads a typed_dns_resolver_config, at which r stands. Nil gives nil.
-func ParseTyped(extension *corev3.TypedExtensionConfig, r support.Report) *Config {
+func ParseTyped(extension *corev3.TypedExtensionConfig, r config.Report) *Config {
 	if extension == nil {
 		return nil
 	}
 	typed := extension.GetTypedConfig()
 	r = r.At("typed_config")
 	cares, apple, libc := new(caresv3.CaresDnsResolverConfig), new(applev3.AppleDnsResolverConfig), new(getaddrinfov3.GetAddrInfoDnsResolverConfig)
-	switch name := support.TypeName(typed); name {
+	switch name := config.TypeName(typed); name {
 	case proto.MessageName(cares):
 		if r.Unpack(typed, cares) {
 			return caresConfig(cares, r)
@@ -113,7 +113,7 @@ func ParseTyped(extension *corev3.TypedExtensionConfig, r support.Report) *Confi
 	return new(Config)
 }
 
-func caresConfig(m *caresv3.CaresDnsResolverConfig, r support.Report) *Config {
+func caresConfig(m *caresv3.CaresDnsResolverConfig, r config.Report) *Config {
 	c := newConfig(m.GetResolvers(), m.GetDnsResolverOptions(), r)
 	c.ServersAsFallback, c.RoutableOnly, c.Rotate = m.GetUseResolversAsFallback(), m.GetFilterUnroutableFamilies(), m.GetRotateNameservers()
 	c.UDPSize = uint16(m.GetEdns0MaxPayloadSize().GetValue()) // validation keeps it from 512 to 4096
@@ -130,12 +130,12 @@ func caresConfig(m *caresv3.CaresDnsResolverConfig, r support.Report) *Config {
 	return c
 }
 
-func newConfig(resolvers []*corev3.Address, options *corev3.DnsResolverOptions, r support.Report) *Config {
+func newConfig(resolvers []*corev3.Address, options *corev3.DnsResolverOptions, r config.Report) *Config {
 	return &Config{Servers: servers(resolvers, r, "resolvers"), TCP: options.GetUseTcpForDnsLookups(), NoSearch: options.GetNoDefaultSearchDomain()}
 }
 
 // servers leaves the protocol of each address alone: as in Envoy, use_tcp_for_dns_lookups decides.
-func servers(addresses []*corev3.Address, r support.Report, field string) []netip.AddrPort {
+func servers(addresses []*corev3.Address, r config.Report, field string) []netip.AddrPort {
 	if len(addresses) > maxServers {
 		r.Invalid(field, "must be at most %d", maxServers)
 		return nil

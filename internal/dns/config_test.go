@@ -13,8 +13,8 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/miekg/dns"
 
-	"github.com/hearth/hearth/internal/protoyaml"
-	"github.com/hearth/hearth/internal/support"
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
 )
 
 func TestParseCluster(t *testing.T) {
@@ -41,7 +41,7 @@ func TestParseCluster(t *testing.T) {
 		{fields: typed(cares, "query_timeout_seconds: 18446744073709551615"), rejected: "typed_dns_resolver_config.typed_config.query_timeout_seconds: "},
 		{fields: typed("other.v3.Resolver", ""), rejected: "typed_dns_resolver_config.typed_config: unsupported"},
 	} {
-		cluster, r := new(clusterv3.Cluster), support.NewReport()
+		cluster, r := new(clusterv3.Cluster), config.NewReport()
 		if err := protoyaml.Unmarshal("test.yaml", []byte("---\n{"+test.fields+"}"), cluster); err != nil {
 			t.Fatal(err)
 		}

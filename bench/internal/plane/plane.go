@@ -18,8 +18,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/hearth/hearth/internal/testcert"
-	"github.com/hearth/hearth/internal/xdswire"
+	"github.com/hearth/hearth/internal/proto/xdswire"
+	"github.com/hearth/hearth/internal/test/testcert"
 )
 
 type named struct {

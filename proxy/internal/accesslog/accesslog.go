@@ -27,13 +27,13 @@ type log struct {
 // New builds the logs of a filter's access_log field. Their files stay open for the life of the filter.
 func New(fc *lds.FilterContext, files *Files, configs []*accesslogv3.AccessLog) Logs {
 	var logs Logs
-	for i, config := range configs {
+	for i, cfg := range configs {
 		r := fc.Report.Index("access_log", i)
-		path, format := destination(r.At("typed_config"), config.GetTypedConfig())
+		path, format := destination(r.At("typed_config"), cfg.GetTypedConfig())
 		if path == "" {
 			continue
 		}
-		l := log{wanted: newFilter(r.At("filter"), config.GetFilter()), render: newRenderer(r.At("typed_config.log_format"), format)}
+		l := log{wanted: newFilter(r.At("filter"), cfg.GetFilter()), render: newRenderer(r.At("typed_config.log_format"), format)}
 		if fc.Validating {
 			continue
 		}
@@ -49,18 +49,18 @@ func New(fc *lds.FilterContext, files *Files, configs []*accesslogv3.AccessLog) 
 }
 
 // destination returns an empty path for a log that cannot be written.
-func destination(r lds.Report, config *anypb.Any) (string, *corev3.SubstitutionFormatString) {
-	switch typeURL := lds.TypeURL(config); typeURL {
+func destination(r lds.Report, cfg *anypb.Any) (string, *corev3.SubstitutionFormatString) {
+	switch typeURL := lds.TypeURL(cfg); typeURL {
 	case "type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog":
-		if m := new(streamv3.StdoutAccessLog); r.Unpack(config, m) {
+		if m := new(streamv3.StdoutAccessLog); r.Unpack(cfg, m) {
 			return stdout, m.GetLogFormat()
 		}
 	case "type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StderrAccessLog":
-		if m := new(streamv3.StderrAccessLog); r.Unpack(config, m) {
+		if m := new(streamv3.StderrAccessLog); r.Unpack(cfg, m) {
 			return stderr, m.GetLogFormat()
 		}
 	case "type.googleapis.com/envoy.extensions.access_loggers.file.v3.FileAccessLog":
-		if m := new(filev3.FileAccessLog); r.Unpack(config, m) {
+		if m := new(filev3.FileAccessLog); r.Unpack(cfg, m) {
 			return m.GetPath(), fileFormat(m)
 		}
 	default:

@@ -15,8 +15,8 @@ import (
 type filter func(*stream.Info) bool
 
 // newFilter lets everything through a kind of filter that is not implemented. The support table reports those.
-func newFilter(r lds.Report, config *accesslogv3.AccessLogFilter) filter {
-	switch f := config.GetFilterSpecifier().(type) {
+func newFilter(r lds.Report, cfg *accesslogv3.AccessLogFilter) filter {
+	switch f := cfg.GetFilterSpecifier().(type) {
 	case *accesslogv3.AccessLogFilter_StatusCodeFilter:
 		return compare(f.StatusCodeFilter.GetComparison(), func(i *stream.Info) int64 { return int64(i.Status) })
 	case *accesslogv3.AccessLogFilter_DurationFilter:
@@ -48,8 +48,8 @@ func newFilter(r lds.Report, config *accesslogv3.AccessLogFilter) filter {
 // combine answers decisive as soon as one of the filters does.
 func combine(r lds.Report, configs []*accesslogv3.AccessLogFilter, decisive bool) filter {
 	filters := make([]filter, len(configs))
-	for i, config := range configs {
-		filters[i] = newFilter(r.Index("filters", i), config)
+	for i, cfg := range configs {
+		filters[i] = newFilter(r.Index("filters", i), cfg)
 	}
 	return func(i *stream.Info) bool {
 		return slices.ContainsFunc(filters, func(f filter) bool { return f(i) == decisive }) == decisive

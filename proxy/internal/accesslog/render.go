@@ -23,12 +23,12 @@ const (
 // renderer appends a line, or one JSON value.
 type renderer func([]byte, *stream.Info) []byte
 
-func newRenderer(r lds.Report, config *corev3.SubstitutionFormatString) renderer {
+func newRenderer(r lds.Report, cfg *corev3.SubstitutionFormatString) renderer {
 	text, missing := defaultFormat, "-"
-	if config.GetOmitEmptyValues() {
+	if cfg.GetOmitEmptyValues() {
 		missing = ""
 	}
-	switch f := config.GetFormat().(type) {
+	switch f := cfg.GetFormat().(type) {
 	case *corev3.SubstitutionFormatString_JsonFormat:
 		object := jsonValue(r.At("json_format"), structpb.NewStructValue(f.JsonFormat), missing)
 		return func(b []byte, info *stream.Info) []byte { return append(object(b, info), '\n') }

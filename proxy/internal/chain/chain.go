@@ -47,22 +47,22 @@ type Chain struct {
 // New builds the filters that come before the router.
 func New(fc *lds.FilterContext, configs []*hcmv3.HttpFilter, factories map[string]Factory, router http.Handler) *Chain {
 	links := make([]link, len(configs))
-	for i, config := range configs {
-		links[i] = newLink(fc, fc.Report.Index("http_filters", i), config, factories[lds.TypeURL(config.GetTypedConfig())])
+	for i, cfg := range configs {
+		links[i] = newLink(fc, fc.Report.Index("http_filters", i), cfg, factories[lds.TypeURL(cfg.GetTypedConfig())])
 	}
 	return assemble(fc.Report.At("http_filters"), Chain{links: links, router: router})
 }
 
-func newLink(fc *lds.FilterContext, r lds.Report, config *hcmv3.HttpFilter, factory Factory) link {
-	l := link{config: config, enabled: !config.GetDisabled()}
+func newLink(fc *lds.FilterContext, r lds.Report, cfg *hcmv3.HttpFilter, factory Factory) link {
+	l := link{config: cfg, enabled: !cfg.GetDisabled()}
 	if factory == nil {
-		r.Skip(config.GetName(), r.Unwrap(config.GetTypedConfig()), config.GetIsOptional() || config.GetDisabled())
+		r.Skip(cfg.GetName(), r.Unwrap(cfg.GetTypedConfig()), cfg.GetIsOptional() || cfg.GetDisabled())
 		return l
 	}
 	outer := fc.Report
 	defer func() { fc.Report = outer }()
 	fc.Report = r.At("typed_config")
-	if typed := fc.Report.Unwrap(config.GetTypedConfig()); typed != nil {
+	if typed := fc.Report.Unwrap(cfg.GetTypedConfig()); typed != nil {
 		filter, err := factory(fc, typed)
 		fc.Report.Fail("", err)
 		l.filter, l.wrap = &filter, filter.Middleware
@@ -119,8 +119,8 @@ func (l *link) override(r lds.Report, entry *routev3.FilterConfig) {
 	if l.enabled = !entry.GetDisabled(); !l.enabled {
 		return
 	}
-	name, config := l.config.GetName(), r.Unwrap(entry.GetConfig())
-	configured := config.GetTypeUrl() != ""
+	name, cfg := l.config.GetName(), r.Unwrap(entry.GetConfig())
+	configured := cfg.GetTypeUrl() != ""
 	switch {
 	case l.filter == nil:
 		// It was left out while it did nothing. This may switch it on.
@@ -129,15 +129,15 @@ func (l *link) override(r lds.Report, entry *routev3.FilterConfig) {
 			return
 		}
 		if configured {
-			r.Skip(name, config, optional || entry.GetIsOptional())
+			r.Skip(name, cfg, optional || entry.GetIsOptional())
 		}
 	case !configured: // it only switches the filter on, with the configuration from above
 	case l.filter.ForRoute != nil:
 		var err error
-		l.wrap, err = l.filter.ForRoute(config)
+		l.wrap, err = l.filter.ForRoute(cfg)
 		r.Fail("", err)
 	case entry.GetIsOptional():
-		r.Skip(name, config, true)
+		r.Skip(name, cfg, true)
 	default:
 		r.Fail("", errors.New("the filter takes no per-route configuration"))
 	}

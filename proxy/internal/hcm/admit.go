@@ -24,11 +24,11 @@ type targetRules struct {
 	stripAnyPort, stripOwnPort, stripDot bool
 }
 
-func newTargetRules(r lds.Report, config *hcmv3.HttpConnectionManager) targetRules {
+func newTargetRules(r lds.Report, cfg *hcmv3.HttpConnectionManager) targetRules {
 	t := targetRules{
-		normalize: config.GetNormalizePath().GetValue(), mergeSlashes: config.GetMergeSlashes(),
-		escapedSlashes: config.GetPathWithEscapedSlashesAction(),
-		stripAnyPort:   config.GetStripAnyHostPort(), stripOwnPort: config.GetStripMatchingHostPort(), stripDot: config.GetStripTrailingHostDot(),
+		normalize: cfg.GetNormalizePath().GetValue(), mergeSlashes: cfg.GetMergeSlashes(),
+		escapedSlashes: cfg.GetPathWithEscapedSlashesAction(),
+		stripAnyPort:   cfg.GetStripAnyHostPort(), stripOwnPort: cfg.GetStripMatchingHostPort(), stripDot: cfg.GetStripTrailingHostDot(),
 	}
 	if _, known := hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction_name[int32(t.escapedSlashes)]; !known {
 		r.Unsupported("path_with_escaped_slashes_action", "action "+t.escapedSlashes.String())

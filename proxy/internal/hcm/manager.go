@@ -82,23 +82,23 @@ type counters struct {
 
 // New builds the filter. It returns nil if it rejects the configuration.
 func New(fc *lds.FilterContext, typed *anypb.Any, factories map[string]chain.Factory, files *accesslog.Files) lds.Filter {
-	r, config := fc.Report, new(hcmv3.HttpConnectionManager)
-	if !r.Unpack(typed, config) {
+	r, cfg := fc.Report, new(hcmv3.HttpConnectionManager)
+	if !r.Unpack(typed, cfg) {
 		return nil
 	}
 	m := &manager{
 		fc:             fc,
 		errorLog:       slog.NewLogLogger(fc.Logger.Handler(), slog.LevelDebug),
-		logs:           accesslog.New(fc, files, config.GetAccessLog()),
-		stats:          newCounters(fc, config.GetStatPrefix()),
-		protocol:       newProtocol(r, config),
-		timeouts:       newTimeouts(r, config),
-		target:         newTargetRules(r, config),
-		trust:          newTrust(r, config),
-		serverName:     cmp.Or(config.GetServerName(), "envoy"),
-		serverRule:     config.GetServerHeaderTransformation(),
-		upstreamScheme: config.GetSchemeHeaderTransformation().GetMatchUpstream(),
-		echoRequestID:  config.GetAlwaysSetRequestIdInResponse(),
+		logs:           accesslog.New(fc, files, cfg.GetAccessLog()),
+		stats:          newCounters(fc, cfg.GetStatPrefix()),
+		protocol:       newProtocol(r, cfg),
+		timeouts:       newTimeouts(r, cfg),
+		target:         newTargetRules(r, cfg),
+		trust:          newTrust(r, cfg),
+		serverName:     cmp.Or(cfg.GetServerName(), "envoy"),
+		serverRule:     cfg.GetServerHeaderTransformation(),
+		upstreamScheme: cfg.GetSchemeHeaderTransformation().GetMatchUpstream(),
+		echoRequestID:  cfg.GetAlwaysSetRequestIdInResponse(),
 	}
 	// While a client leaves its socket unread, its streams cannot even be reset. Envoy would time them out, and then
 	// the connection.
@@ -108,12 +108,12 @@ func New(fc *lds.FilterContext, typed *anypb.Any, factories map[string]chain.Fac
 	if !httpguts.ValidHeaderFieldValue(m.serverName + m.trust.via) {
 		r.Fail("", errors.New("server_name or via has a control character"))
 	}
-	for i, upgrade := range config.GetUpgradeConfigs() {
+	for i, upgrade := range cfg.GetUpgradeConfigs() {
 		m.upgrades = route.AddUpgrade(r.Index("upgrade_configs", i), m.upgrades, upgrade)
 	}
 	m.mirrors.open(fc)
-	m.buildChain(config.GetHttpFilters(), factories)
-	m.findRoutes(config)
+	m.buildChain(cfg.GetHttpFilters(), factories)
+	m.findRoutes(cfg)
 	return m.serveConn
 }
 
@@ -142,15 +142,15 @@ func isRouter(f *hcmv3.HttpFilter) bool {
 	return typeURL == routerType || typeURL == "" && f.GetName() == "envoy.filters.http.router"
 }
 
-func (m *manager) findRoutes(config *hcmv3.HttpConnectionManager) {
+func (m *manager) findRoutes(cfg *hcmv3.HttpConnectionManager) {
 	env := route.Env{Cluster: m.fc.Cluster, Chain: m.chain}
-	rds := config.GetRds()
+	rds := cfg.GetRds()
 	if rds == nil {
-		table := route.Compile(m.fc.Report.At("route_config"), env, config.GetRouteConfig())
+		table := route.Compile(m.fc.Report.At("route_config"), env, cfg.GetRouteConfig())
 		m.routes = func() (*route.Table, bool) { return table, true }
 		return
 	}
-	source := lds.RouteSource{Name: rds.GetRouteConfigName(), Source: rds.GetConfigSource(), StatPrefix: config.GetStatPrefix()}
+	source := lds.RouteSource{Name: rds.GetRouteConfigName(), Source: rds.GetConfigSource(), StatPrefix: cfg.GetStatPrefix()}
 	m.routes = lds.WatchRoutes(m.fc, source, func(r lds.Report, table *routev3.RouteConfiguration) (*route.Table, error) {
 		r.Check(table)
 		return route.Compile(r, env, table), nil
@@ -172,22 +172,22 @@ func newCounters(fc *lds.FilterContext, prefix string) counters {
 	return c
 }
 
-func newTimeouts(r lds.Report, config *hcmv3.HttpConnectionManager) timeouts {
-	common, inCommon := config.GetCommonHttpProtocolOptions(), r.At("common_http_protocol_options")
+func newTimeouts(r lds.Report, cfg *hcmv3.HttpConnectionManager) timeouts {
+	common, inCommon := cfg.GetCommonHttpProtocolOptions(), r.At("common_http_protocol_options")
 	return timeouts{
 		connectionIdle: setting.Duration(inCommon, "idle_timeout", common.GetIdleTimeout(), time.Hour),
 		connection:     setting.Duration(inCommon, "max_connection_duration", common.GetMaxConnectionDuration(), 0),
 		stream:         setting.Duration(inCommon, "max_stream_duration", common.GetMaxStreamDuration(), 0),
-		headers:        setting.Duration(r, "request_headers_timeout", config.GetRequestHeadersTimeout(), 0),
-		request:        setting.Duration(r, "request_timeout", config.GetRequestTimeout(), 0),
-		streamIdle:     setting.Duration(r, "stream_idle_timeout", config.GetStreamIdleTimeout(), 5*time.Minute),
-		drain:          cmp.Or(setting.Duration(r, "drain_timeout", config.GetDrainTimeout(), 0), 5*time.Second),
-		linger:         setting.Duration(r, "delayed_close_timeout", config.GetDelayedCloseTimeout(), time.Second),
+		headers:        setting.Duration(r, "request_headers_timeout", cfg.GetRequestHeadersTimeout(), 0),
+		request:        setting.Duration(r, "request_timeout", cfg.GetRequestTimeout(), 0),
+		streamIdle:     setting.Duration(r, "stream_idle_timeout", cfg.GetStreamIdleTimeout(), 5*time.Minute),
+		drain:          cmp.Or(setting.Duration(r, "drain_timeout", cfg.GetDrainTimeout(), 0), 5*time.Second),
+		linger:         setting.Duration(r, "delayed_close_timeout", cfg.GetDelayedCloseTimeout(), time.Second),
 	}
 }
 
-func newProtocol(r lds.Report, config *hcmv3.HttpConnectionManager) protocol {
-	common, h1, h2 := config.GetCommonHttpProtocolOptions(), config.GetHttpProtocolOptions(), config.GetHttp2ProtocolOptions()
+func newProtocol(r lds.Report, cfg *hcmv3.HttpConnectionManager) protocol {
+	common, h1, h2 := cfg.GetCommonHttpProtocolOptions(), cfg.GetHttpProtocolOptions(), cfg.GetHttp2ProtocolOptions()
 	const maxWindow = 4<<20 - 1 // net/http's limit
 	keepalive, inKeepalive := h2.GetConnectionKeepalive(), r.At("http2_protocol_options.connection_keepalive")
 	p := protocol{
@@ -199,7 +199,7 @@ func newProtocol(r lds.Report, config *hcmv3.HttpConnectionManager) protocol {
 			SendPingTimeout:               setting.Duration(inKeepalive, "interval", keepalive.GetInterval(), 0),
 			PingTimeout:                   setting.Duration(inKeepalive, "timeout", keepalive.GetTimeout(), 0),
 		},
-		maxHeaderBytes:          setting.Count(config.GetMaxRequestHeadersKb(), 60) << 10,
+		maxHeaderBytes:          setting.Count(cfg.GetMaxRequestHeadersKb(), 60) << 10,
 		maxHeaders:              setting.Count(common.GetMaxHeadersCount(), 100),
 		maxRequests:             setting.Count(common.GetMaxRequestsPerConnection(), 0),
 		underscores:             common.GetHeadersWithUnderscoresAction(),
@@ -207,7 +207,7 @@ func newProtocol(r lds.Report, config *hcmv3.HttpConnectionManager) protocol {
 		http10Host:              h1.GetDefaultHostForHttp_10(),
 		absoluteURL:             setting.Bool(h1.GetAllowAbsoluteUrl(), true),
 		trailers:                h1.GetEnableTrailers(),
-		keepIdlePastMaxDuration: config.GetHttp1SafeMaxConnectionDuration(),
+		keepIdlePastMaxDuration: cfg.GetHttp1SafeMaxConnectionDuration(),
 	}
 	for i, ignored := range h1.GetIgnoreHttp_11Upgrade() {
 		p.ignoredUpgrades = append(p.ignoredUpgrades, matcher.String(r.Index("http_protocol_options.ignore_http_11_upgrade", i), ignored))
@@ -215,7 +215,7 @@ func newProtocol(r lds.Report, config *hcmv3.HttpConnectionManager) protocol {
 	if common.GetMaxResponseHeadersKb() != nil {
 		r.Ignore("common_http_protocol_options.max_response_headers_kb", "max_response_headers_kb applies only to clusters")
 	}
-	codec := config.GetCodecType()
+	codec := cfg.GetCodecType()
 	if codec == hcmv3.HttpConnectionManager_HTTP3 {
 		r.Unsupported("codec_type", "HTTP/3")
 	}

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hearth/hearth/internal/bubble"
+	"github.com/hearth/hearth/internal/test/bubble"
 )
 
 // A gRPC status without messages must leave as one frame that ends the stream, even if the process is held up.

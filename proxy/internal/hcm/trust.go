@@ -35,16 +35,16 @@ type trust struct {
 	certDetails                     *hcmv3.HttpConnectionManager_SetCurrentClientCertDetails
 }
 
-func newTrust(r lds.Report, config *hcmv3.HttpConnectionManager) trust {
+func newTrust(r lds.Report, cfg *hcmv3.HttpConnectionManager) trust {
 	t := trust{
-		usePeer: config.GetUseRemoteAddress().GetValue(), appendPeer: !config.GetSkipXffAppend(), appendPort: config.GetAppendXForwardedPort(),
-		hops:         int(min(config.GetXffNumTrustedHops(), 1<<20)),
-		internalUnix: config.GetInternalAddressConfig().GetUnixSockets(),
-		generateID:   setting.Bool(config.GetGenerateRequestId(), true), keepExternalID: config.GetPreserveExternalRequestId(),
-		via:      config.GetVia(),
-		certRule: config.GetForwardClientCertDetails(), certDetails: config.GetSetCurrentClientCertDetails(),
+		usePeer: cfg.GetUseRemoteAddress().GetValue(), appendPeer: !cfg.GetSkipXffAppend(), appendPort: cfg.GetAppendXForwardedPort(),
+		hops:         int(min(cfg.GetXffNumTrustedHops(), 1<<20)),
+		internalUnix: cfg.GetInternalAddressConfig().GetUnixSockets(),
+		generateID:   setting.Bool(cfg.GetGenerateRequestId(), true), keepExternalID: cfg.GetPreserveExternalRequestId(),
+		via:      cfg.GetVia(),
+		certRule: cfg.GetForwardClientCertDetails(), certDetails: cfg.GetSetCurrentClientCertDetails(),
 	}
-	for i, cidr := range config.GetInternalAddressConfig().GetCidrRanges() {
+	for i, cidr := range cfg.GetInternalAddressConfig().GetCidrRanges() {
 		prefix, err := netip.ParsePrefix(cidr.GetAddressPrefix() + "/" + strconv.Itoa(int(cidr.GetPrefixLen().GetValue())))
 		if err != nil {
 			r.Index("internal_address_config.cidr_ranges", i).Fail("", fmt.Errorf("address_prefix %q with prefix_len %d is not a range of IP addresses",
@@ -52,7 +52,7 @@ func newTrust(r lds.Report, config *hcmv3.HttpConnectionManager) trust {
 		}
 		t.internal = append(t.internal, prefix)
 	}
-	r.At("request_id_extension.typed_config").Unpack(config.GetRequestIdExtension().GetTypedConfig(), new(uuidv3.UuidRequestIdConfig))
+	r.At("request_id_extension.typed_config").Unpack(cfg.GetRequestIdExtension().GetTypedConfig(), new(uuidv3.UuidRequestIdConfig))
 	return t
 }
 

@@ -15,7 +15,7 @@ import (
 
 func TestHeader(t *testing.T) {
 	values := [][]string{nil, {""}, {"Ab"}, {"5"}, {"A", "b"}}
-	for config, want := range map[string]string{ // y for each of the values that matches
+	for cfg, want := range map[string]string{ // y for each of the values that matches
 		``:                                     "-yyyy",
 		`present_match: false`:                 "y----",
 		`present_match: true invert_match: 1`:  "y----",
@@ -32,7 +32,7 @@ func TestHeader(t *testing.T) {
 		`suffix_match: "b" invert_match: 1 treat_missing_header_as_empty: true`: "yy-y-",
 	} {
 		m := new(routev3.HeaderMatcher)
-		if err := prototext.Unmarshal([]byte(`name: "x-a" `+config), m); err != nil {
+		if err := prototext.Unmarshal([]byte(`name: "x-a" `+cfg), m); err != nil {
 			t.Fatal(err)
 		}
 		holds, got := Header(lds.Report{}, m), ""
@@ -40,7 +40,7 @@ func TestHeader(t *testing.T) {
 			got += map[bool]string{true: "y", false: "-"}[holds(&stream.Head{Header: http.Header{"X-A": v}})]
 		}
 		if got != want {
-			t.Errorf("%s: got %s, want %s", config, got, want)
+			t.Errorf("%s: got %s, want %s", cfg, got, want)
 		}
 	}
 }

@@ -25,9 +25,9 @@ type avoidance struct {
 	priorityEvery int // attempts between updates of the excluded priorities; 0 excludes none
 }
 
-func newAvoidance(r lds.Report, config *routev3.RetryPolicy) avoidance {
-	a := avoidance{repicks: int(min(max(config.GetHostSelectionRetryMaxAttempts(), 1), maxRepicks))}
-	for i, predicate := range config.GetRetryHostPredicate() {
+func newAvoidance(r lds.Report, cfg *routev3.RetryPolicy) avoidance {
+	a := avoidance{repicks: int(min(max(cfg.GetHostSelectionRetryMaxAttempts(), 1), maxRepicks))}
+	for i, predicate := range cfg.GetRetryHostPredicate() {
 		r := r.Index("retry_host_predicate", i)
 		// A predicate without a typed configuration is known by its name.
 		is := func(name string, m proto.Message) bool {
@@ -54,7 +54,7 @@ func newAvoidance(r lds.Report, config *routev3.RetryPolicy) avoidance {
 			r.Unsupported("", "retry host predicate "+predicate.GetName())
 		}
 	}
-	if priority := config.GetRetryPriority(); priority != nil {
+	if priority := cfg.GetRetryPriority(); priority != nil {
 		previous := new(prioritiesv3.PreviousPrioritiesConfig)
 		if lds.TypeURL(priority.GetTypedConfig()) != "type.googleapis.com/"+string(proto.MessageName(previous)) {
 			r.Unsupported("retry_priority", "retry priority "+priority.GetName())

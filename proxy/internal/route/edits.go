@@ -41,10 +41,10 @@ type levelConfig interface {
 }
 
 // below adds the header edits and filter configuration of a more specific level.
-func (l level) below(r lds.Report, config levelConfig) level {
-	l.env.Chain = l.env.Chain.With(r, config.GetTypedPerFilterConfig())
-	request := newEdits(r, "request", config.GetRequestHeadersToRemove(), config.GetRequestHeadersToAdd())
-	response := newEdits(r, "response", config.GetResponseHeadersToRemove(), config.GetResponseHeadersToAdd())
+func (l level) below(r lds.Report, cfg levelConfig) level {
+	l.env.Chain = l.env.Chain.With(r, cfg.GetTypedPerFilterConfig())
+	request := newEdits(r, "request", cfg.GetRequestHeadersToRemove(), cfg.GetRequestHeadersToAdd())
+	response := newEdits(r, "response", cfg.GetResponseHeadersToRemove(), cfg.GetResponseHeadersToAdd())
 	l.edits = Edits{l.edits.Request.with(request, l.specificWins), l.edits.Response.with(response, l.specificWins)}
 	return l
 }

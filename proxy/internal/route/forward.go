@@ -84,44 +84,44 @@ var notFoundStatus = map[routev3.RouteAction_ClusterNotFoundResponseCode]int{
 	routev3.RouteAction_INTERNAL_SERVER_ERROR: http.StatusInternalServerError,
 }
 
-func (l level) newForward(r lds.Report, config *routev3.RouteAction, path pathMatch) *Forward {
-	l.env.Chain = l.env.Chain.WithLegacyCORS(r, config.GetCors())
-	hash, err := upstream.NewHashPolicy(config.GetHashPolicy())
+func (l level) newForward(r lds.Report, cfg *routev3.RouteAction, path pathMatch) *Forward {
+	l.env.Chain = l.env.Chain.WithLegacyCORS(r, cfg.GetCors())
+	hash, err := upstream.NewHashPolicy(cfg.GetHashPolicy())
 	r.Fail("", err)
 	f := &Forward{
-		Timeouts:            newTimeouts(r, config),
-		Retry:               newRetryPolicy(r.At("retry_policy"), config.GetRetryPolicy(), l.retry),
+		Timeouts:            newTimeouts(r, cfg),
+		Retry:               newRetryPolicy(r.At("retry_policy"), cfg.GetRetryPolicy(), l.retry),
 		Hash:                hash,
-		Mirrors:             l.newMirrors(r, config.GetRequestMirrorPolicies()),
+		Mirrors:             l.newMirrors(r, cfg.GetRequestMirrorPolicies()),
 		BufferLimit:         l.bufferLimit,
-		NotFound:            notFoundStatus[config.GetClusterNotFoundResponseCode()],
-		HighPriority:        config.GetPriority() != 0,
-		AutoHost:            config.GetAutoHostRewrite().GetValue(),
-		AppendForwardedHost: config.GetAppendXForwardedHost(),
+		NotFound:            notFoundStatus[cfg.GetClusterNotFoundResponseCode()],
+		HighPriority:        cfg.GetPriority() != 0,
+		AutoHost:            cfg.GetAutoHostRewrite().GetValue(),
+		AppendForwardedHost: cfg.GetAppendXForwardedHost(),
 		AttemptsInRequest:   l.host.GetIncludeRequestAttemptCount(),
 		AttemptsInResponse:  l.host.GetIncludeAttemptCountInResponse(),
 		TimeoutRetryHeader:  l.host.GetIncludeIsTimeoutRetryHeader(),
-		rewritePath:         newPathRewrite(r, config, path),
-		rewriteHost:         newHostRewrite(r, config),
+		rewritePath:         newPathRewrite(r, cfg, path),
+		rewriteHost:         newHostRewrite(r, cfg),
 	}
-	for i, upgrade := range config.GetUpgradeConfigs() {
+	for i, upgrade := range cfg.GetUpgradeConfigs() {
 		f.Upgrades = AddUpgrade(r.Index("upgrade_configs", i), f.Upgrades, upgrade)
 	}
-	switch specifier := config.GetClusterSpecifier().(type) {
+	switch specifier := cfg.GetClusterSpecifier().(type) {
 	case *routev3.RouteAction_WeightedClusters:
-		l.addWeighted(r.At("weighted_clusters"), f, config, specifier.WeightedClusters)
+		l.addWeighted(r.At("weighted_clusters"), f, cfg, specifier.WeightedClusters)
 	case *routev3.RouteAction_Cluster, *routev3.RouteAction_ClusterHeader:
 		f.targets.Add(1, &Target{
-			Destination: l.newDestination(r, config.GetCluster(), config.GetClusterHeader()),
-			Subset:      setting.Subset(config.GetMetadataMatch()), Edits: l.edits, Chain: l.env.Chain,
+			Destination: l.newDestination(r, cfg.GetCluster(), cfg.GetClusterHeader()),
+			Subset:      setting.Subset(cfg.GetMetadataMatch()), Edits: l.edits, Chain: l.env.Chain,
 		})
 	}
 	return f
 }
 
-func (l level) addWeighted(r lds.Report, f *Forward, action *routev3.RouteAction, config *routev3.WeightedCluster) {
-	f.weightHeader, f.weightByHash = stream.NewName(config.GetHeaderName()), config.GetUseHashPolicy().GetValue()
-	for i, cluster := range config.GetClusters() {
+func (l level) addWeighted(r lds.Report, f *Forward, action *routev3.RouteAction, cfg *routev3.WeightedCluster) {
+	f.weightHeader, f.weightByHash = stream.NewName(cfg.GetHeaderName()), cfg.GetUseHashPolicy().GetValue()
+	for i, cluster := range cfg.GetClusters() {
 		r := r.Index("clusters", i)
 		l := l.below(r, cluster)
 		f.targets.Add(cluster.GetWeight().GetValue(), &Target{
@@ -150,19 +150,19 @@ func (f *Forward) Target(info *stream.Info) *Target {
 	return f.targets.At(rand.Uint64())
 }
 
-func newPathRewrite(r lds.Report, config *routev3.RouteAction, path pathMatch) func(*stream.Info) string {
-	prefix, regex := config.GetPrefixRewrite(), matcher.Rewrite(r.At("regex_rewrite"), config.GetRegexRewrite())
+func newPathRewrite(r lds.Report, cfg *routev3.RouteAction, path pathMatch) func(*stream.Info) string {
+	prefix, regex := cfg.GetPrefixRewrite(), matcher.Rewrite(r.At("regex_rewrite"), cfg.GetRegexRewrite())
 	rewrite := path.newRewrite(prefix, regex)
-	if prefix != "" && regex != nil || rewrite != nil && config.GetPathRewrite() != "" {
+	if prefix != "" && regex != nil || rewrite != nil && cfg.GetPathRewrite() != "" {
 		r.Fail("", errors.New("only one of prefix_rewrite, regex_rewrite and path_rewrite may be set"))
 	}
 	if rewrite != nil {
 		return func(info *stream.Info) string { return rooted(rewrite(info.Request.Path)) }
 	}
-	if config.GetPathRewrite() == "" {
+	if cfg.GetPathRewrite() == "" {
 		return nil
 	}
-	format := headerFormat(r.At("path_rewrite"), config.GetPathRewrite())
+	format := headerFormat(r.At("path_rewrite"), cfg.GetPathRewrite())
 	return func(info *stream.Info) string {
 		rewritten := format.String(info)
 		if rewritten == "" {
@@ -173,8 +173,8 @@ func newPathRewrite(r lds.Report, config *routev3.RouteAction, path pathMatch) f
 	}
 }
 
-func newHostRewrite(r lds.Report, config *routev3.RouteAction) func(*stream.Info) string {
-	switch s := config.GetHostRewriteSpecifier().(type) {
+func newHostRewrite(r lds.Report, cfg *routev3.RouteAction) func(*stream.Info) string {
+	switch s := cfg.GetHostRewriteSpecifier().(type) {
 	case *routev3.RouteAction_HostRewriteLiteral:
 		host := literalHost(r, s.HostRewriteLiteral)
 		return func(*stream.Info) string { return host }

@@ -76,24 +76,24 @@ type resetHeader struct {
 
 const defaultBackoff = 25 * time.Millisecond
 
-func newRetryPolicy(r lds.Report, config *routev3.RetryPolicy, inherited *RetryPolicy) *RetryPolicy {
-	if config == nil {
+func newRetryPolicy(r lds.Report, cfg *routev3.RetryPolicy, inherited *RetryPolicy) *RetryPolicy {
+	if cfg == nil {
 		return inherited
 	}
-	backoff, limited := config.GetRetryBackOff(), config.GetRateLimitedRetryBackOff()
+	backoff, limited := cfg.GetRetryBackOff(), cfg.GetRateLimitedRetryBackOff()
 	p := &RetryPolicy{
-		Retries:    setting.Count(config.GetNumRetries(), 1),
-		PerTry:     setting.Duration(r, "per_try_timeout", config.GetPerTryTimeout(), 0),
-		PerTryIdle: setting.Duration(r, "per_try_idle_timeout", config.GetPerTryIdleTimeout(), 0),
-		statuses:   config.GetRetriableStatusCodes(),
-		headers:    matcher.Headers(r, "retriable_headers", config.GetRetriableHeaders()),
-		requests:   matcher.Headers(r, "retriable_request_headers", config.GetRetriableRequestHeaders()),
+		Retries:    setting.Count(cfg.GetNumRetries(), 1),
+		PerTry:     setting.Duration(r, "per_try_timeout", cfg.GetPerTryTimeout(), 0),
+		PerTryIdle: setting.Duration(r, "per_try_idle_timeout", cfg.GetPerTryIdleTimeout(), 0),
+		statuses:   cfg.GetRetriableStatusCodes(),
+		headers:    matcher.Headers(r, "retriable_headers", cfg.GetRetriableHeaders()),
+		requests:   matcher.Headers(r, "retriable_request_headers", cfg.GetRetriableRequestHeaders()),
 		backoff:    setting.NewBackoff(r.At("retry_back_off"), backoff.GetBaseInterval(), backoff.GetMaxInterval(), defaultBackoff),
 		maxReset:   setting.Duration(r, "rate_limited_retry_back_off.max_interval", limited.GetMaxInterval(), 300*time.Second),
-		avoid:      newAvoidance(r, config),
+		avoid:      newAvoidance(r, cfg),
 	}
 	var unknown []string
-	p.on, unknown = parseRetryOn(config.GetRetryOn())
+	p.on, unknown = parseRetryOn(cfg.GetRetryOn())
 	for _, name := range unknown {
 		r.Ignore("retry_on", "the retry condition "+strconv.Quote(name)+" never holds")
 	}

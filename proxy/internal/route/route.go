@@ -46,15 +46,15 @@ type Direct struct {
 	Body   string
 }
 
-func (l level) newRoute(r lds.Report, config *routev3.Route) *Route {
-	l = l.below(r, config)
-	l.bufferLimit = bufferLimit(config, l.bufferLimit)
+func (l level) newRoute(r lds.Report, cfg *routev3.Route) *Route {
+	l = l.below(r, cfg)
+	l.bufferLimit = bufferLimit(cfg, l.bufferLimit)
 	route := &Route{
-		Name: config.GetName(), Edits: l.edits, Chain: l.env.Chain,
-		path:       newPathMatch(r.At("match"), config.GetMatch()),
-		conditions: newConditions(r.At("match"), config.GetMatch()),
+		Name: cfg.GetName(), Edits: l.edits, Chain: l.env.Chain,
+		path:       newPathMatch(r.At("match"), cfg.GetMatch()),
+		conditions: newConditions(r.At("match"), cfg.GetMatch()),
 	}
-	switch action := config.GetAction().(type) {
+	switch action := cfg.GetAction().(type) {
 	case *routev3.Route_Route:
 		route.Forward = l.newForward(r.At("route"), action.Route, route.path)
 	case *routev3.Route_Redirect:
@@ -72,11 +72,11 @@ type buffering interface {
 	GetRequestBodyBufferLimit() *wrapperspb.UInt64Value
 }
 
-func bufferLimit(config buffering, inherited int64) int64 {
-	if limit := config.GetRequestBodyBufferLimit(); limit != nil {
+func bufferLimit(cfg buffering, inherited int64) int64 {
+	if limit := cfg.GetRequestBodyBufferLimit(); limit != nil {
 		return int64(min(limit.GetValue(), maxBufferLimit))
 	}
-	if limit := config.GetPerRequestBufferLimitBytes(); limit != nil {
+	if limit := cfg.GetPerRequestBufferLimitBytes(); limit != nil {
 		return int64(min(limit.GetValue(), maxBufferLimit))
 	}
 	return inherited
@@ -99,20 +99,20 @@ var redirectStatus = map[routev3.RedirectAction_RedirectResponseCode]int{
 	routev3.RedirectAction_PERMANENT_REDIRECT: http.StatusPermanentRedirect,
 }
 
-func newRedirect(r lds.Report, config *routev3.RedirectAction, path pathMatch) *Redirect {
+func newRedirect(r lds.Report, cfg *routev3.RedirectAction, path pathMatch) *Redirect {
 	d := &Redirect{
-		Status: redirectStatus[config.GetResponseCode()],
-		scheme: config.GetSchemeRedirect(), host: config.GetHostRedirect(), path: config.GetPathRedirect(),
-		rewrite:    path.newRewrite(config.GetPrefixRewrite(), matcher.Rewrite(r.At("regex_rewrite"), config.GetRegexRewrite())),
-		stripQuery: config.GetStripQuery(),
+		Status: redirectStatus[cfg.GetResponseCode()],
+		scheme: cfg.GetSchemeRedirect(), host: cfg.GetHostRedirect(), path: cfg.GetPathRedirect(),
+		rewrite:    path.newRewrite(cfg.GetPrefixRewrite(), matcher.Rewrite(r.At("regex_rewrite"), cfg.GetRegexRewrite())),
+		stripQuery: cfg.GetStripQuery(),
 	}
 	if !httpguts.ValidHeaderFieldValue(d.scheme) {
 		r.Fail("scheme_redirect", fmt.Errorf("%q has a control character", d.scheme))
 	}
-	if config.GetHttpsRedirect() {
+	if cfg.GetHttpsRedirect() {
 		d.scheme = "https"
 	}
-	if port := config.GetPortRedirect(); port > 65535 {
+	if port := cfg.GetPortRedirect(); port > 65535 {
 		r.Fail("port_redirect", fmt.Errorf("%d is not a port", port))
 	} else if port != 0 {
 		d.port = strconv.Itoa(int(port))

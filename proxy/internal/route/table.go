@@ -63,23 +63,23 @@ type level struct {
 }
 
 // Compile builds a table from a valid configuration. It judges the values of fields; [lds.Report.Check] judges the rest.
-func Compile(r lds.Report, env Env, config *routev3.RouteConfiguration) *Table {
+func Compile(r lds.Report, env Env, cfg *routev3.RouteConfiguration) *Table {
 	t := &Table{
 		exact:            map[string]*virtualHost{},
-		hostHeader:       stream.NewName(cmp.Or(config.GetVhostHeader(), ":authority")),
-		ignorePort:       config.GetIgnorePortInHostMatching(),
-		ignoreParameters: config.GetIgnorePathParametersInPathMatching(),
+		hostHeader:       stream.NewName(cmp.Or(cfg.GetVhostHeader(), ":authority")),
+		ignorePort:       cfg.GetIgnorePortInHostMatching(),
+		ignoreParameters: cfg.GetIgnorePathParametersInPathMatching(),
 	}
-	for _, name := range config.GetInternalOnlyHeaders() {
+	for _, name := range cfg.GetInternalOnlyHeaders() {
 		t.InternalOnly = append(t.InternalOnly, http.CanonicalHeaderKey(name))
 	}
-	top := level{env: env, specificWins: config.GetMostSpecificHeaderMutationsWins(), maxBody: 4096, bufferLimit: defaultBufferLimit}
-	if limit := config.GetMaxDirectResponseBodySizeBytes(); limit != nil {
+	top := level{env: env, specificWins: cfg.GetMostSpecificHeaderMutationsWins(), maxBody: 4096, bufferLimit: defaultBufferLimit}
+	if limit := cfg.GetMaxDirectResponseBodySizeBytes(); limit != nil {
 		top.maxBody = int(min(limit.GetValue(), maxDirectBody))
 	}
-	top = top.below(r, config)
-	top.mirrors = top.newMirrors(r, config.GetRequestMirrorPolicies())
-	for i, hostConfig := range config.GetVirtualHosts() {
+	top = top.below(r, cfg)
+	top.mirrors = top.newMirrors(r, cfg.GetRequestMirrorPolicies())
+	for i, hostConfig := range cfg.GetVirtualHosts() {
 		r := r.Index("virtual_hosts", i)
 		host := top.newVirtualHost(r, hostConfig)
 		for j, domain := range hostConfig.GetDomains() {
@@ -94,18 +94,18 @@ func Compile(r lds.Report, env Env, config *routev3.RouteConfiguration) *Table {
 	return t
 }
 
-func (l level) newVirtualHost(r lds.Report, config *routev3.VirtualHost) *virtualHost {
-	host := &virtualHost{requireTLS: config.GetRequireTls()}
+func (l level) newVirtualHost(r lds.Report, cfg *routev3.VirtualHost) *virtualHost {
+	host := &virtualHost{requireTLS: cfg.GetRequireTls()}
 	if host.requireTLS != routev3.VirtualHost_NONE {
 		host.toHTTPS = &Route{Redirect: &Redirect{Status: http.StatusMovedPermanently, scheme: "https", keepPort: true}, Chain: l.env.Chain}
 	}
-	l = l.below(r, config)
-	l.env.Chain = l.env.Chain.WithLegacyCORS(r, config.GetCors())
-	l.host = config
-	l.bufferLimit = bufferLimit(config, l.bufferLimit)
-	l.retry = newRetryPolicy(r.At("retry_policy"), config.GetRetryPolicy(), nil)
-	l.mirrors = l.newMirrors(r, config.GetRequestMirrorPolicies())
-	for i, route := range config.GetRoutes() {
+	l = l.below(r, cfg)
+	l.env.Chain = l.env.Chain.WithLegacyCORS(r, cfg.GetCors())
+	l.host = cfg
+	l.bufferLimit = bufferLimit(cfg, l.bufferLimit)
+	l.retry = newRetryPolicy(r.At("retry_policy"), cfg.GetRetryPolicy(), nil)
+	l.mirrors = l.newMirrors(r, cfg.GetRequestMirrorPolicies())
+	for i, route := range cfg.GetRoutes() {
 		host.routes = append(host.routes, l.newRoute(r.Index("routes", i), route))
 	}
 	return host

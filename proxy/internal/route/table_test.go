@@ -28,7 +28,7 @@ func word(r *rand.Rand, letters string, longest int) string {
 }
 
 func randomTable(r *rand.Rand) *routev3.RouteConfiguration {
-	config := &routev3.RouteConfiguration{IgnorePortInHostMatching: r.IntN(2) == 0}
+	cfg := &routev3.RouteConfiguration{IgnorePortInHostMatching: r.IntN(2) == 0}
 	var taken []string
 	for h := range 8 {
 		domain := fmt.Sprintf([]string{"%s", "*%s", "%s*"}[r.IntN(3)], word(r, "aAb.", 3))
@@ -40,9 +40,9 @@ func randomTable(r *rand.Rand) *routev3.RouteConfiguration {
 		for i := range r.IntN(8) {
 			host.Routes = append(host.Routes, &routev3.Route{Name: fmt.Sprint(h, "/", i), Match: randomMatch(r)})
 		}
-		config.VirtualHosts = append(config.VirtualHosts, host)
+		cfg.VirtualHosts = append(cfg.VirtualHosts, host)
 	}
-	return config
+	return cfg
 }
 
 func randomMatch(r *rand.Rand) *routev3.RouteMatch {
@@ -67,14 +67,14 @@ func randomMatch(r *rand.Rand) *routev3.RouteMatch {
 }
 
 // modelMatch ranks every domain and tries every route, in the words of Envoy's documentation.
-func modelMatch(config *routev3.RouteConfiguration, req *stream.Head) string {
+func modelMatch(cfg *routev3.RouteConfiguration, req *stream.Head) string {
 	name := strings.ToLower(req.Host)
-	if config.GetIgnorePortInHostMatching() {
+	if cfg.GetIgnorePortInHostMatching() {
 		name = regexp.MustCompile(`:[^:\]]*$`).ReplaceAllString(name, "")
 	}
 	var best *routev3.VirtualHost
 	bestRank := 0
-	for _, host := range config.GetVirtualHosts() {
+	for _, host := range cfg.GetVirtualHosts() {
 		domain, rank := strings.ToLower(host.GetDomains()[0]), 0
 		switch fixed := strings.Trim(domain, "*"); {
 		case domain == "*":
@@ -118,17 +118,17 @@ func modelRoute(m *routev3.RouteMatch, req *stream.Head) bool {
 
 // compareWithModel reports whether a route matched.
 func compareWithModel(t *testing.T, seed uint64, host, path string, flag bool) bool {
-	config := randomTable(rand.New(rand.NewPCG(seed, 0)))
+	cfg := randomTable(rand.New(rand.NewPCG(seed, 0)))
 	req := &stream.Head{Host: host, Path: "/" + path, Header: http.Header{}}
 	if flag {
 		req.Header.Set("X-Flag", "")
 	}
 	var got string
-	if route := Compile(lds.Report{}, Env{Chain: new(chain.Chain)}, config).Match(req, false); route != nil {
+	if route := Compile(lds.Report{}, Env{Chain: new(chain.Chain)}, cfg).Match(req, false); route != nil {
 		got = route.Name
 	}
-	if want := modelMatch(config, req); got != want {
-		t.Fatalf("%+v matches %q, want %q, in %v", req, got, want, config)
+	if want := modelMatch(cfg, req); got != want {
+		t.Fatalf("%+v matches %q, want %q, in %v", req, got, want, cfg)
 	}
 	return got != ""
 }

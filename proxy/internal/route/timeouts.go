@@ -25,18 +25,18 @@ type Timeouts struct {
 // grpcLimit says how to obey the grpc-timeout header.
 type grpcLimit struct{ max, offset time.Duration }
 
-func newTimeouts(r lds.Report, config *routev3.RouteAction) Timeouts {
-	whole, response := config.GetMaxStreamDuration(), DefaultTimeout
+func newTimeouts(r lds.Report, cfg *routev3.RouteAction) Timeouts {
+	whole, response := cfg.GetMaxStreamDuration(), DefaultTimeout
 	if whole != nil { // as in Envoy, it takes the place of the default
 		response = 0
 	}
 	return Timeouts{
-		response: setting.Duration(r, "timeout", config.GetTimeout(), response),
-		idle:     setting.Duration(r, "idle_timeout", config.GetIdleTimeout(), unset),
+		response: setting.Duration(r, "timeout", cfg.GetTimeout(), response),
+		idle:     setting.Duration(r, "idle_timeout", cfg.GetIdleTimeout(), unset),
 		stream:   setting.Duration(r, "max_stream_duration.max_stream_duration", whole.GetMaxStreamDuration(), unset),
 		grpcResponse: grpcLimit{
-			setting.Duration(r, "max_grpc_timeout", config.GetMaxGrpcTimeout(), unset),
-			setting.Duration(r, "grpc_timeout_offset", config.GetGrpcTimeoutOffset(), 0),
+			setting.Duration(r, "max_grpc_timeout", cfg.GetMaxGrpcTimeout(), unset),
+			setting.Duration(r, "grpc_timeout_offset", cfg.GetGrpcTimeoutOffset(), 0),
 		},
 		grpcStream: grpcLimit{
 			setting.Duration(r, "max_stream_duration.grpc_timeout_header_max", whole.GetGrpcTimeoutHeaderMax(), unset),

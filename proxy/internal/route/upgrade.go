@@ -17,8 +17,8 @@ type UpgradeConfig interface {
 }
 
 // AddUpgrade notes in upgrades, which may be nil, whether a type is enabled.
-func AddUpgrade(r lds.Report, upgrades map[string]bool, config UpgradeConfig) map[string]bool {
-	name, enabled := matcher.Lower(config.GetUpgradeType()), setting.Bool(config.GetEnabled(), true)
+func AddUpgrade(r lds.Report, upgrades map[string]bool, cfg UpgradeConfig) map[string]bool {
+	name, enabled := matcher.Lower(cfg.GetUpgradeType()), setting.Bool(cfg.GetEnabled(), true)
 	if _, twice := upgrades[name]; twice {
 		r.Fail("upgrade_type", fmt.Errorf("%q appears twice", name))
 	}

@@ -1,0 +1,145 @@
+// Package sds fills the secret holders of clusters and listeners, from the bootstrap or from a discovery service.
+package sds
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/recent"
+	"github.com/hearth/hearth/internal/control/source"
+	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/net/secret"
+	"github.com/hearth/hearth/internal/stats"
+)
+
+var message = (*tlsv3.Secret)(nil).ProtoReflect().Descriptor()
+
+// Manager holds the secrets of one server.
+type Manager struct {
+	env    *warm.Env
+	feed   *warm.Feed[*secret.Secret]
+	static map[string]static // fixed before anything is built
+
+	// The clusters of a mesh share the few messages that name their secrets' sources, so the latest are remembered.
+	sources recent.List[resolved]
+}
+
+type resolved struct {
+	config *corev3.ConfigSource
+	ref    source.Ref
+}
+
+type static struct {
+	wire   []byte
+	secret *secret.Secret // nil if it was rejected
+}
+
+// New returns a manager with no secrets.
+func New(env *warm.Env) *Manager {
+	return &Manager{env: env, static: map[string]static{}, feed: warm.NewFeed(env, warm.FeedOptions[*secret.Secret]{
+		Service: "SDS", Message: message, Decode: secret.Decode,
+	})}
+}
+
+// AddStatic loads a secret of the bootstrap. Call it before any cluster or listener is built.
+func (m *Manager) AddStatic(s *tlsv3.Secret, r config.Report) {
+	if _, taken := m.static[s.GetName()]; taken {
+		r.Invalid("name", "there is another secret named %q", s.GetName())
+	}
+	wire, err := proto.Marshal(s)
+	r.Fail("", err)
+	m.static[s.GetName()] = static{wire, secret.Decode(wire, r)}
+}
+
+// Needs is the secrets that a version must wait for.
+type Needs []need
+
+type need struct {
+	holder *secret.Holder
+	source source.Ref
+}
+
+// Resolve fills the holders of static secrets, and checks the sources of the others. It suits any goroutine.
+func (m *Manager) Resolve(holders []*secret.Holder, r config.Report) Needs {
+	needs := make(Needs, 0, len(holders))
+	for _, h := range holders {
+		if h.Source() != nil {
+			needs = append(needs, need{h, m.resolve(h.Name(), h.Source(), r)})
+			continue
+		}
+		switch s, found := m.static[h.Name()]; {
+		case !found:
+			r.Invalid("", "secret %q has no sds_config, and is not among the bootstrap's static secrets", h.Name())
+		case s.secret != nil: // otherwise the bootstrap is rejected already
+			r.Fail("", h.Set(s.secret))
+		}
+	}
+	return needs
+}
+
+// resolve names the secret in its findings, since r stands at the transport socket and a holder has no path.
+func (m *Manager) resolve(name string, cfg *corev3.ConfigSource, r config.Report) source.Ref {
+	if known := m.sources.Find(func(k *resolved) bool { return k.config == cfg }); known != nil {
+		return known.ref
+	}
+	own := config.NewReport()
+	ref := m.env.Sources.Resolve(cfg, own.At("sds_config"))
+	faults, failed := errors.AsType[config.Findings](own.Err())
+	for _, f := range faults {
+		r.Fail("", fmt.Errorf("secret %q: %w", name, f))
+	}
+	for _, f := range own.Ignored() {
+		r.Ignore("", f.Err.Error())
+	}
+	if !failed && own.Ignored() == nil && !ref.File && !slices.ContainsFunc(cfg.GetApiConfigSource().GetGrpcServices(), mayReadFiles) {
+		m.sources.Add(&resolved{cfg, ref})
+	}
+	return ref
+}
+
+// mayReadFiles is true of a service whose verdict can change while its configuration does not.
+func mayReadFiles(s *corev3.GrpcService) bool { return s.GetGoogleGrpc() != nil }
+
+// Want makes c wait for its secrets, and keeps them current afterwards. Call it in [warm.Driver.Admit].
+func (m *Manager) Want(c *warm.Candidate, needs Needs) {
+	for _, n := range needs {
+		m.feed.Want(c, warm.Use[*secret.Secret]{Source: n.source, Name: n.holder.Name(), Apply: n.holder.Set})
+	}
+}
+
+// Stats returns sds.<name>.*. Call it on the loop.
+func (m *Manager) Stats() stats.Table {
+	table := warm.CountersTable("sds.%s", []string{"envoy_xds_resource_name"})
+	for _, r := range m.feed.Sorted() {
+		table.Rows = append(table.Rows, r.Row([]string{r.Name}))
+	}
+	return table
+}
+
+// Dump describes every secret, unredacted. Call it on the loop.
+func (m *Manager) Dump() *adminv3.SecretsConfigDump {
+	dump := new(adminv3.SecretsConfigDump)
+	for name, s := range m.static {
+		dump.StaticSecrets = append(dump.StaticSecrets, &adminv3.SecretsConfigDump_StaticSecret{Name: name, Secret: warm.Pack(message, s.wire)})
+	}
+	slices.SortFunc(dump.StaticSecrets, func(a, b *adminv3.SecretsConfigDump_StaticSecret) int { return cmp.Compare(a.Name, b.Name) })
+	for _, r := range m.feed.Sorted() {
+		entry := &adminv3.SecretsConfigDump_DynamicSecret{Name: r.Name, VersionInfo: "uninitialized"}
+		entry.ClientStatus, entry.ErrorState = r.ClientStatus()
+		if r.Wire == nil {
+			dump.DynamicWarmingSecrets = append(dump.DynamicWarmingSecrets, entry)
+			continue
+		}
+		entry.VersionInfo, entry.LastUpdated, entry.Secret = r.Version, warm.Timestamp(r.Updated), warm.Pack(message, r.Wire)
+		dump.DynamicActiveSecrets = append(dump.DynamicActiveSecrets, entry)
+	}
+	return dump
+}

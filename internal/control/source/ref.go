@@ -1,0 +1,142 @@
+package source
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"time"
+	"unique"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hearth/hearth/config"
+)
+
+const (
+	adsKey         = "ads"
+	defaultTimeout = 15 * time.Second
+)
+
+var (
+	adsID       = unique.Make(identity{key: adsKey})
+	errRejected = errors.New("the configuration source was rejected")
+)
+
+// Ref is a checked configuration source. It is comparable.
+type Ref struct {
+	Timeout time.Duration // initial_fetch_timeout; 0 is for ever
+	File    bool
+
+	id unique.Handle[identity] // shared, since thousands of clusters name the same source
+}
+
+// identity is all that it takes to open a source.
+type identity struct {
+	key        string
+	file       file
+	api        string // an encoded ApiConfigSource
+	aggregated bool   // api asks for one stream for all types
+}
+
+// Key identifies the stream or file. It holds no credentials.
+func (r Ref) Key() string {
+	if r.id == (unique.Handle[identity]{}) {
+		return ""
+	}
+	return r.id.Value().key
+}
+
+func digest(data []byte) string { return fmt.Sprintf("%.8x", sha256.Sum256(data)) }
+
+// Resolve checks a source, at which r stands. The Ref is of no use if r rejects it.
+func (s *Set) Resolve(cs *corev3.ConfigSource, r config.Report) Ref {
+	ref := Ref{Timeout: defaultTimeout}
+	if timeout := cs.GetInitialFetchTimeout(); timeout != nil {
+		if ref.Timeout = timeout.AsDuration(); ref.Timeout < 0 {
+			r.Invalid("initial_fetch_timeout", "must not be negative")
+		}
+	}
+	checkVersion(cs.GetResourceApiVersion(), "resource_api_version", r)
+	switch spec := cs.GetConfigSourceSpecifier().(type) {
+	case *corev3.ConfigSource_Ads:
+		if ref.id = adsID; s.opts.ADS == nil {
+			r.Invalid("ads", "the bootstrap has no ads_config")
+		}
+	case *corev3.ConfigSource_ApiConfigSource:
+		ref.id = s.resolveAPI(spec.ApiConfigSource, r.At("api_config_source"))
+	case *corev3.ConfigSource_Path:
+		ref.File, ref.id = true, resolveFile(file{path: spec.Path}, r.At("path"))
+	case *corev3.ConfigSource_PathConfigSource:
+		p := spec.PathConfigSource
+		f := file{path: p.GetPath(), directory: p.GetWatchedDirectory().GetPath(), interval: p.GetPollInterval().AsDuration()}
+		ref.File, ref.id = true, resolveFile(f, r.At("path_config_source.path"))
+	case *corev3.ConfigSource_Self:
+		r.Unsupported("self", "a source of type self")
+	default:
+		r.Invalid("", "needs one of ads, api_config_source and path_config_source")
+	}
+	return ref
+}
+
+func checkVersion(v corev3.ApiVersion, field string, r config.Report) {
+	if v != corev3.ApiVersion_AUTO && v != corev3.ApiVersion_V3 {
+		r.Unsupported(field, "xDS version "+v.String())
+	}
+}
+
+func resolveFile(f file, r config.Report) (id unique.Handle[identity]) {
+	if _, err := statRegular(f.path); err != nil {
+		r.Fail("", err)
+		return id
+	}
+	key := "file:" + f.path
+	if f != (file{path: f.path}) {
+		key += "#" + digest(fmt.Append(nil, f.interval, " ", f.directory))
+	}
+	return unique.Make(identity{key: key, file: f})
+}
+
+func (s *Set) resolveAPI(cfg *corev3.ApiConfigSource, r config.Report) (id unique.Handle[identity]) {
+	api, ok := s.checkAPI(cfg, r)
+	if !ok {
+		return id
+	}
+	wire, err := proto.MarshalOptions{Deterministic: true}.Marshal(cfg)
+	if r.Fail("", err); err != nil {
+		return id
+	}
+	return unique.Make(identity{key: "grpc:" + api.services[0].name + "#" + digest(wire), api: string(wire), aggregated: api.aggregated})
+}
+
+// discovery is the service of one resource type.
+type discovery struct{ name, service, resources string }
+
+func serviceOf(typeURL string) discovery {
+	const prefix = "type.googleapis.com/envoy."
+	switch typeURL {
+	case prefix + "config.cluster.v3.Cluster":
+		return discovery{"cds", "cluster.v3.Cluster", "Clusters"}
+	case prefix + "config.endpoint.v3.ClusterLoadAssignment":
+		return discovery{"eds", "endpoint.v3.Endpoint", "Endpoints"}
+	case prefix + "config.listener.v3.Listener":
+		return discovery{"lds", "listener.v3.Listener", "Listeners"}
+	case prefix + "config.route.v3.RouteConfiguration":
+		return discovery{"rds", "route.v3.Route", "Routes"}
+	case prefix + "extensions.transport_sockets.tls.v3.Secret":
+		return discovery{"sds", "secret.v3.Secret", "Secrets"}
+	}
+	return discovery{name: typeURL}
+}
+
+// method is empty for a type that has no service.
+func (d discovery) method(delta bool) string {
+	if d.service == "" {
+		return ""
+	}
+	verb := "Stream"
+	if delta {
+		verb = "Delta"
+	}
+	return "/envoy.service." + d.service + "DiscoveryService/" + verb + d.resources
+}

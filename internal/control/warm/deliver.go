@@ -1,0 +1,162 @@
+package warm
+
+import (
+	"cmp"
+	"errors"
+	"time"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/xds"
+)
+
+// round is one update on its way to the users of a feed. Once it is decoded, only the loop touches it.
+type round[T any] struct {
+	stream     *stream[T]
+	deliveries []delivery[T]
+	unanswered int           // offers that users are still preparing
+	answered   chan struct{} // set if there were any, and closed when there are none left
+	finished   bool
+}
+
+// delivery is one resource of a round.
+type delivery[T any] struct {
+	resource
+	value    T
+	err      error     // from decoding, or the first from a user
+	entry    *entry[T] // nil if nothing uses the name any more
+	accepted bool      // by at least one user
+
+	// What the entry held before, to go back to if every user refuses the new value.
+	before      Resource
+	beforeValue T
+}
+
+// update runs on the watch's goroutine. It decodes in parallel, applies the whole update as one event, and gives users
+// that prepare off the loop a limited time to answer.
+func (s *stream[T]) update(u update) error {
+	f := s.feed
+	r := &round[T]{stream: s, deliveries: make([]delivery[T], len(u.Changed))}
+	parallel(len(r.deliveries), func(i int) {
+		d, report := &r.deliveries[i], config.NewReport()
+		d.resource = u.Changed[i]
+		d.value = f.opts.Decode(d.Value, report)
+		if d.err = report.Err(); d.err == nil {
+			f.env.Ignored.Note(f.opts.Service, d.Name, report.Ignored())
+		}
+	})
+
+	answer := errClosed
+	var answered <-chan struct{}
+	f.env.Loop.Do(func() {
+		if r.apply(u); r.unanswered == 0 {
+			answer = r.finish()
+			return
+		}
+		r.answered = make(chan struct{})
+		answered = r.answered
+	})
+	if answered == nil {
+		return answer
+	}
+	limit := time.NewTimer(guard.Limit)
+	defer limit.Stop()
+	select {
+	case <-answered:
+	case <-limit.C: // what is still being prepared is acknowledged, and rejected later if it fails
+	case <-f.env.Loop.Done():
+	}
+	f.env.Loop.Do(func() { answer = r.finish() })
+	return answer
+}
+
+func (r *round[T]) apply(u update) {
+	s, now := r.stream, time.Now()
+	s.lastErr = nil
+	for i := range r.deliveries {
+		d := &r.deliveries[i]
+		if d.entry = s.entries[d.Name]; d.entry != nil && d.err == nil {
+			r.deliver(d, cmp.Or(d.Version, u.Version), now)
+		}
+	}
+	for _, name := range u.Unchanged {
+		if e := s.entries[name]; e != nil && e.Wire != nil {
+			e.repeat(cmp.Or(u.Version, e.Version), now)
+		}
+	}
+	for _, name := range u.Removed {
+		if e := s.entries[name]; e != nil {
+			if e.Wire != nil && !errors.Is(e.Err, ErrRemoved) {
+				s.feed.env.Log.Warn("a resource in use was removed, and goes on serving", "type", s.feed.opts.Service, "name", name)
+			}
+			e.fail(ErrRemoved)
+		}
+	}
+}
+
+// deliver offers a new value to each user on its own, so that one that refuses it does not starve the others.
+func (r *round[T]) deliver(d *delivery[T], version string, now time.Time) {
+	e := d.entry
+	d.before, d.beforeValue = e.Resource, e.value
+	e.value, e.Wire, e.Err = d.value, d.Value, nil
+	e.accept(version, now)
+	done := func(err error) {
+		switch {
+		case errors.Is(err, errOvertaken):
+		case err == nil:
+			d.accepted = true
+		case !r.finished:
+			d.err = cmp.Or(d.err, err)
+		case e.stream.sub != nil:
+			e.reject(err)
+			e.stream.sub.Reject(e.Name, err)
+		}
+		if r.unanswered--; r.unanswered == 0 && r.answered != nil {
+			close(r.answered)
+		}
+	}
+	for _, user := range e.users {
+		r.unanswered++
+		user.inGrace = false
+		user.offer(d.value, done)
+	}
+}
+
+// repeat handles a value that the control plane sent again unchanged.
+func (e *entry[T]) repeat(version string, now time.Time) {
+	e.Err = nil
+	e.accept(version, now)
+	for _, user := range e.users {
+		if user.inGrace || !user.filled || e.stream.feed.opts.Repeat {
+			user.inGrace = false
+			user.offer(e.value, nil)
+		}
+	}
+}
+
+// finish returns the answer to the update.
+func (r *round[T]) finish() error {
+	r.finished = true
+	var errs []error
+	for i := range r.deliveries {
+		d := &r.deliveries[i]
+		if d.err == nil {
+			continue
+		}
+		errs = append(errs, &xds.ResourceError{Name: d.Name, Err: d.err})
+		e := d.entry
+		if e == nil {
+			continue
+		}
+		if offered := d.before.Name != ""; offered && !d.accepted {
+			e.Resource, e.value = d.before, d.beforeValue
+			for _, user := range e.users { // one may have joined while the refused value was held
+				if !user.filled && e.usable(time.Now()) {
+					user.offer(e.value, nil)
+				}
+			}
+		}
+		e.reject(d.err)
+	}
+	return errors.Join(errs...)
+}

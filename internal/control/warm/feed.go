@@ -1,0 +1,204 @@
+package warm
+
+import (
+	"cmp"
+	"errors"
+	"iter"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/source"
+	"github.com/hearth/hearth/xds"
+)
+
+// ErrRemoved is the last error of a resource that the control plane removed while it was in use.
+var ErrRemoved = errors.New("the control plane removed it, or does not have it")
+
+// FeedOptions describes a kind of named resource.
+type FeedOptions[T any] struct {
+	Service string // "EDS", "RDS" or "SDS"
+	Message protoreflect.MessageDescriptor
+	// Decode runs off the loop, in parallel. The resource is rejected if r has an error afterwards.
+	Decode func(wire []byte, r config.Report) T
+	// MaxAge, if set and not 0, is how long after its last arrival a held value may be given to a new user.
+	MaxAge func(T) time.Duration
+	// Repeat also applies a value that the control plane sent again unchanged.
+	Repeat bool
+}
+
+// Feed follows the named resources of one type, from any number of sources. It subscribes to a name while something
+// uses it, and holds its last good value for all its users. It needs no Close: its subscriptions end with their users.
+type Feed[T any] struct {
+	env     *Env
+	opts    FeedOptions[T]
+	streams map[string]*stream[T] // by the source's key
+}
+
+// NewFeed returns a feed with no users. It suits any goroutine.
+func NewFeed[T any](env *Env, opts FeedOptions[T]) *Feed[T] {
+	return &Feed[T]{env: env, opts: opts, streams: map[string]*stream[T]{}}
+}
+
+// Resource describes a named resource in use. It suits any goroutine.
+type Resource struct {
+	Name string
+	Wire []byte // the last good version; nil if none has come
+	Err  error  // why the latest version was rejected, or ErrRemoved; nil after a good one
+	Counters
+}
+
+// All yields every resource in use, in no order.
+func (f *Feed[T]) All() iter.Seq[Resource] {
+	return func(yield func(Resource) bool) {
+		for _, s := range f.streams {
+			for _, e := range s.entries {
+				if len(e.users) > 0 && !yield(e.describe()) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Sorted lists every resource in use, by name.
+func (f *Feed[T]) Sorted() []Resource {
+	return slices.SortedFunc(f.All(), func(a, b Resource) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// stream is a feed's subscription to one source.
+type stream[T any] struct {
+	watch
+	feed     *Feed[T]
+	ref      source.Ref
+	entries  map[string]*entry[T]
+	touched  []*entry[T] // gained a first user or lost the last in this batch
+	asked    time.Time   // when it last subscribed to a name
+	failures uint32
+}
+
+// entry is one name. Its value is set when its Wire is not nil.
+type entry[T any] struct {
+	Resource
+	stream     *stream[T]
+	value      T
+	subscribed bool
+	users      []*Usage[T]
+}
+
+func (e *entry[T]) describe() Resource {
+	r := e.Resource
+	r.Failure = e.stream.failures
+	return r
+}
+
+// join adds a user to the entry of a name.
+func (f *Feed[T]) join(ref source.Ref, name string, u *Usage[T]) *entry[T] {
+	s := f.streams[ref.Key()]
+	if s == nil {
+		s = &stream[T]{feed: f, ref: ref, entries: map[string]*entry[T]{}}
+		f.streams[ref.Key()] = s
+	}
+	e := s.entries[name]
+	if e == nil {
+		e = &entry[T]{Resource: Resource{Name: name}, stream: s}
+		s.entries[name] = e
+		s.touch(e)
+	}
+	u.slot, e.users = int32(len(e.users)), append(e.users, u)
+	return e
+}
+
+// leave takes constant time, since every cluster of a mesh may share one secret.
+func (e *entry[T]) leave(u *Usage[T]) {
+	last := len(e.users) - 1
+	e.users[u.slot] = e.users[last]
+	e.users[u.slot].slot = u.slot
+	e.users[last], e.users = nil, e.users[:last]
+	if last == 0 {
+		e.stream.touch(e)
+	}
+}
+
+func (s *stream[T]) touch(e *entry[T]) {
+	if s.touched == nil {
+		// Twice deferred, so that it follows the settling of this batch, in which replacements take up their names.
+		l := s.feed.env.Loop
+		l.Defer(func() { l.Defer(s.flush) })
+	}
+	s.touched = append(s.touched, e)
+}
+
+// flush turns one batch's changes of interest into one change of the subscription.
+func (s *stream[T]) flush() {
+	var add, drop []string
+	for _, e := range s.touched {
+		switch used := len(e.users) > 0; {
+		case used && !e.subscribed:
+			add, e.subscribed = append(add, e.Name), true
+		case !used:
+			if delete(s.entries, e.Name); e.subscribed {
+				drop, e.subscribed = append(drop, e.Name), false
+			}
+		}
+	}
+	if s.touched = nil; len(add) > 0 {
+		s.asked = time.Now()
+	}
+	switch f := s.feed; {
+	case len(s.entries) == 0:
+		s.close()
+		delete(f.streams, s.ref.Key())
+	case s.sub == nil:
+		names := make([]string, 0, len(s.entries))
+		for name := range s.entries {
+			names = append(names, name)
+		}
+		slices.Sort(names)
+		if err := s.open(f.env, s.ref, f.opts.Message, xds.WatchOptions[[]byte]{Names: names}, s.update, s.failed); err != nil {
+			s.failed("", err, true)
+		}
+	default:
+		if len(add) > 0 {
+			s.sub.Subscribe(add...)
+		}
+		if len(drop) > 0 {
+			s.sub.Unsubscribe(drop...)
+		}
+	}
+}
+
+// failed handles an error that came instead of an update.
+func (s *stream[T]) failed(name string, err error, final bool) {
+	if name != "" {
+		if e := s.entries[name]; e != nil {
+			e.reject(err)
+		}
+		return
+	}
+	s.failures++
+	// A response that cannot be read says nothing of the names that it may have held, so their waits go on. A file
+	// holds them all.
+	if final && (s.ref.File || s.sub == nil) {
+		for _, e := range s.entries {
+			e.fail(err)
+		}
+	}
+}
+
+func (e *entry[T]) reject(err error) {
+	e.Rejected++
+	e.fail(err)
+}
+
+// fail ends the waits of users that have no value. Those with one keep it.
+func (e *entry[T]) fail(err error) {
+	e.Err = err
+	for _, u := range e.users {
+		if u.queue == nil { // else it may be about to take one, and will say
+			u.missed(err)
+		}
+	}
+}

@@ -1,0 +1,248 @@
+package warm
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/hearth/hearth/config"
+	initmgr "github.com/hearth/hearth/init"
+)
+
+// Driver builds and runs the versions of one kind of resource. V is a pointer, and nil stands for none.
+//
+// Each non-nil V from Build ends in exactly one of three ways: Discard, Remove, or as the old of a successful Activate.
+type Driver[V comparable] interface {
+	// Build decodes and checks a resource, and starts nothing. It runs off the loop, in parallel. The resource is
+	// rejected if r has an error afterwards.
+	Build(name string, wire []byte, r config.Report) V
+	// Admit takes what v must hold while it warms, declares its waits on c, and names its phase. Active and warming
+	// are the name's present versions; on success the warming one is then discarded. On an error both stay.
+	Admit(c *Candidate, v, active, warming V, static bool) (initmgr.Phase, error)
+	// Activate puts v in service in place of old, and retires old. On an error old must go on serving, and v is
+	// discarded and rejected.
+	Activate(v, old V) error
+	// Discard releases a version that never served.
+	Discard(v V)
+	// Remove retires a serving version that has no successor.
+	Remove(v V)
+}
+
+// SetOptions describes a kind of resource.
+type SetOptions struct {
+	Kind    string // "cluster" or "listener"
+	Service string // "CDS" or "LDS"
+	Message protoreflect.MessageDescriptor
+	Fetch   initmgr.Phase // the phase of the first response
+	// RemoveFirst applies an update's removals before its additions, so that a new listener can take over an address.
+	// Otherwise they follow the activation of whatever in the update is warm at once.
+	RemoveFirst bool
+}
+
+// Version is one accepted configuration of a name.
+type Version[V comparable] struct {
+	Value   V
+	Wire    []byte // the encoded resource; never changed, but replaced by an equal one
+	Version string
+	Updated time.Time
+
+	candidate *Candidate
+}
+
+// Rejection is the latest version of a name, if that was refused.
+type Rejection struct {
+	Wire    []byte
+	Version string
+	At      time.Time
+	Err     error
+}
+
+// Pair is all that a [Set] holds for a name. Its fields are for reading, on the loop, and each pointer may be nil.
+type Pair[V comparable] struct {
+	Name            string
+	Static          bool
+	Active, Warming *Version[V]
+	Rejected        *Rejection
+
+	set *Set[V]
+}
+
+// Totals counts a set's changes.
+type Totals struct{ Added, Modified, Removed uint64 }
+
+// Set holds the active and the warming version of every cluster, or of every listener.
+//
+// Call AddStatic for the bootstrap's resources, then Start and, if there is a source, Subscribe, all before
+// [Env.Start]. Close ends it.
+type Set[V comparable] struct {
+	env     *Env
+	opts    SetOptions
+	driver  Driver[V]
+	pairs   map[string]*Pair[V]
+	statics []static[V] // built, but not yet admitted
+	totals  Totals
+	stream  *wildcard // nil without a source
+	closed  bool
+}
+
+type static[V comparable] struct {
+	name    string
+	version *Version[V]
+}
+
+// NewSet returns an empty set. It suits any goroutine.
+func NewSet[V comparable](env *Env, opts SetOptions, driver Driver[V]) *Set[V] {
+	return &Set[V]{env: env, opts: opts, driver: driver, pairs: map[string]*Pair[V]{}}
+}
+
+// AddStatic builds a resource of the bootstrap and adds its findings to r. It starts nothing, so it also serves to
+// validate. Call it off the loop, from one goroutine, before Start.
+func (s *Set[V]) AddStatic(name string, wire []byte, r config.Report) {
+	if s.pairs[name] != nil {
+		r.Invalid("name", "there is another %s named %q", s.opts.Kind, name)
+	}
+	s.pairs[name] = &Pair[V]{Name: name, Static: true, set: s}
+	s.statics = append(s.statics, static[V]{name, &Version[V]{Value: s.driver.Build(name, wire, r), Wire: wire, Updated: time.Now()}})
+}
+
+// Start admits the static resources, and stops at the first that fails.
+func (s *Set[V]) Start() error {
+	for len(s.statics) > 0 {
+		next := s.statics[0]
+		s.statics = s.statics[1:]
+		if err := s.pairs[next.name].admit(next.version); err != nil {
+			return s.pairs[next.name].named(err)
+		}
+	}
+	s.statics = nil
+	return nil
+}
+
+// Get returns the pair of a name, or nil.
+func (s *Set[V]) Get(name string) *Pair[V] { return s.pairs[name] }
+
+// All yields every pair, in no order.
+func (s *Set[V]) All() iter.Seq[*Pair[V]] { return maps.Values(s.pairs) }
+
+// Sorted lists every pair, by name.
+func (s *Set[V]) Sorted() []*Pair[V] {
+	return slices.SortedFunc(s.All(), func(a, b *Pair[V]) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// Totals counts the names added, modified and removed so far.
+func (s *Set[V]) Totals() Totals { return s.totals }
+
+// Evict takes the active version of a dynamic name out of service, and rejects it. It is for a listener that turns out
+// to be unable to listen when start-up ends.
+func (s *Set[V]) Evict(name string, err error) {
+	if p := s.pairs[name]; p != nil && p.Active != nil {
+		v := p.Active
+		p.retire()
+		p.fail(v, err)
+	}
+}
+
+// Close ends the subscription, discards every warming version and removes every active one.
+func (s *Set[V]) Close() {
+	if s.closed {
+		return
+	}
+	s.Freeze()
+	for _, st := range s.statics {
+		s.discard(st.version.Value)
+	}
+	for _, p := range s.pairs {
+		p.cancelWarming()
+		p.retire()
+	}
+	s.statics, s.pairs, s.closed = nil, map[string]*Pair[V]{}, true
+}
+
+func (s *Set[V]) discard(v V) {
+	var none V
+	if v != none {
+		s.driver.Discard(v)
+	}
+}
+
+func value[V comparable](v *Version[V]) (value V) {
+	if v != nil {
+		value = v.Value
+	}
+	return value
+}
+
+func (p *Pair[V]) key() initmgr.Key { return initmgr.Key{Kind: p.set.opts.Kind, Name: p.Name} }
+
+func (p *Pair[V]) named(err error) error { return fmt.Errorf("%s: %w", p.key(), err) }
+
+// admit makes v the warming version. The new entry replaces the old one before that is destroyed.
+func (p *Pair[V]) admit(v *Version[V]) error {
+	s := p.set
+	v.candidate = &Candidate{env: s.env, owner: p}
+	phase, err := s.driver.Admit(v.candidate, v.Value, value(p.Active), value(p.Warming), p.Static)
+	if err != nil {
+		s.discard(v.Value)
+		return err
+	}
+	if p.Active == nil && p.Warming == nil {
+		s.totals.Added++
+	} else {
+		s.totals.Modified++
+	}
+	s.env.add(p.key(), phase, v.candidate)
+	p.discardWarming()
+	p.Warming = v
+	return nil
+}
+
+func (p *Pair[V]) discardWarming() {
+	if v := p.Warming; v != nil {
+		p.Warming = nil
+		v.candidate.close()
+		p.set.discard(v.Value)
+	}
+}
+
+func (p *Pair[V]) cancelWarming() {
+	p.set.env.remove(p.key())
+	p.discardWarming()
+}
+
+func (p *Pair[V]) retire() {
+	if v := p.Active; v != nil {
+		p.Active = nil
+		v.candidate.close()
+		p.set.driver.Remove(v.Value)
+	}
+}
+
+func (p *Pair[V]) serving() bool { return p.Active != nil }
+
+func (p *Pair[V]) promote() {
+	v, old := p.Warming, p.Active
+	if err := p.set.driver.Activate(v.Value, value(old)); err != nil {
+		p.discardWarming()
+		p.fail(v, err)
+		return
+	}
+	p.Active, p.Warming = v, nil
+	if old != nil {
+		old.candidate.close()
+	}
+}
+
+// fail rejects a version that had been accepted.
+func (p *Pair[V]) fail(v *Version[V], err error) {
+	if p.Static {
+		p.set.env.end(p.named(err))
+		return
+	}
+	p.Rejected = &Rejection{Wire: v.Wire, Version: v.Version, At: time.Now(), Err: err}
+	p.set.stream.reject(p.Name, err)
+}

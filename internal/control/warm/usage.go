@@ -1,0 +1,196 @@
+package warm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/control/source"
+)
+
+// Use says which resource a version needs, and what it does with each value. Set one of Apply and Prepare.
+type Use[T any] struct {
+	Source source.Ref
+	Name   string
+	// Apply runs on the loop. An error rejects the value, and the user keeps the one before.
+	Apply func(T) error
+	// Prepare is Apply for an embedder's code. It runs off the loop, one call at a time, and may panic. Its commit
+	// function then runs on the loop, unless the version has gone.
+	Prepare func(T) (commit func(), err error)
+	// Grace, if a value is held already, is how long the version waits for the control plane to send a fresh one.
+	Grace time.Duration
+}
+
+// Usage is one version's use of one named resource.
+type Usage[T any] struct {
+	use     Use[T]
+	feed    *Feed[T]
+	c       *Candidate
+	entry   *entry[T] // nil until the wait begins
+	queue   *queue[T] // set while Prepare runs
+	slot    int32     // place in entry.users
+	number  int32     // of the candidate's wait
+	graced  bool      // that wait is a grace
+	inGrace bool      // and nothing fresh has come
+	local   bool      // that wait is only for Prepare to take the held value
+	filled  bool      // it has taken a value
+}
+
+// queue holds the one value that waits for a running Prepare to return.
+type queue[T any] struct{ next *offer[T] }
+
+type offer[T any] struct {
+	value T
+	done  func(error) // may be nil
+}
+
+func (o offer[T]) answer(err error) {
+	if o.done != nil {
+		o.done(err)
+	}
+}
+
+// errOvertaken answers an offer that no longer matters.
+var errOvertaken = errors.New("overtaken")
+
+// Want declares that c waits for a resource, and goes on getting its updates for as long as c's version lives. A held
+// value is used at once. Call it in [Driver.Admit].
+func (f *Feed[T]) Want(c *Candidate, use Use[T]) *Usage[T] {
+	u := &Usage[T]{use: use, feed: f, c: c}
+	if c.needs == nil {
+		c.needs = make([]need, 0, 3) // a mesh's cluster waits for endpoints and two secrets
+	}
+	c.needs = append(c.needs, u)
+	return u
+}
+
+// Resource describes the resource in use. Before the wait begins it has only a name.
+func (u *Usage[T]) Resource() Resource {
+	if u.entry == nil {
+		return Resource{Name: u.use.Name}
+	}
+	return u.entry.describe()
+}
+
+// UsedHeld reports whether the version was given a grace, and nothing fresh has come since.
+func (u *Usage[T]) UsedHeld() bool { return u.inGrace }
+
+func (u *Usage[T]) wait() (initmgr.Wait, time.Duration) {
+	service := u.feed.opts.Service
+	if u.graced { // graces of different lengths are different kinds, and so have their own clocks
+		return initmgr.Wait{Kind: "fresh " + service + " (" + u.use.Grace.String() + " grace)", Name: u.use.Name, Grace: true}, u.use.Grace
+	}
+	if u.local { // the deadline of an earlier version's fetch may have passed, and says nothing of this
+		return initmgr.Wait{Kind: "compilation of " + service, Name: u.use.Name, Local: true}, cmp.Or(u.use.Source.Timeout, initmgr.DefaultTimeout)
+	}
+	return initmgr.Wait{Kind: service, Name: u.use.Name}, u.use.Source.Timeout
+}
+
+// usable says whether a new user may be given the held value.
+func (e *entry[T]) usable(now time.Time) bool {
+	if e.Wire == nil {
+		return false
+	}
+	maxAge := e.stream.feed.opts.MaxAge
+	return maxAge == nil || maxAge(e.value) == 0 || now.Sub(e.Updated) < maxAge(e.value)
+}
+
+func (u *Usage[T]) begin(now time.Time) {
+	e := u.feed.join(u.use.Source, u.use.Name, u)
+	u.entry = e
+	held := e.usable(now)
+	u.graced = held && u.use.Grace > 0
+	u.inGrace, u.local = u.graced, held && u.use.Prepare != nil
+	what, timeout := u.wait()
+	u.number = int32(u.c.env.init.Await(u.c.ticket, what, timeout, now))
+	switch {
+	case held:
+		u.offer(e.value, nil)
+	case e.Err != nil: // the control plane has answered already, and will not do so again unasked
+		u.missed(e.Err)
+	}
+}
+
+// offer gives the user a value. It calls done, if not nil, exactly once and on the loop, unless the loop ends first.
+func (u *Usage[T]) offer(value T, done func(error)) {
+	o := offer[T]{value, done}
+	switch {
+	case u.use.Prepare == nil:
+		o.answer(u.took(u.use.Apply(value)))
+	case u.queue == nil:
+		u.queue = new(queue[T])
+		u.prepare(o)
+	default:
+		if old := u.queue.next; old != nil {
+			old.answer(errOvertaken)
+		}
+		queued := o
+		u.queue.next = &queued
+	}
+}
+
+func (u *Usage[T]) prepare(o offer[T]) {
+	l := u.c.env.Loop
+	l.Go(func(context.Context) {
+		commit, err := guard.Call(func() (func(), error) { return u.use.Prepare(o.value) })
+		l.Post(func() { u.prepared(o, commit, err) })
+	})
+}
+
+func (u *Usage[T]) prepared(o offer[T], commit func(), err error) {
+	next := u.queue.next
+	u.queue.next = nil
+	switch {
+	case u.c.closed && err != nil && next == nil: // or the NACK would depend on which table of a response compiled first
+		o.answer(err)
+	case u.c.closed:
+		o.answer(errOvertaken)
+	case err == nil: // also with a newer value queued: that may be refused, and updates may never pause
+		commit()
+		o.answer(u.took(nil))
+	case next != nil:
+		o.answer(errOvertaken)
+	default:
+		o.answer(u.took(err))
+	}
+	switch {
+	case next == nil:
+		u.queue = nil
+	case u.c.closed:
+		next.answer(errOvertaken)
+	default:
+		u.prepare(*next)
+	}
+}
+
+// took records the result of applying a value, and returns it.
+func (u *Usage[T]) took(err error) error {
+	if err != nil {
+		u.missed(err)
+		return err
+	}
+	if u.filled = true; !u.inGrace {
+		u.c.resolve(int(u.number), nil)
+	}
+	return nil
+}
+
+// missed gives up the wait, unless the user has a value.
+func (u *Usage[T]) missed(err error) {
+	if !u.filled {
+		u.c.resolve(int(u.number), err)
+	}
+}
+
+func (u *Usage[T]) expired() { u.entry.Timeout++ }
+
+func (u *Usage[T]) lastError() error { return u.entry.stream.lastErr }
+
+func (u *Usage[T]) close() {
+	if u.entry != nil {
+		u.entry.leave(u)
+	}
+}

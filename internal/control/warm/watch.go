@@ -1,0 +1,70 @@
+package warm
+
+import (
+	"errors"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/hearth/hearth/internal/control/source"
+	"github.com/hearth/hearth/xds"
+)
+
+type (
+	update   = xds.Update[[]byte]
+	resource = xds.Resource[[]byte]
+)
+
+// watch is one open subscription to a source.
+type watch struct {
+	sub     *xds.Subscription // nil until opened, and once closed
+	client  *xds.Client
+	release func()
+	lastErr error // of the stream or file, until the next update
+}
+
+// open subscribes. Updates reach onUpdate off the loop; errors reach onError on it, with the name of the resource
+// concerned, if there is one, and with final set if waiting longer would not bring the answer.
+func (w *watch) open(env *Env, ref source.Ref, md protoreflect.MessageDescriptor, opts xds.WatchOptions[[]byte],
+	onUpdate func(update) error, onError func(name string, err error, final bool),
+) error {
+	client, release, err := env.Sources.Open(ref, typeURL(md))
+	if err != nil {
+		return err
+	}
+	opts.Ordered = true
+	opts.OnError = func(err error) {
+		env.Loop.Post(func() {
+			if w.sub == nil {
+				return
+			}
+			if rejected, ok := errors.AsType[*xds.ResourceError](err); ok && rejected.Name != "" {
+				onError(rejected.Name, rejected.Err, true)
+				return
+			}
+			w.lastErr = err
+			onError("", err, !errors.Is(err, xds.ErrStream))
+		})
+	}
+	w.sub, err = xds.WatchRaw(client, typeURL(md), opts, func(u update) error {
+		env.updating.Add(1)
+		defer env.updating.Add(-1)
+		return onUpdate(u)
+	})
+	if err != nil {
+		release()
+		return err
+	}
+	w.client, w.release = client, release
+	return nil
+}
+
+func (w *watch) close() {
+	if w.sub != nil {
+		w.sub.Cancel()
+		w.release()
+		w.sub = nil
+	}
+}
+
+// errClosed answers an update that came too late to be applied, so that it is never taken for accepted.
+var errClosed = errors.New("the server is shutting down")

@@ -1,0 +1,232 @@
+package warm
+
+import (
+	"bytes"
+	"errors"
+	"time"
+
+	"github.com/hearth/hearth/config"
+	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/control/source"
+	"github.com/hearth/hearth/internal/proto/protoeq"
+	"github.com/hearth/hearth/xds"
+)
+
+// wildcard is the subscription that fills a Set.
+type wildcard struct {
+	watch
+	counters Counters
+	fetched  func(error) // ends the wait for the first response
+	applying bool        // an update awaits its answer, so rejections go into that
+	rejected []error
+	frozen   bool
+}
+
+func (w *wildcard) reject(name string, err error) {
+	if w.applying {
+		w.rejected = append(w.rejected, &xds.ResourceError{Name: name, Err: err})
+	} else if w.sub != nil {
+		w.counters.Rejected++
+		w.sub.Reject(name, err)
+	}
+}
+
+// Subscribe follows every resource of the source, from the set's fetch phase on.
+func (s *Set[V]) Subscribe(ref source.Ref) {
+	w := new(wildcard)
+	s.stream = w
+	onError := func(_ string, err error, final bool) {
+		w.counters.Failure++
+		if final {
+			w.fetched(err)
+		}
+	}
+	c := &Candidate{env: s.env}
+	c.needs = []need{&task{
+		c: c, what: firstResponse, timeout: ref.Timeout,
+		start: func(report func(error)) {
+			if w.fetched = report; w.frozen {
+				return
+			}
+			if err := w.open(s.env, ref, s.opts.Message, xds.WatchOptions[[]byte]{Wildcard: true}, s.update, onError); err != nil {
+				report(err)
+			}
+		},
+		onExpiry:  func() { w.counters.Timeout++ },
+		lastFault: func() error { return w.lastErr },
+	}}
+	s.env.add(initmgr.Key{Kind: s.opts.Service}, s.opts.Fetch, c)
+}
+
+// Counters returns the statistics of the subscription, and whether there is one.
+func (s *Set[V]) Counters() (Counters, bool) {
+	if s.stream == nil {
+		return Counters{}, false
+	}
+	return s.stream.counters, true
+}
+
+// Freeze ends the subscription and keeps all that the set holds.
+func (s *Set[V]) Freeze() {
+	if s.stream != nil {
+		s.stream.frozen = true
+		s.stream.close()
+	}
+}
+
+// change is one resource of an update, on its way through the stages of [Set.update].
+type change[V comparable] struct {
+	resource
+	static                  bool
+	active, warming         *Version[V] // the name's versions when the update came
+	activeWire, warmingWire []byte
+	same                    *Version[V] // the one of those that it equals
+	value                   V
+	err                     error
+}
+
+// update runs on the watch's goroutine. It looks at what is held, compares and builds in parallel, and then applies the
+// whole update as one event.
+func (s *Set[V]) update(u update) error {
+	changes := make([]change[V], len(u.Changed))
+	if len(changes) > 0 && !s.env.Loop.Do(func() {
+		for i, r := range u.Changed {
+			changes[i] = s.snapshot(r)
+		}
+	}) {
+		return errClosed
+	}
+	parallel(len(changes), func(i int) { s.build(&changes[i]) })
+
+	applied := false
+	s.env.Loop.Do(func() {
+		if applied = !s.stream.frozen; applied {
+			s.apply(u, changes)
+			return
+		}
+		for i := range changes {
+			s.discard(changes[i].value)
+		}
+		changes = nil
+	})
+	if !applied {
+		for i := range changes { // the loop has ended, and these were never admitted
+			s.discard(changes[i].value)
+		}
+		return errClosed
+	}
+	// Activation comes when the batch ends and can fail too, so the answer is collected in a later event.
+	err := errClosed
+	s.env.Loop.Do(func() {
+		w := s.stream
+		if err = errors.Join(w.rejected...); err != nil {
+			w.counters.Rejected++
+		} else {
+			w.counters.accept(u.Version, time.Now())
+		}
+		w.applying, w.rejected = false, nil
+	})
+	return err
+}
+
+func (s *Set[V]) snapshot(r resource) change[V] {
+	c := change[V]{resource: r}
+	if p := s.pairs[r.Name]; p != nil {
+		c.static, c.active, c.warming = p.Static, p.Active, p.Warming
+	}
+	if c.active != nil {
+		c.activeWire = c.active.Wire
+	}
+	if c.warming != nil {
+		c.warmingWire = c.warming.Wire
+	}
+	return c
+}
+
+func (s *Set[V]) build(c *change[V]) {
+	equals := func(wire []byte) bool {
+		return bytes.Equal(wire, c.Value) || protoeq.Equal(s.opts.Message, wire, c.Value)
+	}
+	switch {
+	case c.static:
+		return
+	case c.warming != nil && equals(c.warmingWire):
+		c.same = c.warming
+		return
+	case c.active != nil && equals(c.activeWire):
+		// With another version warming, that may take over before the update is applied. Then this one is needed anew.
+		if c.same = c.active; c.warming == nil {
+			return
+		}
+	}
+	r := config.NewReport()
+	c.value = s.driver.Build(c.Name, c.Value, r)
+	if c.err = r.Err(); c.err == nil {
+		s.env.Ignored.Note(s.opts.Kind, c.Name, r.Ignored())
+	}
+}
+
+func (s *Set[V]) apply(u update, changes []change[V]) {
+	s.stream.applying, s.stream.lastErr = true, nil
+	s.stream.fetched(nil)
+	var gone []*Pair[V]
+	for _, name := range u.Removed {
+		if p := s.pairs[name]; p != nil && !p.Static {
+			if p.Active != nil || p.Warming != nil {
+				s.totals.Removed++
+			}
+			delete(s.pairs, name)
+			p.cancelWarming()
+			gone = append(gone, p)
+		}
+	}
+	retire := func() {
+		for _, p := range gone {
+			p.retire()
+		}
+	}
+	if s.opts.RemoveFirst {
+		retire()
+	} else {
+		s.env.touch(nil)
+		s.env.Loop.Defer(retire) // behind the settling that touch deferred
+	}
+	now := time.Now()
+	for i := range changes {
+		s.applyOne(&changes[i], now)
+	}
+}
+
+func (s *Set[V]) applyOne(c *change[V], now time.Time) {
+	if c.static {
+		s.env.Log.Debug("the control plane sent the name of a static resource, which stays", "kind", s.opts.Kind, "name", c.Name)
+		return
+	}
+	p := s.pairs[c.Name]
+	if p == nil {
+		p = &Pair[V]{Name: c.Name, set: s}
+		s.pairs[c.Name] = p
+	}
+	v := &Version[V]{Value: c.value, Wire: c.Value, Version: c.Version, Updated: now}
+	var none V
+	switch {
+	case c.same != nil && (c.same == p.Warming || c.same == p.Active):
+		s.discard(c.value)
+		c.same.Wire = c.Value // the client keeps these bytes, so let the older ones go
+		if c.same == p.Active && p.Warming != nil {
+			s.totals.Modified++
+			s.env.withdraw(p.Warming.candidate)
+			p.discardWarming()
+		}
+		c.err = nil
+	case c.err != nil:
+		s.discard(c.value)
+	case c.value == none: // it equals a version that has failed since
+		c.err = p.Rejected.Err
+	default:
+		c.err = p.admit(v)
+	}
+	if p.Rejected = nil; c.err != nil {
+		p.fail(v, c.err)
+	}
+}

@@ -1,0 +1,224 @@
+package tlsconf
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	proxyv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/proxy_protocol/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/net/secret"
+)
+
+// Upstream is a cluster's transport socket. Nil is plaintext.
+type Upstream struct {
+	client  *client // nil without TLS
+	proxy   *proxyHeader
+	sni     string
+	sans    []secret.SAN // beside those of the client's validation context
+	holders []secret.Holder
+}
+
+// client is the part of an UpstreamTlsContext that the clusters of a mesh have in common.
+type client struct {
+	common
+	sni         string
+	autoHostSNI bool
+	verifySNI   bool
+	rejected    bool
+	ignored     config.Findings
+}
+
+// Peer is what one connection adds to its socket's settings.
+type Peer struct {
+	Hostname    string   // the host's name, for auto_host_sni
+	ServerName  string   // overrides the configured SNI
+	VerifyName  string   // a name or address that the certificate must also be valid for
+	ALPN        []string // overrides the configured protocols
+	DefaultALPN []string // offered if no protocol is configured
+
+	// The ends of the downstream connection, for the PROXY protocol. Zero if there is none.
+	Source, Destination netip.AddrPort
+}
+
+// Upstream builds a socket. The report stands at the TransportSocket. A socket that was rejected never connects.
+func (b *Builder) Upstream(ts *corev3.TransportSocket, r config.Report) *Upstream {
+	switch socketType(ts, upstreamTLSType) {
+	case rawBufferType:
+		return nil
+	case upstreamTLSType:
+		return b.upstreamTLS(ts, r.At("typed_config"))
+	case proxyProtocolType:
+		return b.upstreamProxy(ts, r.At("typed_config"))
+	}
+	rejectSocket(ts, r)
+	return rejectedUpstream()
+}
+
+func rejectedUpstream() *Upstream { return &Upstream{client: &client{rejected: true}} }
+
+func (b *Builder) upstreamProxy(ts *corev3.TransportSocket, r config.Report) *Upstream {
+	var m proxyv3.ProxyProtocolUpstreamTransport
+	if !r.Unpack(ts.GetTypedConfig(), &m) {
+		return rejectedUpstream()
+	}
+	if socketType(m.GetTransportSocket(), upstreamTLSType) == proxyProtocolType {
+		r.Unsupported("transport_socket", "the PROXY protocol inside itself")
+		return rejectedUpstream()
+	}
+	u := cmp.Or(b.Upstream(m.GetTransportSocket(), r.At("transport_socket")), new(Upstream))
+	u.proxy = newProxyHeader(m.GetConfig(), r.At("config"))
+	return u
+}
+
+func (b *Builder) upstreamTLS(ts *corev3.TransportSocket, r config.Report) *Upstream {
+	wire, ok := r.Unwrap(ts.GetTypedConfig(), (*tlsv3.UpstreamTlsContext)(nil))
+	if !ok {
+		return rejectedUpstream()
+	}
+	shared, own := split(wire)
+	c := b.client(shared, r)
+	u := &Upstream{client: c, sni: cmp.Or(string(own.sni), c.sni), holders: secret.NewHolders(c.refs)}
+	if own.sans == nil {
+		return u
+	}
+	var m tlsv3.CertificateValidationContext
+	report := config.NewReport()
+	if report.Decode(own.sans, &m) {
+		u.sans = secret.NewSANs(&m, report)
+	}
+	if !c.rejected && c.count(secret.KindValidation) == 0 {
+		report.Fail("", c.validation.Merge(&secret.Validation{SANs: u.sans}).Complete())
+	}
+	if report.Err() != nil || report.Ignored() != nil {
+		copyFindings(r.At("common_tls_context").At(own.sansField), report.Err(), report.Ignored())
+	}
+	if report.Err() != nil {
+		return rejectedUpstream()
+	}
+	return u
+}
+
+// newClient parses an UpstreamTlsContext, and returns what it rejects.
+func newClient(wire []byte) (*client, error) {
+	var m tlsv3.UpstreamTlsContext
+	r, c := config.NewReport(), new(client)
+	if r.Decode(wire, &m) {
+		c.common = newCommon(m.GetCommonTlsContext(), r.At("common_tls_context"))
+		c.sni, c.autoHostSNI, c.verifySNI = m.GetSni(), m.GetAutoHostSni(), m.GetAutoSniSanValidation()
+		if len(c.certs)+c.count(secret.KindCertificate) > 1 {
+			r.Invalid("common_tls_context", "a client may have only one certificate")
+		}
+		if slices.Contains([]byte(c.sni), 0) {
+			r.Invalid("sni", "contains a zero byte")
+		}
+		if r.Err() == nil && c.verifySNI && !c.validation.HasAuthority() && c.count(secret.KindValidation) == 0 {
+			r.Invalid("auto_sni_san_validation", "needs a validation context with trusted_ca")
+		}
+	}
+	c.rejected, c.ignored = r.Err() != nil, r.Ignored()
+	return c, r.Err()
+}
+
+// Secrets returns the holders that must be filled before a handshake can succeed.
+func (u *Upstream) Secrets() []*secret.Holder {
+	if u == nil {
+		return nil
+	}
+	return pointers(u.holders)
+}
+
+// IsTLS reports whether connections are encrypted.
+func (u *Upstream) IsTLS() bool { return u != nil && u.client != nil }
+
+// SendsProxyHeader reports whether a connection speaks for one downstream connection, and so cannot serve another.
+func (u *Upstream) SendsProxyHeader() bool { return u != nil && u.proxy != nil }
+
+// Handshake writes any PROXY header, then starts any TLS. It returns a *tls.Conn or conn itself, and closes conn if it
+// fails.
+func (u *Upstream) Handshake(ctx context.Context, conn net.Conn, peer Peer) (net.Conn, error) {
+	var cfg *tls.Config
+	if u.IsTLS() {
+		var err error
+		if cfg, err = u.config(peer); err != nil {
+			return fail(conn, err)
+		}
+	}
+	if u.SendsProxyHeader() {
+		if err := u.proxy.write(ctx, conn, peer); err != nil {
+			return fail(conn, err)
+		}
+	}
+	if cfg == nil {
+		return conn, nil
+	}
+	return handshake(ctx, tls.Client(conn, cfg))
+}
+
+func (u *Upstream) config(peer Peer) (*tls.Config, error) {
+	c := u.client
+	if c.rejected {
+		return nil, errRejected
+	}
+	now, err := c.credentials(u.holders)
+	if err != nil {
+		return nil, err
+	}
+	cfg := c.params.config()
+	cfg.ServerName = cmp.Or(peer.ServerName, u.sni)
+	if c.autoHostSNI {
+		cfg.ServerName = cmp.Or(peer.ServerName, peer.Hostname, u.sni)
+	}
+	for _, protocols := range [][]string{peer.ALPN, c.alpn, peer.DefaultALPN} {
+		if len(cfg.NextProtos) == 0 {
+			cfg.NextProtos = withoutPeerExchange(protocols)
+		}
+	}
+	if len(now.certs) > 0 { // presented whichever authorities the server names
+		cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return now.certs[0], nil }
+	}
+
+	validation, name := now.validation, peer.VerifyName
+	validation.SANs = slices.Concat(u.sans, validation.SANs)
+	if c.verifySNI && name == "" {
+		if name = cfg.ServerName; name != "" {
+			validation.SANs = nil
+		} else if len(validation.SANs) == 0 {
+			return nil, errors.New("auto_sni_san_validation is set, but there is no server name")
+		}
+	}
+	if name != "" && !validation.HasAuthority() {
+		return nil, errors.New("the server's name cannot be verified without trusted_ca")
+	}
+	// Go would compare the certificate with the SNI. In Envoy's model the validation context alone decides.
+	cfg.InsecureSkipVerify = true
+	if now.verifies {
+		cfg.VerifyConnection = func(state tls.ConnectionState) error {
+			err := validation.Verify(state.PeerCertificates, x509.ExtKeyUsageServerAuth)
+			if err == nil && name != "" {
+				err = state.PeerCertificates[0].VerifyHostname(name)
+			}
+			return verificationError(state, err)
+		}
+	}
+	return cfg, nil
+}
+
+func withoutPeerExchange(protocols []string) []string {
+	return slices.DeleteFunc(slices.Clone(protocols), func(p string) bool { return p == istioPeerExchange })
+}
+
+func verificationError(state tls.ConnectionState, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+}

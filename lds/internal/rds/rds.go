@@ -1,0 +1,143 @@
+// Package rds supplies listeners with their route tables. It knows nothing of what is in one: each user compiles its own.
+package rds
+
+import (
+	"iter"
+	"sync"
+	"sync/atomic"
+
+	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/source"
+	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/stats"
+)
+
+var message = (*routev3.RouteConfiguration)(nil).ProtoReflect().Descriptor()
+
+// Manager follows the route tables in use. Call its methods on the loop.
+type Manager struct {
+	env     *warm.Env
+	feed    *warm.Feed[*table]
+	decoded atomic.Uint64 // numbers the tables
+}
+
+// table is one valid version of a route table.
+type table struct {
+	wire   []byte
+	serial uint64                                     // higher is later
+	spare  atomic.Pointer[routev3.RouteConfiguration] // what validation decoded, until the first user takes it
+}
+
+// NewManager returns a manager with no users. It suits any goroutine.
+func NewManager(env *warm.Env) *Manager {
+	m := &Manager{env: env}
+	m.feed = warm.NewFeed(env, warm.FeedOptions[*table]{
+		Service: "RDS", Message: message, Decode: m.decode,
+	})
+	return m
+}
+
+func (m *Manager) decode(wire []byte, r config.Report) *table {
+	t, cfg := &table{wire: wire, serial: m.decoded.Add(1)}, new(routev3.RouteConfiguration)
+	if !r.CheckSize(cfg.ProtoReflect().Descriptor(), wire) {
+		return t
+	}
+	if r.Fail("", proto.Unmarshal(wire, cfg)); r.Err() == nil && r.Validate(cfg) {
+		t.spare.Store(cfg)
+	}
+	return t
+}
+
+// Watch is one filter's interest in a route table. A filter that an update leaves unchanged belongs to two versions of
+// its listener for a while, and both deliver to its Watch.
+type Watch struct {
+	Name, StatPrefix string
+	Source           source.Ref
+	// Compile runs off the loop, one call at a time. Unless r rejects the table, commit may then run on the loop.
+	Compile func(config *routev3.RouteConfiguration, r config.Report) (commit func())
+
+	mu       sync.Mutex
+	compiled uint64 // the serial of the last table that Compile accepted
+	commit   func() // and its result
+
+	serving uint64 // the serial of the last table committed; owned by the loop, as is reloads
+	reloads uint64
+}
+
+// Use is one listener version's use of a Watch.
+type Use struct {
+	watch *Watch
+	usage *warm.Usage[*table]
+}
+
+// Want makes c wait for the watch's table, and delivers its updates for as long as c's version lives.
+func (m *Manager) Want(c *warm.Candidate, w *Watch) Use {
+	return Use{w, m.feed.Want(c, warm.Use[*table]{
+		Source: w.Source, Name: w.Name,
+		Prepare: func(t *table) (func(), error) { return w.prepare(t, m.env.Ignored) },
+	})}
+}
+
+func (w *Watch) prepare(t *table, ignored *config.Log) (func(), error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.compiled != t.serial {
+		cfg := t.spare.Swap(nil)
+		if cfg == nil {
+			cfg = new(routev3.RouteConfiguration)
+			if err := proto.Unmarshal(t.wire, cfg); err != nil {
+				return nil, err
+			}
+		}
+		r := config.NewReport()
+		commit := w.Compile(cfg, r)
+		if err := r.Err(); err != nil {
+			return nil, err
+		}
+		ignored.Note("route table", w.Name, r.Ignored())
+		w.compiled, w.commit = t.serial, commit
+	}
+	commit := w.commit
+	return func() {
+		if t.serial > w.serving { // the other version's delivery may have come first, even of a later table
+			w.serving = t.serial
+			w.reloads++
+			commit()
+		}
+	}, nil
+}
+
+// Stats returns the statistics of the uses, with one row for each pair of prefix and name.
+func Stats(uses iter.Seq[Use]) stats.Table {
+	t := warm.CountersTable("http.%s.rds.%s", []string{"envoy_http_conn_manager_prefix", "envoy_rds_route_config"},
+		stats.Column{Name: "config_reload"})
+	seen := map[[2]string]bool{}
+	for u := range uses {
+		if key := [2]string{u.watch.StatPrefix, u.watch.Name}; !seen[key] {
+			seen[key] = true
+			t.Rows = append(t.Rows, u.usage.Resource().Row(key[:], u.watch.reloads))
+		}
+	}
+	return t
+}
+
+// Dump describes the route tables in use, sorted by name. One that has never arrived has only its name.
+func (m *Manager) Dump() *adminv3.RoutesConfigDump {
+	dump := new(adminv3.RoutesConfigDump)
+	for _, res := range m.feed.Sorted() {
+		wire := res.Wire
+		if wire == nil {
+			wire, _ = proto.Marshal(&routev3.RouteConfiguration{Name: res.Name}) // the name came from a valid message
+		}
+		entry := &adminv3.RoutesConfigDump_DynamicRouteConfig{
+			RouteConfig: warm.Pack(message, wire), VersionInfo: res.Version, LastUpdated: warm.Timestamp(res.Updated),
+		}
+		entry.ClientStatus, entry.ErrorState = res.ClientStatus()
+		dump.DynamicRouteConfigs = append(dump.DynamicRouteConfigs, entry)
+	}
+	return dump
+}

@@ -1,0 +1,187 @@
+package admin
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/hearth/hearth/internal/proto/redact"
+)
+
+// Dump is the configuration in force, not yet redacted. A section may be nil.
+type Dump struct {
+	Bootstrap *adminv3.BootstrapConfigDump
+	Clusters  *adminv3.ClustersConfigDump
+	Endpoints *adminv3.EndpointsConfigDump
+	Listeners *adminv3.ListenersConfigDump
+	Routes    *adminv3.RoutesConfigDump
+	Secrets   *adminv3.SecretsConfigDump
+}
+
+// sections returns copies of the sections, in Envoy's order.
+func (d Dump) sections() (list []protoreflect.Message) {
+	for _, m := range []proto.Message{d.Bootstrap, d.Clusters, d.Endpoints, d.Listeners, d.Routes, d.Secrets} {
+		if m.ProtoReflect().IsValid() {
+			list = append(list, proto.Clone(m).ProtoReflect())
+		}
+	}
+	return list
+}
+
+func (h *handler) configDump(w http.ResponseWriter, q url.Values) {
+	names, valid := pattern(w, q, "name_regex")
+	if !valid {
+		return
+	}
+	configs := h.Dump(q.Has("include_eds")).sections()
+	if names != nil {
+		names.Longest() // so that a match of the whole name is found if there is one
+		for _, section := range configs {
+			keepNamed(section, names)
+		}
+	}
+	if resource := q.Get("resource"); resource != "" {
+		name := protoreflect.Name(resource)
+		i := slices.IndexFunc(configs, func(m protoreflect.Message) bool { return m.Descriptor().Fields().ByName(name) != nil })
+		if i < 0 {
+			http.Error(w, fmt.Sprintf("resource: no dump has a field %q", resource), http.StatusNotFound)
+			return
+		}
+		field := configs[i].Descriptor().Fields().ByName(name)
+		if !field.IsList() {
+			badRequest(w, "resource: %s is not a repeated field; use mask for it", resource)
+			return
+		}
+		list := configs[i].Get(field).List()
+		configs = make([]protoreflect.Message, list.Len())
+		for i := range configs {
+			configs[i] = list.Get(i).Message()
+		}
+	}
+	if text := q.Get("mask"); text != "" && len(configs) > 0 {
+		m := parseMask(text)
+		fitting := slices.DeleteFunc(slices.Clone(configs), func(c protoreflect.Message) bool { return !m.trim(c) })
+		if len(fitting) == 0 {
+			badRequest(w, "mask: %q names no field of the dump", text)
+			return
+		}
+		if q.Get("resource") == "" { // a section that the mask does not fit is left out, but a resource is not
+			configs = fitting
+		}
+	}
+	dump := new(adminv3.ConfigDump)
+	for _, c := range configs {
+		packed, err := anypb.New(c.Interface())
+		if err != nil {
+			writeJSON(w, nil, err)
+			return
+		}
+		dump.Configs = append(dump.Configs, packed)
+	}
+	text, err := redact.JSON(dump)
+	writeJSON(w, text, err)
+}
+
+// keepNamed drops from each list of a section the resources whose whole name does not match.
+func keepNamed(section protoreflect.Message, names *regexp.Regexp) {
+	for field, value := range section.Range {
+		if !field.IsList() {
+			continue
+		}
+		list, kept := value.List(), 0
+		for i := range list.Len() {
+			name := resourceName(list.Get(i).Message())
+			if at := names.FindStringIndex(name); at != nil && at[1]-at[0] == len(name) {
+				list.Set(kept, list.Get(i))
+				kept++
+			}
+		}
+		list.Truncate(kept)
+	}
+}
+
+// resourceName reads an entry's own name, or else that of the resource in its Any.
+func resourceName(entry protoreflect.Message) string {
+	for _, name := range []protoreflect.Name{"name", "cluster_name"} {
+		if field := entry.Descriptor().Fields().ByName(name); field != nil {
+			return entry.Get(field).String()
+		}
+	}
+	for field, value := range entry.Range {
+		if field.Message() == nil || field.IsList() {
+			continue
+		}
+		if packed, ok := value.Message().Interface().(*anypb.Any); ok {
+			if resource, err := packed.UnmarshalNew(); err == nil {
+				return resourceName(resource.ProtoReflect())
+			}
+		}
+	}
+	return ""
+}
+
+// mask is a FieldMask as a tree. A nil mask keeps everything.
+type mask map[protoreflect.Name]mask
+
+func parseMask(text string) mask {
+	root := mask{}
+	for path := range strings.SplitSeq(text, ",") {
+		root.add(strings.TrimSpace(path))
+	}
+	return root
+}
+
+func (m mask) add(path string) {
+	first, rest, deeper := strings.Cut(path, ".")
+	name := protoreflect.Name(first)
+	inner, known := m[name]
+	switch {
+	case !deeper:
+		m[name] = nil
+	case !known:
+		m[name] = mask{}
+		m[name].add(rest)
+	case inner != nil:
+		inner.add(rest)
+	}
+}
+
+// trim clears what the mask does not name, also inside lists and Anys. It reports whether some path of the mask fits the
+// message, as far as its fields are set.
+func (m mask) trim(message protoreflect.Message) (fits bool) {
+	if packed, ok := message.Interface().(*anypb.Any); ok {
+		inner, err := packed.UnmarshalNew()
+		if err != nil {
+			return false
+		}
+		fits = m.trim(inner.ProtoReflect())
+		return packed.MarshalFrom(inner) == nil && fits
+	}
+	for name := range m {
+		field := message.Descriptor().Fields().ByName(name)
+		fits = fits || field != nil && !message.Has(field)
+	}
+	for field, value := range message.Range {
+		switch inner, named := m[field.Name()]; {
+		case !named:
+			message.Clear(field)
+		case inner == nil || field.Message() == nil || field.IsMap():
+			fits = true
+		case field.IsList():
+			for i := range value.List().Len() {
+				fits = inner.trim(value.List().Get(i).Message()) || fits
+			}
+		default:
+			fits = inner.trim(value.Message()) || fits
+		}
+	}
+	return fits
+}

@@ -1,0 +1,192 @@
+// Package admin is Envoy's admin interface, and a page that says why a server is not ready.
+package admin
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"iter"
+	"log/slog"
+	"mime"
+	"net/http"
+	"net/url"
+	"path"
+	"strings"
+	"unicode"
+
+	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hearth/hearth/internal/control/source"
+	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/stats"
+	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/upstream"
+)
+
+// Live is the state of a server that is ready.
+const Live = adminv3.ServerInfo_LIVE
+
+const maxFormSize = 64 << 10
+
+// Backend is the server behind the interface. Its methods suit any goroutine. What they return may share memory with
+// the server, and must not be changed.
+type Backend interface {
+	State() adminv3.ServerInfo_State
+	Info() *adminv3.ServerInfo
+	Progress() warm.Progress
+	Streams() []source.Status
+	Clusters() []string
+	Hosts(cluster string) []upstream.HostStatus
+	ClusterStatuses(names []string) iter.Seq[*adminv3.ClusterStatus]
+	Listeners() *adminv3.Listeners
+	Dump(endpoints bool) Dump
+	Stats() []stats.Table
+	SetHealthy(healthy bool)
+	Drain(lds.DrainOptions)
+}
+
+// Options holds what only some programs can offer.
+type Options struct {
+	LogLevel *slog.LevelVar
+	Quit     func()
+}
+
+type handler struct {
+	Backend
+	Options
+	origins *http.CrossOriginProtection
+}
+
+type route struct {
+	path    string
+	changes bool // so it needs POST
+	help    string
+	serve   func(*handler, http.ResponseWriter, url.Values)
+}
+
+func routes() []route {
+	return []route{
+		{"/", false, "why the server is or is not ready", (*handler).home},
+		{"/status", false, "the same as text; 200 only when ready", (*handler).status},
+		{"/ready", false, "the server's state; 200 only when it is LIVE", (*handler).ready},
+		{"/init_dump", false, "what is warming, and what timed out (mask)", (*handler).initDump},
+		{"/server_info", false, "version, state and node", (*handler).serverInfo},
+		{"/clusters", false, "active clusters and their hosts (format, filter)", (*handler).clusters},
+		{"/listeners", false, "active listeners (format)", (*handler).listeners},
+		{"/config_dump", false, "the configuration in force (resource, mask, name_regex, include_eds)", (*handler).configDump},
+		{"/stats", false, "statistics (format, filter, usedonly, type)", (*handler).stats},
+		{"/stats/prometheus", false, "statistics for Prometheus (filter, usedonly, text_readouts)", (*handler).prometheus},
+		{"/help", false, "this list", (*handler).help},
+		{"/logging", true, "read or set the log level (level)", (*handler).logging},
+		{"/healthcheck/fail", true, "fail health checks and ask clients to leave", (*handler).failHealth},
+		{"/healthcheck/ok", true, "undo that", (*handler).passHealth},
+		{"/drain_listeners", true, "drain listeners (inboundonly, graceful, skip_exit)", (*handler).drain},
+		{"/quitquitquit", true, "exit", (*handler).quit},
+	}
+}
+
+// NewHandler returns the admin interface.
+func NewHandler(b Backend, opts Options) http.Handler {
+	return &handler{b, opts, http.NewCrossOriginProtection()}
+}
+
+// cleanPath undoes repeated slashes in place: a mux would redirect, and Envoy Gateway asks for "//stats".
+func cleanPath(r *http.Request) string { return path.Clean("/" + r.URL.Path) }
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.Header().Set("Cache-Control", "no-cache, max-age=0")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	wanted := cleanPath(r)
+	for _, route := range routes() {
+		switch {
+		case route.path != wanted:
+			continue
+		case route.changes && r.Method != http.MethodPost:
+			w.Header().Set("Allow", http.MethodPost)
+			http.Error(w, "this path makes a change, and needs POST", http.StatusMethodNotAllowed)
+		case h.origins.Check(r) != nil:
+			http.Error(w, "cross-site requests are refused", http.StatusForbidden)
+		default:
+			if raw, err := parameters(w, r); err != nil {
+				badRequest(w, "reading the form: %v", err)
+			} else {
+				route.serve(h, w, query(raw))
+			}
+		}
+		return
+	}
+	w.WriteHeader(http.StatusNotFound)
+	fmt.Fprintln(w, "invalid path")
+	h.help(w, nil)
+}
+
+// parameters returns the query, or as in Envoy the form of a request that has none.
+func parameters(w http.ResponseWriter, r *http.Request) (string, error) {
+	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); r.URL.RawQuery != "" || r.Body == nil || kind != "application/x-www-form-urlencoded" {
+		return r.URL.RawQuery, nil
+	}
+	form, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxFormSize))
+	return string(form), err
+}
+
+// query reads parameters as Envoy does. Tools send regular expressions unescaped, so "+" and ";" stand for themselves,
+// and so does a "%" that starts no escape.
+func query(raw string) url.Values {
+	unescape := func(s string) string {
+		if plain, err := url.PathUnescape(s); err == nil {
+			return plain
+		}
+		return s
+	}
+	q := url.Values{}
+	for pair := range strings.SplitSeq(raw, "&") {
+		if key, value, _ := strings.Cut(pair, "="); key != "" {
+			q.Add(unescape(key), unescape(value))
+		}
+	}
+	return q
+}
+
+func (*handler) help(w http.ResponseWriter, _ url.Values) {
+	fmt.Fprintln(w, "admin commands are:")
+	for _, r := range routes() {
+		method := ""
+		if r.changes {
+			method = " (POST)"
+		}
+		fmt.Fprintf(w, "  %s%s: %s\n", r.path, method, r.help)
+	}
+}
+
+func badRequest(w http.ResponseWriter, format string, args ...any) {
+	http.Error(w, fmt.Sprintf(format, args...), http.StatusBadRequest)
+}
+
+var jsonFormat = protojson.MarshalOptions{UseProtoNames: true, Multiline: true, Indent: " "}
+
+func writeProto(w http.ResponseWriter, format protojson.MarshalOptions, m proto.Message) {
+	text, err := format.Marshal(m)
+	writeJSON(w, text, err)
+}
+
+func writeJSON(w http.ResponseWriter, text []byte, err error) {
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write(append(bytes.TrimSuffix(text, []byte("\n")), '\n')) // a client that has gone needs no answer
+}
+
+// oneLine keeps text from configuration from starting a line of its own, or from steering a terminal.
+func oneLine(s string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, s)
+}

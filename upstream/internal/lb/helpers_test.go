@@ -1,0 +1,164 @@
+package lb
+
+import (
+	"fmt"
+	"math"
+	"net/netip"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
+)
+
+type host struct {
+	name   string
+	active atomic.Int64
+}
+
+func (h *host) ActiveRequests() int64 { return h.active.Load() }
+
+type (
+	request = Request[*host]
+	member  = Member[*host]
+	shares  = map[string]float64
+)
+
+// spec describes a host. Its name is its address if it parses as one.
+type spec struct {
+	name, zone, hostname, labels string
+	weight, zoneWeight, priority uint32
+	health                       Health
+	active                       int64
+	since                        time.Time
+}
+
+func fromYAML[M proto.Message](t testing.TB, text string, m M) M {
+	t.Helper()
+	if err := protoyaml.Unmarshal("test.yaml", []byte("---\n{"+text+"}"), m); err != nil {
+		t.Fatal(err)
+	}
+	return m
+}
+
+func members(t testing.TB, specs ...spec) []member {
+	t.Helper()
+	var all []member
+	for i, s := range specs {
+		address, err := netip.ParseAddrPort(s.name)
+		if err != nil {
+			address = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 1, byte(i >> 8), byte(i)}), 80)
+		}
+		e := &assignment.Endpoint{Address: assignment.NamedAddress(s.hostname, 80), Weight: max(1, s.weight)}
+		if s.labels != "" {
+			e.Metadata, err = assignment.MetadataOf(fromYAML(t, "filter_metadata: {envoy.lb: {"+s.labels+"}}", new(corev3.Metadata)))
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+		h := &host{name: s.name}
+		h.active.Store(s.active)
+		group := &assignment.Group{Locality: assignment.Locality{Zone: s.zone}, Priority: s.priority, Weight: s.zoneWeight}
+		all = append(all, member{h, e.Resolved(assignment.IPAddress(address)), group, s.health, s.since})
+	}
+	return all
+}
+
+// several returns n hosts that are alike, and so share a name.
+func several(n int, s spec) []spec {
+	specs := make([]spec, n)
+	for i := range specs {
+		specs[i] = s
+	}
+	return specs
+}
+
+func parse(t testing.TB, fields string) (*Config, config.Report) {
+	t.Helper()
+	cluster, r := fromYAML(t, fields, new(clusterv3.Cluster)), config.NewReport()
+	cluster.Name = "web"
+	r.Validate(cluster)
+	return Parse(cluster, r), r
+}
+
+func config(t testing.TB, fields string) *Config {
+	t.Helper()
+	c, r := parse(t, fields)
+	if err := r.Err(); err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+// policies is a LoadBalancingPolicy with one entry, such as "random.v3.Random".
+func policies(name, fields string) string { return "{policies: [" + entry(name, fields) + "]}" }
+
+func entry(name, fields string) string {
+	return fmt.Sprintf(`{typed_extension_config: {name: x, typed_config: {"@type": type.googleapis.com/envoy.extensions.load_balancing_policies.%s, %s}}}`, name, fields)
+}
+
+func typed(name, fields string) string { return "load_balancing_policy: " + policies(name, fields) }
+
+func balancer(t testing.TB, fields string, specs ...spec) *Balancer[*host] {
+	t.Helper()
+	b := New[*host](config(t, fields), nil)
+	b.Update(members(t, specs...), nil)
+	return b
+}
+
+func criteria(t testing.TB, fields string) *Criteria {
+	t.Helper()
+	return NewCriteria(fromYAML(t, fields, new(structpb.Struct)))
+}
+
+// pick returns "" for no host.
+func pick(b *Balancer[*host], req request) string {
+	if h, ok := b.Pick(&req); ok {
+		return h.name
+	}
+	return ""
+}
+
+// checkShares allows seven standard deviations of a random choice. No host may be picked that is not wanted.
+func checkShares(t *testing.T, b *Balancer[*host], req request, want shares) {
+	t.Helper()
+	const picks = 50_000
+	got, total := shares{}, 0.0
+	for range picks {
+		got[pick(b, req)] += 1.0 / picks
+	}
+	for _, share := range want {
+		total += share
+	}
+	wrong := len(got) != len(want)
+	for name, share := range want {
+		share /= total
+		wrong = wrong || math.Abs(got[name]-share) > 1e-6+7*math.Sqrt(share*(1-share)/picks)
+	}
+	if wrong {
+		t.Errorf("shares are %.4v, want them in the proportions %v", got, want)
+	}
+}
+
+func stat(b *Balancer[*host], name string) uint64 {
+	for i, column := range Columns() {
+		if column.Name == name {
+			return b.Stats()[i]
+		}
+	}
+	panic("no statistic " + name)
+}
+
+func checkStat(t *testing.T, b *Balancer[*host], name string, want uint64) {
+	t.Helper()
+	if got := stat(b, name); got != want {
+		t.Errorf("%s is %d, want %d", name, got, want)
+	}
+}
