@@ -1,7 +1,7 @@
 // Package loop is the control goroutine: the one goroutine of a server that owns its configuration state.
 //
-// Streams, timers, DNS and health checks post events to it. It runs all waiting events as one batch, then the work
-// that they deferred, so that many changes cost one rebuild and one subscription request.
+// Streams, timers, DNS and health checks post events to it. It runs all waiting events as one batch, and then each
+// [Stage] of the work that they left, so that many changes cost one rebuild and one subscription request.
 package loop
 
 import (
@@ -23,8 +23,8 @@ type Loop struct {
 	queue  []func()
 	closed bool
 
-	deferred []func()        // owned by the loop
-	finished []chan struct{} // callers of Do that wait for the end of this batch; owned by the loop
+	stages   [stageCount][]func() // owned by the loop
+	finished []chan struct{}      // callers of Do that wait for the end of this batch; owned by the loop
 }
 
 // New starts a loop. Close stops it.
@@ -47,13 +47,11 @@ func (l *Loop) run() {
 		for _, f := range batch {
 			f()
 		}
-		for i := 0; i < len(l.deferred); i++ { // deferred work may defer more
-			l.deferred[i]()
-		}
+		l.runStages()
 		for _, done := range l.finished {
 			close(done)
 		}
-		l.deferred, l.finished = nil, nil
+		l.finished = nil
 	}
 }
 
@@ -87,8 +85,8 @@ func (l *Loop) Do(f func()) bool {
 	return true
 }
 
-// Defer runs f after the events of the current batch. Call it on the loop.
-func (l *Loop) Defer(f func()) { l.deferred = append(l.deferred, f) }
+// Defer is [Loop.At] for the stage [Publish].
+func (l *Loop) Defer(f func()) { l.At(Publish, f) }
 
 // Go runs f on a goroutine that Close cancels and waits for. It reports false, and drops f, once Close has been called.
 func (l *Loop) Go(f func(context.Context)) bool {

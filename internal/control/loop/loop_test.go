@@ -13,18 +13,19 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func TestDeferredWorkFollowsTheBatch(t *testing.T) {
+func TestStagesRunInTheirOrderWhateverTheOrderOfTheCalls(t *testing.T) {
 	l := New()
 	defer l.Close()
 	var got []string
+	note := func(text string) func() { return func() { got = append(got, text) } }
 	l.Do(func() {
-		l.Defer(func() {
-			l.Defer(func() { got = append(got, "nested") })
-			got = append(got, "deferred")
-		})
+		l.At(Subscribe, note("subscribe"))
+		l.At(Retire, func() { l.At(Settle, note("handed back")) })
+		l.At(Retire, note("retire"))
+		l.At(Settle, note("settle"))
 		got = append(got, "event")
 	})
-	if diff := cmp.Diff([]string{"event", "deferred", "nested"}, got); diff != "" {
+	if diff := cmp.Diff([]string{"event", "settle", "handed back", "retire", "subscribe"}, got); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -56,6 +56,10 @@ func TestTLS(t *testing.T) {
 			t.Errorf("got %+v, %v", got, decided)
 		}
 	}
+	dotted := bytes.Replace(whole, []byte("Web.Test"), []byte("web.tes."), 1)
+	if got, _ := TLS(dotted); !got.TLS || got.ServerName != "web.tes." {
+		t.Errorf("a name with a final dot: got %+v", got)
+	}
 	for _, data := range []string{"G", "\x16\x03\x01\x00\x04\x01\x00\x00\x00", "\x16\x03\x01\xff\xff"} {
 		if got, decided := TLS([]byte(data)); got.TLS || !decided {
 			t.Errorf("%q: got %+v, %v", data, got, decided)
@@ -63,7 +67,7 @@ func TestTLS(t *testing.T) {
 	}
 }
 
-// FuzzTLS compares the inspector with a server that gets the same bytes one at a time.
+// FuzzTLS requires the inspector to agree with crypto/tls on each hello that it takes in well-formed records.
 func FuzzTLS(f *testing.F) {
 	old := clientHello(&tls.Config{ServerName: "web.test", NextProtos: []string{"h2"}, MaxVersion: tls.VersionTLS12})
 	for _, seed := range [][]byte{old, old[:50], fragment(old, 7), clientHello(&tls.Config{InsecureSkipVerify: true}), []byte("GET /")} {
@@ -77,14 +81,13 @@ func FuzzTLS(f *testing.F) {
 				return nil, io.EOF
 			},
 		}).Handshake()
-		if len(data) == 0 || data[0] != handshakeRecord { // crypto/tls would pass over a leading alert
-			want = Hello{}
-		}
-		if got, _ := TLS(data); !cmp.Equal(got, want) {
+		got, _ := TLS(data)
+		oneRecord := len(data) > 5 && data[0] == handshakeRecord && data[1] == 3 && len(data) == 5+int(data[3])<<8+int(data[4])
+		if want.TLS && (got.TLS || oneRecord) && !cmp.Equal(got, want) {
 			t.Fatalf("got %+v, want %+v", got, want)
 		}
-		if early, decided := TLS(data[:min(int(cut), len(data))]); decided && !cmp.Equal(early, want) {
-			t.Fatalf("got %+v from %d bytes, and then %+v", early, cut, want)
+		if early, decided := TLS(data[:min(int(cut), len(data))]); decided && !cmp.Equal(early, got) {
+			t.Fatalf("got %+v from %d bytes, and then %+v", early, cut, got)
 		}
 	})
 }

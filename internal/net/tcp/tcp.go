@@ -1,0 +1,67 @@
+// Package tcp holds what listeners and clusters both do to their sockets.
+package tcp
+
+import (
+	"io"
+	"net"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+)
+
+// The most that Linux takes.
+const (
+	maxKeepAliveSeconds = 1<<15 - 1
+	maxKeepAliveProbes  = 127
+)
+
+// KeepAlive converts Envoy's keepalive settings, and returns nil for nil. Values that are not set are left to the system.
+// As in Envoy, any value of 0 turns keepalive off: Enable is then false.
+func KeepAlive(cfg *corev3.TcpKeepalive) *net.KeepAliveConfig {
+	if cfg == nil {
+		return nil
+	}
+	value := func(v *wrapperspb.UInt32Value, most uint32) int {
+		if v == nil {
+			return -1
+		}
+		return int(min(v.GetValue(), most))
+	}
+	idle := value(cfg.GetKeepaliveTime(), maxKeepAliveSeconds)
+	interval := value(cfg.GetKeepaliveInterval(), maxKeepAliveSeconds)
+	probes := value(cfg.GetKeepaliveProbes(), maxKeepAliveProbes)
+	if idle == 0 || interval == 0 || probes == 0 {
+		return &net.KeepAliveConfig{Idle: -1, Interval: -1, Count: -1}
+	}
+	return &net.KeepAliveConfig{
+		Enable: true, Idle: time.Duration(idle) * time.Second, Interval: time.Duration(interval) * time.Second, Count: probes,
+	}
+}
+
+// Innermost unwraps a stream through each method NetConn() net.Conn, such as that of a TLS connection.
+func Innermost(stream io.Closer) io.Closer {
+	for {
+		wrapper, ok := stream.(interface{ NetConn() net.Conn })
+		if !ok {
+			return stream
+		}
+		stream = wrapper.NetConn()
+	}
+}
+
+// Abort closes a stream so that its peer sees an error, and not a clean end. It never waits for the peer.
+//
+// A TCP socket is reset, and TLS above it says no farewell. A stream with a method Abort() is left to that. A unix socket
+// has no way to tell its peer, and is only closed.
+func Abort(stream io.Closer) {
+	inner := Innermost(stream)
+	switch inner := inner.(type) {
+	case interface{ Abort() }:
+		inner.Abort()
+	case *net.TCPConn:
+		_ = inner.SetLinger(0) // it fails only on a socket that is closed already
+	}
+	inner.Close()
+	stream.Close() // for what the wrappers hold
+}
