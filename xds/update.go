@@ -17,8 +17,11 @@ type Update[T any] struct {
 	// Removed names the resources that were deleted or have expired, and awaited ones that the server says do not
 	// exist. They stay subscribed.
 	Removed []string
-	// First is true for the watch's first update.
+	// First is true for the watch's first update, not counting incomplete ones.
 	First bool
+	// Incomplete marks an answer to a wildcard that comes from a cache which lacks some resources. It says nothing of
+	// those that it leaves out, and the watch is not synced by it.
+	Incomplete bool
 	// Version is the response's version_info or system_version_info.
 	Version string
 }
@@ -42,6 +45,11 @@ var ErrStream = errors.New("xDS stream failed")
 type ResourceError struct {
 	Name string
 	Err  error
+	// Final says that the same bytes would always be rejected, so that the client does not offer them again.
+	Final bool
+	// Applied says that the watch uses this version all the same, such as a listener with a part closed. It is NACKed,
+	// but it replaces the version before in the cache, and is not offered again.
+	Applied bool
 }
 
 // Error gives the name and the cause.

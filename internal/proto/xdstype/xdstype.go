@@ -1,0 +1,94 @@
+// Package xdstype describes each of Envoy's resource types once, for the client, the sources and the warming mechanism.
+// It links none of their messages.
+package xdstype
+
+import (
+	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+)
+
+// Omission is what it means when a state-of-the-world response leaves a resource out.
+type Omission uint8
+
+// The meanings of an omission.
+const (
+	RemovesUnderWildcard Omission = iota // the protocol's rule for other types than Envoy's
+	Removes
+	MeansNothing
+)
+
+// Type describes one resource type.
+type Type struct {
+	URL      string
+	Service  string // such as "CDS"; empty for a type that is not listed here
+	Omission Omission
+	// Secret says that its resources never reach the disk.
+	Secret bool
+	// Overlapping says that one resource can take the traffic of another that is missing, so that a part of the set is
+	// not safe to use.
+	Overlapping bool
+
+	grpcService, grpcNoun string // the parts of its methods' names
+}
+
+const envoy = "type.googleapis.com/envoy."
+
+// The types that a server subscribes to. Nothing changes them.
+var (
+	Cluster = &Type{
+		URL: envoy + "config.cluster.v3.Cluster", Service: "CDS", Omission: Removes,
+		grpcService: "cluster.v3.Cluster", grpcNoun: "Clusters",
+	}
+	Assignment = &Type{
+		URL: envoy + "config.endpoint.v3.ClusterLoadAssignment", Service: "EDS", Omission: MeansNothing,
+		grpcService: "endpoint.v3.Endpoint", grpcNoun: "Endpoints",
+	}
+	Listener = &Type{
+		URL: envoy + "config.listener.v3.Listener", Service: "LDS", Omission: Removes, Overlapping: true,
+		grpcService: "listener.v3.Listener", grpcNoun: "Listeners",
+	}
+	RouteTable = &Type{
+		URL: envoy + "config.route.v3.RouteConfiguration", Service: "RDS", Omission: MeansNothing,
+		grpcService: "route.v3.Route", grpcNoun: "Routes",
+	}
+	Secret = &Type{
+		URL: envoy + "extensions.transport_sockets.tls.v3.Secret", Service: "SDS", Omission: MeansNothing, Secret: true,
+		grpcService: "secret.v3.Secret", grpcNoun: "Secrets",
+	}
+)
+
+// ByURL describes the type with that URL. One that is not listed has the protocol's defaults.
+func ByURL(url string) *Type {
+	for _, t := range []*Type{Cluster, Assignment, Listener, RouteTable, Secret} {
+		if t.URL == url {
+			return t
+		}
+	}
+	return &Type{URL: url}
+}
+
+// Name is the message's full name. The host part of a type URL means nothing.
+func (t *Type) Name() string { return t.URL[strings.LastIndexByte(t.URL, '/')+1:] }
+
+// Message returns the message's descriptor. It panics unless the program links the message.
+func (t *Type) Message() protoreflect.MessageDescriptor {
+	mt, err := protoregistry.GlobalTypes.FindMessageByURL(t.URL)
+	if err != nil {
+		panic(t.URL + " is not linked")
+	}
+	return mt.Descriptor()
+}
+
+// Method is the gRPC method of the type's own discovery service, or empty if it has none.
+func (t *Type) Method(delta bool) string {
+	if t.grpcService == "" {
+		return ""
+	}
+	verb := "Stream"
+	if delta {
+		verb = "Delta"
+	}
+	return "/envoy.service." + t.grpcService + "DiscoveryService/" + verb + t.grpcNoun
+}
