@@ -34,7 +34,7 @@ lint:
 
 # Rewrites the checked-in files that tests keep current.
 generate:
-	go test ./internal/test/repocheck ./config -update
+	go test ./internal/test/repocheck -update
 
 fuzz:
 	FUZZTIME=$(FUZZTIME) fuzz/run

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/upstream"
 )
 
 // FuzzDecode compares decode with the ordinary decoder, which may differ only by having the metadata.
@@ -33,7 +34,7 @@ func FuzzDecode(f *testing.F) {
 	}
 	var d decoder
 	f.Fuzz(func(t *testing.T, wire []byte) {
-		short, ordinary, want := config.NewReport(), config.NewReport(), new(clusterv3.Cluster)
+		short, ordinary, want := config.NewReport(upstream.Fields), config.NewReport(upstream.Fields), new(clusterv3.Cluster)
 		got, ok := d.decode(wire, short), ordinary.Decode(wire, want)
 		if ok != (got != nil) || (short.Err() == nil) != (ordinary.Err() == nil) || fmt.Sprint(short.Ignored()) != fmt.Sprint(ordinary.Ignored()) {
 			t.Fatalf("got %v and %v, want %v and %v", short.Err(), short.Ignored(), ordinary.Err(), ordinary.Ignored())

@@ -12,7 +12,9 @@ import (
 // maxDepth is the deepest nesting of messages that is accepted, as in Envoy's protobuf library.
 const maxDepth = 100
 
-// Check judges every field of m by the table. It does not look inside an Any: see [Report.Unpack].
+var errTooDeep = fmt.Errorf("messages are nested more than %d deep", maxDepth)
+
+// Check judges every field of m by the rules of r. It does not look inside an Any: see [Report.Unpack].
 func (r Report) Check(m proto.Message) {
 	wire, err := proto.Marshal(m)
 	r.Fail("", err)
@@ -21,7 +23,7 @@ func (r Report) Check(m proto.Message) {
 
 // CheckWire is [Report.Check] for an encoded message. Reading the bytes costs far less than reflection does.
 func (r Report) CheckWire(md protoreflect.MessageDescriptor, wire []byte) {
-	r.walk(planOf(md), wire, make([]step, 0, 12))
+	r.walk(r.table.plan(md), wire, make([]step, 0, 12))
 }
 
 // step is the way to a message from the one that holds it. A path is spelled from steps only for a finding.
@@ -129,6 +131,10 @@ func (r Report) walk(p *plan, wire []byte, trail []step) {
 			index = int(counts[f.list])
 			counts[f.list]++
 		}
+		if !f.descend && f.message != nil && tooDeep(f.message, v.value, maxDepth-len(trail)-1) {
+			r.reject(r.pathTo(trail, f.name), errTooDeep)
+			continue
+		}
 		switch {
 		case f.descend && v.typ == protowire.BytesType:
 			r.descend(append(trail, step{field: f, index: index}), v.value)
@@ -147,11 +153,11 @@ func (r Report) walk(p *plan, wire []byte, trail []step) {
 func (r Report) descend(trail []step, wire []byte) {
 	s := &trail[len(trail)-1]
 	if len(trail) > maxDepth {
-		r.Invalid("", "messages are nested more than %d deep", maxDepth)
+		r.Fail("", errTooDeep)
 		return
 	}
 	if !s.field.isMap {
-		r.walk(s.field.plan(), wire, trail)
+		r.walk(s.field.plan(r.table), wire, trail)
 		return
 	}
 	const keyNumber, valueNumber = 1, 2
@@ -163,7 +169,7 @@ func (r Report) descend(trail []step, wire []byte) {
 	for len(wire) > 0 { // a value may come in parts, which a decoder merges
 		v, size := nextField(wire)
 		if wire = wire[size:]; v.number == valueNumber && v.typ == protowire.BytesType {
-			r.walk(s.field.plan(), v.value, trail)
+			r.walk(s.field.plan(r.table), v.value, trail)
 		}
 	}
 }

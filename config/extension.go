@@ -17,6 +17,12 @@ import (
 	"github.com/hearth/hearth/internal/proto/protoyaml"
 )
 
+const typeURLPrefix = "type.googleapis.com/"
+
+// ErrSkipped matches the finding about a filter that is left out only because the operator asked, and that might have
+// denied traffic.
+var ErrSkipped = errors.New("skipped, as the operator asked")
+
 func urlName(url string) protoreflect.FullName {
 	return protoreflect.FullName(url[strings.LastIndexByte(url, '/')+1:])
 }
@@ -43,9 +49,17 @@ func TypeName(a *anypb.Any) protoreflect.FullName {
 	return name
 }
 
-// Unwrap returns the encoding of the message inside a, which has m's type and may be wrapped in a TypedStruct. It
+// TypeURL is [TypeName] in the form "type.googleapis.com/full.Name".
+func TypeURL(a *anypb.Any) string {
+	if name := TypeName(a); name != "" {
+		return typeURLPrefix + string(name)
+	}
+	return ""
+}
+
+// Encoding returns the encoding of the message inside a, which has m's type and may be wrapped in a TypedStruct. It
 // judges nothing. A nil or empty Any gives an empty message.
-func (r Report) Unwrap(a *anypb.Any, m proto.Message) (wire []byte, ok bool) {
+func (r Report) Encoding(a *anypb.Any, m proto.Message) (wire []byte, ok bool) {
 	switch got, wrapped := configType(a); {
 	case a.GetTypeUrl() == "" && len(a.GetValue()) == 0:
 		return nil, true
@@ -92,16 +106,40 @@ func (r Report) encode(value *structpb.Struct, mt protoreflect.MessageType) (wir
 
 // Unpack is [Report.Decode] for the message inside a.
 func (r Report) Unpack(a *anypb.Any, m proto.Message) bool {
-	wire, ok := r.Unwrap(a, m)
+	wire, ok := r.Encoding(a, m)
 	return ok && r.Decode(wire, m)
 }
 
-// Skip judges an extension that Hearth does not implement. If the table lets it be left out, that is reported and the
-// result is true. Otherwise the resource is rejected.
-func (r Report) Skip(name string, config *anypb.Any) bool {
+// Unwrap turns a TypedStruct into the message that it stands for, if that type is linked into the program, and returns
+// anything else as it is. If the TypedStruct does not fit its type, Unwrap rejects the resource and returns nil.
+func (r Report) Unwrap(a *anypb.Any) *anypb.Any {
+	name, wrapped := configType(a)
+	linked, err := protoregistry.GlobalTypes.FindMessageByName(name)
+	if !wrapped || err != nil {
+		return a
+	}
+	wire, ok := r.Encoding(a, linked.New().Interface())
+	if !ok {
+		return nil
+	}
+	return &anypb.Any{TypeUrl: typeURLPrefix + string(name), Value: wire}
+}
+
+// Skip judges an extension, or a filter's per-route configuration, that nobody implements. It may be left out if it is
+// inert (marked optional or disabled), if the operator named it, or if it is [Skippable] as configured. Then Skip notes
+// that and returns true. Otherwise it is a lack.
+func (r Report) Skip(name string, config *anypb.Any, inert bool) bool {
 	typ, wrapped := configType(config)
-	if e, listed := extensions()[typ]; listed && r.doesNothing(e.extension, config, wrapped) {
+	if inert {
+		r.Ignore("", "filter "+string(typ)+" is skipped: it is optional or disabled")
+		return true
+	}
+	if e, listed := r.table.skippable[typ]; listed && r.doesNothing(e.Skippable, config, wrapped) {
 		r.ignore(r.path, e.finding)
+		return true
+	}
+	if r.Skipped(name) {
+		r.ignore(r.path, fmt.Errorf("filter %s is %w", name, ErrSkipped))
 		return true
 	}
 	if typ != "" {
@@ -111,35 +149,35 @@ func (r Report) Skip(name string, config *anypb.Any) bool {
 	return false
 }
 
-func (r Report) doesNothing(e extension, config *anypb.Any, wrapped bool) bool {
-	if e.inert == nil {
+func (r Report) doesNothing(e Skippable, config *anypb.Any, wrapped bool) bool {
+	if e.Inert == nil {
 		return true
 	}
 	if !wrapped {
-		return e.inert(config.GetValue())
+		return e.Inert(config.GetValue())
 	}
 	value, ok := r.structValue(config)
 	if !ok {
 		return false
 	}
-	if mt, err := protoregistry.GlobalTypes.FindMessageByName(e.message); err == nil {
+	if mt, err := protoregistry.GlobalTypes.FindMessageByName(e.Message); err == nil {
 		wire, ok := r.encode(value, mt)
-		return ok && e.inert(wire)
+		return ok && e.Inert(wire)
 	}
 	wire, ok := e.sketch("", value)
-	return ok && e.inert(wire)
+	return ok && e.Inert(wire)
 }
 
-// sketch encodes those fields of the message at a path that have [extension.numbers]. It is not ok if it cannot.
-func (e extension) sketch(prefix string, message *structpb.Struct) (wire []byte, ok bool) {
+// sketch encodes those fields of the message at a path that have [Skippable.Numbers]. It is not ok if it cannot.
+func (e Skippable) sketch(prefix string, message *structpb.Struct) (wire []byte, ok bool) {
 	for key, v := range message.GetFields() {
 		if _, absent := v.GetKind().(*structpb.Value_NullValue); absent {
 			continue
 		}
-		if e.numbers == nil {
+		if e.Numbers == nil {
 			return nil, false
 		}
-		for path, number := range e.numbers {
+		for path, number := range e.Numbers {
 			if !strings.EqualFold(strings.ReplaceAll(path, "_", ""), strings.ReplaceAll(prefix+key, "_", "")) {
 				continue
 			}

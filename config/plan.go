@@ -2,7 +2,6 @@ package config
 
 import (
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -19,6 +18,7 @@ type plan struct {
 
 type fieldPlan struct {
 	fd       protoreflect.FieldDescriptor
+	message  protoreflect.MessageDescriptor // of its value, or nil
 	name     string
 	verdict  verdict
 	list     int  // its index among the repeated fields, or -1
@@ -30,15 +30,12 @@ type fieldPlan struct {
 	inner    atomic.Pointer[plan] // set on first use, since types can be recursive
 }
 
-// plans remembers the plan of each descriptor.
-var plans sync.Map
-
-func planOf(md protoreflect.MessageDescriptor) *plan {
-	if p, ok := plans.Load(md); ok {
+func (t *table) plan(md protoreflect.MessageDescriptor) *plan {
+	if p, ok := t.plans.Load(md); ok {
 		return p.(*plan)
 	}
-	p := newPlan(md, verdicts()[md.FullName()])
-	plans.Store(md, p)
+	p := newPlan(md, t.verdicts[md.FullName()])
+	t.plans.Store(md, p)
 	return p
 }
 
@@ -46,7 +43,7 @@ func newPlan(md protoreflect.MessageDescriptor, table map[protoreflect.Name]verd
 	p := &plan{md: md, high: map[protowire.Number]*fieldPlan{}}
 	for i := range md.Fields().Len() {
 		fd := md.Fields().Get(i)
-		f := &fieldPlan{fd: fd, name: string(fd.Name()), verdict: table[fd.Name()], list: -1, isMap: fd.IsMap(),
+		f := &fieldPlan{fd: fd, message: fd.Message(), name: string(fd.Name()), verdict: table[fd.Name()], list: -1, isMap: fd.IsMap(),
 			ignored: note(fd.FullName()), rejected: unsupported(fd.FullName())}
 		if fd.Cardinality() == protoreflect.Repeated {
 			f.list = p.lists
@@ -83,10 +80,10 @@ func (p *plan) field(number protowire.Number) *fieldPlan {
 	return p.high[number]
 }
 
-func (f *fieldPlan) plan() *plan {
+func (f *fieldPlan) plan(t *table) *plan {
 	p := f.inner.Load()
 	if p == nil {
-		p = planOf(judged(f.fd))
+		p = t.plan(judged(f.fd))
 		f.inner.Store(p)
 	}
 	return p

@@ -18,14 +18,9 @@ const (
 	surelySmall = 128 << 10
 	// instructionSize is what a compiled regular expression takes for each instruction, in bytes.
 	instructionSize = 100
-	// maxFindings is how many faults of one resource are listed, and how many ignored fields.
-	maxFindings = 10_000
 )
 
-var (
-	errDecoded      = fmt.Errorf("too large: the limit is %d MiB once decoded", maxDecoded>>20)
-	errManyFindings = fmt.Errorf("only the first %d are listed", maxFindings)
-)
+var errDecoded = fmt.Errorf("too large: the limit is %d MiB once decoded", maxDecoded>>20)
 
 // CheckSize rejects an encoded message that would take too much memory to decode, and reports whether it is safe to.
 func (r Report) CheckSize(md protoreflect.MessageDescriptor, wire []byte) bool {
@@ -116,11 +111,21 @@ func ProgramSize(re *syntax.Regexp) int {
 	return min(size, 1<<20) // past every limit, and safe to multiply
 }
 
-// add keeps a list of findings within its limit.
-func (fs *Findings) add(path string, err error) {
-	if n := len(*fs); n < maxFindings {
-		*fs = append(*fs, Finding{path, err})
-	} else if n == maxFindings {
-		*fs = append(*fs, Finding{"", errManyFindings})
+// tooDeep reports whether an encoded message nests more than room levels of messages below itself.
+func tooDeep(md protoreflect.MessageDescriptor, wire []byte, room int) bool {
+	if room < 0 {
+		return true
 	}
+	for len(wire) > 2*room { // a level takes two bytes at least
+		f, size := nextField(wire)
+		if size < 0 {
+			break
+		}
+		wire = wire[size:]
+		fd := md.Fields().ByNumber(f.number)
+		if fd != nil && fd.Message() != nil && f.typ == protowire.BytesType && tooDeep(fd.Message(), f.value, room-1) {
+			return true
+		}
+	}
+	return false
 }

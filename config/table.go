@@ -1,85 +1,82 @@
-// Package config decides what becomes of each configuration field, so that none is silently ignored.
-//
-// A field works; or it only concerns telemetry or tuning, or is inert as configured, and is reported; or the resource
-// is rejected. The table in the table_*.go files decides, and a field that it does not list is rejected.
 package config
 
 import (
-	"slices"
+	"maps"
 	"strings"
 	"sync"
 
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// rule judges the fields of one message. Lists of fields are separated by white space.
-type rule struct {
-	message protoreflect.FullName
-	works   string // implemented; the fields of a message inside need a rule of their own
-	ignored string // telemetry or tuning: accepted with all that is inside, and reported
-	offOnly string // accepted and reported while empty, false or zero; otherwise rejected
-	// partly lists fields that work for some values, each with the sentence that the manual shows. The code that reads
-	// the field rejects or reports the other values.
-	partly map[protoreflect.Name]string
-}
-
-// extension is a filter or other extension that Hearth lacks but may leave out.
-type extension struct {
-	message protoreflect.FullName // the type of its configuration
-	why     string                // shown in the report and the manual
-	// inert, if set, says whether this configuration does nothing. Otherwise every configuration may be left out.
-	inert func(wire []byte) bool
-	// numbers lets inert judge YAML, JSON or a TypedStruct of a type that is not linked. It gives the number of each
-	// message or integer field that inert reads, by its dotted path. Without it, only an empty value can be inert.
-	numbers map[string]protowire.Number
-}
-
-func allRules() []rule {
-	return slices.Concat(coreRules, bootstrapRules, sourceRules, clusterRules, balancingRules, transportRules, listenerRules, proxyRules)
-}
-
-func allExtensions() []extension {
-	return slices.Concat(bootstrapExtensions, clusterExtensions, listenerExtensions, proxyExtensions)
-}
-
+// verdict is what becomes of a field. A greater one outranks a lesser.
 type verdict uint8
 
 const (
 	rejected verdict = iota
-	works
 	ignored
 	offOnly
+	works
 )
 
-// verdicts is the table by message and field. It is built once and never changes.
-var verdicts = sync.OnceValue(func() map[protoreflect.FullName]map[protoreflect.Name]verdict {
-	table := map[protoreflect.FullName]map[protoreflect.Name]verdict{}
-	for _, r := range allRules() {
-		fields := map[protoreflect.Name]verdict{}
-		for v, list := range map[verdict]string{works: r.works, ignored: r.ignored, offOnly: r.offOnly} {
-			for name := range strings.FieldsSeq(list) {
-				fields[protoreflect.Name(name)] = v
-			}
-		}
-		for name := range r.partly {
-			fields[name] = works
-		}
-		table[r.message] = fields
-	}
-	return table
-})
+// table is the join of several [Fields]. It never changes, apart from what it remembers.
+type table struct {
+	parts     map[*Fields]bool
+	verdicts  map[protoreflect.FullName]map[protoreflect.Name]verdict
+	skippable map[protoreflect.FullName]skippable
+
+	plans sync.Map // protoreflect.MessageDescriptor to *plan
+	wider sync.Map // *Fields to *table
+}
 
 // skippable is an extension with its finding, which is made once.
 type skippable struct {
-	extension
+	Skippable
 	finding error
 }
 
-var extensions = sync.OnceValue(func() map[protoreflect.FullName]skippable {
-	table := map[protoreflect.FullName]skippable{}
-	for _, e := range allExtensions() {
-		table[e.message] = skippable{e, note(string(e.message) + " is skipped: " + e.why)}
+var coreTable = sync.OnceValue(func() *table { return new(table).with(Core) })
+
+// with returns the join of t and f.
+func (t *table) with(f *Fields) *table {
+	if f == nil || t.parts[f] {
+		return t
 	}
-	return table
-})
+	if known, ok := t.wider.Load(f); ok {
+		return known.(*table)
+	}
+	joined := &table{
+		parts:     map[*Fields]bool{},
+		verdicts:  map[protoreflect.FullName]map[protoreflect.Name]verdict{},
+		skippable: map[protoreflect.FullName]skippable{},
+	}
+	maps.Copy(joined.parts, t.parts)
+	maps.Copy(joined.verdicts, t.verdicts)
+	maps.Copy(joined.skippable, t.skippable)
+	for part := range f.All() {
+		if !joined.parts[part] {
+			joined.add(part)
+		}
+	}
+	kept, _ := t.wider.LoadOrStore(f, joined)
+	return kept.(*table)
+}
+
+func (t *table) add(f *Fields) {
+	t.parts[f] = true
+	for _, r := range f.Rules {
+		fields := map[protoreflect.Name]verdict{}
+		maps.Copy(fields, t.verdicts[r.Message]) // which a narrower table shares
+		for v, list := range map[verdict]string{works: r.Works, ignored: r.Ignored, offOnly: r.OffOnly} {
+			for name := range strings.FieldsSeq(list) {
+				fields[protoreflect.Name(name)] = max(fields[protoreflect.Name(name)], v)
+			}
+		}
+		for name := range r.Partly {
+			fields[protoreflect.Name(name)] = works
+		}
+		t.verdicts[r.Message] = fields
+	}
+	for _, e := range f.Skippable {
+		t.skippable[e.Message] = skippable{e, note(string(e.Message) + " is skipped: " + e.Why)}
+	}
+}

@@ -148,7 +148,7 @@ func (b *builder) buildFront(cfg *listenerv3.Listener, wire []byte, r config.Rep
 		binds:             bind == nil || bind.GetValue(),
 		inbound:           cfg.GetTrafficDirection() == corev3.TrafficDirection_INBOUND,
 		ignoresHealth:     cfg.GetDrainType() == listenerv3.Listener_MODIFY_ONLY,
-		inspectors:        inspectors(cfg, Report{r, m.config.SkipFilters}),
+		inspectors:        inspectors(cfg, r),
 		inspectTimeout:    timeout(cfg.GetListenerFiltersTimeout(), defaultInspectTimeout, r.At("listener_filters_timeout")),
 		continueOnTimeout: cfg.GetContinueOnListenerFiltersTimeout(),
 		handsOff:          cfg.GetUseOriginalDst().GetValue(),

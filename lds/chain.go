@@ -42,7 +42,7 @@ func (b *builder) buildChain(cfg *listenerv3.FilterChain, wire []byte, r config.
 		at := r.Index("filters", i)
 		factory := m.factories[config.TypeName(f.GetTypedConfig())]
 		if factory == nil {
-			Report{at, m.config.SkipFilters}.Skip(f.GetName(), f.GetTypedConfig(), false)
+			at.Skip(f.GetName(), f.GetTypedConfig(), false)
 			continue
 		}
 		if link == nil {
@@ -73,7 +73,7 @@ func (b *builder) buildFilter(c *chain, factory Factory, cfg *anypb.Any, r confi
 	// The factory gets a report and lists of its own, since it may be abandoned and run on.
 	m := b.manager
 	fc := &FilterContext{
-		Report: Report{config.NewReport(), m.config.SkipFilters}, Logger: b.log, Listener: b.name,
+		Report: r.Fork(), Logger: b.log, Listener: b.name,
 		Validating: m.config.Validating, manager: m, scope: c.scope,
 	}
 	filter, err := guard.Timed(func() (Filter, error) {
@@ -90,8 +90,8 @@ func (b *builder) buildFilter(c *chain, factory Factory, cfg *anypb.Any, r confi
 	logPanic(b.log, "a filter's factory panicked", err)
 	c.onEnd(fc.close)
 	c.needs.add(fc.needs)
-	fc.Report.copyTo(r)
-	if err != nil || fc.Report.at.Err() != nil {
+	r.Merge(fc.Report)
+	if err != nil || fc.Report.Err() != nil {
 		return nil, nil
 	}
 	if filter == nil {

@@ -134,7 +134,7 @@ func (fc *FilterContext) Gauge(kind, prefix, name string) *atomic.Int64 {
 
 func (fc *FilterContext) stat(key statKey) *stat {
 	if key.kind == "" || strings.Trim(key.kind, "abcdefghijklmnopqrstuvwxyz0123456789_") != "" {
-		fc.Report.at.Invalid("", "the kind of a statistic must be a lower-case word, not %q", key.kind)
+		fc.Report.Invalid("", "the kind of a statistic must be a lower-case word, not %q", key.kind)
 		return new(stat)
 	}
 	s, release := fc.manager.filterStats.acquire(key)
@@ -170,7 +170,7 @@ func (fc *FilterContext) Verifier(from *tlsv3.SdsSecretConfig) func(chain []*x50
 
 func (fc *FilterContext) secret(from *tlsv3.SdsSecretConfig, kind secret.Kind) *secret.Holder {
 	holder := &secret.NewHolders([]secret.Ref{{Name: from.GetName(), Source: from.GetSdsConfig(), Kind: kind}})[0]
-	fc.needs.secrets = append(fc.needs.secrets, fc.manager.secrets.Resolve([]*secret.Holder{holder}, fc.Report.at))
+	fc.needs.secrets = append(fc.needs.secrets, fc.manager.secrets.Resolve([]*secret.Holder{holder}, fc.Report))
 	return holder
 }
 
@@ -200,19 +200,19 @@ func (l *Live[T]) Load() (value T, ok bool) {
 // Compile decides which fields it supports; [Report.Check] applies Hearth's own table. A server that closes waits at
 // most 5 s for a call to return.
 func WatchRoutes[T any](fc *FilterContext, from RouteSource, compile func(Report, *routev3.RouteConfiguration) (T, error)) *Live[T] {
-	live, skip, log, closed := new(Live[T]), fc.Report.skip, fc.Logger, fc.manager.ctx
+	live, rules, log, closed := new(Live[T]), fc.Report.Fork(), fc.Logger, fc.manager.ctx
 	if from.Name == "" {
-		fc.Report.at.Invalid("rds.route_config_name", "a name is required")
+		fc.Report.Invalid("rds.route_config_name", "a name is required")
 	}
 	fc.needs.routes = append(fc.needs.routes, &rds.Watch{
 		Name: from.Name, StatPrefix: from.StatPrefix,
-		Source: fc.manager.env.Sources.Resolve(from.Source, fc.Report.at.At("rds.config_source")),
+		Source: fc.manager.env.Sources.Resolve(from.Source, fc.Report.At("rds.config_source")),
 		Compile: func(table *routev3.RouteConfiguration, r config.Report) (commit func()) {
-			own := Report{config.NewReport(), skip} // since the call may be abandoned and run on
+			own := rules.Fork() // since the call may be abandoned and run on
 			value, err := untilClosed(closed, func() (T, error) { return compile(own, table) })
 			logPanic(log, "compiling a route table panicked", err)
 			if !errors.Is(err, errAbandoned) {
-				own.copyTo(r)
+				r.Merge(own)
 			}
 			r.Fail("", err)
 			return func() { live.value.Store(&value) }

@@ -56,8 +56,8 @@ func TestNonTerminalFilter(t *testing.T) {
 func TestSkippedFilters(t *testing.T) {
 	const exchange = `{name: mx, typed_config: {"@type": type.googleapis.com/xds.type.v3.TypedStruct,
 		type_url: type.googleapis.com/envoy.tcp.metadataexchange.config.MetadataExchange}}`
-	inMemory(t, lds.ManagerOptions{SkipFilters: []string{"rbac"}}, func(r *rig) {
-		r.serve(simple("front", one, before(exchange, before("{name: rbac}", say("a")))))
+	inMemory(t, defaults, func(r *rig) {
+		r.serve(simple("front", one, before(exchange, before("{name: left-out}", say("a")))))
 		equal(r, "answer", r.probe(one), "a")
 	})
 }

@@ -27,12 +27,11 @@ var message = (*listenerv3.Listener)(nil).ProtoReflect().Descriptor()
 
 // ManagerOptions is what package server gives a [Manager].
 type ManagerOptions struct {
-	Cluster     func(name string) *upstream.Cluster // suits any goroutine
-	Filters     map[string]Factory                  // by type URL
-	SkipFilters []string
-	DrainTime   time.Duration // 0 closes connections at once
-	Bind        Binder        // nil for the operating system
-	Validating  bool          // see [FilterContext]
+	Cluster    func(name string) *upstream.Cluster // suits any goroutine
+	Filters    map[string]Factory                  // by type URL
+	DrainTime  time.Duration                       // 0 closes connections at once
+	Bind       Binder                              // nil for the operating system
+	Validating bool                                // see [FilterContext]
 }
 
 // Manager runs the listeners of one server. It is for package server; embedders cannot make one.

@@ -43,6 +43,7 @@ import (
 	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/internal/test/bubble"
 	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/proxy"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -158,8 +159,9 @@ func withCustom(factory lds.Factory) lds.ManagerOptions {
 
 func newRig(t *testing.T, opts lds.ManagerOptions) *rig {
 	r := &rig{T: t, ready: make(chan error, 1)}
-	r.env = warm.NewEnv(loop.New(), slog.New(slog.NewTextHandler(t.Output(), nil)))
-	report := config.NewReport()
+	rules := (&config.Env{SkipFilters: []string{"left-out"}}).NewReport(lds.Fields, proxy.Fields)
+	r.env = warm.NewEnv(loop.New(), slog.New(slog.NewTextHandler(t.Output(), nil)), rules)
+	report := rules.Fork()
 	r.env.Sources = source.New(source.Options{
 		Node: &corev3.Node{Id: "node", Cluster: "test"}, Logger: r.env.Log, Dial: r.controlPlane(),
 		ADS: parse(new(corev3.ApiConfigSource), `{api_type: GRPC, grpc_services: [{google_grpc: {target_uri: "127.0.0.1:1", stat_prefix: xds}}]}`),
@@ -243,7 +245,7 @@ func (r *rig) controlPlane() func(context.Context, string, string) (net.Conn, er
 
 // begin adds the static listeners and begins start-up, whose result goes to r.ready.
 func (r *rig) begin(static ...*listenerv3.Listener) (err error) {
-	report := config.NewReport()
+	report := r.env.Rules.Fork()
 	for _, l := range static {
 		r.AddStatic(l, report)
 	}

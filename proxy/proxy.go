@@ -58,9 +58,11 @@ func Filters(opts Options) map[string]lds.Factory {
 	const network = "type.googleapis.com/envoy.extensions.filters.network."
 	return map[string]lds.Factory{
 		network + "tcp_proxy.v3.TcpProxy": func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
+			fc.Report = fc.Report.With(Fields)
 			return tcpproxy.New(fc, config, files), nil
 		},
 		network + "http_connection_manager.v3.HttpConnectionManager": func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
+			fc.Report = fc.Report.With(Fields)
 			return hcm.New(fc, config, factories, files), nil
 		},
 	}

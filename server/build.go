@@ -57,12 +57,14 @@ func build(boot *Bootstrap, opts Options, validating bool) (*Server, config.Find
 	if boot == nil || boot.Config == nil {
 		return nil, nil, errors.New("the bootstrap is empty")
 	}
-	r := config.NewReport()
+	opts = opts.withDefaults()
+	env := &config.Env{SkipFilters: opts.SkipFilters, Runtime: new(config.Runtime), Logger: opts.Logger}
+	r := env.NewReport(Fields)
 	s := &Server{
-		config: proto.CloneOf(boot.Config), opts: opts.withDefaults(), loop: loop.New(),
+		config: proto.CloneOf(boot.Config), opts: opts, loop: loop.New(),
 		running: make(chan struct{}), settled: make(chan struct{}), closed: make(chan struct{}),
 	}
-	s.env = warm.NewEnv(s.loop, s.opts.Logger)
+	s.env = warm.NewEnv(s.loop, s.opts.Logger, r)
 	s.check(r)
 	s.buildManagers(r, validating)
 	s.buildStatic(r.At("static_resources"))
@@ -82,7 +84,7 @@ func (s *Server) check(r config.Report) {
 	s.config.StaticResources = static
 
 	for i, e := range s.config.GetBootstrapExtensions() {
-		r.Index("bootstrap_extensions", i).Skip(e.GetName(), e.GetTypedConfig())
+		r.Index("bootstrap_extensions", i).Skip(e.GetName(), e.GetTypedConfig(), false)
 	}
 	manager := s.config.GetClusterManager()
 	upstream.CheckBind(manager.GetUpstreamBindConfig(), r.At("cluster_manager.upstream_bind_config"))
@@ -116,7 +118,7 @@ func (s *Server) buildManagers(r config.Report, validating bool) {
 	s.secrets = sds.New(s.env)
 	s.clusters = cds.NewManager(s.env, s.upstream, s.secrets)
 	s.listeners = lds.NewManager(s.env, s.secrets, lds.ManagerOptions{
-		Cluster: s.upstream.Cluster, Filters: s.opts.Filters, SkipFilters: s.opts.SkipFilters,
+		Cluster: s.upstream.Cluster, Filters: s.opts.Filters,
 		DrainTime: s.opts.DrainTime, Bind: s.opts.Bind, Validating: validating,
 	})
 }

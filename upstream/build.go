@@ -34,7 +34,7 @@ func (m *Manager) Build(c *clusterv3.Cluster, r config.Report) *Version {
 	}
 	v.shareSettings()
 	for i, f := range c.GetFilters() {
-		r.Index("filters", i).Skip(f.GetName(), f.GetTypedConfig())
+		r.Index("filters", i).Skip(f.GetName(), f.GetTypedConfig(), false)
 	}
 	v.parseType(c, r)
 	v.parseHashPolicy(r)

@@ -109,7 +109,7 @@ func TestIstioSidecarIsAccepted(t *testing.T) {
 	r := newRig(t, ManagerOptions{Dial: new(network).dial, Lookup: new(zone).lookup})
 	assignments := map[string]*assignment.Assignment{}
 	for _, wire := range recorded(t, "eds.pb") {
-		report := config.NewReport()
+		report := config.NewReport(Fields)
 		a := assignment.Decode(wire, report)
 		must(t, report.Err())
 		assignments[a.Name] = a

@@ -67,7 +67,7 @@ func encode(t testing.TB, fields string, m proto.Message) []byte {
 }
 
 func (r rig) buildWire(wire []byte) (*Version, config.Report) {
-	c, report := new(clusterv3.Cluster), config.NewReport()
+	c, report := new(clusterv3.Cluster), config.NewReport(Fields)
 	if !report.Decode(wire, c) {
 		return nil, report
 	}
@@ -96,7 +96,7 @@ func (r rig) serve(name string, fields ...string) *Version {
 
 func decodeAssignment(t testing.TB, fields string) *assignment.Assignment {
 	t.Helper()
-	report := config.NewReport()
+	report := config.NewReport(Fields)
 	a := assignment.Decode(encode(t, fields, new(endpointv3.ClusterLoadAssignment)), report)
 	must(t, report.Err())
 	return a

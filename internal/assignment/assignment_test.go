@@ -43,7 +43,7 @@ func encode(t testing.TB, fields string) []byte {
 
 func decode(t testing.TB, wire []byte) *Assignment {
 	t.Helper()
-	r := config.NewReport()
+	r := config.NewReport(Fields)
 	a := Decode(wire, r)
 	if a == nil {
 		t.Fatal(r.Err())
@@ -81,7 +81,7 @@ func TestEveryFieldIsRead(t *testing.T) {
 	wire := encode(t, full)
 	for name, a := range map[string]*Assignment{
 		"wire":  readWire(wire),
-		"proto": FromProto(fromYAML(t, full, new(endpointv3.ClusterLoadAssignment)), RejectNames, config.NewReport()),
+		"proto": FromProto(fromYAML(t, full, new(endpointv3.ClusterLoadAssignment)), RejectNames, config.NewReport(Fields)),
 	} {
 		if a == nil || len(a.Groups) != 3 || a.Len() != 3 {
 			t.Fatalf("%s: got %+v", name, a)
@@ -145,7 +145,7 @@ func rejected() map[string]string {
 
 func TestBadAssignmentsAreRejectedByField(t *testing.T) {
 	for fields, want := range rejected() {
-		r := config.NewReport()
+		r := config.NewReport(Fields)
 		a := Decode(encode(t, fields), r)
 		path, unsupported := strings.CutPrefix(want, "?")
 		findings, _ := errors.AsType[config.Findings](r.Err())
@@ -174,7 +174,7 @@ func unusual(t testing.TB) map[string][]byte {
 
 func TestUnusualEncodingsFallBack(t *testing.T) {
 	for name, wire := range unusual(t) {
-		r := config.NewReport()
+		r := config.NewReport(Fields)
 		a := Decode(wire, r)
 		if readWire(wire) != nil || a == nil || a.Len() != 1 || a.Groups[0].Endpoints[0].Address.String() != "127.0.0.1:80" {
 			t.Errorf("%s: got %+v, error %v", name, a, r.Err())
@@ -190,7 +190,7 @@ func TestLimitsRefuseBeforeAllocating(t *testing.T) {
 		"endpoints exceed":  delimit(2, slices.Repeat(delimit(2), maxEndpoints+1)),
 		"localities exceed": slices.Repeat(delimit(2), maxGroups+1),
 	} {
-		wire, r := slices.Concat(delimit(1, []byte("web")), groups), config.NewReport()
+		wire, r := slices.Concat(delimit(1, []byte("web")), groups), config.NewReport(Fields)
 		if n := testing.AllocsPerRun(1, func() { Decode(wire, r) }); n > 50 || r.Err() == nil || !strings.Contains(r.Err().Error(), want) {
 			t.Errorf("got %.100v after %v allocations, want %q", r.Err(), n, want)
 		}
@@ -199,16 +199,16 @@ func TestLimitsRefuseBeforeAllocating(t *testing.T) {
 
 func TestNamesAreForDNSClusters(t *testing.T) {
 	m := fromYAML(t, one("endpoint: {address: {socket_address: {address: web.test, port_value: 80}}}, load_balancing_weight: 2"), new(endpointv3.ClusterLoadAssignment))
-	if FromProto(m, RejectNames, config.NewReport()) != nil {
+	if FromProto(m, RejectNames, config.NewReport(Fields)) != nil {
 		t.Error("a name was accepted")
 	}
-	e := &FromProto(m, AllowNames, config.NewReport()).Groups[0].Endpoints[0]
+	e := &FromProto(m, AllowNames, config.NewReport(Fields)).Groups[0].Endpoints[0]
 	resolved := e.Resolved(IPAddress(netip.MustParseAddrPort("[fe80::1%lo]:80")))
 	got := []any{e.Address.IsName(), e.Address.String(), e.Hostname(), resolved.Address.String(), resolved.Address.Host(), resolved.Hostname(), resolved.Weight}
 	if diff := cmp.Diff([]any{true, "web.test:80", "", "[fe80::1%lo]:80", "fe80::1%lo", "web.test", uint32(2)}, got); diff != "" {
 		t.Error(diff)
 	}
-	if empty := FromProto(nil, RejectNames, config.NewReport()); !empty.Equal(Empty("")) {
+	if empty := FromProto(nil, RejectNames, config.NewReport(Fields)); !empty.Equal(Empty("")) {
 		t.Errorf("no assignment gave %+v", empty)
 	}
 }

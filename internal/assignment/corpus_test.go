@@ -61,7 +61,7 @@ func TestCorpus(t *testing.T) {
 			if err := errors.Join(err, protoyaml.Unmarshal(path, text, m)); err != nil {
 				t.Fatal(err)
 			}
-			wire, r := marshal(t, m), config.NewReport()
+			wire, r := marshal(t, m), config.NewReport(Fields)
 			agree(t, wire)
 			if readWire(wire) != nil {
 				fromWire++

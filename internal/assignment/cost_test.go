@@ -35,7 +35,7 @@ func meshAssignment(id, hosts int, metadata bool) *endpointv3.ClusterLoadAssignm
 }
 
 func TestAllocationsDoNotGrowWithEndpoints(t *testing.T) {
-	wire, r := marshal(t, meshAssignment(0, 1000, true)), config.NewReport()
+	wire, r := marshal(t, meshAssignment(0, 1000, true)), config.NewReport(Fields)
 	if n := testing.AllocsPerRun(5, func() { Decode(wire, r) }); n > 5 {
 		t.Errorf("%v allocations", n)
 	}
@@ -49,7 +49,7 @@ func BenchmarkDecode(b *testing.B) {
 		name, wire := fmt.Sprintf("hosts=%d/metadata=%t", shape.hosts, shape.metadata), marshal(b, meshAssignment(1, shape.hosts, shape.metadata))
 		b.Run(name+"/hearth", func(b *testing.B) {
 			b.ReportAllocs()
-			for r := config.NewReport(); b.Loop(); {
+			for r := config.NewReport(Fields); b.Loop(); {
 				Decode(wire, r)
 			}
 		})

@@ -13,7 +13,7 @@ import (
 
 // agree checks Decode against the path through proto.Unmarshal, and the accessors of metadata against decoded protos.
 func agree(t *testing.T, wire []byte) {
-	got, want := config.NewReport(), config.NewReport()
+	got, want := config.NewReport(Fields), config.NewReport(Fields)
 	a, reference := Decode(wire, got), decodeProto(wire, want)
 	if (a == nil) != (got.Err() != nil) || (a == nil) != (reference == nil) || got.Ignored().Error() != want.Ignored().Error() {
 		t.Fatalf("%x: got error %v and notes %v, want %v and %v", wire, got.Err(), got.Ignored(), want.Err(), want.Ignored())

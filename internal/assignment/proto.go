@@ -56,7 +56,7 @@ func decodeProto(wire []byte, r config.Report) *Assignment {
 
 // apart runs build on a report of its own, to tell whether build rejected anything, and then passes the findings on.
 func apart(r config.Report, build func(config.Report) *Assignment) *Assignment {
-	own := config.NewReport()
+	own := r.Fork()
 	a := build(own)
 	for _, f := range own.Ignored() {
 		r.Ignore(f.Path, f.Err.Error())

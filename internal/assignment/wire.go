@@ -85,7 +85,7 @@ const smallestEndpoint = 9
 
 // readPolicy leaves the policy, which comes once and is small, to the usual decoder.
 func readPolicy(wire string, p *Policy) bool {
-	m, r := new(endpointv3.ClusterLoadAssignment_Policy), config.NewReport()
+	m, r := new(endpointv3.ClusterLoadAssignment_Policy), config.NewReport(Fields)
 	if r.Decode(bytesOf(wire), m) {
 		*p = policyOf(m, r)
 	}

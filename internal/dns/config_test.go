@@ -41,7 +41,7 @@ func TestParseCluster(t *testing.T) {
 		{fields: typed(cares, "query_timeout_seconds: 18446744073709551615"), rejected: "typed_dns_resolver_config.typed_config.query_timeout_seconds: "},
 		{fields: typed("other.v3.Resolver", ""), rejected: "typed_dns_resolver_config.typed_config: unsupported"},
 	} {
-		cluster, r := new(clusterv3.Cluster), config.NewReport()
+		cluster, r := new(clusterv3.Cluster), config.NewReport(Fields)
 		if err := protoyaml.Unmarshal("test.yaml", []byte("---\n{"+test.fields+"}"), cluster); err != nil {
 			t.Fatal(err)
 		}

@@ -63,7 +63,7 @@ func backings(clusters []*clusterv3.Cluster) map[string]backing {
 // http2Options finds a cluster's HTTP/2 options. What is wrong with them is reported when the cluster is built.
 func http2Options(c *clusterv3.Cluster) *corev3.Http2ProtocolOptions {
 	var o httpv3.HttpProtocolOptions
-	if wire, ok := config.NewReport().Unwrap(c.GetTypedExtensionProtocolOptions()[string(proto.MessageName(&o))], &o); ok && proto.Unmarshal(wire, &o) == nil {
+	if wire, ok := config.NewReport().Encoding(c.GetTypedExtensionProtocolOptions()[string(proto.MessageName(&o))], &o); ok && proto.Unmarshal(wire, &o) == nil {
 		for _, h2 := range []*corev3.Http2ProtocolOptions{
 			o.GetExplicitHttpConfig().GetHttp2ProtocolOptions(),
 			o.GetAutoConfig().GetHttp2ProtocolOptions(),

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/guard"
 	"github.com/hearth/hearth/xds"
 )
@@ -38,7 +37,7 @@ func (s *stream[T]) update(u update) error {
 	f := s.feed
 	r := &round[T]{stream: s, deliveries: make([]delivery[T], len(u.Changed))}
 	parallel(len(r.deliveries), func(i int) {
-		d, report := &r.deliveries[i], config.NewReport()
+		d, report := &r.deliveries[i], f.env.Rules.Fork()
 		d.resource = u.Changed[i]
 		d.value = f.opts.Decode(d.Value, report)
 		if d.err = report.Err(); d.err == nil {

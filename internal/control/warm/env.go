@@ -25,7 +25,8 @@ type Env struct {
 	Loop    *loop.Loop
 	Log     *slog.Logger
 	Ignored *config.Log
-	Sources *source.Set // set it before anything is built
+	Rules   config.Report // fork it to judge a resource
+	Sources *source.Set   // set it before anything is built
 
 	init       *initmgr.Manager
 	phase      atomic.Uint32              // a copy of init's
@@ -43,8 +44,8 @@ type Env struct {
 }
 
 // NewEnv returns an environment in which nothing warms until [Env.Start]. It suits any goroutine.
-func NewEnv(l *loop.Loop, log *slog.Logger) *Env {
-	return &Env{Loop: l, Log: log, Ignored: config.NewLog(log), init: initmgr.New(), candidates: map[initmgr.Key]*Candidate{}}
+func NewEnv(l *loop.Loop, log *slog.Logger, rules config.Report) *Env {
+	return &Env{Loop: l, Log: log, Rules: rules, Ignored: config.NewLog(log), init: initmgr.New(), candidates: map[initmgr.Key]*Candidate{}}
 }
 
 // Start begins start-up, capped by timeout unless that is 0. It calls finish once, on the loop: with nil after the last

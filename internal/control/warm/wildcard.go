@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/proto/protoeq"
@@ -159,7 +158,7 @@ func (s *Set[V]) build(c *change[V]) {
 			return
 		}
 	}
-	r := config.NewReport()
+	r := s.env.Rules.Fork()
 	c.value = s.driver.Build(c.Name, c.Value, r)
 	if c.err = r.Err(); c.err == nil {
 		s.env.Ignored.Note(s.opts.Kind, c.Name, r.Ignored())

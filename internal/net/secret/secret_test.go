@@ -32,7 +32,7 @@ func build(t *testing.T, text string) (*Secret, error) {
 		t.Fatal(err)
 	}
 	wire, _ := proto.Marshal(&m)
-	r := config.NewReport()
+	r := config.NewReport(Fields)
 	return Decode(wire, r), r.Err()
 }
 
@@ -219,7 +219,7 @@ func FuzzDecode(f *testing.F) {
 		if text := m.String(); strings.Contains(text, "filename") || strings.Contains(text, "environment_variable") {
 			t.Skip("it would read outside the test")
 		}
-		r := config.NewReport()
+		r := config.NewReport(Fields)
 		switch s := Decode(wire, r); {
 		case (s == nil) != (r.Err() != nil):
 			t.Errorf("got %v and %v", s, r.Err())
@@ -242,7 +242,7 @@ func TestHandshakesWaitForAReadThatIsUnderWay(t *testing.T) {
 				}
 			}
 			write("old")
-			v := load(config.NewReport(), func(contents [][]byte) (*string, error) {
+			v := load(config.NewReport(Fields), func(contents [][]byte) (*string, error) {
 				time.Sleep(took)
 				return new(string(contents[0])), nil
 			}, source{"", &corev3.DataSource{Specifier: &corev3.DataSource_Filename{Filename: name}}})

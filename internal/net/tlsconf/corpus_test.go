@@ -36,7 +36,7 @@ func recorded(t *testing.T, file string) (messages []proto.Message) {
 
 func TestIstioSidecar(t *testing.T) {
 	var b tlsconf.Builder
-	r, up, down := config.NewReport(), 0, 0
+	r, up, down := config.NewReport(tlsconf.Fields), 0, 0
 	for _, m := range recorded(t, "cds.pb") {
 		c := m.(*clusterv3.Cluster)
 		sockets := []*corev3.TransportSocket{c.GetTransportSocket()}

@@ -34,7 +34,7 @@ func NewDownstream(ts *corev3.TransportSocket, r config.Report) *Downstream {
 	case rawBufferType:
 		return nil
 	case downstreamTLSType:
-		own := config.NewReport()
+		own := r.Fork()
 		d := newDownstreamTLS(ts, own)
 		copyFindings(r.At("typed_config"), own.Err(), own.Ignored())
 		d.rejected = own.Err() != nil

@@ -42,7 +42,7 @@ func socket(t testing.TB, typ, fields string) *corev3.TransportSocket {
 
 func accepted[T any](t testing.TB, build func(*corev3.TransportSocket, config.Report) T, ts *corev3.TransportSocket) T {
 	t.Helper()
-	r := config.NewReport()
+	r := config.NewReport(Fields)
 	built := build(ts, r)
 	if r.Err() != nil {
 		t.Fatal(r.Err())
@@ -69,7 +69,7 @@ func trusts(ca *testcert.Cert, more string) string {
 func fill(t *testing.T, h *secret.Holder, c *testcert.Cert) {
 	t.Helper()
 	wire, _ := proto.Marshal(c.Secret(h.Name()))
-	if err := h.Set(secret.Decode(wire, config.NewReport())); err != nil {
+	if err := h.Set(secret.Decode(wire, config.NewReport(Fields))); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -298,7 +298,7 @@ func TestRejectedSocketsNeverConnect(t *testing.T) {
 		{false, downstreamTLSType, common(cert) + "require_client_certificate {value: true}", "require_client_certificate: needs"},
 		{false, downstreamTLSType, common(cert + "tls_params {tls_maximum_protocol_version: TLSv1_0}"), "is below the minimum"},
 	} {
-		r, ts := config.NewReport(), socket(t, c.typ, c.fields)
+		r, ts := config.NewReport(Fields), socket(t, c.typ, c.fields)
 		var err error
 		if conn, _ := pipe(); c.up {
 			_, err = new(Builder).Upstream(ts, r).Handshake(t.Context(), conn, Peer{})

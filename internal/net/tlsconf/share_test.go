@@ -54,7 +54,7 @@ func TestSharingHidesNoFinding(t *testing.T) {
 		t.Fatal(err)
 	}
 	ts := socket(t, upstreamTLSType, fmt.Sprintf("max_session_keys {} common_tls_context {validation_context {trusted_ca {filename: %q}}}", file))
-	first, r := accepted(t, b.Upstream, ts), config.NewReport()
+	first, r := accepted(t, b.Upstream, ts), config.NewReport(Fields)
 	if b.Upstream(ts, r).client != first.client || len(r.Ignored()) != 1 || r.Ignored()[0].Path != "typed_config.max_session_keys" {
 		t.Errorf("not shared, or the notes are %v", r.Ignored())
 	}
@@ -116,7 +116,7 @@ func BenchmarkMeshSocket(b *testing.B) {
 			defer runtime.KeepAlive(accepted(b, builder.Upstream, ts))
 			b.ReportAllocs()
 			for b.Loop() {
-				builder.Upstream(ts, config.NewReport())
+				builder.Upstream(ts, config.NewReport(Fields))
 			}
 		})
 	}

@@ -80,7 +80,7 @@ func (b *Builder) upstreamProxy(ts *corev3.TransportSocket, r config.Report) *Up
 }
 
 func (b *Builder) upstreamTLS(ts *corev3.TransportSocket, r config.Report) *Upstream {
-	wire, ok := r.Unwrap(ts.GetTypedConfig(), (*tlsv3.UpstreamTlsContext)(nil))
+	wire, ok := r.Encoding(ts.GetTypedConfig(), (*tlsv3.UpstreamTlsContext)(nil))
 	if !ok {
 		return rejectedUpstream()
 	}
@@ -91,7 +91,7 @@ func (b *Builder) upstreamTLS(ts *corev3.TransportSocket, r config.Report) *Upst
 		return u
 	}
 	var m tlsv3.CertificateValidationContext
-	report := config.NewReport()
+	report := config.NewReport(Fields)
 	if report.Decode(own.sans, &m) {
 		u.sans = secret.NewSANs(&m, report)
 	}
@@ -110,7 +110,7 @@ func (b *Builder) upstreamTLS(ts *corev3.TransportSocket, r config.Report) *Upst
 // newClient parses an UpstreamTlsContext, and returns what it rejects.
 func newClient(wire []byte) (*client, error) {
 	var m tlsv3.UpstreamTlsContext
-	r, c := config.NewReport(), new(client)
+	r, c := config.NewReport(Fields), new(client)
 	if r.Decode(wire, &m) {
 		c.common = newCommon(m.GetCommonTlsContext(), r.At("common_tls_context"))
 		c.sni, c.autoHostSNI, c.verifySNI = m.GetSni(), m.GetAutoHostSni(), m.GetAutoSniSanValidation()

@@ -11,6 +11,7 @@ import (
 	streamv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/access_loggers/stream/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/internal/stream"
 )
@@ -50,7 +51,7 @@ func New(fc *lds.FilterContext, files *Files, configs []*accesslogv3.AccessLog) 
 
 // destination returns an empty path for a log that cannot be written.
 func destination(r lds.Report, cfg *anypb.Any) (string, *corev3.SubstitutionFormatString) {
-	switch typeURL := lds.TypeURL(cfg); typeURL {
+	switch typeURL := config.TypeURL(cfg); typeURL {
 	case "type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog":
 		if m := new(streamv3.StdoutAccessLog); r.Unpack(cfg, m) {
 			return stdout, m.GetLogFormat()

@@ -12,6 +12,7 @@ import (
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/lds"
 )
 
@@ -48,7 +49,7 @@ type Chain struct {
 func New(fc *lds.FilterContext, configs []*hcmv3.HttpFilter, factories map[string]Factory, router http.Handler) *Chain {
 	links := make([]link, len(configs))
 	for i, cfg := range configs {
-		links[i] = newLink(fc, fc.Report.Index("http_filters", i), cfg, factories[lds.TypeURL(cfg.GetTypedConfig())])
+		links[i] = newLink(fc, fc.Report.Index("http_filters", i), cfg, factories[config.TypeURL(cfg.GetTypedConfig())])
 	}
 	return assemble(fc.Report.At("http_filters"), Chain{links: links, router: router})
 }
@@ -95,7 +96,7 @@ func (c *Chain) With(r lds.Report, configs map[string]*anypb.Any) *Chain {
 	for _, name := range slices.Sorted(maps.Keys(configs)) {
 		r := r.At("typed_per_filter_config[" + name + "]")
 		entry := &routev3.FilterConfig{Config: configs[name]}
-		if lds.TypeURL(entry.Config) == "type.googleapis.com/envoy.config.route.v3.FilterConfig" && !r.Unpack(entry.Config, entry) {
+		if config.TypeURL(entry.Config) == "type.googleapis.com/envoy.config.route.v3.FilterConfig" && !r.Unpack(entry.Config, entry) {
 			continue
 		}
 		named := false
@@ -157,7 +158,7 @@ func (c *Chain) WithLegacyCORS(r lds.Report, policy *routev3.CorsPolicy) *Chain 
 // judgeCORS rejects a policy in the deprecated field if a CORS filter would act on it.
 func (c *Chain) judgeCORS(r lds.Report) {
 	for _, l := range c.links {
-		if c.cors && l.enabled && lds.TypeURL(l.config.GetTypedConfig()) == "type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors" {
+		if c.cors && l.enabled && config.TypeURL(l.config.GetTypedConfig()) == "type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors" {
 			r.Skip(l.config.GetName(), &anypb.Any{TypeUrl: "type.googleapis.com/envoy.config.route.v3.CorsPolicy"}, l.config.GetIsOptional())
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/internal/accesslog"
 	"github.com/hearth/hearth/proxy/internal/chain"
@@ -138,7 +139,7 @@ func (m *manager) buildChain(filters []*hcmv3.HttpFilter, given map[string]chain
 }
 
 func isRouter(f *hcmv3.HttpFilter) bool {
-	typeURL := lds.TypeURL(f.GetTypedConfig())
+	typeURL := config.TypeURL(f.GetTypedConfig())
 	return typeURL == routerType || typeURL == "" && f.GetName() == "envoy.filters.http.router"
 }
 

@@ -9,7 +9,7 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/encoding/prototext"
 
-	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/proxy/internal/stream"
 )
 
@@ -35,7 +35,7 @@ func TestHeader(t *testing.T) {
 		if err := prototext.Unmarshal([]byte(`name: "x-a" `+cfg), m); err != nil {
 			t.Fatal(err)
 		}
-		holds, got := Header(lds.Report{}, m), ""
+		holds, got := Header(config.NewReport(), m), ""
 		for _, v := range values {
 			got += map[bool]string{true: "y", false: "-"}[holds(&stream.Head{Header: http.Header{"X-A": v}})]
 		}

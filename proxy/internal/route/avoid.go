@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/upstream"
 )
@@ -35,7 +36,7 @@ func newAvoidance(r lds.Report, cfg *routev3.RetryPolicy) avoidance {
 			if typed == nil {
 				return predicate.GetName() == "envoy.retry_host_predicates."+name
 			}
-			if lds.TypeURL(typed) != "type.googleapis.com/"+string(proto.MessageName(m)) {
+			if config.TypeURL(typed) != "type.googleapis.com/"+string(proto.MessageName(m)) {
 				return false
 			}
 			r.At("typed_config").Unpack(typed, m)
@@ -56,7 +57,7 @@ func newAvoidance(r lds.Report, cfg *routev3.RetryPolicy) avoidance {
 	}
 	if priority := cfg.GetRetryPriority(); priority != nil {
 		previous := new(prioritiesv3.PreviousPrioritiesConfig)
-		if lds.TypeURL(priority.GetTypedConfig()) != "type.googleapis.com/"+string(proto.MessageName(previous)) {
+		if config.TypeURL(priority.GetTypedConfig()) != "type.googleapis.com/"+string(proto.MessageName(previous)) {
 			r.Unsupported("retry_priority", "retry priority "+priority.GetName())
 		} else if r.At("retry_priority.typed_config").Unpack(priority.GetTypedConfig(), previous) {
 			a.priorityEvery = int(previous.GetUpdateFrequency())

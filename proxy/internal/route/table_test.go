@@ -13,7 +13,7 @@ import (
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/proxy/internal/chain"
 	"github.com/hearth/hearth/proxy/internal/stream"
 )
@@ -124,7 +124,7 @@ func compareWithModel(t *testing.T, seed uint64, host, path string, flag bool) b
 		req.Header.Set("X-Flag", "")
 	}
 	var got string
-	if route := Compile(lds.Report{}, Env{Chain: new(chain.Chain)}, cfg).Match(req, false); route != nil {
+	if route := Compile(config.NewReport(), Env{Chain: new(chain.Chain)}, cfg).Match(req, false); route != nil {
 		got = route.Name
 	}
 	if want := modelMatch(cfg, req); got != want {

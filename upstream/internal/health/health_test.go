@@ -39,7 +39,7 @@ func parse(t testing.TB, fields string) (*Config, error) {
 	if err := prototext.Unmarshal([]byte(text), &m); err != nil {
 		t.Fatal(err)
 	}
-	r := config.NewReport()
+	r := config.NewReport(Fields)
 	r.Check(&m)
 	return Parse([]*corev3.HealthCheck{&m}, r), r.Err()
 }

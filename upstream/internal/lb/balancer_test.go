@@ -85,7 +85,7 @@ func TestShares(t *testing.T) {
 }
 
 func TestAssignmentGivesFactorAndLocalityWeights(t *testing.T) {
-	b := New[*host](config(t, localityWeights), nil)
+	b := New[*host](configOf(t, localityWeights), nil)
 	hosts := members(t, spec{name: "a", zone: "x", zoneWeight: 9}, spec{name: "b", zone: "y"},
 		spec{zone: "y", health: Unhealthy}, spec{zone: "y", health: Unhealthy}, spec{name: "c", priority: 1})
 	b.Update(hosts, &assignment.Assignment{Policy: assignment.Policy{Overprovisioning: 120}, Groups: []assignment.Group{
@@ -217,7 +217,7 @@ func TestHashKeyStandsInForTheAddress(t *testing.T) {
 }
 
 func TestHashTableHasTheNodesLocalityFirst(t *testing.T) {
-	b := New[*host](config(t, "lb_policy: RING_HASH, "+localityWeights), NewZones(assignment.Locality{Zone: "y"}))
+	b := New[*host](configOf(t, "lb_policy: RING_HASH, "+localityWeights), NewZones(assignment.Locality{Zone: "y"}))
 	b.Update(members(t, spec{name: "z", zone: "z", zoneWeight: 1}, spec{name: "y", zone: "y", zoneWeight: 1}, spec{name: "x", zone: "x", zoneWeight: 1}), nil)
 	var order string
 	for _, h := range b.firstPicker().whole.tiers[0].table.value.Load().hosts {

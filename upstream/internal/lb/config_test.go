@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/assignment"
 )
 
 const firstTyped = "load_balancing_policy.policies[0].typed_extension_config.typed_config"
@@ -107,7 +108,7 @@ func FuzzParse(f *testing.F) {
 	}
 	labelled, subset := members(f, spec{labels: "v: v1, stage: prod"})[0].Endpoint.Metadata, criteria(f, "v: v1, stage: prod")
 	f.Fuzz(func(t *testing.T, wire, hosts []byte) {
-		cluster, r := new(clusterv3.Cluster), config.NewReport()
+		cluster, r := new(clusterv3.Cluster), config.NewReport(Fields, assignment.Fields)
 		if proto.Unmarshal(wire, cluster) != nil {
 			return
 		}

@@ -54,7 +54,7 @@ func (c pickCase) build(t testing.TB) (*Balancer[*host], []member, *Criteria) {
 			c.host(i, &specs[i])
 		}
 	}
-	b, hosts := New[*host](config(t, c.config), zonesOf(t, "0", map[string]int{"0": 2, "1": 1, "2": 1})), members(t, specs...)
+	b, hosts := New[*host](configOf(t, c.config), zonesOf(t, "0", map[string]int{"0": 2, "1": 1, "2": 1})), members(t, specs...)
 	b.Update(hosts, nil)
 	return b, hosts, criteria(t, c.criteria)
 }
@@ -157,7 +157,7 @@ func BenchmarkUpdate(b *testing.B) {
 }
 
 func BenchmarkIdleCluster(b *testing.B) {
-	c, hosts := config(b, "lb_policy: MAGLEV"), members(b, several(10, spec{})...)
+	c, hosts := configOf(b, "lb_policy: MAGLEV"), members(b, several(10, spec{})...)
 	balancers := make([]*Balancer[*host], 1)
 	b.ReportAllocs()
 	for b.Loop() {

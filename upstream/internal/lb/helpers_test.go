@@ -82,13 +82,13 @@ func several(n int, s spec) []spec {
 
 func parse(t testing.TB, fields string) (*Config, config.Report) {
 	t.Helper()
-	cluster, r := fromYAML(t, fields, new(clusterv3.Cluster)), config.NewReport()
+	cluster, r := fromYAML(t, fields, new(clusterv3.Cluster)), config.NewReport(Fields, assignment.Fields)
 	cluster.Name = "web"
 	r.Validate(cluster)
 	return Parse(cluster, r), r
 }
 
-func config(t testing.TB, fields string) *Config {
+func configOf(t testing.TB, fields string) *Config {
 	t.Helper()
 	c, r := parse(t, fields)
 	if err := r.Err(); err != nil {
@@ -108,7 +108,7 @@ func typed(name, fields string) string { return "load_balancing_policy: " + poli
 
 func balancer(t testing.TB, fields string, specs ...spec) *Balancer[*host] {
 	t.Helper()
-	b := New[*host](config(t, fields), nil)
+	b := New[*host](configOf(t, fields), nil)
 	b.Update(members(t, specs...), nil)
 	return b
 }

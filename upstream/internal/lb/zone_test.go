@@ -55,7 +55,7 @@ func TestZoneAware(t *testing.T) {
 			want: shares{"a": 70, "slow": 30}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			b := New[*host](config(t, test.config), zonesOf(t, "a", test.local, test.moreLocal...))
+			b := New[*host](configOf(t, test.config), zonesOf(t, "a", test.local, test.moreLocal...))
 			b.Update(members(t, append(spread(test.upstream), test.moreUpstream...)...), nil)
 			checkShares(t, b, request{}, test.want)
 			if test.counted != "" && stat(b, test.counted) == 0 {
@@ -67,7 +67,7 @@ func TestZoneAware(t *testing.T) {
 
 func TestZoneAwareFollowsTheLocalCluster(t *testing.T) {
 	zones, even := NewZones(assignment.Locality{Zone: "a"}), spread(map[string]int{"a": 3, "b": 3})
-	b := New[*host](config(t, ""), zones)
+	b := New[*host](configOf(t, ""), zones)
 	b.Update(members(t, even...), nil)
 	checkShares(t, b, request{}, shares{"a": 1, "b": 1})
 	balancer(t, "", even...).Publish(zones)

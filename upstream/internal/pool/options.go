@@ -68,7 +68,7 @@ func ParseOptions(c *clusterv3.Cluster, r config.Report) *Options {
 			at := r.At("typed_extension_protocol_options[" + name + "]")
 			var m httpv3.HttpProtocolOptions
 			if name != optionsType {
-				at.Skip(name, typed[name])
+				at.Skip(name, typed[name], false)
 			} else if at.Unpack(typed[name], &m) {
 				o = parseTyped(&m, at)
 			}
@@ -131,7 +131,7 @@ func parseTyped(m *httpv3.HttpProtocolOptions, r config.Report) *Options {
 		case f.GetIsOptional():
 			at.Ignore("", "optional upstream HTTP filters are skipped")
 		default:
-			at.Skip(f.GetName(), f.GetTypedConfig())
+			at.Skip(f.GetName(), f.GetTypedConfig(), false)
 		}
 	}
 	return o

@@ -41,7 +41,7 @@ func parse(t testing.TB, cluster string) (*Options, config.Report) {
 	if err := prototext.Unmarshal([]byte(cluster), &c); err != nil {
 		t.Fatal(err)
 	}
-	r := config.NewReport()
+	r := config.NewReport(Fields, tlsconf.Fields)
 	return ParseOptions(&c, r), r
 }
 

@@ -16,7 +16,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/internal/proto/protoyaml"
@@ -45,29 +44,13 @@ func summary(r Report) (lines []string) {
 	return lines
 }
 
-// useTable replaces the table for one test, so that the engine's tests do not depend on what Hearth implements.
-func useTable(t *testing.T, table map[protoreflect.FullName]map[protoreflect.Name]verdict, skip ...extension) {
-	realVerdicts, realExtensions := verdicts, extensions
-	t.Cleanup(func() {
-		verdicts, extensions = realVerdicts, realExtensions
-		plans.Clear()
-	})
-	skippables := map[protoreflect.FullName]skippable{}
-	for _, e := range skip {
-		skippables[e.message] = skippable{e, note(e.why)}
-	}
-	verdicts = func() map[protoreflect.FullName]map[protoreflect.Name]verdict { return table }
-	extensions = func() map[protoreflect.FullName]skippable { return skippables }
-	plans.Clear()
-}
-
 func TestCheck(t *testing.T) {
-	useTable(t, map[protoreflect.FullName]map[protoreflect.Name]verdict{
-		"envoy.config.cluster.v3.Cluster": {"name": works, "load_assignment": works, "filters": ignored, "connect_timeout": works,
-			"outlier_detection": ignored, "max_requests_per_connection": offOnly, "respect_dns_ttl": offOnly},
-		"envoy.config.endpoint.v3.ClusterLoadAssignment": {"cluster_name": works, "endpoints": works, "named_endpoints": works},
-		"envoy.config.endpoint.v3.LocalityLbEndpoints":   {"priority": ignored},
-	})
+	fields := &Fields{Rules: []Rule{
+		{Message: "envoy.config.cluster.v3.Cluster", Works: "name load_assignment connect_timeout", Ignored: "filters outlier_detection",
+			OffOnly: "max_requests_per_connection respect_dns_ttl"},
+		{Message: "envoy.config.endpoint.v3.ClusterLoadAssignment", Works: "cluster_name endpoints named_endpoints"},
+		{Message: "envoy.config.endpoint.v3.LocalityLbEndpoints", Ignored: "priority"},
+	}}
 	y := func(text string) string { return string(encoded(t, new(clusterv3.Cluster), text)) }
 	const cluster = ": unsupported: envoy.config.cluster.v3.Cluster."
 	apart := protowire.AppendBytes([]byte("\x8a\x02"), []byte("\x12\x00"+"\x0a\x01a"+"\x12\x02\x28\x01"))
@@ -88,7 +71,7 @@ func TestCheck(t *testing.T) {
 		{"unknown number", "\xf8\x7f\x01", []string{"ignored at"}},
 		{"malformed", "\x8a\x02\x01\xff", []string{"at.load_assignment: not a valid envoy.config.endpoint.v3.ClusterLoadAssignment"}},
 	} {
-		r := NewReport()
+		r := NewReport(fields)
 		r.At("at").CheckWire(new(clusterv3.Cluster).ProtoReflect().Descriptor(), []byte(c.wire))
 		if diff := cmp.Diff(c.want, summary(r)); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", c.name, diff)
@@ -97,12 +80,10 @@ func TestCheck(t *testing.T) {
 }
 
 func TestNestingLimit(t *testing.T) {
-	useTable(t, map[protoreflect.FullName]map[protoreflect.Name]verdict{
-		"envoy.config.listener.v3.ListenerFilterChainMatchPredicate": {"not_match": works, "any_match": ignored},
-	})
+	fields := &Fields{Rules: []Rule{{Message: "envoy.config.listener.v3.ListenerFilterChainMatchPredicate", Works: "not_match", Ignored: "any_match"}}}
 	m := &listenerv3.ListenerFilterChainMatchPredicate{Rule: &listenerv3.ListenerFilterChainMatchPredicate_AnyMatch{AnyMatch: true}}
 	for depth := 0; depth <= maxDepth+1; depth++ {
-		r := NewReport()
+		r := NewReport(fields)
 		if r.Check(m); (r.Err() != nil) != (depth > maxDepth) || depth <= maxDepth && len(r.Ignored()) != 1 {
 			t.Fatalf("depth %d: %v", depth, summary(r))
 		}
@@ -160,12 +141,13 @@ func TestUnpack(t *testing.T) {
 }
 
 func TestSkip(t *testing.T) {
-	useTable(t, nil,
-		extension{message: "a.Stats"},
-		extension{message: "a.Limit", numbers: map[string]protowire.Number{"rate_limit": 7, "rate_limit.percent": 2},
-			inert: func(wire []byte) bool { limit, _ := lastValue(wire, 7); return len(limit) == 0 }},
-		extension{message: "a.Fault", inert: func(wire []byte) bool { return len(wire) == 0 }},
-		extension{message: "envoy.config.core.v3.Pipe", inert: func(wire []byte) bool { path, _ := lastValue(wire, 1); return path == nil }})
+	fields := &Fields{Skippable: []Skippable{
+		{Message: "a.Stats"},
+		{Message: "a.Limit", Numbers: map[string]protowire.Number{"rate_limit": 7, "rate_limit.percent": 2},
+			Inert: func(wire []byte) bool { limit, _ := lastValue(wire, 7); return len(limit) == 0 }},
+		{Message: "a.Fault", Inert: func(wire []byte) bool { return len(wire) == 0 }},
+		{Message: "envoy.config.core.v3.Pipe", Inert: func(wire []byte) bool { path, _ := lastValue(wire, 1); return path == nil }},
+	}}
 	wrapped := func(url, value string) *anypb.Any {
 		return anyOf(t, "{'@type': x/udpa.type.v1.TypedStruct, type_url: "+url+", value: "+value+"}")
 	}
@@ -189,8 +171,8 @@ func TestSkip(t *testing.T) {
 		"linked and active":   {wrapped(pipeURL, "{path: a}"), false},
 		"linked and mistyped": {wrapped(pipeURL, "{pth: a}"), false},
 	} {
-		r := NewReport()
-		got := r.Index("filters", 2).Skip("f", c.config)
+		r := NewReport(fields)
+		got := r.Index("filters", 2).Skip("f", c.config, false)
 		if got != c.want || errors.Is(r.Err(), errors.ErrUnsupported) == got || got && r.Ignored()[0].Path != "filters[2]" {
 			t.Errorf("%s: got %v, %v", name, got, summary(r))
 		}
@@ -223,37 +205,19 @@ func TestLogNotesEachFeatureOnce(t *testing.T) {
 // No encoding gets a rejected field past the check.
 func FuzzCheckWire(f *testing.F) {
 	f.Add(encoded(f, new(endpointv3.ClusterLoadAssignment), "{cluster_name: a, endpoints: {lb_endpoints: {endpoint_name: b}}, named_endpoints: {c: {}}}"))
+	fields := &Fields{Rules: []Rule{
+		{Message: "envoy.config.endpoint.v3.ClusterLoadAssignment", Works: "cluster_name endpoints named_endpoints"},
+		{Message: "envoy.config.endpoint.v3.LocalityLbEndpoints", Works: "lb_endpoints metadata", Ignored: "proximity"},
+	}}
 	f.Fuzz(func(t *testing.T, wire []byte) {
 		var m endpointv3.ClusterLoadAssignment
-		direct, decoded := NewReport(), NewReport()
+		direct, decoded := NewReport(fields), NewReport(fields)
 		direct.CheckWire(m.ProtoReflect().Descriptor(), wire)
 		if proto.Unmarshal(wire, &m) != nil {
 			return
 		}
 		if decoded.Check(&m); decoded.Err() != nil && direct.Err() == nil {
 			t.Errorf("the bytes pass, but their message does not: %v", decoded.Err())
-		}
-	})
-}
-
-func BenchmarkCheckWire(b *testing.B) {
-	var c clusterv3.Cluster
-	wire := encoded(b, &c, `{name: a, alt_stat_name: a;, type: EDS, connect_timeout: 10s, lb_policy: LEAST_REQUEST, track_cluster_stats: {},
-		eds_cluster_config: {eds_config: {ads: {}, initial_fetch_timeout: 0s, resource_api_version: V3}, service_name: a},
-		circuit_breakers: {thresholds: {max_connections: 1, max_pending_requests: 1, max_requests: 1, max_retries: 1, track_remaining: true}},
-		common_lb_config: {locality_weighted_lb_config: {}}, metadata: {filter_metadata: {istio: {services: [{host: a, name: a}]}}},
-		filters: {name: a}, transport_socket_matches: [{name: a, match: {a: b}, transport_socket: {name: a}}, {name: b, transport_socket: {name: b}}]}`)
-	b.Run("check", func(b *testing.B) {
-		b.ReportAllocs()
-		for b.Loop() {
-			NewReport().CheckWire(c.ProtoReflect().Descriptor(), wire)
-		}
-	})
-	b.Run("unmarshal", func(b *testing.B) {
-		for b.Loop() {
-			if err := proto.Unmarshal(wire, new(clusterv3.Cluster)); err != nil {
-				b.Fatal(err)
-			}
 		}
 	})
 }

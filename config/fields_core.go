@@ -1,0 +1,37 @@
+package config
+
+// Core judges the small messages that many kinds of resource share. Every report has these rules.
+var Core = &Fields{
+	Include: []*Fields{sourceFields},
+	Rules: []Rule{
+		{Message: "envoy.config.core.v3.Address", Works: "socket_address pipe"},
+		{Message: "envoy.config.core.v3.SocketAddress", Works: "address port_value ipv4_compat",
+			Partly: map[string]string{"protocol": "TCP only"}},
+		{Message: "envoy.config.core.v3.Pipe", Works: "path mode"},
+		{Message: "envoy.config.core.v3.CidrRange", Works: "address_prefix prefix_len"},
+		{Message: "envoy.config.core.v3.Locality", Works: "region zone sub_zone"},
+		{Message: "envoy.config.core.v3.Metadata", Works: "filter_metadata typed_filter_metadata"},
+		{Message: "envoy.config.core.v3.DataSource", Works: "filename inline_bytes inline_string environment_variable watched_directory"},
+		{Message: "envoy.config.core.v3.WatchedDirectory", Works: "path"},
+		{Message: "envoy.config.core.v3.TypedExtensionConfig", Works: "name typed_config"},
+		{Message: "envoy.config.core.v3.HeaderValue", Works: "key value raw_value"},
+		{Message: "envoy.config.core.v3.HeaderValueOption", Works: "header append append_action keep_empty_value"},
+		{Message: "envoy.config.core.v3.TcpKeepalive", Works: "keepalive_probes keepalive_time keepalive_interval"},
+		{Message: "envoy.config.core.v3.BackoffStrategy", Works: "base_interval max_interval"},
+		{Message: "envoy.config.core.v3.RuntimeDouble", Works: "default_value runtime_key"},
+		{Message: "envoy.config.core.v3.RuntimeUInt32", Works: "default_value runtime_key"},
+		{Message: "envoy.config.core.v3.RuntimeFractionalPercent", Works: "default_value runtime_key"},
+		{Message: "envoy.config.core.v3.RuntimeFeatureFlag", Works: "default_value runtime_key"},
+		{Message: "envoy.type.v3.Percent", Works: "value"},
+		{Message: "envoy.type.v3.FractionalPercent", Works: "numerator denominator"},
+		{Message: "envoy.type.v3.Int64Range", Works: "start end"},
+		{Message: "envoy.type.matcher.v3.StringMatcher", Works: "exact prefix suffix safe_regex contains ignore_case"},
+		{Message: "envoy.type.matcher.v3.RegexMatcher", Works: "regex google_re2"},
+		{Message: "envoy.type.matcher.v3.RegexMatcher.GoogleRE2", Ignored: "max_program_size"},
+		{Message: "envoy.type.matcher.v3.RegexMatchAndSubstitute", Works: "pattern substitution"},
+		{Message: "envoy.config.core.v3.SocketOptionsOverride", Works: "socket_options"},
+		{Message: "envoy.config.core.v3.SocketOption", Works: "description level name int_value buf_value state type ip_version"},
+		{Message: "envoy.config.core.v3.SocketOption.SocketType", Works: "stream datagram"},
+		{Message: "envoy.type.v3.Int32Range", Works: "start end"},
+	},
+}

@@ -1,0 +1,25 @@
+package assignment
+
+import (
+	"github.com/hearth/hearth/config"
+)
+
+const (
+	endpointPackage = "envoy.config.endpoint.v3."
+)
+
+// Fields judges assignments.
+var Fields = &config.Fields{
+	Rules: []config.Rule{
+		{Message: endpointPackage + "ClusterLoadAssignment", Works: "cluster_name endpoints policy"},
+		{Message: endpointPackage + "ClusterLoadAssignment.Policy", Works: "overprovisioning_factor endpoint_stale_after weighted_priority_health",
+			Partly: map[string]string{"drop_overloads": "one category, as in Envoy"}},
+		{Message: endpointPackage + "ClusterLoadAssignment.Policy.DropOverload", Works: "category drop_percentage"},
+		{Message: endpointPackage + "LocalityLbEndpoints", Works: "locality metadata lb_endpoints load_balancing_weight priority", Ignored: "proximity"},
+		{Message: endpointPackage + "LbEndpoint", Works: "endpoint health_status metadata load_balancing_weight"},
+		// An additional address is another way to the same host, so the first one alone sends traffic to the right place.
+		{Message: endpointPackage + "Endpoint", Works: "health_check_config hostname", Ignored: "additional_addresses observability_name",
+			Partly: map[string]string{"address": "IP addresses and unix sockets; host names only in DNS clusters"}},
+		{Message: endpointPackage + "Endpoint.HealthCheckConfig", Works: "port_value hostname address disable_active_health_check"},
+	},
+}

@@ -1,0 +1,34 @@
+package accesslog
+
+import (
+	"github.com/hearth/hearth/config"
+)
+
+const (
+	accessLogPackage = "envoy.config.accesslog.v3."
+)
+
+// Fields judges access logs.
+var Fields = &config.Fields{
+	Rules: []config.Rule{
+		{Message: accessLogPackage + "AccessLog", Works: "name filter",
+			Partly: map[string]string{"typed_config": "files, stdout and stderr; other logs are reported and left out"}},
+		{Message: accessLogPackage + "AccessLogFilter",
+			Works:   "status_code_filter duration_filter not_health_check_filter runtime_filter and_filter or_filter header_filter response_flag_filter",
+			Ignored: "traceable_filter grpc_status_filter extension_filter metadata_filter log_type_filter"},
+		{Message: accessLogPackage + "ComparisonFilter", Works: "op value"},
+		{Message: accessLogPackage + "StatusCodeFilter", Works: "comparison"},
+		{Message: accessLogPackage + "DurationFilter", Works: "comparison"},
+		{Message: accessLogPackage + "NotHealthCheckFilter"},
+		{Message: accessLogPackage + "RuntimeFilter", Works: "percent_sampled", Ignored: "runtime_key use_independent_randomness"},
+		{Message: accessLogPackage + "AndFilter", Works: "filters"},
+		{Message: accessLogPackage + "OrFilter", Works: "filters"},
+		{Message: accessLogPackage + "HeaderFilter", Works: "header"},
+		{Message: accessLogPackage + "ResponseFlagFilter", Works: "flags"},
+		{Message: "envoy.extensions.access_loggers.file.v3.FileAccessLog", Works: "path format json_format typed_json_format log_format"},
+		{Message: "envoy.extensions.access_loggers.stream.v3.StdoutAccessLog", Works: "log_format"},
+		{Message: "envoy.extensions.access_loggers.stream.v3.StderrAccessLog", Works: "log_format"},
+		{Message: "envoy.config.core.v3.SubstitutionFormatString", Works: "text_format json_format text_format_source omit_empty_values",
+			Ignored: "content_type formatters json_format_options"},
+	},
+}

@@ -1,0 +1,26 @@
+package tcpproxy
+
+import (
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/proxy/internal/accesslog"
+)
+
+const (
+	tcpProxyType = "envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy"
+)
+
+// Fields judges tcp_proxy.
+var Fields = &config.Fields{
+	Include: []*config.Fields{accesslog.Fields},
+	Rules: []config.Rule{
+		{Message: tcpProxyType,
+			Works: `stat_prefix cluster weighted_clusters metadata_match idle_timeout access_log max_connect_attempts backoff_options
+			hash_policy max_downstream_connection_duration`,
+			Ignored: `downstream_idle_timeout upstream_idle_timeout max_downstream_connection_duration_jitter_percentage
+			access_log_flush_interval flush_access_log_on_connected access_log_options max_early_data_bytes check_drain_close`},
+		{Message: tcpProxyType + ".WeightedCluster", Works: "clusters"},
+		{Message: tcpProxyType + ".WeightedCluster.ClusterWeight", Works: "name weight metadata_match"},
+		{Message: "envoy.type.v3.HashPolicy", Works: "source_ip"},
+		{Message: "envoy.type.v3.HashPolicy.SourceIp"},
+	},
+}

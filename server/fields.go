@@ -1,0 +1,53 @@
+package server
+
+import (
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/upstream"
+)
+
+// Fields judges the bootstrap and its static resources.
+var Fields = &config.Fields{
+	Include: []*config.Fields{upstream.Fields, lds.Fields},
+	Rules: []config.Rule{
+		{
+			Message: "envoy.config.bootstrap.v3.Bootstrap",
+			Works:   "node static_resources dynamic_resources cluster_manager admin",
+			Ignored: `hds_config flags_path stats_sinks deferred_stat_options stats_config stats_flush_interval stats_flush_on_admin
+			stats_eviction_interval watchdog watchdogs tracing layered_runtime overload_manager enable_dispatcher_stats
+			stats_server_version_override fatal_actions inline_headers perf_tracing_file_path default_regex_engine
+			xds_config_tracker_extension application_log_config grpc_async_client_manager_config memory_allocator_manager`,
+			OffOnly: "use_tcp_for_dns_lookups dns_resolution_config typed_dns_resolver_config header_prefix default_socket_interface",
+			Partly: map[string]string{
+				"bootstrap_extensions": "only extensions that may be left out",
+			},
+		},
+		{Message: "envoy.config.bootstrap.v3.Bootstrap.StaticResources", Works: "listeners clusters secrets"},
+		{Message: "envoy.config.bootstrap.v3.Bootstrap.DynamicResources", Works: "lds_config cds_config ads_config"},
+		{
+			Message: "envoy.config.bootstrap.v3.ClusterManager",
+			Works:   "local_cluster_name upstream_bind_config load_stats_config",
+			Ignored: "outlier_detection enable_deferred_cluster_creation",
+		},
+		{
+			Message: "envoy.config.bootstrap.v3.Admin",
+			Works:   "address allow_paths",
+			Ignored: "access_log access_log_path profile_path socket_options ignore_global_conn_limit",
+		},
+		{
+			Message: "envoy.config.core.v3.Node",
+			Works: `id cluster metadata dynamic_parameters locality user_agent_name user_agent_version user_agent_build_version
+			extensions client_features listening_addresses`,
+		},
+		{Message: "envoy.config.core.v3.BuildVersion", Works: "version metadata"},
+		{Message: "envoy.config.core.v3.Extension", Works: "name category type_descriptor version disabled type_urls"},
+		{Message: "envoy.type.v3.SemanticVersion", Works: "major_number minor_number patch"},
+		{Message: "xds.core.v3.ContextParams", Works: "params"},
+	},
+	Skippable: []config.Skippable{
+		{
+			Message: "envoy.extensions.bootstrap.internal_listener.v3.InternalListener",
+			Why:     "it only enables internal listeners, which are rejected one by one",
+		},
+	},
+}
