@@ -1,7 +1,3 @@
-// Package http1 is the client's side of one HTTP/1.1 connection.
-//
-// net/http writes each request and parses each response, with [http.Request.Write] and [http.ReadResponse]. This package
-// decides on which goroutine: the caller's, where [http.ClientConn] passes every request through two others.
 package http1
 
 import (

@@ -1,0 +1,98 @@
+//go:build unix
+
+package http1
+
+import (
+	"io"
+	"net"
+	"os"
+	"syscall"
+)
+
+// system holds the callbacks of the raw connection, with their results, so that no call allocates.
+type system struct {
+	tryPooled func(fd uintptr) bool
+	tryPeek   func(fd uintptr) bool
+	filled    *buffer
+	n         int
+	err       error
+
+	probe  func(fd uintptr)
+	silent bool
+}
+
+func (s *socket) initSystem() {
+	switch conn := s.bottom.(type) {
+	case *net.TCPConn:
+		s.raw, _ = conn.SyscallConn() // fails only for a zero value
+	case *net.UnixConn:
+		s.raw, _ = conn.SyscallConn()
+	default:
+		return
+	}
+	s.plain = s.Conn == s.bottom
+	s.tryPooled = s.readIntoPooled
+	s.tryPeek = func(fd uintptr) bool {
+		s.n, s.err = peek(fd)
+		return s.err != syscall.EAGAIN
+	}
+	s.probe = func(fd uintptr) {
+		_, err := peek(fd)
+		s.silent = err == syscall.EAGAIN
+	}
+}
+
+func peek(fd uintptr) (int, error) {
+	var b [1]byte
+	for {
+		n, _, err := syscall.Recvfrom(int(fd), b[:], syscall.MSG_PEEK)
+		if err != syscall.EINTR {
+			return n, err
+		}
+	}
+}
+
+func (s *socket) readIntoPooled(fd uintptr) bool {
+	b := buffers.Get().(*buffer)
+	for s.err = syscall.EINTR; s.err == syscall.EINTR; {
+		s.n, s.err = syscall.Read(int(fd), b[:])
+	}
+	if s.n > 0 {
+		s.filled = b
+	} else {
+		buffers.Put(b)
+	}
+	return s.err != syscall.EAGAIN
+}
+
+// await runs a callback until the socket is readable, and returns what a Read would.
+func (s *socket) await(try func(fd uintptr) bool) error {
+	switch err := s.raw.Read(try); {
+	case err != nil:
+		return err
+	case s.err != nil:
+		return &net.OpError{Op: "read", Net: s.LocalAddr().Network(), Source: s.LocalAddr(), Addr: s.RemoteAddr(), Err: os.NewSyscallError("read", s.err)}
+	case s.n == 0:
+		return io.EOF
+	}
+	return nil
+}
+
+// readPooled reads a plain socket into a buffer that it takes from the pool only once there are bytes.
+func (s *socket) readPooled() (*buffer, int, error) {
+	if err := s.await(s.tryPooled); err != nil {
+		return nil, 0, err
+	}
+	b := s.filled
+	s.filled = nil
+	s.count(s.n, 0)
+	return b, s.n, nil
+}
+
+// awaitBytes waits until a plain socket has bytes, and leaves them there.
+func (s *socket) awaitBytes() error { return s.await(s.tryPeek) }
+
+// pending reports whether the system holds bytes, or the connection's end. It may be called beside a read.
+func (s *socket) pending() bool {
+	return s.raw != nil && (s.raw.Control(s.probe) != nil || !s.silent)
+}
