@@ -7,6 +7,7 @@ import (
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
@@ -39,8 +40,8 @@ func KeepAlive(cfg *corev3.TcpKeepalive) *net.KeepAliveConfig {
 	}
 }
 
-// Innermost unwraps a stream through each method NetConn() net.Conn, such as that of a TLS connection.
-func Innermost(stream io.Closer) io.Closer {
+// innermost unwraps a stream through each method NetConn() net.Conn, such as that of a TLS connection.
+func innermost(stream io.Closer) io.Closer {
 	for {
 		wrapper, ok := stream.(interface{ NetConn() net.Conn })
 		if !ok {
@@ -55,7 +56,7 @@ func Innermost(stream io.Closer) io.Closer {
 // A TCP socket is reset, and TLS above it says no farewell. A stream with a method Abort() is left to that. A unix socket
 // has no way to tell its peer, and is only closed.
 func Abort(stream io.Closer) {
-	inner := Innermost(stream)
+	inner := innermost(stream)
 	switch inner := inner.(type) {
 	case interface{ Abort() }:
 		inner.Abort()
@@ -64,4 +65,19 @@ func Abort(stream io.Closer) {
 	}
 	inner.Close()
 	stream.Close() // for what the wrappers hold
+}
+
+// Disconnected reports whether the stream is a TCP socket whose connection is over: it was reset, or both sides have ended it.
+func Disconnected(stream io.Closer) bool {
+	socket, ok := innermost(stream).(*net.TCPConn)
+	if !ok {
+		return false
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return true
+	}
+	var peerErr error
+	err = raw.Control(func(fd uintptr) { _, peerErr = unix.Getpeername(int(fd)) })
+	return err != nil || peerErr != nil
 }

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/hearth/hearth/internal/net/tcp"
 )
 
 // Result is how a relay went.
@@ -26,8 +28,11 @@ type relay struct {
 
 var errIdle = errors.New("idle timeout")
 
-// Run copies until both directions have ended, passing on each half-close. It closes both connections and returns
-// early if ctx ends, a read fails, or nothing moves for the idle time (0 is no limit). Otherwise the caller closes them.
+// Run copies until both directions have ended, passing on each half-close; the caller then closes both connections. If ctx
+// ends, either side fails or is reset, or nothing moves for the idle time (0 is no limit), it aborts both and returns early,
+// so that neither peer takes a cut stream for a whole one.
+//
+// An end that is not a socket needs a method Abort(), and one that wraps a socket needs NetConn() net.Conn.
 func Run(ctx context.Context, client, server io.ReadWriteCloser, idle time.Duration) Result {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
@@ -40,19 +45,21 @@ func Run(ctx context.Context, client, server io.ReadWriteCloser, idle time.Durat
 	var running atomic.Int32
 	running.Store(2)
 	finished := make(chan struct{})
-	direction := func(total *int64, dst, src io.ReadWriteCloser) {
+	direction := func(total *int64, dst, src *end) {
 		copies.Go(func() {
-			if *total = r.copy(dst, src); running.Add(-1) == 0 {
+			*total = r.copy(dst, src)
+			if running.Add(-1) == 0 {
 				close(finished)
 			}
 		})
 	}
-	direction(&result.Received, server, client)
-	direction(&result.Sent, client, server)
+	near, far := &end{ReadWriteCloser: client}, &end{ReadWriteCloser: server}
+	direction(&result.Received, far, near)
+	direction(&result.Sent, near, far)
 	if err := r.wait(ctx, finished, idle); err != nil {
 		result.Idle = errors.Is(err, errIdle)
-		client.Close()
-		server.Close()
+		tcp.Abort(client)
+		tcp.Abort(server)
 	}
 	copies.Wait()
 	return result
@@ -67,7 +74,7 @@ func (r *relay) wait(ctx context.Context, finished <-chan struct{}, idle time.Du
 	for {
 		select {
 		case <-finished:
-			return nil
+			return ctx.Err() // the direction that ended last may have failed
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-timer.C:
@@ -91,21 +98,22 @@ var buffers = sync.Pool{New: func() any { return new([16 << 10]byte) }}
 
 // copy moves small amounts through a buffer, and bulk in bursts of io.Copy, which splices between plain sockets.
 // Splicing all the time would hide activity from the idle timeout, and hold two pipes for each quiet connection.
-func (r *relay) copy(dst io.Writer, src io.Reader) (total int64) {
+func (r *relay) copy(dst, src *end) (total int64) {
 	buf := buffers.Get().(*[16 << 10]byte)
 	defer buffers.Put(buf)
-	socket, _ := src.(net.Conn)
+	socket, _ := src.ReadWriteCloser.(net.Conn)
 	for {
 		n, err := src.Read(buf[:])
 		if n > 0 {
 			r.busyFor(0)
-			written, err := dst.Write(buf[:n])
-			if total += int64(written); err != nil {
+			written, err := dst.write(buf[:n])
+			total += int64(written)
+			if err != nil {
 				return total // what dst sent before it went away is still delivered
 			}
 		}
 		if errors.Is(err, io.EOF) {
-			err = closeWrite(dst)
+			err = passEnd(dst, src)
 			if err == nil {
 				return total
 			}
@@ -116,19 +124,9 @@ func (r *relay) copy(dst io.Writer, src io.Reader) (total int64) {
 		}
 		if n == len(buf) && socket != nil && socket.SetReadDeadline(time.Now().Add(r.burst)) == nil {
 			r.busyFor(r.burst)
-			moved, _ := io.Copy(dst, src) // the loop meets an end or a failure again, and can tell whose it is
-			total += moved
+			total += dst.copyFrom(src) // the loop then meets the end, or the failure, again
 			r.busyFor(0)
 			_ = socket.SetReadDeadline(time.Time{}) // fails only once closed, and then so does the read
 		}
 	}
-}
-
-// closeWrite fails only if w cannot be half closed. If its peer has gone, the other direction finds that out.
-func closeWrite(w io.Writer) error {
-	half, ok := w.(interface{ CloseWrite() error })
-	if !ok || errors.Is(half.CloseWrite(), errors.ErrUnsupported) {
-		return errors.ErrUnsupported
-	}
-	return nil
 }
