@@ -1,6 +1,6 @@
 // Soak runs the hearth binary under steady traffic while everything around it changes: the control plane is killed and
 // restarted; clusters, endpoints, listeners and certificates churn; backends come and go. One proxy uses
-// state-of-the-world xDS and another delta, side by side.
+// state-of-the-world xDS and another delta, side by side. Then a third is replaced by new processes on its port.
 //
 // It exits with 1 if a request fails, or if the heap, goroutines or file descriptors of a proxy do not end where they
 // began. Run it from inside the module:
@@ -66,7 +66,9 @@ func soak(binary string, duration time.Duration) error {
 	}
 	running.Wait()
 	report(os.Stdout, rigs)
-	if err := errors.Join(errs...); err != nil {
+	summary, err := restarts(ctx, binary, dir, max(duration/4, 10*time.Second))
+	fmt.Println(summary)
+	if err := errors.Join(append(errs, err)...); err != nil {
 		return fmt.Errorf("%w\nthe logs are in %s", err, dir)
 	}
 	fmt.Println("PASS")

@@ -62,6 +62,7 @@ type Spec struct {
 	Mode        fs.FileMode // of a unix socket's file; 0 leaves it to the umask
 	Freebind    bool
 	Transparent bool
+	ReusePort   bool // other processes may listen at the address too
 	Options     []Option
 }
 

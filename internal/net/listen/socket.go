@@ -47,11 +47,12 @@ func (s *Socket) bind(siblings []*Socket) error {
 	}
 	// SO_REUSEPORT is left off where it can be, because with it a clash with another proxy would go unnoticed.
 	for _, sibling := range siblings {
-		share := flag(unix.SOL_SOCKET, unix.SO_REUSEPORT, true)
-		if err := sibling.control(share.set); err != nil {
+		if err := sibling.SharePort(); err != nil {
 			return err
 		}
-		before = append(before, share)
+	}
+	if len(siblings) > 0 || s.spec.ReusePort {
+		before = append(before, reusePort)
 	}
 	syscall.ForkLock.RLock()
 	fd, err := unix.Socket(family, unix.SOCK_STREAM, 0)
@@ -176,7 +177,7 @@ func (s *Socket) Listen() error {
 
 // Accept returns the next connection, a *net.TCPConn or *net.UnixConn.
 func (s *Socket) Accept() (net.Conn, error) {
-	conn, err := s.listener.Accept()
+	conn, err := s.accept()
 	if tcp, ok := conn.(*net.TCPConn); ok && len(s.spec.Options) > 0 {
 		// The connection inherited the options, but package net then set its own keepalive. Those that only suit a
 		// listening socket fail here, harmlessly.

@@ -2,6 +2,7 @@ package listen
 
 import (
 	"encoding/binary"
+	"math"
 	"net"
 	"net/netip"
 
@@ -42,4 +43,17 @@ func OriginalDst(conn *net.TCPConn) (dst netip.AddrPort) {
 		return err
 	})
 	return dst
+}
+
+// ignoreNewConnections makes a listening socket drop the first segment of each handshake.
+func ignoreNewConnections(fd int) error {
+	const flagsOffset, syn, ack = 13, 0x02, 0x10 // the filter's input begins with the TCP header
+	program := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_B | unix.BPF_ABS, K: flagsOffset},
+		{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: syn | ack},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: syn, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
+		{Code: unix.BPF_RET | unix.BPF_K, K: math.MaxUint32},
+	}
+	return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: uint16(len(program)), Filter: &program[0]})
 }

@@ -18,3 +18,6 @@ func (s Spec) foreignAddressOptions() ([]Option, error) {
 
 // OriginalDst is always zero, because only Linux tells where a redirected connection was going.
 func OriginalDst(*net.TCPConn) netip.AddrPort { return netip.AddrPort{} }
+
+// ignoreNewConnections fails: only Linux spreads a shared port's connections over its sockets.
+func ignoreNewConnections(int) error { return errors.ErrUnsupported }
