@@ -11,11 +11,15 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
 
 	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/hearth/hearth/internal/net/tcp"
 )
 
 // Factory builds a network filter. An error, a panic, a rejection through fc.Report or 5 s without returning rejects the
@@ -50,7 +54,19 @@ type Conn struct {
 	// OriginalDst is where the client was connecting before it was redirected here. It is valid only if the listener
 	// has use_original_dst or the original_dst filter, and the system knows the answer.
 	OriginalDst netip.AddrPort
+
+	// Metadata is the connection's dynamic metadata, by namespace, and FilterState what filters have noted about it, by key.
+	// Each is nil until a filter makes it. A filter may change them until it calls the next one.
+	Metadata    map[string]*structpb.Struct
+	FilterState map[string]fmt.Stringer
 }
+
+// NetConn returns c.Conn.
+func (c *Conn) NetConn() net.Conn { return c.Conn }
+
+// Abort closes a connection so that its peer sees an error, where Close would show it a complete stream. It looks through
+// TLS and through any wrapper that has a method NetConn() net.Conn, so it suits a [*Conn] and a cluster's connection alike.
+func Abort(conn net.Conn) { tcp.Abort(conn) }
 
 // CloseWrite tells the client that no more data follows. It returns [errors.ErrUnsupported] if c.Conn cannot.
 func (c *Conn) CloseWrite() error { return closeWrite(c.Conn) }

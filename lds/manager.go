@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -27,11 +28,13 @@ var message = (*listenerv3.Listener)(nil).ProtoReflect().Descriptor()
 
 // ManagerOptions is what package server gives a [Manager].
 type ManagerOptions struct {
-	Cluster    func(name string) *upstream.Cluster // suits any goroutine
-	Filters    map[string]Factory                  // by type URL
-	DrainTime  time.Duration                       // 0 closes connections at once
-	Bind       Binder                              // nil for the operating system
-	Validating bool                                // see [FilterContext]
+	Cluster       func(name string) *upstream.Cluster // suits any goroutine
+	ClusterExists func(name string) bool              // is never called on the control goroutine
+	Node          *corev3.Node
+	Filters       map[string]Factory // by type URL
+	DrainTime     time.Duration      // 0 closes connections at once
+	Bind          Binder             // nil for the operating system
+	Validating    bool               // see [FilterContext]
 }
 
 // Manager runs the listeners of one server. It is for package server; embedders cannot make one.

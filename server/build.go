@@ -118,7 +118,7 @@ func (s *Server) buildManagers(r config.Report, validating bool) {
 	s.secrets = sds.New(s.env)
 	s.clusters = cds.NewManager(s.env, s.upstream, s.secrets)
 	s.listeners = lds.NewManager(s.env, s.secrets, lds.ManagerOptions{
-		Cluster: s.upstream.Cluster, Filters: s.opts.Filters,
+		Cluster: s.upstream.Cluster, ClusterExists: s.clusters.Has, Node: s.node, Filters: s.opts.Filters,
 		DrainTime: s.opts.DrainTime, Bind: s.opts.Bind, Validating: validating,
 	})
 }

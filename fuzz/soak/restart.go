@@ -28,7 +28,7 @@ func restarts(ctx context.Context, binary, dir string, duration time.Duration) (
 	}
 	start := func(n int) (*proxy, error) {
 		p, prefix := new(proxy), filepath.Join(dir, fmt.Sprint("restart-", n))
-		return p, p.start(ctx, binary, prefix, sharedPortBootstrap(prefix+"-admin", address.Port, r.backends[0].Plain))
+		return p, p.start(ctx, binary, prefix, sharedPortBootstrap(prefix+"-admin", address.Port, r.backends[0].ports.Plain))
 	}
 	serving, err := start(0)
 	defer func() { err = errors.Join(err, serving.stop()) }()

@@ -126,6 +126,15 @@ func (s *Set[V]) Start() error {
 // Get returns the pair of a name, or nil.
 func (s *Set[V]) Get(name string) *Pair[V] { return s.pairs[name] }
 
+// Has reports whether a name is static, active or warming. Call it off the loop.
+func (s *Set[V]) Has(name string) (has bool) {
+	s.env.Loop.Do(func() {
+		p := s.pairs[name]
+		has = p != nil && (p.Static || p.Active != nil || p.Warming != nil)
+	})
+	return has
+}
+
 // All yields every pair, in no order.
 func (s *Set[V]) All() iter.Seq[*Pair[V]] { return maps.Values(s.pairs) }
 

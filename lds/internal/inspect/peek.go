@@ -116,6 +116,9 @@ func (c *replay) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// NetConn returns the connection inside.
+func (c *replay) NetConn() net.Conn { return c.Conn }
+
 // CloseWrite passes a half-close on.
 func (c *replay) CloseWrite() error {
 	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
