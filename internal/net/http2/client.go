@@ -1,0 +1,160 @@
+package http2
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"time"
+
+	h2 "golang.org/x/net/http2"
+
+	"github.com/hearth/hearth/internal/net/httpio"
+)
+
+// ClientConn is the client's side of one connection. It implements [httpio.ClientConn].
+type ClientConn struct {
+	conn
+	observer httpio.ClientObserver
+	scheme   string        // for a request whose URL has none
+	greeting chan struct{} // closed when the host's first settings apply
+	done     chan struct{} // closed when the socket is, and the observer knows
+	told     atomic.Int64  // the capacity that the observer knows of; -1 for a connection that is not open
+	hostCode h2.ErrCode    // of the host's GOAWAY
+}
+
+// NewClientConn takes over a socket, and greets the host. The capacity is 0 until the host's settings have come, since
+// streams sent before them could pass its limit.
+func NewClientConn(socket net.Conn, observer httpio.ClientObserver, o *Options) *ClientConn {
+	c := &ClientConn{observer: observer, scheme: "http", greeting: make(chan struct{}), done: make(chan struct{})}
+	if _, secure := socket.(interface{ ConnectionState() tls.ConnectionState }); secure {
+		c.scheme = "https"
+	}
+	c.count = observer.Transferred
+	c.init(socket, o, c)
+	go func() {
+		defer close(c.done)
+		cause := c.run()
+		closeSocket(socket)
+		observer.Closed(c.connectionError(cause))
+	}()
+	return c
+}
+
+// closeSocket does not let TLS's closing alert wait for a host that has stopped reading.
+func closeSocket(socket net.Conn) {
+	if secure, ok := socket.(interface{ NetConn() net.Conn }); ok {
+		defer time.AfterFunc(goodbyeTimeout, func() { _ = secure.NetConn().Close() }).Stop()
+	}
+	_ = socket.Close()
+}
+
+func (c *ClientConn) connectionError(cause error) error {
+	if v, ok := errors.AsType[*violation](cause); ok {
+		return fmt.Errorf("%w: %w", httpio.ErrProtocol, &v.Refusal)
+	}
+	if cause != nil && c.hostCode != h2.ErrCodeNo {
+		return fmt.Errorf("%w, after GOAWAY with %v", cause, c.hostCode)
+	}
+	return cause
+}
+
+// AwaitSettings returns when the host has greeted, the connection has ended or ctx has.
+func (c *ClientConn) AwaitSettings(ctx context.Context) error {
+	select {
+	case <-c.greeting:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for HTTP/2 settings: %w", httpio.Cause(ctx))
+	case <-c.done:
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.greeted {
+		return nil
+	}
+	if err := c.connectionError(c.cause); err != nil {
+		return fmt.Errorf("waiting for HTTP/2 settings: %w", err)
+	}
+	return errClosed
+}
+
+// Capacity implements [httpio.ClientConn].
+func (c *ClientConn) Capacity() (requests int, open bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.capacity(), !c.retired
+}
+
+func (c *ClientConn) capacity() int {
+	if !c.greeted || c.retired {
+		return 0
+	}
+	return int(min(c.peerStreams, c.options.maxStreams))
+}
+
+// Close implements [httpio.ClientConn]. It returns when the observer has been told, so that must not call it.
+func (c *ClientConn) Close() error {
+	c.mu.Lock()
+	if !c.ending {
+		c.goAway(0, h2.ErrCodeNo, "")
+		c.end(nil, goodbyeTimeout)
+	}
+	c.mu.Unlock()
+	<-c.done
+	return nil
+}
+
+// afterFrame runs on the reader's goroutine, which alone closes greeting.
+func (c *ClientConn) afterFrame() {
+	c.mu.Lock()
+	greeted, capacity := c.greeted, int64(c.capacity())
+	if c.retired {
+		capacity = -1
+	}
+	c.mu.Unlock()
+	if c.told.Swap(capacity) != capacity {
+		c.observer.CapacityChanged()
+	}
+	select {
+	case <-c.greeting:
+	default:
+		if greeted {
+			close(c.greeting)
+		}
+	}
+}
+
+func (c *ClientConn) onGoAway(last uint32, code h2.ErrCode) {
+	c.hostCode = code
+	c.retired = true
+	for id, s := range c.streams {
+		if id > last {
+			s.abort(errPassedOver)
+		}
+	}
+	c.finishIfDone()
+}
+
+func (c *ClientConn) onMalformed(*violation) { c.retire() }
+
+func (c *ClientConn) onHead(b *block) *violation {
+	header := b.header(addedFields / 2)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.idle(b.id) {
+		return protocolError(h2.ErrCodeProtocol, "HEADERS for a stream that was never opened")
+	}
+	switch s := c.streams[b.id]; {
+	case s == nil:
+	case s.headSeen:
+		s.onTrailers(b)
+	default:
+		if v := s.owner.(*clientStream).onHead(b, header); v != nil {
+			s.rejectMessage(v)
+		}
+	}
+	return nil
+}
