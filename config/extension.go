@@ -142,10 +142,7 @@ func (r Report) Skip(name string, config *anypb.Any, inert bool) bool {
 		r.ignore(r.path, fmt.Errorf("filter %s is %w", name, ErrSkipped))
 		return true
 	}
-	if typ != "" {
-		name += " (" + string(typ) + ")"
-	}
-	r.Unsupported("", name)
+	r.UnsupportedExtension("", name, typ)
 	return false
 }
 

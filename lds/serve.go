@@ -2,7 +2,6 @@ package lds
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"io"
 	"log/slog"
@@ -130,8 +129,8 @@ func (c *chain) handshake(ctx context.Context, f *front, conn *Conn) bool {
 		ctx, cancel = context.WithTimeout(ctx, c.handshakeTimeout)
 		defer cancel()
 	}
-	secured, leaf, err := c.tls.Handshake(ctx, conn.Conn)
-	conn.Certificate = leaf
+	secured, session, err := c.tls.Handshake(ctx, conn.Conn)
+	conn.Certificate = session.Certificate
 	if err != nil {
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			f.stats.handshakeTimeouts.Add(1)
@@ -142,9 +141,9 @@ func (c *chain) handshake(ctx context.Context, f *front, conn *Conn) bool {
 		return false
 	}
 	conn.Conn = secured
-	if t, ok := secured.(*tls.Conn); ok {
+	if session.State != nil {
 		f.stats.handshakes.Add(1)
-		conn.TLS = new(t.ConnectionState())
+		conn.TLS = session.State
 		conn.ServerName = strings.ToLower(conn.TLS.ServerName)
 	}
 	return true

@@ -1,11 +1,9 @@
 package secret
 
 import (
-	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
-	"errors"
 	"fmt"
 
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
@@ -32,39 +30,28 @@ func parsePair(contents [][]byte) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, fieldError("certificate_chain", err)
 	}
-	pair, err := tls.X509KeyPair(contents[0], contents[1])
+	leaf := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: chain[0].Raw})
+	pair, err := tls.X509KeyPair(leaf, pemText(contents[1]))
 	if err != nil { // its text can quote the input
-		return nil, fieldError("private_key", errors.New("not an unencrypted PEM private key that matches the certificate"))
+		return nil, fieldError("private_key", keyError(contents[1]))
+	}
+	for _, issuer := range chain[1:] {
+		pair.Certificate = append(pair.Certificate, issuer.Raw)
 	}
 	pair.Leaf = chain[0]
 	return &pair, nil
 }
 
-// blocks returns the bodies of the PEM blocks of one type. There must be one, and none may be cut short.
-func blocks(data []byte, kind string) ([][]byte, error) {
-	var bodies [][]byte
-	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
-		if block.Type == kind {
-			bodies = append(bodies, block.Bytes)
-		}
-	}
-	if bytes.Count(data, []byte("-----BEGIN "+kind+"-----")) > len(bodies) {
-		return nil, fmt.Errorf("a PEM block of type %s is damaged", kind)
-	}
-	if bodies == nil {
-		return nil, fmt.Errorf("no PEM block of type %s", kind)
-	}
-	return bodies, nil
-}
-
 func parseCertificates(data []byte) ([]*x509.Certificate, error) {
-	bodies, err := blocks(data, "CERTIFICATE")
+	found, err := someBlocks(data, certificateLabels)
 	if err != nil {
 		return nil, err
 	}
-	certs := make([]*x509.Certificate, len(bodies))
-	for i, der := range bodies {
-		if certs[i], err = x509.ParseCertificate(der); err != nil {
+	certs := make([]*x509.Certificate, len(found))
+	for i, block := range found {
+		der, _ := certificateDER(block)
+		certs[i], err = x509.ParseCertificate(der)
+		if err != nil {
 			return nil, fmt.Errorf("certificate %d: %w", i+1, err)
 		}
 	}

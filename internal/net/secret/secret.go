@@ -37,12 +37,9 @@ type Secret struct {
 
 // Decode builds a secret from its encoding, and reads the files that it names. It returns nil if it rejects it.
 func Decode(wire []byte, r config.Report) *Secret {
-	own := r.Fork() // r may hold findings about other secrets
+	own := r.Fork().With(Fields) // r may hold findings about other secrets
 	s := decode(wire, own)
-	r.Fail("", own.Err())
-	for _, f := range own.Ignored() {
-		r.Ignore(f.Path, f.Err.Error())
-	}
+	r.Merge(own)
 	if own.Err() != nil {
 		return nil
 	}

@@ -3,12 +3,17 @@ package secret
 import (
 	"crypto/sha256"
 	"crypto/x509"
+	"encoding/asn1"
 	"encoding/base64"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -78,16 +83,19 @@ func TestRejections(t *testing.T) {
 	for text, want := range map[string]string{
 		``:                                     "a tls_certificate or",
 		pair(""):                               "tls_certificate.private_key: a value is required",
-		pair(inline("private_key", ca.KeyPEM)): "tls_certificate.private_key: not an",
-		pair(inline("private_key", leaf.KeyPEM[:200])):                                    "tls_certificate.private_key: not an",
-		pair(fmt.Sprintf("private_key {filename: %q}", leaf.KeyPEM)):                      "private_key: file [redacted]",
-		pair(fmt.Sprintf("private_key {filename: %q}", dir)):                              "not a regular file",
-		pair(`private_key {environment_variable: "HEARTH_TEST_UNSET"}`):                   "is not set",
-		pair(inline("private_key", leaf.KeyPEM) + inline("pkcs12", "x")):                  "pkcs12: unsupported",
-		"validation_context {" + inline("trusted_ca", leaf.KeyPEM) + "}":                  "trusted_ca: no PEM block",
-		"validation_context {" + inline("trusted_ca", ca.PEM+leaf.PEM[:200]) + "}":        "trusted_ca: a PEM block",
-		"validation_context {trust_chain_verification: ACCEPT_UNTRUSTED}":                 "trust_chain_verification: unsupported",
-		`validation_context {verify_certificate_hash: "` + strings.Repeat("z", 64) + `"}`: "verify_certificate_hash[0]: not a",
+		pair(inline("private_key", ca.KeyPEM)): "tls_certificate.private_key: the key is damaged, or is not",
+		pair(inline("private_key", leaf.KeyPEM[:200])):                                                                         "tls_certificate.private_key: the key is damaged",
+		pair(fmt.Sprintf("private_key {filename: %q}", leaf.KeyPEM)):                                                           "private_key: file [redacted]",
+		pair(fmt.Sprintf("private_key {filename: %q}", dir)):                                                                   "not a regular file",
+		pair(`private_key {environment_variable: "HEARTH_TEST_UNSET"}`):                                                        "is not set",
+		pair(inline("private_key", leaf.KeyPEM) + inline("pkcs12", "x")):                                                       "pkcs12: unsupported",
+		"validation_context {" + inline("trusted_ca", leaf.KeyPEM) + "}":                                                       "trusted_ca: no PEM block",
+		"validation_context {" + inline("trusted_ca", ca.PEM+leaf.PEM[:200]) + "}":                                             "trusted_ca: a PEM block",
+		`validation_context {match_typed_subject_alt_names {san_type: OTHER_NAME oid: "UPN" matcher {exact: "a"}}}`:            "oid: OTHER_NAME needs",
+		pair(inline("private_key", string(pem.EncodeToMemory(&pem.Block{Type: "ENCRYPTED PRIVATE KEY", Bytes: []byte("a")})))): "the key is encrypted",
+		"validation_context {" + inline("trusted_ca", base64.StdEncoding.EncodeToString([]byte(ca.PEM))) + "}":                 "PEM in base64",
+		fmt.Sprintf("validation_context {trusted_ca {inline_bytes: %+q}}", ca.X509.Raw):                                        "this is DER",
+		`validation_context {verify_certificate_hash: "` + strings.Repeat("z", 64) + `"}`:                                      "verify_certificate_hash[0]: not a",
 	} {
 		s, err := build(t, text)
 		if s != nil || err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), keyLine) {
@@ -110,21 +118,33 @@ func TestFilesRotate(t *testing.T) {
 			}
 			return filepath.Join(dir, name)
 		}
-		s := mustBuild(t, "tls_certificate {certificate_chain {filename: %q} private_key {filename: %q}}", write("cert", old.PEM), write("key", old.KeyPEM))
+		file := func(name, text string) *corev3.DataSource {
+			return &corev3.DataSource{Specifier: &corev3.DataSource_Filename{Filename: write(name, text)}}
+		}
+		var log strings.Builder
+		env := config.Env{Logger: slog.New(slog.NewTextHandler(&log, nil))}
+		c := NewCertificate(&tlsv3.TlsCertificate{CertificateChain: file("cert", old.PEM), PrivateKey: file("key", old.KeyPEM)}, env.NewReport())
 		after := func(d time.Duration, want *testcert.Cert) {
 			t.Helper()
 			time.Sleep(d)
-			if got := s.certificate.Current().Leaf; !got.Equal(want.X509) {
+			if got := c.Current().Leaf; !got.Equal(want.X509) {
 				t.Errorf("got %v, want %v", got.DNSNames, want.X509.DNSNames)
 			}
 		}
 		write("cert", next.PEM)
 		after(time.Second, old) // the key does not match yet
+		after(time.Second, old)
 		os.Remove(filepath.Join(dir, "key"))
 		after(time.Second, old)
 		write("key", next.KeyPEM)
 		after(time.Second-1, old)
 		after(1, next)
+		lines := slices.Collect(strings.Lines(log.String()))
+		for i, want := range []string{"WARN.*/cert.*is not that of the chain", "WARN.*no such file", "INFO.*can be used again"} {
+			if len(lines) != 3 || !regexp.MustCompile(want).MatchString(lines[i]) {
+				t.Fatalf("line %d does not match %q:\n%s", i, want, &log)
+			}
+		}
 	})
 }
 
@@ -145,6 +165,11 @@ func TestVerify(t *testing.T) {
 	san := func(typ, matcher string) string {
 		return "match_typed_subject_alt_names {san_type: " + typ + " matcher {" + matcher + "}}"
 	}
+	uri := func(text string) asn1.RawValue { return testcert.AltName(6, text) }
+	withUPN := ca.IssueRaw(testcert.OtherName(asn1.ObjectIdentifier{1, 2, 3}, "\x0c\x03ann"))
+	upn := func(oid string) string {
+		return `match_typed_subject_alt_names {san_type: OTHER_NAME oid: "` + oid + `" matcher {exact: "ann"}}`
+	}
 	keySum := sha256.Sum256(leaf.X509.RawSubjectPublicKeyInfo)
 	keyPin := fmt.Sprintf("verify_certificate_spki: %q ", base64.StdEncoding.EncodeToString(keySum[:]))
 	certPin := fmt.Sprintf("verify_certificate_hash: %q ", strings.ReplaceAll(fmt.Sprintf("% X", sha256.Sum256(leaf.X509.Raw)), " ", ":"))
@@ -159,43 +184,56 @@ func TestVerify(t *testing.T) {
 		peer    *testcert.Cert
 		refusal string
 	}{
-		"trusted":              {trust, leaf, ""},
-		"intermediate":         {trust, deep, ""},
-		"untrusted":            {trust, other.Issue("a"), "unknown authority"},
-		"nothing to go by":     {"", leaf, "no trusted_ca"},
-		"names without a CA":   {san("URI", `prefix: "spiffe"`), leaf, "without trusted_ca"},
-		"expired":              {trust, expired, "expired"},
-		"expired and allowed":  {trust + "allow_expired_certificate: true", expired, ""},
-		"allowed, untrusted":   {trust + "allow_expired_certificate: true", other.Issue("a"), "unknown authority"},
-		"wrong usage":          {trust, clientOnly, "key usage"},
-		"within depth":         {trust + "max_verify_depth {value: 1}", leaf, ""},
-		"too deep":             {trust + "max_verify_depth {value: 1}", deep, "max_verify_depth"},
-		"wildcard":             {trust + san("DNS", `exact: "A.web.test"`), leaf, ""},
-		"wildcard, two labels": {trust + san("DNS", `exact: "a.b.web.test"`), leaf, "no subject"},
-		"wildcard, no label":   {trust + san("DNS", `exact: "web.test"`), leaf, "no subject"},
-		"URI":                  {trust + san("DNS", `exact: "x"`) + san("URI", `prefix: "spiffe://mesh/"`), leaf, ""},
-		"IP":                   {trust + san("IP_ADDRESS", `exact: "10.0.0.1"`), leaf, ""},
-		"email":                {trust + san("EMAIL", `suffix: "@test"`), leaf, ""},
-		"wrong type":           {trust + san("DNS", `exact: "spiffe://mesh/web"`), leaf, "no subject"},
-		"legacy":               {trust + `match_subject_alt_names {exact: "spiffe://mesh/web"}`, leaf, ""},
-		"legacy displaced":     {trust + `match_subject_alt_names {exact: "spiffe://mesh/web"}` + san("DNS", `exact: "x"`), leaf, "no subject"},
-		"key pin":              {keyPin, leaf, ""},
-		"certificate pin":      {certPin, leaf, ""},
-		"wrong pin":            {trust + keyPin + certPin, deep, "no pin"},
-		"pinned, untrusted":    {inline("trusted_ca", other.PEM) + keyPin, leaf, "unknown authority"},
-		"not revoked":          {trust + inline("crl", ca.CRL(expired)), leaf, ""},
-		"revoked":              {trust + inline("crl", ca.CRL(leaf)), leaf, "revoked"},
-		"revoked in the CA":    {inline("trusted_ca", ca.PEM+ca.CRL(leaf)), leaf, "revoked"},
-		"revoked issuer":       {trust + inline("crl", ca.CRL(middle)+middle.CRL()), deep, "revoked"},
-		"revoked anchor":       {inline("trusted_ca", ca.PEM+middle.PEM) + inline("crl", ca.CRL(middle)+middle.CRL()), deep, "revoked"},
-		"a list is missing":    {trust + inline("crl", middle.CRL()), deep, "no valid revocation list"},
-		"leaf's list only":     {trust + inline("crl", middle.CRL()) + "only_verify_leaf_cert_crl: true", deep, ""},
-		"SPIFFE":               {domains, leaf, ""},
-		"SPIFFE bundle map":    {bundleMap, leaf, ""},
-		"another's domain":     {domains, other.Issue("spiffe://mesh/web"), "unknown authority"},
-		"unknown domain":       {domains, ca.Issue("spiffe://else/web"), "is unknown"},
-		"no SPIFFE ID":         {domains, deep, "exactly one URI"},
-		"SPIFFE signer":        {domains, signer, "sign others"},
+		"trusted":                   {trust, leaf, ""},
+		"intermediate":              {trust, deep, ""},
+		"untrusted":                 {trust, other.Issue("a"), "unknown authority"},
+		"nothing to go by":          {"", leaf, "no trusted_ca"},
+		"names without a CA":        {san("URI", `prefix: "spiffe"`), leaf, "without trusted_ca"},
+		"expired":                   {trust, expired, "expired"},
+		"expired and allowed":       {trust + "allow_expired_certificate: true", expired, ""},
+		"allowed, untrusted":        {trust + "allow_expired_certificate: true", other.Issue("a"), "unknown authority"},
+		"wrong usage":               {trust, clientOnly, "key usage"},
+		"within depth":              {trust + "max_verify_depth {value: 1}", leaf, ""},
+		"too deep":                  {trust + "max_verify_depth {value: 1}", deep, "max_verify_depth"},
+		"wildcard":                  {trust + san("DNS", `exact: "A.web.test"`), leaf, ""},
+		"wildcard, two labels":      {trust + san("DNS", `exact: "a.b.web.test"`), leaf, "no subject"},
+		"wildcard, no label":        {trust + san("DNS", `exact: "web.test"`), leaf, "no subject"},
+		"URI":                       {trust + san("DNS", `exact: "x"`) + san("URI", `prefix: "spiffe://mesh/"`), leaf, ""},
+		"IP":                        {trust + san("IP_ADDRESS", `exact: "10.0.0.1"`), leaf, ""},
+		"email":                     {trust + san("EMAIL", `suffix: "@test"`), leaf, ""},
+		"wrong type":                {trust + san("DNS", `exact: "spiffe://mesh/web"`), leaf, "no subject"},
+		"legacy":                    {trust + `match_subject_alt_names {exact: "spiffe://mesh/web"}`, leaf, ""},
+		"legacy displaced":          {trust + `match_subject_alt_names {exact: "spiffe://mesh/web"}` + san("DNS", `exact: "x"`), leaf, "no subject"},
+		"key pin":                   {keyPin, leaf, ""},
+		"certificate pin":           {certPin, leaf, ""},
+		"wrong pin":                 {trust + keyPin + certPin, deep, "no pin"},
+		"pinned, untrusted":         {inline("trusted_ca", other.PEM) + keyPin, leaf, "unknown authority"},
+		"not revoked":               {trust + inline("crl", ca.CRL(expired)), leaf, ""},
+		"revoked":                   {trust + inline("crl", ca.CRL(leaf)), leaf, "revoked"},
+		"revoked in the CA":         {inline("trusted_ca", ca.PEM+ca.CRL(leaf)), leaf, "revoked"},
+		"revoked issuer":            {trust + inline("crl", ca.CRL(middle)+middle.CRL()), deep, "revoked"},
+		"revoked anchor":            {inline("trusted_ca", ca.PEM+middle.PEM) + inline("crl", ca.CRL(middle)+middle.CRL()), deep, "revoked"},
+		"a list is missing":         {trust + inline("crl", middle.CRL()), deep, "no valid revocation list"},
+		"leaf's list only":          {trust + inline("crl", middle.CRL()) + "only_verify_leaf_cert_crl: true", deep, ""},
+		"SPIFFE":                    {domains, leaf, ""},
+		"SPIFFE bundle map":         {bundleMap, leaf, ""},
+		"another's domain":          {domains, other.Issue("spiffe://mesh/web"), "unknown authority"},
+		"unknown domain":            {domains, ca.Issue("spiffe://else/web"), "is unknown"},
+		"no SPIFFE ID":              {domains, deep, "exactly one URI"},
+		"SPIFFE ID as a DNS name":   {domains + `match_subject_alt_names {exact: "spiffe://mesh/web"}`, other.IssueRaw(uri("spiffe://far/a"), testcert.AltName(2, "spiffe://mesh/web")), "no subject"},
+		"SPIFFE ID with a user":     {domains, other.IssueRaw(uri("spiffe://mesh@far/a")), "is unknown"},
+		"SPIFFE in capitals":        {domains, ca.IssueRaw(uri("SPIFFE://mesh/a")), "exactly one URI"},
+		"URI as it is written":      {trust + san("URI", `exact: "spiffe://mesh/web"`), ca.IssueRaw(uri("spiffe://mesh/web#")), "no subject"},
+		"name with a zero byte":     {trust + san("DNS", `exact: "a.test"`), ca.IssueRaw(testcert.AltName(2, "a.test\x00.evil")), "no subject"},
+		"part of a label":           {trust + san("DNS", `exact: "web1.test"`), ca.Issue("web*.test"), ""},
+		"another part":              {trust + san("DNS", `exact: "aba.test"`), ca.Issue("ab*ba.test", "*.*", "xn--*.test"), "no subject"},
+		"other name":                {trust + upn("1.2.3"), withUPN, ""},
+		"other name's OID":          {trust + upn("1.2.4"), withUPN, "no subject"},
+		"other name, legacy":        {trust + `match_subject_alt_names {exact: "ann"}`, withUPN, "no subject"},
+		"key for signing lists":     {trust, edited(func(c *x509.Certificate) { c.KeyUsage = x509.KeyUsageCRLSign }), "key usage"},
+		"key for any use":           {trust, edited(func(c *x509.Certificate) { c.KeyUsage = 0 }), ""},
+		"untrusted is not verified": {"trust_chain_verification: ACCEPT_UNTRUSTED", leaf, "no trusted_ca"},
+		"SPIFFE signer":             {domains, signer, "sign others"},
 	} {
 		chain, _ := parseCertificates([]byte(c.peer.PEM))
 		err := mustBuild(t, "validation_context {%s}", c.context).validation.Verify(chain, x509.ExtKeyUsageServerAuth)

@@ -2,13 +2,9 @@ package secret
 
 import (
 	"crypto/sha256"
-	"errors"
-	"fmt"
-	"io"
-	"io/fs"
+	"log/slog"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,74 +26,28 @@ type source struct {
 	*corev3.DataSource
 }
 
-func (s source) read() (data []byte, err error) {
-	switch spec := s.GetSpecifier().(type) {
-	case *corev3.DataSource_InlineBytes:
-		data = spec.InlineBytes
-	case *corev3.DataSource_InlineString:
-		data = []byte(spec.InlineString)
-	case *corev3.DataSource_EnvironmentVariable:
-		text, ok := os.LookupEnv(spec.EnvironmentVariable)
-		if !ok {
-			return nil, fmt.Errorf("environment variable %s is not set", printable(spec.EnvironmentVariable))
-		}
-		data = []byte(text)
-	case *corev3.DataSource_Filename:
-		if data, err = readFile(spec.Filename); err != nil {
-			if pe, ok := errors.AsType[*fs.PathError](err); ok {
-				err = pe.Err
-			}
-			return nil, fmt.Errorf("file %s: %w", printable(spec.Filename), err)
-		}
-	default:
-		return nil, errors.New("a value is required")
-	}
-	if len(data) > maxSourceBytes {
-		return nil, fmt.Errorf("larger than the limit of %d bytes", maxSourceBytes)
-	}
-	return data, nil
-}
-
-// printable quotes a name, unless it looks like a key that was put in the wrong field.
-func printable(name string) string {
-	if strings.Contains(name, "-----") || strings.Contains(name, "\n") {
-		return "[redacted]"
-	}
-	return fmt.Sprintf("%q", name)
-}
-
-func readFile(name string) ([]byte, error) {
-	info, err := os.Stat(name)
-	if err != nil {
-		return nil, err
-	}
-	if !info.Mode().IsRegular() { // opening a pipe would block
-		return nil, errors.New("not a regular file")
-	}
-	f, err := os.Open(name)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	return io.ReadAll(io.LimitReader(f, maxSourceBytes+1))
-}
-
 // rotating is a value parsed from data sources. If some are files, a reader looks at them again at most once a second.
-// While they are missing or do not parse, as in the middle of a rotation, the last good value stays.
+// While they are missing or do not parse, as in the middle of a rotation, the last good value stays, and the log
+// says so once for each cause.
 type rotating[T any] struct {
 	value   atomic.Pointer[T]
 	sources []source // nil if none is a file
 	parse   func(contents [][]byte) (*T, error)
+	log     *slog.Logger
 
 	mu      sync.Mutex
-	checked time.Time           // when the last read ended, or the one under way began
-	reading chan struct{}       // nil unless a read is under way, and closed when that ends
-	sums    [][sha256.Size]byte // of the contents that were parsed last; owned by whoever reads
+	checked time.Time     // when the last read ended, or the one under way began
+	reading chan struct{} // nil unless a read is under way, and closed when that ends
+
+	// Owned by whoever reads.
+	sums     [][sha256.Size]byte // of the contents that were parsed last
+	parseErr error               // what came of that
+	logged   string              // the failure that was logged last; empty after a success
 }
 
 // load reads and parses the sources. It returns nil if it rejects them. Errors of parse may be [config.Findings].
 func load[T any](r config.Report, parse func([][]byte) (*T, error), sources ...source) *rotating[T] {
-	v := &rotating[T]{sources: sources, parse: parse, checked: time.Now()}
+	v := &rotating[T]{sources: sources, parse: parse, log: r.Logger(), checked: time.Now()}
 	if err := v.refresh(); err != nil {
 		r.Fail("", err)
 		return nil
@@ -112,24 +62,47 @@ func (v *rotating[T]) refresh() error {
 	contents, sums := make([][]byte, len(v.sources)), make([][sha256.Size]byte, len(v.sources))
 	var unread config.Findings
 	for i, s := range v.sources {
-		var err error
-		if contents[i], err = s.read(); err != nil {
+		data, err := config.ReadDataSource(s.DataSource, maxSourceBytes)
+		if err != nil {
 			unread = append(unread, config.Finding{Path: s.field, Err: err})
 		}
-		sums[i] = sha256.Sum256(contents[i])
+		contents[i], sums[i] = data, sha256.Sum256(data)
 	}
 	if unread != nil {
 		return unread
 	}
 	if v.sums != nil && slices.Equal(sums, v.sums) {
-		return nil
+		return v.parseErr
 	}
-	v.sums = sums
 	value, err := v.parse(contents)
+	v.sums, v.parseErr = sums, err
 	if err == nil {
 		v.value.Store(value)
 	}
 	return err
+}
+
+// note logs the outcome of a refresh, if it differs from the last.
+func (v *rotating[T]) note(err error) {
+	var cause string
+	if err != nil {
+		cause = err.Error()
+	}
+	if cause == v.logged {
+		return
+	}
+	v.logged = cause
+	var files []string
+	for _, s := range v.sources {
+		if name := s.GetFilename(); name != "" {
+			files = append(files, name)
+		}
+	}
+	if err != nil {
+		v.log.Warn("the files of a secret cannot be used, so its last good value serves on", "files", files, "error", err)
+	} else {
+		v.log.Info("the files of a secret can be used again", "files", files)
+	}
 }
 
 // get returns the current value; nil if v is.
@@ -156,7 +129,7 @@ func (v *rotating[T]) recheck() {
 
 	switch {
 	case due:
-		_ = v.refresh() // the last good value stays
+		v.note(v.refresh())
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		close(v.reading)

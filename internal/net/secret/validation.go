@@ -7,16 +7,16 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/hearth/hearth/config"
 )
+
+var errNothingToGoBy = errors.New("the validation context has no trusted_ca and no pins")
 
 // Validation is a validation context: what a peer's certificate must satisfy.
 type Validation struct {
@@ -31,6 +31,7 @@ type Validation struct {
 	allowExpired bool
 	leafCRLOnly  bool
 	hideCAs      bool
+	untrustedOK  bool
 }
 
 // NewValidation loads m. The result is of use only if nothing was rejected. It may be a part, to be merged with another.
@@ -41,6 +42,7 @@ func NewValidation(m *tlsv3.CertificateValidationContext, r config.Report) *Vali
 		allowExpired: m.GetAllowExpiredCertificate(),
 		leafCRLOnly:  m.GetOnlyVerifyLeafCertCrl(),
 		hideCAs:      m.GetSuppressClientCaList(),
+		untrustedOK:  m.GetTrustChainVerification() == tlsv3.CertificateValidationContext_ACCEPT_UNTRUSTED,
 	}
 	if m.GetTrustedCa() != nil {
 		v.trust = load(r.At("trusted_ca"), parseTrust, source{"", m.GetTrustedCa()})
@@ -82,6 +84,7 @@ func (v Validation) Merge(other *Validation) Validation {
 		allowExpired: v.allowExpired || other.allowExpired,
 		leafCRLOnly:  v.leafCRLOnly || other.leafCRLOnly,
 		hideCAs:      v.hideCAs || other.hideCAs,
+		untrustedOK:  v.untrustedOK || other.untrustedOK,
 	}
 }
 
@@ -96,12 +99,20 @@ func (v Validation) HasAuthority() bool { return v.trust != nil || v.spiffe != n
 func (v Validation) hasPins() bool { return len(v.certPins)+len(v.keyPins) > 0 }
 
 // Empty reports whether v asks nothing of a peer.
-func (v Validation) Empty() bool { return !v.HasAuthority() && !v.NeedsCertificate() && v.crls == nil }
+func (v Validation) Empty() bool {
+	return !v.HasAuthority() && len(v.SANs) == 0 && !v.hasPins() && v.crls == nil && !v.untrustedOK
+}
+
+// AcceptsUntrusted reports whether a handshake goes on with a peer that v cannot verify. As in Envoy, the SPIFFE validator
+// does not know that setting.
+func (v Validation) AcceptsUntrusted() bool { return v.untrustedOK && v.spiffe == nil }
 
 // NeedsCertificate reports whether v asks for an identity, which a client without a certificate cannot have.
-func (v Validation) NeedsCertificate() bool { return len(v.SANs) > 0 || v.hasPins() || v.spiffe != nil }
+func (v Validation) NeedsCertificate() bool {
+	return !v.AcceptsUntrusted() && (len(v.SANs) > 0 || v.hasPins() || v.spiffe != nil)
+}
 
-// Complete says why v cannot verify any peer, or returns nil.
+// Complete says why v is of no use, or returns nil.
 func (v Validation) Complete() error {
 	switch {
 	case v.HasAuthority():
@@ -110,8 +121,8 @@ func (v Validation) Complete() error {
 		return errors.New("subject alternative names cannot be verified without trusted_ca")
 	case v.crls != nil:
 		return errors.New("crl needs trusted_ca")
-	case !v.hasPins():
-		return errors.New("the validation context has no trusted_ca and no pins")
+	case !v.hasPins() && !v.untrustedOK:
+		return errNothingToGoBy
 	}
 	return nil
 }
@@ -131,95 +142,4 @@ func (v Validation) ClientCAs() *x509.CertPool {
 		return nil
 	}
 	return t.pool
-}
-
-// Verify checks the certificates that a peer presented, leaf first. An incomplete v accepts none.
-func (v Validation) Verify(presented []*x509.Certificate, usage x509.ExtKeyUsage) error {
-	if err := v.Complete(); err != nil {
-		return err
-	}
-	if len(presented) == 0 {
-		return errors.New("the peer presented no certificate")
-	}
-	leaf := presented[0]
-	if v.HasAuthority() {
-		if err := v.verifyChain(presented, usage); err != nil {
-			return err
-		}
-	}
-	if len(v.SANs) > 0 && !matchSANs(v.SANs, leaf) {
-		return fmt.Errorf("no subject alternative name matches: the certificate has %q, %q and %q", leaf.DNSNames, leaf.URIs, leaf.IPAddresses)
-	}
-	if v.hasPins() && !slices.Contains(v.certPins, sha256.Sum256(leaf.Raw)) &&
-		!slices.Contains(v.keyPins, sha256.Sum256(leaf.RawSubjectPublicKeyInfo)) {
-		return errors.New("the certificate matches no pin")
-	}
-	return nil
-}
-
-func (v Validation) verifyChain(presented []*x509.Certificate, usage x509.ExtKeyUsage) (err error) {
-	var roots *authorities
-	var crls revocations
-	if v.spiffe != nil {
-		if roots, err = v.spiffe.get().of(presented[0]); err != nil {
-			return err
-		}
-	} else {
-		t := v.trust.get()
-		roots, crls = t.authorities, t.crls
-	}
-	if v.crls != nil {
-		crls = slices.Concat(crls, *v.crls.get())
-	}
-	if v.allowExpired {
-		presented, roots = timeless(presented), newAuthorities(timeless(roots.certs))
-	}
-	chains, err := presented[0].Verify(x509.VerifyOptions{
-		Roots:         roots.pool,
-		Intermediates: newAuthorities(presented[1:]).pool,
-		KeyUsages:     []x509.ExtKeyUsage{usage},
-	})
-	for _, chain := range chains {
-		if err = v.checkChain(chain, roots, crls); err == nil {
-			break
-		}
-	}
-	return err
-}
-
-// checkChain applies the depth limit and the revocation lists to a chain that ends in a trust anchor.
-func (v Validation) checkChain(chain []*x509.Certificate, roots *authorities, crls revocations) error {
-	if v.maxDepth != nil && len(chain)-1 > int(v.maxDepth.GetValue()) {
-		return fmt.Errorf("the chain has %d authorities, more than max_verify_depth", len(chain)-1)
-	}
-	if crls == nil {
-		return nil
-	}
-	// An anchor may be an intermediate that a root beside it has revoked.
-	for range roots.certs {
-		last := chain[len(chain)-1]
-		i := slices.IndexFunc(roots.certs, func(c *x509.Certificate) bool {
-			return string(c.RawSubject) == string(last.RawIssuer) && !slices.ContainsFunc(chain, c.Equal) && last.CheckSignatureFrom(c) == nil
-		})
-		if i < 0 {
-			break
-		}
-		chain = append(slices.Clip(chain), roots.certs[i])
-	}
-	for i, issuer := range chain[1:] {
-		if err := crls.check(chain[i], issuer, v.allowExpired); err != nil || v.leafCRLOnly {
-			return err
-		}
-	}
-	return nil
-}
-
-// timeless returns copies that are valid now. Signatures cover the raw bytes, so they still hold.
-func timeless(certs []*x509.Certificate) []*x509.Certificate {
-	copies := make([]*x509.Certificate, len(certs))
-	for i, c := range certs {
-		copies[i] = new(*c)
-		copies[i].NotBefore, copies[i].NotAfter = time.Time{}, time.Now().Add(time.Hour)
-	}
-	return copies
 }

@@ -7,6 +7,7 @@ package tlsconf
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"net"
 	"strings"
@@ -56,19 +57,7 @@ func socketType(ts *corev3.TransportSocket, tlsType protoreflect.FullName) proto
 }
 
 func rejectSocket(ts *corev3.TransportSocket, r config.Report) {
-	feature := "transport socket " + ts.GetName()
-	if name := config.TypeName(ts.GetTypedConfig()); name != "" {
-		feature += " (" + string(name) + ")"
-	}
-	r.Unsupported("typed_config", feature)
-}
-
-// copyFindings adds the findings of a separate report to r.
-func copyFindings(r config.Report, rejected error, ignored config.Findings) {
-	r.Fail("", rejected)
-	for _, f := range ignored {
-		r.Ignore(f.Path, f.Err.Error())
-	}
+	r.UnsupportedExtension("typed_config", "transport socket "+ts.GetName(), config.TypeName(ts.GetTypedConfig()))
 }
 
 // common is a parsed CommonTlsContext. It never changes, and sockets may share it.
@@ -168,6 +157,31 @@ func (c *common) credentials(holders []secret.Holder) (credentials, error) {
 		}
 	}
 	return now, nil
+}
+
+// verifyPeer judges the certificates of a handshake. The chain is nil if the peer is let in without having been verified.
+func (now credentials) verifyPeer(state tls.ConnectionState, usage x509.ExtKeyUsage, name string) (chain []*x509.Certificate, err error) {
+	leaf, use := state.PeerCertificates[0], x509.KeyUsageDigitalSignature
+	if usage == x509.ExtKeyUsageServerAuth && strings.HasPrefix(tls.CipherSuiteName(state.CipherSuite), "TLS_RSA_") {
+		use = x509.KeyUsageKeyEncipherment
+	}
+	if err := secret.CheckKeyUsage(leaf, use); err != nil { // a matter of the protocol, whatever is verified
+		return nil, &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
+	}
+	if !now.verifies {
+		return nil, nil
+	}
+	chain, err = now.validation.VerifiedChain(state.PeerCertificates, usage)
+	if err == nil && name != "" {
+		err = leaf.VerifyHostname(name)
+	}
+	switch {
+	case err == nil:
+		return chain, nil
+	case now.validation.AcceptsUntrusted():
+		return nil, nil
+	}
+	return nil, &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
 }
 
 func pointers(holders []secret.Holder) []*secret.Holder {

@@ -22,6 +22,7 @@ type Downstream struct {
 	holders     []secret.Holder
 	requireCert bool
 	noTickets   bool
+	fullScan    bool
 	rejected    bool
 
 	// tickets returns the configuration that owns the session ticket keys, which Go makes and rotates.
@@ -34,9 +35,9 @@ func NewDownstream(ts *corev3.TransportSocket, r config.Report) *Downstream {
 	case rawBufferType:
 		return nil
 	case downstreamTLSType:
-		own := r.Fork()
+		own := r.Fork().With(Fields)
 		d := newDownstreamTLS(ts, own)
-		copyFindings(r.At("typed_config"), own.Err(), own.Ignored())
+		r.At("typed_config").Merge(own)
 		d.rejected = own.Err() != nil
 		return d
 	}
@@ -53,6 +54,7 @@ func newDownstreamTLS(ts *corev3.TransportSocket, r config.Report) *Downstream {
 		common:      newCommon(m.GetCommonTlsContext(), r.At("common_tls_context")),
 		requireCert: m.GetRequireClientCertificate().GetValue(),
 		noTickets:   m.GetDisableStatelessSessionResumption(),
+		fullScan:    m.GetFullScanCertsOnSniMismatch().GetValue(),
 		tickets:     sync.OnceValue(func() *tls.Config { return new(tls.Config) }),
 	}
 	d.holders = secret.NewHolders(d.refs)
@@ -73,38 +75,53 @@ func (d *Downstream) Secrets() []*secret.Holder {
 	return pointers(d.holders)
 }
 
-// Handshake terminates TLS. It returns a *tls.Conn and the certificate that it presented, or conn itself and nil for
-// plaintext. It closes conn if it fails.
-//
-// A client certificate in the connection's state has been verified, though VerifiedChains stays empty.
-func (d *Downstream) Handshake(ctx context.Context, conn net.Conn) (secured net.Conn, presented *x509.Certificate, err error) {
+// Session is what a handshake settled. It is zero for plaintext.
+type Session struct {
+	// State has VerifiedChains exactly if the client's certificate was verified. One that was not is there only under
+	// ACCEPT_UNTRUSTED.
+	State       *tls.ConnectionState
+	Certificate *x509.Certificate // the one that was presented to the client
+}
+
+// Handshake terminates TLS. It returns a *tls.Conn, or conn itself for plaintext. It closes conn if it fails.
+func (d *Downstream) Handshake(ctx context.Context, conn net.Conn) (net.Conn, Session, error) {
 	if d == nil {
-		return conn, nil, nil
+		return conn, Session{}, nil
 	}
 	if d.rejected {
 		conn.Close()
-		return nil, nil, errRejected
+		return nil, Session{}, errRejected
 	}
-	secured, err = handshake(ctx, tls.Server(conn, &tls.Config{
+	var session Session
+	var verified []*x509.Certificate
+	secured := tls.Server(conn, &tls.Config{
 		SessionTicketsDisabled: true, // the configuration for the client decides
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-			cfg, err := d.config(hello)
+			cfg, err := d.config(hello, &verified)
 			if err == nil {
-				presented = cfg.Certificates[0].Leaf
+				session.Certificate = cfg.Certificates[0].Leaf
 			}
 			return cfg, err
 		},
-	}))
-	return secured, presented, err
+	})
+	if _, err := handshake(ctx, secured); err != nil {
+		return nil, session, err
+	}
+	session.State = new(secured.ConnectionState())
+	if verified != nil {
+		session.State.VerifiedChains = [][]*x509.Certificate{verified}
+	}
+	return secured, session, nil
 }
 
-func (d *Downstream) config(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+// config makes the configuration of one handshake, which puts the client's chain in verified.
+func (d *Downstream) config(hello *tls.ClientHelloInfo, verified *[]*x509.Certificate) (*tls.Config, error) {
 	now, err := d.credentials(d.holders)
 	if err != nil {
 		return nil, err
 	}
 	cfg := d.params.config()
-	cfg.Certificates = []tls.Certificate{*choose(now.certs, hello)}
+	cfg.Certificates = []tls.Certificate{*choose(now.certs, hello, d.fullScan)}
 	cfg.SessionTicketsDisabled = d.noTickets || now.verifies // a ticket would hold on to a client's old certificate
 	cfg.WrapSession, cfg.UnwrapSession = d.tickets().EncryptTicket, d.tickets().DecryptTicket
 
@@ -119,19 +136,19 @@ func (d *Downstream) config(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		if required {
 			cfg.ClientAuth = tls.RequireAnyClientCert
 		}
-		cfg.VerifyConnection = func(state tls.ConnectionState) error {
-			if len(state.PeerCertificates) == 0 && !required {
-				return nil
+		cfg.VerifyConnection = func(state tls.ConnectionState) (err error) {
+			if len(state.PeerCertificates) > 0 { // else ClientAuth has decided
+				*verified, err = now.verifyPeer(state, x509.ExtKeyUsageClientAuth, "")
 			}
-			return verificationError(state, now.validation.Verify(state.PeerCertificates, x509.ExtKeyUsageClientAuth))
+			return err
 		}
 	}
 	return cfg, nil
 }
 
-// choose picks a certificate that the client can use: by exact name, then by wildcard, then the first. Among those that
-// fit a name equally, RSA comes last.
-func choose(certs []*tls.Certificate, hello *tls.ClientHelloInfo) *tls.Certificate {
+// choose picks a certificate that the client can use, by exact name and then by wildcard. Among those that fit equally,
+// RSA comes last. If none has the name, the first serves; any may if the client gave no name, or with fullScan.
+func choose(certs []*tls.Certificate, hello *tls.ClientHelloInfo, fullScan bool) *tls.Certificate {
 	if len(certs) == 1 {
 		return certs[0]
 	}
@@ -139,16 +156,11 @@ func choose(certs []*tls.Certificate, hello *tls.ClientHelloInfo) *tls.Certifica
 	nameless.ServerName = ""
 	best, bestRank := certs[0], -1
 	for _, cert := range certs {
-		rank := 0
-		switch {
-		case hello.ServerName == "":
-		case slices.ContainsFunc(cert.Leaf.DNSNames, func(name string) bool { return strings.EqualFold(name, hello.ServerName) }),
-			len(cert.Leaf.DNSNames) == 0 && strings.EqualFold(cert.Leaf.Subject.CommonName, hello.ServerName):
-			rank = 4
-		case cert.Leaf.VerifyHostname(hello.ServerName) == nil:
-			rank = 2
+		rank := 2 * nameRank(cert.Leaf, hello.ServerName)
+		if rank == 0 && hello.ServerName != "" && !fullScan {
+			continue
 		}
-		if rank > 0 && cert.Leaf.PublicKeyAlgorithm != x509.RSA {
+		if cert.Leaf.PublicKeyAlgorithm != x509.RSA {
 			rank++
 		}
 		if rank > bestRank && nameless.SupportsCertificate(cert) == nil {
@@ -156,4 +168,22 @@ func choose(certs []*tls.Certificate, hello *tls.ClientHelloInfo) *tls.Certifica
 		}
 	}
 	return best
+}
+
+// nameRank is 2 if the certificate has the name, 1 if it has a wildcard for it, and else 0.
+func nameRank(leaf *x509.Certificate, serverName string) (rank int) {
+	names := leaf.DNSNames
+	if len(names) == 0 && leaf.Subject.CommonName != "" {
+		names = []string{leaf.Subject.CommonName}
+	}
+	_, domain, _ := strings.Cut(serverName, ".")
+	for _, name := range names {
+		if strings.EqualFold(name, serverName) {
+			return 2
+		}
+		if wild, ok := strings.CutPrefix(name, "*."); ok && domain != "" && strings.EqualFold(wild, domain) {
+			rank = 1
+		}
+	}
+	return rank
 }

@@ -5,9 +5,7 @@ import (
 	"github.com/hearth/hearth/internal/net/secret"
 )
 
-const (
-	tlsPackage = "envoy.extensions.transport_sockets.tls.v3."
-)
+const tlsPackage = "envoy.extensions.transport_sockets.tls.v3."
 
 // Fields judges transport sockets.
 var Fields = &config.Fields{
@@ -16,17 +14,16 @@ var Fields = &config.Fields{
 		{Message: "envoy.config.core.v3.TransportSocket", Works: "name",
 			Partly: map[string]string{"typed_config": "TLS, raw_buffer and, towards upstreams, the PROXY protocol"}},
 		{Message: "envoy.extensions.transport_sockets.proxy_protocol.v3.ProxyProtocolUpstreamTransport",
-			Works: "config transport_socket", Ignored: "allow_unspecified_address tlv_as_pool_key"},
+			Works: "config transport_socket", Ignored: "tlv_as_pool_key", OffOnly: "allow_unspecified_address"},
 		{Message: "envoy.config.core.v3.ProxyProtocolConfig", Works: "version added_tlvs"},
 		{Message: "envoy.config.core.v3.TlvEntry", Works: "type value"},
 
-		{Message: tlsPackage + "UpstreamTlsContext", Works: "common_tls_context sni auto_host_sni auto_sni_san_validation",
-			Ignored: "max_session_keys", OffOnly: "allow_renegotiation enforce_rsa_key_usage"},
+		{Message: tlsPackage + "UpstreamTlsContext", Works: "common_tls_context sni auto_host_sni auto_sni_san_validation allow_renegotiation",
+			Ignored: "max_session_keys", Partly: map[string]string{"enforce_rsa_key_usage": "always on, as in Envoy"}},
 		{Message: tlsPackage + "DownstreamTlsContext",
 			Works: `common_tls_context require_client_certificate disable_stateless_session_resumption
-			disable_stateful_session_resumption`,
-			Ignored: `session_ticket_keys session_ticket_keys_sds_secret_config session_timeout prefer_client_ciphers
-			full_scan_certs_on_sni_mismatch`,
+			disable_stateful_session_resumption full_scan_certs_on_sni_mismatch`,
+			Ignored: "session_ticket_keys session_ticket_keys_sds_secret_config session_timeout prefer_client_ciphers",
 			OffOnly: "require_sni ocsp_staple_policy"},
 		{Message: tlsPackage + "CommonTlsContext",
 			Works: `tls_params tls_certificates tls_certificate_sds_secret_configs validation_context

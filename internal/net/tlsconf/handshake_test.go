@@ -98,8 +98,11 @@ func meetWith(client func(net.Conn) (net.Conn, error), d *Downstream) (m meeting
 	go func() {
 		defer close(done)
 		var conn net.Conn
-		if conn, m.presented, m.serverErr = d.Handshake(context.Background(), far); m.serverErr == nil {
-			m.server = conn.(*tls.Conn).ConnectionState()
+		var session Session
+		conn, session, m.serverErr = d.Handshake(context.Background(), far)
+		m.presented = session.Certificate
+		if m.serverErr == nil {
+			m.server = *session.State
 			_, _ = conn.Write([]byte{1})
 		}
 	}()

@@ -27,13 +27,13 @@ type Builder struct {
 func (b *Builder) client(wire []byte, r config.Report) *client {
 	key := sha256.Sum256(wire)
 	c := b.find(key)
-	var err error
 	if c == nil || !c.filesPresent() {
-		if c, err = newClient(wire); err == nil {
+		c = newClient(wire, r.Fork())
+		if !c.rejected {
 			b.keep(key, c)
 		}
 	}
-	copyFindings(r, err, c.ignored)
+	r.Merge(c.findings)
 	return c
 }
 

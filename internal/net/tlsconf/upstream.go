@@ -33,8 +33,9 @@ type client struct {
 	sni         string
 	autoHostSNI bool
 	verifySNI   bool
+	renegotiate bool
 	rejected    bool
-	ignored     config.Findings
+	findings    config.Report // for each cluster that shares it
 }
 
 // Peer is what one connection adds to its socket's settings.
@@ -51,6 +52,7 @@ type Peer struct {
 
 // Upstream builds a socket. The report stands at the TransportSocket. A socket that was rejected never connects.
 func (b *Builder) Upstream(ts *corev3.TransportSocket, r config.Report) *Upstream {
+	r = r.With(Fields)
 	switch socketType(ts, upstreamTLSType) {
 	case rawBufferType:
 		return nil
@@ -91,7 +93,7 @@ func (b *Builder) upstreamTLS(ts *corev3.TransportSocket, r config.Report) *Upst
 		return u
 	}
 	var m tlsv3.CertificateValidationContext
-	report := config.NewReport(Fields)
+	report := r.Fork()
 	if report.Decode(own.sans, &m) {
 		u.sans = secret.NewSANs(&m, report)
 	}
@@ -99,7 +101,7 @@ func (b *Builder) upstreamTLS(ts *corev3.TransportSocket, r config.Report) *Upst
 		report.Fail("", c.validation.Merge(&secret.Validation{SANs: u.sans}).Complete())
 	}
 	if report.Err() != nil || report.Ignored() != nil {
-		copyFindings(r.At("common_tls_context").At(own.sansField), report.Err(), report.Ignored())
+		r.At("common_tls_context").At(own.sansField).Merge(report)
 	}
 	if report.Err() != nil {
 		return rejectedUpstream()
@@ -107,13 +109,14 @@ func (b *Builder) upstreamTLS(ts *corev3.TransportSocket, r config.Report) *Upst
 	return u
 }
 
-// newClient parses an UpstreamTlsContext, and returns what it rejects.
-func newClient(wire []byte) (*client, error) {
+// newClient parses an UpstreamTlsContext. It keeps the report, which must be one of its own.
+func newClient(wire []byte, r config.Report) *client {
 	var m tlsv3.UpstreamTlsContext
-	r, c := config.NewReport(Fields), new(client)
+	c := &client{findings: r}
 	if r.Decode(wire, &m) {
 		c.common = newCommon(m.GetCommonTlsContext(), r.At("common_tls_context"))
 		c.sni, c.autoHostSNI, c.verifySNI = m.GetSni(), m.GetAutoHostSni(), m.GetAutoSniSanValidation()
+		c.renegotiate = m.GetAllowRenegotiation()
 		if len(c.certs)+c.count(secret.KindCertificate) > 1 {
 			r.Invalid("common_tls_context", "a client may have only one certificate")
 		}
@@ -124,8 +127,8 @@ func newClient(wire []byte) (*client, error) {
 			r.Invalid("auto_sni_san_validation", "needs a validation context with trusted_ca")
 		}
 	}
-	c.rejected, c.ignored = r.Err() != nil, r.Ignored()
-	return c, r.Err()
+	c.rejected = r.Err() != nil
+	return c
 }
 
 // Secrets returns the holders that must be filled before a handshake can succeed.
@@ -173,6 +176,9 @@ func (u *Upstream) config(peer Peer) (*tls.Config, error) {
 		return nil, err
 	}
 	cfg := c.params.config()
+	if c.renegotiate { // Go then insists that the server keeps its certificate
+		cfg.Renegotiation = tls.RenegotiateFreelyAsClient
+	}
 	cfg.ServerName = cmp.Or(peer.ServerName, u.sni)
 	if c.autoHostSNI {
 		cfg.ServerName = cmp.Or(peer.ServerName, peer.Hostname, u.sni)
@@ -186,7 +192,7 @@ func (u *Upstream) config(peer Peer) (*tls.Config, error) {
 		cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return now.certs[0], nil }
 	}
 
-	validation, name := now.validation, peer.VerifyName
+	validation, name := &now.validation, peer.VerifyName
 	validation.SANs = slices.Concat(u.sans, validation.SANs)
 	if c.verifySNI && name == "" {
 		if name = cfg.ServerName; name != "" {
@@ -200,25 +206,13 @@ func (u *Upstream) config(peer Peer) (*tls.Config, error) {
 	}
 	// Go would compare the certificate with the SNI. In Envoy's model the validation context alone decides.
 	cfg.InsecureSkipVerify = true
-	if now.verifies {
-		cfg.VerifyConnection = func(state tls.ConnectionState) error {
-			err := validation.Verify(state.PeerCertificates, x509.ExtKeyUsageServerAuth)
-			if err == nil && name != "" {
-				err = state.PeerCertificates[0].VerifyHostname(name)
-			}
-			return verificationError(state, err)
-		}
+	cfg.VerifyConnection = func(state tls.ConnectionState) error {
+		_, err := now.verifyPeer(state, x509.ExtKeyUsageServerAuth, name)
+		return err
 	}
 	return cfg, nil
 }
 
 func withoutPeerExchange(protocols []string) []string {
 	return slices.DeleteFunc(slices.Clone(protocols), func(p string) bool { return p == istioPeerExchange })
-}
-
-func verificationError(state tls.ConnectionState, err error) error {
-	if err == nil {
-		return nil
-	}
-	return &tls.CertificateVerificationError{UnverifiedCertificates: state.PeerCertificates, Err: err}
 }

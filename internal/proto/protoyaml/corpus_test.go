@@ -14,6 +14,7 @@ import (
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/protobuf/proto"
 )
@@ -30,6 +31,8 @@ func corpusType(path string) proto.Message {
 		return new(clusterv3.Cluster)
 	case has("gateway/") && has(".endpoints."):
 		return new(endpointv3.ClusterLoadAssignment)
+	case has("gateway/") && has(".secrets."):
+		return new(tlsv3.Secret)
 	case has("gateway/") && has(".routes."):
 		return new(routev3.RouteConfiguration)
 	case has("gateway/"), has("http-real-mesh-service.listeners"):

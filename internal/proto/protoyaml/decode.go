@@ -77,9 +77,11 @@ func (d *decoder) spend(n node, bytes int) {
 	}
 }
 
+func messageBytes(md protoreflect.MessageDescriptor) int { return 64 + 12*md.Fields().Len() }
+
 func (d *decoder) message(n node, m protoreflect.Message) {
 	md := m.Descriptor()
-	d.spend(n, 64+12*md.Fields().Len())
+	d.spend(n, messageBytes(md))
 	if len(d.trail) > 2*MaxDepth { // parsers have checked this, but a Struct has no parser
 		d.fail(n, errDepth)
 	}
@@ -149,18 +151,25 @@ func (d *decoder) unknownField(key node, md protoreflect.MessageDescriptor) {
 		names[i] = string(md.Fields().Get(i).Name())
 	}
 	text := string(md.FullName())
-	if name, likely := nearest(key.text, names); likely {
+	if mend := removedField(md, key.text); mend != "" {
+		text += "; " + mend
+	} else if name, likely := nearest(key.text, names); likely {
 		text += "; did you mean " + name + "?"
 	} else if name != "" {
 		text += "; the nearest is " + name
 	}
 	d.push(key.text, fieldStep)
-	if err := fmt.Errorf("%w of %s", ErrUnknownField, text); d.allowUnknown {
-		d.unknown = append(d.unknown, d.errorAt(key, err))
-	} else {
-		d.fail(key, err)
-	}
+	d.unknownAt(key, fmt.Errorf("%w of %s", ErrUnknownField, text))
 	d.pop()
+}
+
+func (d *decoder) unknownAt(key node, err error) {
+	switch {
+	case !d.allowUnknown:
+		d.fail(key, err)
+	case len(d.unknown) < maxErrors:
+		d.unknown = append(d.unknown, d.errorAt(key, err))
+	}
 }
 
 func (d *decoder) field(key, n node, m protoreflect.Message, fd protoreflect.FieldDescriptor) {

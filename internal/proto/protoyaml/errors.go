@@ -95,6 +95,15 @@ func nearest(word string, names []string) (best string, likely bool) {
 	return best, best != "" && least <= max(2, len(word)/3)
 }
 
+// IsSlipFor reports whether a long name, such as a type's, differs from another only as a slip of the hand would make it.
+func IsSlipFor(typed, name string) bool {
+	const most = 2
+	if len(typed) < 20 || len(typed) > len(name)+most || len(name) > len(typed)+most {
+		return false
+	}
+	return distance(strings.ToLower(typed), strings.ToLower(name)) <= most
+}
+
 // distance counts the bytes to insert, delete or replace to turn a into b.
 func distance(a, b string) int {
 	row := make([]int, len(b)+1)

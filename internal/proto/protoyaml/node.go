@@ -2,17 +2,20 @@ package protoyaml
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
 	"strconv"
-	"unicode/utf16"
+	"strings"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"google.golang.org/protobuf/types/known/structpb"
 )
+
+var errEmpty = errors.New("the document is empty")
 
 type kind uint8
 
@@ -64,40 +67,43 @@ func parse(data []byte) (node, *Error) {
 	if len(data) > MaxFileSize {
 		return node{}, &Error{Err: errSize}
 	}
-	data = toUTF8(data)
-	if !utf8.Valid(data) {
-		line := 1
-		for text := range bytes.Lines(data) {
-			if !utf8.Valid(text) {
-				break
-			}
-			line++
-		}
-		return node{}, &Error{Line: line, Err: errors.New("the text is not UTF-8")}
+	data = withoutBOM(data)
+	legacy := !utf8.Valid(data) // no fault in a comment
+	if legacy {
+		data = bytes.ToValidUTF8(data, []byte(string(utf8.RuneError)))
 	}
 	read := parseYAML
 	if json.Valid(data) {
 		read = parseJSON
 	}
 	root, fault := read(data)
-	if fault == nil && root.kind == null {
-		fault = &Error{Err: errors.New("the document is empty")}
+	switch {
+	case fault != nil:
+	case root.kind == null:
+		fault = &Error{Err: errEmpty}
+	case legacy:
+		fault = root.undecoded()
 	}
 	return root, fault
 }
 
-// toUTF8 drops a byte-order mark, and converts the UTF-16 that one announces.
-func toUTF8(data []byte) []byte {
-	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
-		if len(data) >= 2 && len(data)%2 == 0 && order.Uint16(data) == 0xFEFF {
-			units := make([]uint16, len(data)/2-1)
-			for i := range units {
-				units[i] = order.Uint16(data[2+2*i:])
-			}
-			return []byte(string(utf16.Decode(units)))
+// withoutBOM drops a byte-order mark, and converts the UTF-16 that one announces.
+func withoutBOM(data []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // it replaces what it cannot convert
+	return text
+}
+
+// undecoded finds the first key or value that had bytes which are not UTF-8.
+func (n node) undecoded() *Error {
+	if strings.ContainsRune(n.text, utf8.RuneError) {
+		return &Error{Line: int(n.line), Err: errors.New("the text is not UTF-8: save the file in that encoding")}
+	}
+	for _, item := range n.items {
+		if fault := item.undecoded(); fault != nil {
+			return fault
 		}
 	}
-	return bytes.TrimPrefix(data, []byte("\uFEFF"))
+	return nil
 }
 
 func structNode(s *structpb.Struct) node {

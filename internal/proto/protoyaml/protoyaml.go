@@ -4,7 +4,9 @@
 // wrappers as maps, numbers and booleans with or without quotes, anchors and merge keys, keys tagged !ignore, UTF-16
 // and a byte-order mark.
 //
-// An Any whose type is not linked into the program becomes an xds.type.v3.TypedStruct with its type URL and body.
+// As for Envoy, a file whose name ends in .pb is binary protobuf, and one in .pb_text is protobuf's text format.
+//
+// In YAML and JSON, an Any whose type is not linked into the program becomes an xds.type.v3.TypedStruct with its type URL and body.
 package protoyaml
 
 import (
@@ -59,8 +61,9 @@ func ReadFile(path string) ([]byte, error) {
 	return data, nil
 }
 
-// Unmarshal replaces m with the contents of data. The filename only labels errors, which are of type [Errors]. An
-// empty document is an error. After an error, m holds the fields that could be read.
+// Unmarshal replaces m with the contents of data. The filename gives the format and labels errors, which are of type
+// [Errors]. An empty document is an error.
+// After an error, m holds the fields that could be read.
 func Unmarshal(filename string, data []byte, m proto.Message) error {
 	_, err := Options{}.Unmarshal(filename, data, m)
 	return err
@@ -74,12 +77,20 @@ type Options struct {
 // Unmarshal is the function [Unmarshal] with options. It also returns the document, which is never nil.
 func (o Options) Unmarshal(filename string, data []byte, m proto.Message) (*Document, error) {
 	proto.Reset(m)
+	d := decoder{file: filename, allowUnknown: o.AllowUnknown}
+	if read := d.protobufReader(); read != nil {
+		if len(data) > MaxFileSize {
+			d.fail(node{}, errSize)
+		} else {
+			read(data, m)
+		}
+		return &Document{Unknown: d.unknown}, d.err()
+	}
 	root, fault := parse(data)
 	if fault != nil {
 		fault.File = filename
 		return new(Document), Errors{*fault}
 	}
-	d := decoder{file: filename, allowUnknown: o.AllowUnknown}
 	d.message(root, m.ProtoReflect())
 	return &Document{Unknown: d.unknown, root: root}, d.err()
 }

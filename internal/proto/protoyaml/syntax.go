@@ -2,12 +2,14 @@ package protoyaml
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"unicode"
+
+	"go.yaml.in/yaml/v4"
 )
 
 // lineAt returns the line of an offset, or 0 for a negative one.
@@ -18,15 +20,13 @@ func lineAt(data []byte, offset int) int {
 	return 1 + bytes.Count(data[:min(offset, len(data))], []byte("\n"))
 }
 
-// syntaxError turns the YAML parser's text into an error with the right line and, for the usual slips, their cure.
+// syntaxError turns the YAML parser's error into one with a line and, for the usual slips, their cure.
 func syntaxError(data []byte, err error) *Error {
-	text, line := strings.TrimPrefix(err.Error(), "yaml: "), 0
-	if rest, ok := strings.CutPrefix(text, "line "); ok {
-		var digits string
-		digits, text, _ = strings.Cut(rest, ": ")
-		line, _ = strconv.Atoi(digits)
+	text, line, start := err.Error(), 0, 0
+	if e, ok := errors.AsType[*yaml.LoadError](err); ok {
+		text, line, start = e.Message, e.Mark.Line, e.ContextMark.Line
 	}
-	if strings.HasPrefix(text, "exceeded max depth") {
+	if strings.Contains(text, "exceeded max depth") {
 		return &Error{Line: line, Err: errDepth}
 	}
 	if fault := jsonError(data); fault != nil {
@@ -35,18 +35,16 @@ func syntaxError(data []byte, err error) *Error {
 	hint := ""
 	switch {
 	case text == "did not find expected key", text == "did not find expected '-' indicator":
-		// For these the parser counts lines from 0, and names the start of the enclosing block.
-		line, hint = line+1, " (check the indentation from this line on)"
+		hint = " (check the indentation, and for a stray quote)"
 	case strings.HasPrefix(text, "did not find expected ','"), text == "did not find expected node content":
-		line, hint = line+1, " (check the commas and brackets from this line on)"
+		hint = fmt.Sprintf(" (check the commas and brackets from line %d on)", cmp.Or(start, line))
+	case text == "could not find expected ':'", text == "found unexpected end of stream":
+		line = cmp.Or(start, line) // where the key or the quoted text begins
 	case text == "found character that cannot start any token":
-		line, hint = max(line, 1), ` (indent with spaces, not tabs, and put quotes around "@type")`
-	case strings.HasPrefix(text, "unknown anchor '"):
-		line = lineAt(data, bytes.Index(data, []byte("*"+strings.Split(text, "'")[1])))
-	case text == "control characters are not allowed":
+		hint = ` (indent with spaces, not tabs, and put quotes around a text that starts with @ or %)`
+	case strings.HasPrefix(text, "control characters are not allowed"):
 		line = lineAt(data, bytes.IndexFunc(data, func(c rune) bool { return unicode.IsControl(c) && !strings.ContainsRune("\t\r\n\u0085", c) }))
-	default:
-		line = max(line, 1) // the parser leaves out the first line's number
+		hint = " (a file of binary protobuf needs a name that ends in .pb)"
 	}
 	// It looks like a space, but joins two lines into one value.
 	if at := lineAt(data, bytes.IndexRune(data, '\u00a0')); at > 0 && (at == line || at == line-1) {

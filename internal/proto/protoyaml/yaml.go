@@ -5,10 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
+
+// version12 finds the directive "%YAML 1.2". The parser reads that version's syntax, but takes only a directive that says
+// 1.1. The versions also differ in the types of scalars, which here the fields decide.
+var version12 = regexp.MustCompile(`^((?:[ \t]*(?:#.*)?\r?\n)*%YAML[ \t]+1\.)2`)
 
 func parseYAML(data []byte) (node, *Error) {
 	if mostValues(data) > MaxValues {
@@ -17,6 +22,7 @@ func parseYAML(data []byte) (node, *Error) {
 	if bytes.Count(data, []byte("%TAG")) > maxDirectives {
 		return node{}, &Error{Err: errDirectives}
 	}
+	data = version12.ReplaceAll(data, []byte("${1}1"))
 	c := converter{anchors: map[*yaml.Node]*anchor{}}
 	var root node
 	for stream := yaml.NewDecoder(bytes.NewReader(data)); ; {

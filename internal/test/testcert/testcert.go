@@ -11,6 +11,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/pem"
 	"math/big"
 	"net"
@@ -55,6 +56,24 @@ func authority() *x509.Certificate {
 
 // Issue signs a certificate for servers and clients. Each name is an IP address, a URI, an email address or a DNS name.
 func (c *Cert) Issue(names ...string) *Cert { return c.Sign(Template(names...), nil) }
+
+// IssueRaw is [Cert.Issue] for names that go into the certificate byte for byte.
+func (c *Cert) IssueRaw(names ...asn1.RawValue) *Cert {
+	t := Template()
+	t.ExtraExtensions = []pkix.Extension{{Id: asn1.ObjectIdentifier{2, 5, 29, 17}, Value: must(asn1.Marshal(names))}}
+	return c.Sign(t, nil)
+}
+
+// AltName is a GeneralName. The tag is 1 for an email address, 2 for a DNS name, 6 for a URI and 7 for an IP address.
+func AltName(tag int, contents string) asn1.RawValue {
+	return asn1.RawValue{Class: asn1.ClassContextSpecific, Tag: tag, Bytes: []byte(contents)}
+}
+
+// OtherName is an otherName that holds an encoded value.
+func OtherName(oid asn1.ObjectIdentifier, der string) asn1.RawValue {
+	value := asn1.RawValue{Class: asn1.ClassContextSpecific, IsCompound: true, Bytes: []byte(der)}
+	return asn1.RawValue{Class: asn1.ClassContextSpecific, IsCompound: true, Bytes: append(must(asn1.Marshal(oid)), must(asn1.Marshal(value))...)}
+}
 
 // Template is what [Cert.Issue] signs.
 func Template(names ...string) *x509.Certificate {
@@ -109,8 +128,11 @@ func sign(t *x509.Certificate, parent *Cert, key crypto.Signer) *Cert {
 }
 
 // CRL returns a revocation list in PEM, signed by c.
-func (c *Cert) CRL(revoked ...*Cert) string {
-	list := &x509.RevocationList{Number: big.NewInt(1), ThisUpdate: notBefore, NextUpdate: notAfter}
+func (c *Cert) CRL(revoked ...*Cert) string { return c.ScopedCRL(nil, revoked...) }
+
+// ScopedCRL is [Cert.CRL] with extensions.
+func (c *Cert) ScopedCRL(extensions []pkix.Extension, revoked ...*Cert) string {
+	list := &x509.RevocationList{Number: big.NewInt(1), ThisUpdate: notBefore, NextUpdate: notAfter, ExtraExtensions: extensions}
 	for _, r := range revoked {
 		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries,
 			x509.RevocationListEntry{SerialNumber: r.X509.SerialNumber, RevocationTime: notBefore})
