@@ -30,7 +30,8 @@ type file struct {
 	data []byte
 }
 
-// LoadBootstrap reads a YAML or JSON file. Its faults come as a join of [*FieldError] values.
+// LoadBootstrap reads a file of YAML or JSON or, if its name ends in .pb or .pb_text, of protobuf.
+// Its faults come as a join of [*FieldError] values.
 func LoadBootstrap(path string) (*Bootstrap, error) {
 	b := new(Bootstrap)
 	if err := b.MergeFile(path); err != nil {
@@ -48,8 +49,9 @@ func (b *Bootstrap) MergeFile(path string) error {
 	return b.Merge(path, data)
 }
 
-// Merge lays a YAML or JSON document over b, as Envoy's --config-yaml does: single values are replaced and lists are
-// appended to. The name stands for the document in errors. After an error b is unchanged.
+// Merge lays a document over b, as Envoy's --config-yaml does: single values are replaced and lists are
+// appended to. The name stands for the document in errors, and gives its format as for [LoadBootstrap].
+// After an error b is unchanged.
 func (b *Bootstrap) Merge(name string, data []byte) error {
 	config := new(bootstrapv3.Bootstrap)
 	doc, err := protoyaml.Options{AllowUnknown: b.AllowUnknownFields}.Unmarshal(name, data, config)

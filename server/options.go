@@ -9,13 +9,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hearth/hearth/internal/control/logqueue"
 	"github.com/hearth/hearth/internal/dns"
 	"github.com/hearth/hearth/lds"
 )
 
 // Options configures a [Server]. Every field is optional.
 type Options struct {
-	// Logger defaults to [slog.Default].
+	// Logger defaults to [slog.Default]. The server never waits for its handler: records reach it a moment later, on a
+	// goroutine of their own, and are dropped and counted if it falls 8 MiB behind.
 	Logger *slog.Logger
 	// LogLevel is the level of Logger's handler. If it is set, the admin path /logging can read and change it.
 	LogLevel *slog.LevelVar
@@ -53,10 +55,13 @@ type Options struct {
 	Resolve func(ctx context.Context, name string) (addrs []netip.Addr, ttl time.Duration, err error)
 	// Bind replaces the system's sockets, for listeners and the admin address.
 	Bind lds.Binder
+
+	logs *logqueue.Queue // before Logger's handler, once the defaults are in
 }
 
 func (o Options) withDefaults() Options {
-	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.logs = logqueue.New(cmp.Or(o.Logger, slog.Default()).Handler())
+	o.Logger = o.logs.Logger()
 	o.DrainTime = max(cmp.Or(o.DrainTime, 10*time.Minute), 0)
 	return o
 }

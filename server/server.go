@@ -9,6 +9,7 @@ package server
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"net/http"
 	"sync"
@@ -153,7 +154,8 @@ func (s *Server) Shutdown(ctx context.Context) error {
 }
 
 // Close stops the server at once and cuts every connection. It returns when all of the server's goroutines have ended,
-// so a filter or a watch callback must not call it. Calling it again only waits.
+// so a filter or a watch callback must not call it. Calling it again only waits. A log handler that has
+// stalled is waited for a second at most.
 func (s *Server) Close() {
 	if s.closing.Swap(true) {
 		<-s.closed
@@ -177,7 +179,11 @@ func (s *Server) Close() {
 	})
 	s.loop.Close()
 	s.admin.Close()
+	s.opts.logs.Flush()
 }
+
+// Logger returns the server's own logger, which never waits for the handler of [Options.Logger].
+func (s *Server) Logger() *slog.Logger { return s.opts.Logger }
 
 // Cluster returns a handle that follows the name through updates and removal. The cluster need not exist yet.
 func (s *Server) Cluster(name string) *upstream.Cluster { return s.upstream.Cluster(name) }

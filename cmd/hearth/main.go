@@ -8,6 +8,10 @@
 //	hearth status --admin ADDRESS
 //
 // It exits with 0 after SIGTERM, and with 1 for a bad configuration.
+//
+// Appliances and old authorities issue certificates with negative serial numbers, which Envoy accepts:
+//
+//go:debug x509negativeserial=1
 package main
 
 import (
@@ -40,19 +44,39 @@ func trapSignals() <-chan os.Signal {
 
 // run returns the exit status. It calls trap only to serve, so that a signal ends the other commands as it does any.
 func run(args []string, stdout, stderr io.Writer, trap func() <-chan os.Signal) int {
+	var signals <-chan os.Signal
 	var err error
 	if len(args) > 0 && args[0] == "status" {
 		err = status(args[1:], stdout)
 	} else {
-		err = proxyMain(args, stdout, stderr, trap)
+		err = proxyMain(args, stdout, stderr, func() <-chan os.Signal {
+			signals = trap()
+			return signals
+		})
 	}
 	if err == nil || errors.Is(err, flag.ErrHelp) {
 		return 0
 	}
 	if !errors.Is(err, errNotReady) { // the page has said so
-		fmt.Fprintln(stderr, err)
+		unlessSignalled(signals, func() { fmt.Fprintln(stderr, err) })
 	}
 	return 1
+}
+
+// unlessSignalled runs work that can block for ever, as on a pipe or a terminal, and reports whether it ended before a
+// signal came.
+func unlessSignalled(signals <-chan os.Signal, work func()) bool {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	select {
+	case <-signals:
+		return false
+	case <-done:
+		return true
+	}
 }
 
 func proxyMain(args []string, stdout, stderr io.Writer, trap func() <-chan os.Signal) error {
@@ -60,67 +84,84 @@ func proxyMain(args []string, stdout, stderr io.Writer, trap func() <-chan os.Si
 	if err != nil {
 		return err
 	}
-	if f.version {
-		fmt.Fprintf(stdout, "\nhearth  version: %s\n\n", launcher.EnvoyVersion())
-		return nil
-	}
 	opts := f.options
 	opts.Filters = proxy.Filters(proxy.Options{})
-	if f.mode == "validate" {
+	switch {
+	case f.version:
+		fmt.Fprintf(stdout, "\nhearth  version: %s\n\n", launcher.EnvoyVersion())
+		return nil
+	case f.hotRestartVersion:
+		fmt.Fprintln(stdout, "disabled")
+		return nil
+	case f.mode == "validate":
 		return validate(f, opts, stdout)
 	}
 
-	signals, loaded := trap(), make(chan error, 1)
+	signals := trap()
 	var boot *server.Bootstrap
-	go func() { // the file may be a pipe or a terminal, which can block for ever
-		var err error
-		boot, err = f.bootstrap(f.allowUnknown)
-		loaded <- err
-	}()
-	select {
-	case <-signals:
+	var logFile *os.File
+	if !unlessSignalled(signals, func() { boot, logFile, err = f.openFiles() }) {
 		return nil
-	case err := <-loaded:
-		if err != nil {
-			return err
-		}
 	}
-
-	if f.logPath != "" {
-		file, err := os.OpenFile(f.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-		if err != nil {
-			return fmt.Errorf("--log-path: %w", err)
-		}
-		defer file.Close()
-		stderr = file
+	if err != nil {
+		return err
+	}
+	if logFile != nil {
+		defer logFile.Close()
+		stderr = logFile
 	}
 	opts.Logger = slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: opts.LogLevel}))
-	if len(f.inert) > 0 {
-		opts.Logger.Info("flags have no effect", "flags", f.inert)
-	}
 	if f.concurrency > 0 {
 		runtime.GOMAXPROCS(int(f.concurrency))
 	}
-	return serve(boot, opts, signals)
-}
 
-// serve runs until a signal comes, then drains. A second signal, or /quitquitquit at any time, ends it at once.
-func serve(boot *server.Bootstrap, opts server.Options, signals <-chan os.Signal) error {
 	alive, quit := context.WithCancel(context.Background())
 	defer quit()
-	serving, drain := context.WithCancel(alive)
-	defer drain()
 	opts.Quit = quit
 	srv, err := server.New(boot, opts)
 	if err != nil {
 		return err
 	}
 	defer srv.Close()
+	if len(f.inert) > 0 {
+		srv.Logger().Info("flags have no effect", "flags", f.inert)
+	}
+	if f.mode == "init_only" {
+		return nil
+	}
+	return serve(alive, quit, srv, signals)
+}
+
+// openFiles reads the bootstrap, writes the base id and opens the log, which is nil for stderr.
+func (f *flags) openFiles() (boot *server.Bootstrap, log *os.File, err error) {
+	boot, err = f.bootstrap(f.allowUnknown)
+	if err != nil {
+		return nil, nil, err
+	}
+	if f.baseIDPath != "" {
+		if err := os.WriteFile(f.baseIDPath, fmt.Append(nil, f.baseID), 0o644); err != nil {
+			return nil, nil, fmt.Errorf("--base-id-path: %w", err)
+		}
+	}
+	if f.logPath == "" {
+		return boot, nil, nil
+	}
+	log, err = os.OpenFile(f.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	if err != nil {
+		return nil, nil, fmt.Errorf("--log-path: %w", err)
+	}
+	return boot, log, nil
+}
+
+// serve runs until a signal comes, then drains. A second signal, or a call of quit at any time, ends it at once.
+func serve(alive context.Context, quit func(), srv *server.Server, signals <-chan os.Signal) error {
+	serving, drain := context.WithCancel(alive)
+	defer drain()
 	go func() {
 		for _, step := range []func(){drain, quit} {
 			select {
 			case s := <-signals:
-				opts.Logger.Info("shutting down", "signal", s.String())
+				srv.Logger().Info("shutting down", "signal", s.String())
 				step()
 			case <-alive.Done():
 			}
@@ -131,8 +172,6 @@ func serve(boot *server.Bootstrap, opts server.Options, signals <-chan os.Signal
 		return err
 	}
 	<-serving.Done()
-	if err := srv.Shutdown(alive); err != nil {
-		opts.Logger.Info("stopped without waiting for connections")
-	}
+	_ = srv.Shutdown(alive) // it fails only when it was told to stop waiting
 	return nil
 }

@@ -1,6 +1,9 @@
 package main
 
 import (
+	"cmp"
+	"io"
+	"log/slog"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -9,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	"go.uber.org/goleak"
 )
 
@@ -53,6 +57,44 @@ func TestLaunchersFlags(t *testing.T) {
 	}
 }
 
+// Envoy's API names each of its flags in CommandLineOptions.
+func TestEveryFlagOfEnvoyIsKnown(t *testing.T) {
+	renamed := map[string]string{
+		"file-flush-interval": "file-flush-interval-msec", "file-flush-min-size": "file-flush-min-size-kb", "drain-time": "drain-time-s",
+		"parent-shutdown-time": "parent-shutdown-time-s", "disabled-extensions": "disable-extensions",
+	}
+	fields := new(adminv3.CommandLineOptions).ProtoReflect().Descriptor().Fields()
+	for i := range fields.Len() {
+		name := strings.ReplaceAll(string(fields.Get(i).Name()), "_", "-")
+		if _, err := parseFlags([]string{"--" + cmp.Or(renamed[name], name)}, io.Discard); err != nil && !strings.Contains(err.Error(), "needs an argument") {
+			t.Error(err)
+		}
+	}
+	want(t, 0, "disabled", "--hot-restart-version")
+	path := filepath.Join(t.TempDir(), "id")
+	want(t, 0, "--socket-path", "--mode", "init_only", "--config-yaml", "{}", "--base-id", "7", "--base-id-path", path, "--socket-path", "@a")
+	if id, err := os.ReadFile(path); string(id) != "7" {
+		t.Errorf("the base id is %q: %v", id, err)
+	}
+}
+
+func TestFlagAndValueInOneArgument(t *testing.T) {
+	f, err := parseFlags([]string{"--config-yaml node: {id: a=b}", "--cpuset-threads", "--service-node", "-l x", "-l warn", "--service-zone=a b"}, io.Discard)
+	if err != nil || f.configYAML != "node: {id: a=b}" || f.node != "-l x" || f.options.LogLevel.Level() != slog.LevelWarn || f.zone != "a b" {
+		t.Errorf("got %+v, %v", f, err)
+	}
+}
+
+func TestFiltersAreSkippedByTheEnvironment(t *testing.T) {
+	args := []string{"--mode", "validate", "--skip-filter", "c", "--config-yaml", `static_resources: {listeners: [{
+		address: {socket_address: {address: 127.0.0.1, port_value: 0}}, filter_chains: [{filters: [{name: a}, {name: b}, {name: c},
+		{name: t, typed_config: {"@type": x/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy, stat_prefix: t, cluster: web}}]}]}],
+		clusters: [{name: web}]}`}
+	want(t, 1, "unsupported", args...)
+	t.Setenv(skipFiltersVariable, "a, b")
+	want(t, 0, "configuration OK", args...)
+}
+
 func TestVersionHasTheFivePartsThatKumaReads(t *testing.T) {
 	_, output := hearth("--version")
 	_, version, _ := strings.Cut(strings.TrimSpace(output), "version: ")
@@ -70,7 +112,7 @@ func TestBadInvocations(t *testing.T) {
 	want(t, 1, "no-such-flag", "--no-such-flag")
 	want(t, 1, "unexpected argument", "envoy.yaml")
 	want(t, 1, "loud", "-l", "loud")
-	want(t, 1, "neither serve nor validate", "--mode", "init_only")
+	want(t, 1, "not serve, validate or init_only", "--mode", "run")
 	want(t, 1, "negative", "--start-timeout", "-1s")
 	want(t, 1, "usage", "status")
 	want(t, 1, "see hearth status --help", "status", "--no-such-flag")

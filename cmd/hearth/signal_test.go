@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"net"
 	"os"
 	"os/exec"
@@ -76,6 +77,25 @@ func TestProxyOutlivesTheReaderOfItsLog(t *testing.T) {
 	eventually(t, func() bool {
 		_, err := os.Stat(address)
 		return err == nil
+	})
+	terminate("exit status 0")
+}
+
+func TestStalledReaderOfTheLogHoldsUpNeitherStartNorSignals(t *testing.T) {
+	reader, log, err := os.Pipe()
+	must(t, err)
+	defer reader.Close()
+	defer log.Close()
+	must(t, log.SetWriteDeadline(time.Now().Add(100*time.Millisecond)))
+	if _, err := log.Write(make([]byte, 4<<20)); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Fatalf("the pipe did not fill: %v", err)
+	}
+	path := filepath.Join(t.TempDir(), "admin")
+	terminate := process(t, log, "--config-yaml", "admin: {address: {socket_address: {address: 127.0.0.1, port_value: 0}}}", "--admin-address-path", path, "--cpuset-threads")
+	eventually(t, func() bool {
+		address, _ := os.ReadFile(path)
+		code, _ := hearth("status", "--admin", string(address))
+		return code == 0
 	})
 	terminate("exit status 0")
 }
