@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"slices"
 	"strconv"
+
+	"github.com/hearth/hearth/stats"
 )
 
 // Env is what the operator of a server has set for all of its configuration. It must not change once it has made a report.
@@ -14,6 +16,8 @@ type Env struct {
 	SkipFilters []string
 	// Runtime holds the values of runtime keys. It may be nil.
 	Runtime *Runtime
+	// Stats holds the statistics of extensions. It may be nil.
+	Stats *stats.Registry
 	// Logger takes what goes wrong after a resource has been built, such as a file that can no longer be read. It may be nil.
 	Logger *slog.Logger
 }
@@ -150,6 +154,15 @@ func (r Report) Runtime() *Runtime {
 		return nil
 	}
 	return r.all.env.Runtime
+}
+
+// Stats returns the server's registry, which may be kept. Whoever takes a scope from it must close that. A filter has a
+// scope in its context already.
+func (r Report) Stats() *stats.Registry {
+	if r.all.env == nil {
+		return nil
+	}
+	return r.all.env.Stats
 }
 
 // Logger returns the server's logger, which may be kept.

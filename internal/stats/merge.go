@@ -6,13 +6,14 @@ import (
 	"unicode"
 )
 
-// group joins the tables that share a pattern, so that each name appears once.
+// group joins the tables that share a pattern and labels, so that each name appears once.
 type group struct {
-	pattern string
-	labels  []string
-	numbers []statistic // sorted by name
-	texts   []statistic // sorted by name
-	objects []object    // sorted by prefix
+	pattern    string
+	labels     []string
+	numbers    []statistic // sorted by name
+	texts      []statistic // sorted by name
+	histograms []statistic // sorted by name
+	objects    []object    // sorted by prefix
 }
 
 type statistic struct {
@@ -38,7 +39,8 @@ type part struct {
 func (o *object) number(s *statistic) (sum uint64, ok bool) {
 	for _, p := range o.parts {
 		if i := s.places[p.table]; i >= 0 {
-			if ok = true; i < len(p.values) {
+			ok = true
+			if i < len(p.values) {
 				sum += p.values[i]
 			}
 		}
@@ -50,7 +52,8 @@ func (o *object) number(s *statistic) (sum uint64, ok bool) {
 func (o *object) text(s *statistic) (text string, ok bool) {
 	for _, p := range o.parts {
 		if i := s.places[p.table]; i >= 0 {
-			if ok = true; text == "" && i < len(p.row.Texts) {
+			ok = true
+			if text == "" && i < len(p.row.Texts) {
 				text = strings.ToValidUTF8(p.row.Texts[i], "\uFFFD")
 			}
 		}
@@ -62,10 +65,11 @@ func merge(tables []Table) []*group {
 	byPattern := map[string][]Table{}
 	var patterns []string
 	for _, t := range tables {
-		if byPattern[t.Pattern] == nil {
-			patterns = append(patterns, t.Pattern)
+		pattern := t.Pattern + "\n" + strings.Join(t.Labels, ",")
+		if byPattern[pattern] == nil {
+			patterns = append(patterns, pattern)
 		}
-		byPattern[t.Pattern] = append(byPattern[t.Pattern], t)
+		byPattern[pattern] = append(byPattern[pattern], t)
 	}
 	groups := make([]*group, len(patterns))
 	for i, pattern := range patterns {
@@ -84,10 +88,14 @@ func newGroup(tables []Table) *group {
 		for i, name := range table.Texts {
 			g.texts = place(g.texts, Column{name, Gauge}, len(tables), t, i)
 		}
+		for i, name := range table.Histograms {
+			g.histograms = place(g.histograms, Column{Name: name}, len(tables), t, i)
+		}
 		rows = max(rows, len(table.Rows))
 	}
 	pieces := strings.Split(g.pattern, "%s")
-	if whole := len(g.numbers) == 1 && g.numbers[0].Name == ""; !whole && g.pattern != "" {
+	all := slices.Concat(g.numbers, g.histograms)
+	if whole := len(all) > 0 && all[0].Name == ""; !whole && g.pattern != "" {
 		pieces[len(pieces)-1] += "."
 	}
 	g.objects = make([]object, 0, rows)
@@ -133,7 +141,8 @@ func place(all []statistic, c Column, tables, table, index int) []statistic {
 func fill(pieces, keys []string) string {
 	name := make([]byte, 0, 256)
 	for i, piece := range pieces {
-		if name = append(name, piece...); i < len(keys) && i < len(pieces)-1 {
+		name = append(name, piece...)
+		if i < len(keys) && i < len(pieces)-1 {
 			name = append(name, keys[i]...)
 		}
 	}

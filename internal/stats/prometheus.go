@@ -13,22 +13,27 @@ import (
 type member struct {
 	group     *group
 	statistic *statistic
-	isText    bool
+	form      Type // Counters, Gauges, TextReadouts or Histograms
 }
 
 // families sorts statistics by their Prometheus names, since all the series of a name must stand together.
 func families(groups []*group, withTexts bool) map[string][]member {
 	all := map[string][]member{}
 	for _, g := range groups {
-		add := func(statistics []statistic, isText bool) {
+		add := func(statistics []statistic, form Type) {
 			for i := range statistics {
 				name := familyName(g.pattern, statistics[i].Name)
-				all[name] = append(all[name], member{g, &statistics[i], isText})
+				m := member{g, &statistics[i], form}
+				if form == Counters && m.statistic.Kind == Gauge {
+					m.form = Gauges
+				}
+				all[name] = append(all[name], m)
 			}
 		}
-		add(g.numbers, false)
+		add(g.numbers, Counters)
+		add(g.histograms, Histograms)
 		if withTexts {
-			add(g.texts, true)
+			add(g.texts, TextReadouts)
 		}
 	}
 	return all
@@ -65,6 +70,8 @@ func labelTexts(g *group) []string {
 	return texts
 }
 
+var typeNames = [...]string{Counters: "counter", Gauges: "gauge", TextReadouts: "gauge", Histograms: "histogram"}
+
 // WritePrometheus writes Prometheus's text format. A text readout is a gauge at 0 with the label text_value.
 func WritePrometheus(w io.Writer, tables []Table, q Query) error {
 	p, groups := newPage(w, q), merge(tables)
@@ -74,17 +81,23 @@ func WritePrometheus(w io.Writer, tables []Table, q Query) error {
 	}
 	all := families(groups, q.TextReadouts)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
-		header := "# TYPE " + name + " counter\n"
-		if all[name][0].statistic.Kind == Gauge {
-			header = "# TYPE " + name + " gauge\n"
+		header := "# TYPE " + name + " " + typeNames[all[name][0].form] + "\n"
+		begin := func() {
+			if header != "" {
+				p.write(header)
+				header = ""
+			}
 		}
 		for _, m := range all[name] {
 			for i, text := range labels[m.group] {
-				if v, text, ok := p.series(m, &m.group.objects[i], text); ok {
-					if header != "" {
-						p.write(header)
-						header = ""
+				o := &m.group.objects[i]
+				if m.form == Histograms {
+					if d, ok := p.distribution(o, m.statistic); ok {
+						begin()
+						p.writeBuckets(name, text, d)
 					}
+				} else if v, text, ok := p.series(m, o, text); ok {
+					begin()
 					p.line(name, text, v, '\n')
 				}
 			}
@@ -99,12 +112,13 @@ func WritePrometheus(w io.Writer, tables []Table, q Query) error {
 
 // series returns the value and the labels of one object's series.
 func (p *page) series(m member, o *object, labels string) (_ uint64, _ string, selected bool) {
-	if !m.isText {
+	if m.form != TextReadouts {
 		v, ok := p.number(o, m.statistic)
 		return v, labels, ok
 	}
 	text, ok := p.text(o, m.statistic)
-	if labels = strings.TrimSuffix(labels, "} "); len(o.keys) > 0 {
+	labels = strings.TrimSuffix(labels, "} ")
+	if len(o.keys) > 0 {
 		labels += ","
 	}
 	return 0, labels + `text_value="` + labelEscapes.Replace(text) + `"} `, ok
@@ -120,21 +134,34 @@ func (c *collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
 	for name, members := range families(merge(c.snapshot()), false) {
-		kind := prometheus.CounterValue
-		if members[0].statistic.Kind == Gauge {
-			kind = prometheus.GaugeValue
-		}
 		for _, m := range members {
 			desc := prometheus.NewDesc(name, "The statistic of this name in Envoy.", m.group.labels, nil)
-			for _, o := range m.group.objects {
-				if v, ok := o.number(m.statistic); ok {
-					metric, err := prometheus.NewConstMetric(desc, kind, float64(v), o.keys...)
-					if err != nil {
-						metric = prometheus.NewInvalidMetric(desc, err)
-					}
+			for i := range m.group.objects {
+				if metric, err := m.metric(desc, &m.group.objects[i]); err != nil {
+					out <- prometheus.NewInvalidMetric(desc, err)
+				} else if metric != nil {
 					out <- metric
 				}
 			}
 		}
 	}
+}
+
+// metric is nil if the object lacks the statistic.
+func (m member) metric(desc *prometheus.Desc, o *object) (prometheus.Metric, error) {
+	if m.form == Histograms {
+		if d, ok := o.distribution(m.statistic); ok {
+			return constHistogram(desc, d, o.keys)
+		}
+		return nil, nil
+	}
+	v, ok := o.number(m.statistic)
+	if !ok {
+		return nil, nil
+	}
+	kind := prometheus.CounterValue
+	if m.form == Gauges {
+		kind = prometheus.GaugeValue
+	}
+	return prometheus.NewConstMetric(desc, kind, float64(v), o.keys...)
 }

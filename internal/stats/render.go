@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/hearth/hearth/stats"
 )
 
 // Query selects statistics. The zero Query selects them all.
@@ -22,7 +24,7 @@ type Query struct {
 // Type narrows a [Query] to one type of statistic.
 type Type uint8
 
-// The types that Envoy knows. There are no histograms, so that one selects nothing.
+// The types that Envoy knows.
 const (
 	All Type = iota
 	Counters
@@ -73,13 +75,15 @@ func (p *page) line(first, second string, v uint64, last byte) {
 	} else {
 		buf = strconv.AppendUint(buf, v, 10)
 	}
-	if p.buf = append(buf, last); len(p.buf) >= flushSize {
+	p.buf = append(buf, last)
+	if len(p.buf) >= flushSize {
 		p.flush()
 	}
 }
 
 func (p *page) write(text string) {
-	if p.buf = append(p.buf, text...); len(p.buf) >= flushSize {
+	p.buf = append(p.buf, text...)
+	if len(p.buf) >= flushSize {
 		p.flush()
 	}
 }
@@ -91,9 +95,11 @@ func (p *page) flush() {
 	p.buf = p.buf[:0]
 }
 
-// each visits the selected statistics in Envoy's order, text readouts first. Numbers come an object at a time: start
+// each visits the selected statistics in Envoy's order, text readouts first and histograms last. Numbers come an object at a time: start
 // gives the text that goes before the ending of each, which is made once for each statistic.
-func (p *page) each(tables []Table, text func(name, value string), start, ending func(string) string, number func(start, ending string, v uint64)) {
+func (p *page) each(tables []Table, text func(name, value string), start, ending func(string) string, number func(start, ending string, v uint64),
+	histogram func(name string, d stats.Distribution),
+) {
 	var objects []*object
 	endings := map[*group][]string{}
 	for _, g := range merge(tables) {
@@ -123,6 +129,13 @@ func (p *page) each(tables []Table, text func(name, value string), start, ending
 			}
 		}
 	}
+	for _, o := range objects {
+		for i := range o.group.histograms {
+			if d, ok := p.distribution(o, &o.group.histograms[i]); ok {
+				histogram(o.prefix+o.group.histograms[i].Name, d)
+			}
+		}
+	}
 }
 
 // WriteText writes "name: value" lines, as /stats does. Rows with the same keys are summed.
@@ -132,7 +145,10 @@ func WriteText(w io.Writer, tables []Table, q Query) error {
 		func(name, value string) { p.write(name + ": " + strconv.Quote(value) + "\n") },
 		func(prefix string) string { return prefix },
 		func(name string) string { return name + ": " },
-		func(start, ending string, v uint64) { p.line(start, ending, v, '\n') })
+		func(start, ending string, v uint64) { p.line(start, ending, v, '\n') },
+		func(name string, d stats.Distribution) {
+			p.write(name + ": " + strings.Join(percentileTexts(d, "P%v(nan,%d)"), " ") + "\n")
+		})
 	p.flush()
 	return p.err
 }
@@ -141,7 +157,7 @@ func WriteText(w io.Writer, tables []Table, q Query) error {
 func WriteJSON(w io.Writer, tables []Table, q Query) error {
 	p := newPage(w, q)
 	p.write(`{"stats":[`)
-	comma := ""
+	comma, closing := "", ""
 	separate := func() { p.buf, comma = append(p.buf, comma...), "," }
 	p.each(tables,
 		func(name, value string) {
@@ -153,8 +169,18 @@ func WriteJSON(w io.Writer, tables []Table, q Query) error {
 		func(start, ending string, v uint64) {
 			separate()
 			p.line(start, ending, v, '}')
+		},
+		func(name string, d stats.Distribution) {
+			separate()
+			if closing == "" {
+				supported, _ := json.Marshal(percentiles) // cannot fail for these numbers
+				p.write(`{"histograms":{"supported_quantiles":` + string(supported) + `,"computed_quantiles":[`)
+				closing = "]}}"
+			}
+			values := percentileTexts(d, `{"interval":null,"cumulative":%[2]d}`)
+			p.write(`{"name":"` + escapeJSON(name) + `","values":[` + strings.Join(values, ",") + `]}`)
 		})
-	p.write("]}\n")
+	p.write(closing + "]}\n")
 	p.flush()
 	return p.err
 }

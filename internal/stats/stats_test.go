@@ -123,7 +123,7 @@ func FuzzNames(f *testing.F) {
 	f.Add("\xff", "\xfe", "\r")
 	f.Fuzz(func(t *testing.T, first, second, text string) {
 		tables := []Table{{Pattern: "cluster.%s", Labels: []string{"name"}, Columns: []Column{{"rq", Counter}}, Texts: []string{"version"},
-			Rows: []Row{{[]string{first}, []uint64{1}, []string{text}}, {[]string{second}, []uint64{2}, nil}}}}
+			Rows: []Row{{Keys: []string{first}, Values: []uint64{1}, Texts: []string{text}}, {Keys: []string{second}, Values: []uint64{2}}}}}
 		parser := expfmt.NewTextParser(model.LegacyValidation)
 		parsed, err := parser.TextToMetricFamilies(strings.NewReader(render(t, WritePrometheus, tables, Query{TextReadouts: true})))
 		if err != nil {

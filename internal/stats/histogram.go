@@ -1,0 +1,66 @@
+package stats
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/hearth/hearth/stats"
+)
+
+// Envoy's default buckets, and the percentiles of its admin page.
+var (
+	buckets     = []float64{0.5, 1, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10000, 30000, 60000, 300000, 600000, 1800000, 3600000}
+	percentiles = []float64{0, 25, 50, 75, 90, 95, 99, 99.5, 99.9, 100}
+)
+
+// distribution joins a histogram over the object's rows. It is not ok if that has no value yet.
+func (o *object) distribution(s *statistic) (d stats.Distribution, ok bool) {
+	for _, p := range o.parts {
+		if i := s.places[p.table]; i >= 0 && i < len(p.row.Histograms) {
+			d.Add(p.row.Histograms[i])
+		}
+	}
+	return d, d.Count > 0
+}
+
+func (p *page) distribution(o *object, s *statistic) (d stats.Distribution, selected bool) {
+	if p.Type != All && p.Type != Histograms || p.Filter != nil && !p.matches(o, s) {
+		return d, false
+	}
+	return o.distribution(s)
+}
+
+// percentileTexts spells each percentile by a format that takes it and its value. Where Envoy also gives the value over the
+// last flush interval, the formats say that there is none.
+func percentileTexts(d stats.Distribution, format string) []string {
+	texts := make([]string, len(percentiles))
+	for i, p := range percentiles {
+		texts[i] = fmt.Sprintf(format, p, d.Quantile(p/100))
+	}
+	return texts
+}
+
+// writeBuckets writes one histogram for Prometheus. The labels are spelt as by [labelTexts].
+func (p *page) writeBuckets(name, labels string, d stats.Distribution) {
+	start := name + "_bucket" + strings.TrimSuffix(labels, "} ")
+	if labels != "{} " {
+		start += ","
+	}
+	for _, bound := range buckets {
+		p.line(start, `le="`+strconv.FormatFloat(bound, 'f', -1, 64)+`"} `, d.AtMost(bound), '\n')
+	}
+	p.line(start, `le="+Inf"} `, d.Count, '\n')
+	p.line(name+"_sum", labels, d.Sum, '\n')
+	p.line(name+"_count", labels, d.Count, '\n')
+}
+
+func constHistogram(desc *prometheus.Desc, d stats.Distribution, keys []string) (prometheus.Metric, error) {
+	counts := make(map[float64]uint64, len(buckets))
+	for _, bound := range buckets {
+		counts[bound] = d.AtMost(bound)
+	}
+	return prometheus.NewConstHistogram(desc, d.Count, float64(d.Sum), counts, keys...)
+}
