@@ -16,9 +16,10 @@ var sourceFields = &Fields{Rules: []Rule{
 	{Message: "envoy.config.core.v3.RateLimitSettings", Works: "max_tokens fill_rate"},
 	{Message: "envoy.config.core.v3.RetryPolicy", Works: "retry_back_off",
 		Ignored: "num_retries retry_on retry_priority retry_host_predicate host_selection_retry_max_attempts"},
-	{Message: "envoy.config.core.v3.GrpcService", Works: "envoy_grpc google_grpc initial_metadata retry_policy", Ignored: "timeout"},
+	{Message: "envoy.config.core.v3.GrpcService", Works: "envoy_grpc google_grpc retry_policy", Ignored: "timeout",
+		Partly: map[string]string{"initial_metadata": "for xDS, of the format commands only %ENVIRONMENT(name)% and %HOSTNAME%"}},
 	{Message: "envoy.config.core.v3.GrpcService.EnvoyGrpc", Works: "cluster_name authority retry_policy max_receive_message_length",
-		Ignored: "skip_envoy_headers"},
+		Partly: map[string]string{"skip_envoy_headers": "those headers are never sent"}},
 	{Message: "envoy.config.core.v3.GrpcService.GoogleGrpc", Works: "channel_credentials call_credentials channel_args",
 		Ignored: "stat_prefix per_stream_buffer_limit_bytes", OffOnly: "config",
 		Partly: map[string]string{

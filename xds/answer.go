@@ -32,8 +32,8 @@ type answer struct {
 	fault          string // empty for an ACK
 }
 
-// pace remembers a type's last NACK.
-type pace struct {
+// lastNACK is what paces the repeats of a type's NACK.
+type lastNACK struct {
 	fault, version string
 	sent           time.Time
 	delay          time.Duration // before a repeat
@@ -75,7 +75,7 @@ func (k *kind) reject(why string, first, last uint64) {
 		k.rejectLate(why)
 		return
 	}
-	k.tainted = true
+	k.inexact = true
 	i, _ := slices.BinarySearchFunc(k.answers, first, func(a *answer, serial uint64) int { return cmp.Compare(a.serial, serial) })
 	for ; i < len(k.answers) && k.answers[i].serial <= last; i++ {
 		k.answers[i].reject(why)
@@ -84,7 +84,7 @@ func (k *kind) reject(why string, first, last uint64) {
 
 // rejectLate rejects what has already been acknowledged. Servers heed only the latest nonce.
 func (k *kind) rejectLate(why string) {
-	k.accepted, k.tainted = "", true
+	k.accepted, k.inexact = "", true
 	if !k.answered {
 		return
 	}
@@ -99,7 +99,7 @@ func (k *kind) ready(i int) bool {
 	if i >= len(k.answers) {
 		return false
 	}
-	for serial := range k.unjudged {
+	for serial := range k.awaiting {
 		if serial <= k.answers[i].serial {
 			return false
 		}
@@ -107,39 +107,39 @@ func (k *kind) ready(i int) bool {
 	return true
 }
 
-// excuseStuck stops waiting for the watches that have held back the oldest answer for too long.
-func (k *kind) excuseStuck(now time.Time, wake *time.Time) {
+// skipStuck stops waiting for the watches that have held back the oldest answer for too long.
+func (k *kind) skipStuck(now time.Time, wake *time.Time) {
 	if len(k.watches) < 2 || len(k.answers) == 0 || k.ready(0) || notYet(k.answers[0].at.Add(stuckTime), now, wake) {
 		return
 	}
 	for _, w := range k.watches {
 		if w.behind(k.answers[0].serial) {
 			w.stuck = true
-			w.excuse()
+			w.stopAwaiting()
 		}
 	}
-	k.c.later(slog.LevelWarn, "an xDS callback is stuck; responses are answered without it", "type", k.url)
+	k.c.later(slog.LevelWarn, "an xDS callback is stuck; responses are answered without it", "type", k.typ.URL)
 }
 
-// questionSilence repeats the last NACK without a version, if a server that answered NACKs has stopped. It may have gone
+// repeatIfSilent repeats the last NACK without a version, if a server that answered NACKs has stopped. It may have gone
 // back to the version that they carry, and cannot know that the good part of the rejected one is in use.
-func (k *kind) questionSilence(now time.Time, wake *time.Time) {
+func (k *kind) repeatIfSilent(now time.Time, wake *time.Time) {
 	if !k.echoDue.IsZero() && !notYet(k.echoDue, now, wake) {
 		k.echoDue = time.Time{}
-		k.rejectLate(k.pace.fault)
+		k.rejectLate(k.lastNACK.fault)
 	}
 }
 
 func (k *kind) repeats(a *answer, now time.Time) bool {
-	p := k.pace
+	p := k.lastNACK
 	return a.fault != "" && now.Sub(p.sent) < repeatWindow &&
 		(a.fault == p.fault || !k.c.opts.Delta && a.version != "" && a.version == p.version)
 }
 
 // nextAnswer removes and returns the answer to send now, or nil.
 func (k *kind) nextAnswer(now time.Time, wake *time.Time) *answer {
-	k.excuseStuck(now, wake)
-	k.questionSilence(now, wake)
+	k.skipStuck(now, wake)
+	k.repeatIfSilent(now, wake)
 	for k.ready(0) {
 		a := k.answers[0]
 		repeat := k.repeats(a, now)
@@ -148,7 +148,7 @@ func (k *kind) nextAnswer(now time.Time, wake *time.Time) *answer {
 			continue
 		}
 		urgent := k.ready(1) || !k.c.opts.Delta && len(k.touched) > 0
-		if repeat && !urgent && notYet(k.pace.sent.Add(k.pace.delay), now, wake) {
+		if repeat && !urgent && notYet(k.lastNACK.sent.Add(k.lastNACK.delay), now, wake) {
 			return nil
 		}
 		k.popAnswer()
@@ -161,10 +161,10 @@ func (k *kind) nextAnswer(now time.Time, wake *time.Time) *answer {
 }
 
 func (k *kind) noteNACK(a *answer, repeat bool, now time.Time) {
-	p, c := &k.pace, k.c
+	p, c := &k.lastNACK, k.c
 	if !repeat || now.Sub(p.logged) >= time.Minute {
 		p.logged = now
-		c.later(slog.LevelWarn, "rejected xDS configuration", "type", k.url, "version", a.version, "error", a.fault)
+		c.later(slog.LevelWarn, "rejected xDS configuration", "type", k.typ.URL, "version", a.version, "error", a.fault)
 	}
 	if repeat {
 		p.delay = min(2*p.delay, maxRepeatDelay)
@@ -176,7 +176,7 @@ func (k *kind) noteNACK(a *answer, repeat bool, now time.Time) {
 	}
 	p.fault, p.version, p.sent = a.fault, a.version, now
 
-	nacks := slices.DeleteFunc(c.status.NACKs, func(n NACK) bool { return n.TypeURL == k.url && n.Message == a.fault })
-	nacks = append(nacks, NACK{Time: now, TypeURL: k.url, Version: a.version, Message: a.fault})
+	nacks := slices.DeleteFunc(c.status.NACKs, func(n NACK) bool { return n.TypeURL == k.typ.URL && n.Message == a.fault })
+	nacks = append(nacks, NACK{Time: now, TypeURL: k.typ.URL, Version: a.version, Message: a.fault})
 	c.status.NACKs = slices.Delete(nacks, 0, max(0, len(nacks)-maxNACKs))
 }

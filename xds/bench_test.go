@@ -43,7 +43,7 @@ func loaded(b *testing.B, delta bool, n int) (all []byte, exchange func([]byte))
 	}
 	requests := make(chan struct{})
 	conn := &pipe{responses: make(chan []byte), sent: func(proto.Message, error) { requests <- struct{}{} }}
-	c := must(xds.NewClient(conn, xds.Options{Delta: delta}))
+	c := must(xds.NewTransportClient(conn, xds.Options{Delta: delta}))
 	b.Cleanup(c.Close)
 	must(xds.WatchRaw(c, eds, rawOptions{Names: names}, func(xds.Update[[]byte]) error { return nil }))
 	<-requests
@@ -106,7 +106,7 @@ func BenchmarkWatchForEachName(b *testing.B) {
 				answers <- struct{}{}
 			}
 		}}
-		c := must(xds.NewClient(conn, xds.Options{Delta: true, Start: begin}))
+		c := must(xds.NewTransportClient(conn, xds.Options{Delta: true, Start: begin}))
 		for _, r := range resources {
 			subs = append(subs, must(xds.WatchRaw(c, eds, rawOptions{Names: list{r.GetName()}}, func(xds.Update[[]byte]) error { return nil })))
 		}

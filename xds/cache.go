@@ -1,6 +1,7 @@
 package xds
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"log/slog"
@@ -9,24 +10,23 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hearth/hearth/internal/proto/redact"
+	"github.com/hearth/hearth/internal/proto/xdstype"
 )
 
 const (
 	// silenceTime is how long the control plane gets to answer before the cache serves.
 	silenceTime = 2 * time.Second
-	// writeDelay gathers the changes of one push into one write.
-	writeDelay = 500 * time.Millisecond
-	// stashTime is how long the control plane must answer before cached resources that nobody asks for are dropped.
-	stashTime = time.Minute
+	// keepUnusedTime is how long the control plane must answer before cached resources that nobody asks for are dropped.
+	keepUnusedTime = time.Minute
 )
 
 // cache keeps the accepted resources in a file, and serves watches from it while the control plane does not. Its methods
-// are called under the client's lock, apart from load, run and write. Those that the client calls do nothing on nil.
+// are called under the client's lock, apart from load and those of cachewrite.go. Those that the client calls do nothing on nil.
 type cache struct {
 	c       *Client
 	changed chan struct{}
-	stash   map[string]*stash // by type URL
+	urgent  chan struct{}      // the change is not to wait for others
+	stored  map[string]*stored // by type URL
 	offline bool
 	online  time.Time // since when the control plane answers; zero if it does not
 	silence *time.Timer
@@ -34,13 +34,26 @@ type cache struct {
 	withheld []string // belongs to run: the types of which a resource has been left out
 }
 
-// stash holds the resources of one type that were read from the file, or left by its last watch. It is written back
+func newCache(c *Client) *cache {
+	return &cache{c: c, changed: make(chan struct{}, 1), urgent: make(chan struct{}, 1), stored: map[string]*stored{}}
+}
+
+// stored holds the resources of one type that were read from the file, or left by its last watch. It is written back
 // along with what is in use, so that a slow start or a shutdown does not empty the file.
-type stash struct {
+type stored struct {
 	version  string
-	complete bool // it is the answer to a wildcard
+	complete bool // it is the whole answer to a wildcard
 	bodies   map[string]*body
 	since    time.Time
+	warned   bool // that it is incomplete
+}
+
+func newStored(t cachedType, since time.Time) *stored {
+	s := &stored{version: t.version, complete: t.complete, bodies: make(map[string]*body, len(t.resources)), since: since}
+	for _, r := range t.resources {
+		s.bodies[r.name] = r.body
+	}
+	return s
 }
 
 func (ca *cache) load() {
@@ -54,15 +67,13 @@ func (ca *cache) load() {
 		c.log.Warn("the xDS cache cannot be read", "file", path, "error", err)
 	case node != c.opts.Node.GetId():
 		c.log.Warn("the xDS cache is from another node, and is not used", "file", path, "node", node)
+	case !changeable(path):
+		c.log.Warn("the xDS cache is read-only, so it may be stale, and is not used", "file", path)
 	default:
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		for _, t := range types {
-			s := &stash{version: t.version, complete: t.complete, bodies: make(map[string]*body, len(t.resources))}
-			for _, r := range t.resources {
-				s.bodies[r.name] = r.body
-			}
-			ca.stash[t.url] = s
+			ca.stored[t.url] = newStored(t, time.Time{})
 		}
 	}
 }
@@ -91,7 +102,8 @@ func (ca *cache) setOffline(offline bool) {
 		return
 	}
 	ca.prune()
-	if ca.offline = offline; offline {
+	ca.offline = offline
+	if offline {
 		ca.online = time.Time{}
 		for _, k := range ca.c.kinds {
 			ca.restore(k)
@@ -102,21 +114,28 @@ func (ca *cache) setOffline(offline bool) {
 }
 
 func (ca *cache) prune() {
-	if !ca.online.IsZero() && time.Since(ca.online) > stashTime {
-		maps.DeleteFunc(ca.stash, func(_ string, s *stash) bool { return time.Since(s.since) > stashTime })
+	if !ca.online.IsZero() && time.Since(ca.online) > keepUnusedTime {
+		maps.DeleteFunc(ca.stored, func(_ string, s *stored) bool { return time.Since(s.since) > keepUnusedTime })
 	}
 }
 
 // restore gives k's watches what they wait for, if the cache is to serve.
 func (ca *cache) restore(k *kind) {
-	if ca == nil || !ca.offline || ca.stash[k.url] == nil {
+	if ca == nil || !ca.offline || ca.stored[k.typ.URL] == nil {
 		return
 	}
-	s := ca.stash[k.url]
-	whole := k.wildcards > 0 && !k.complete && s.complete
-	if whole {
+	s := ca.stored[k.typ.URL]
+	wildcard := k.wildcards > 0 && !k.complete && !k.partial
+	if wildcard && !s.complete {
+		wildcard = !k.typ.Overlapping
+		if !s.warned {
+			s.warned = true
+			ca.c.later(slog.LevelWarn, "the xDS cache lacks some resources, so the wait for the control plane goes on", "type", k.typ.URL, "the_rest_is_used", wildcard)
+		}
+	}
+	if wildcard {
 		ca.serve(k, s)
-		k.complete = true
+		k.complete, k.partial = s.complete, !s.complete
 		for _, w := range k.broad {
 			if w.wildcard && w.listening() {
 				w.tail().update = true
@@ -126,7 +145,7 @@ func (ca *cache) restore(k *kind) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.bodies)) {
 		for _, w := range k.broad {
-			if (whole || !w.wildcard) && w.covers(name) && (k.entries[name] == nil || !k.entries[name].gone) {
+			if (wildcard || !w.wildcard) && w.covers(name) && (k.entries[name] == nil || !k.entries[name].gone) {
 				k.entry(name).use(w)
 			}
 		}
@@ -140,7 +159,7 @@ func (ca *cache) restoreEntry(k *kind, e *entry) {
 	if ca == nil || !ca.offline || e.latest != nil || e.gone || len(e.uses) == 0 {
 		return
 	}
-	s := ca.stash[k.url]
+	s := ca.stored[k.typ.URL]
 	if s == nil || s.bodies[e.name] == nil {
 		return
 	}
@@ -153,7 +172,7 @@ func (ca *cache) restoreEntry(k *kind, e *entry) {
 }
 
 // serve prepares k for cached resources.
-func (ca *cache) serve(k *kind, s *stash) {
+func (ca *cache) serve(k *kind, s *stored) {
 	if ca.c.opts.Delta {
 		k.resync() // the server must learn what is held, or it could not remove it
 	}
@@ -161,8 +180,8 @@ func (ca *cache) serve(k *kind, s *stash) {
 		k.received = s.version
 	}
 	if !k.fromCache {
-		k.fromCache, k.tainted = true, true
-		ca.c.later(slog.LevelWarn, "the control plane does not answer; serving from the xDS cache", "type", k.url, "file", ca.c.opts.CacheFile)
+		k.fromCache, k.inexact = true, true
+		ca.c.later(slog.LevelWarn, "the control plane does not answer; serving from the xDS cache", "type", k.typ.URL, "file", ca.c.opts.CacheFile)
 	}
 }
 
@@ -173,130 +192,101 @@ func (ca *cache) change() {
 	}
 }
 
-// supersede drops the stash of a type whose wildcard has been answered. Even an empty first answer is worth writing.
+// hurry has the latest change written without the usual delay.
+func (ca *cache) hurry() {
+	if ca != nil {
+		signal(ca.urgent)
+	}
+}
+
+// replace records a new version of a name, or with nil its removal. The stored one must not outlive that, or it would
+// come back once the name is unsubscribed from.
+func (ca *cache) replace(k *kind, name string, b *body) {
+	if ca == nil {
+		return
+	}
+	ca.change()
+	switch s := ca.stored[k.typ.URL]; {
+	case s == nil || s.bodies[name] == nil:
+	case b == nil:
+		delete(s.bodies, name)
+	case b.transient:
+		delete(s.bodies, name)
+		s.complete = false
+	case b.wire != nil:
+		s.bodies[name] = b
+	}
+}
+
+// supersede drops what is stored of a type whose wildcard has been answered. Even an empty first answer is worth writing.
 func (ca *cache) supersede(k *kind, first bool) {
-	if ca != nil && (first || ca.stash[k.url] != nil) {
-		delete(ca.stash, k.url)
+	if ca != nil && (first || ca.stored[k.typ.URL] != nil) {
+		delete(ca.stored, k.typ.URL)
 		ca.change()
 	}
 }
 
-// keep stashes what k holds, before its last watch goes.
+// keep stores what k holds, before its last watch goes.
 func (ca *cache) keep(k *kind) {
 	if ca == nil {
 		return
 	}
-	t := ca.collect(k.url)
-	s := &stash{version: t.version, complete: t.complete, bodies: make(map[string]*body, len(t.resources)), since: time.Now()}
-	for _, r := range t.resources {
-		s.bodies[r.name] = r.body
-	}
-	ca.stash[k.url] = s
+	ca.stored[k.typ.URL] = newStored(ca.collect(k.typ.URL), time.Now())
 }
 
-// collect lists what belongs in the file for one type.
+// collect lists what belongs in the file for one type, credentials aside.
 func (ca *cache) collect(url string) cachedType {
 	t := cachedType{url: url}
-	if url == secretType {
+	if xdstype.ByURL(url).Secret {
 		return t
 	}
 	var entries map[string]*entry
-	if s := ca.stash[url]; s != nil {
-		t.version, t.complete = s.version, s.complete
+	var old map[string]*body
+	if s := ca.stored[url]; s != nil {
+		t.version, t.complete, old = s.version, s.complete, s.bodies
 	}
 	if k := ca.c.kind(url); k != nil && len(k.watches) > 0 {
 		entries = k.entries
 		t.complete = t.complete || slices.ContainsFunc(k.watches, func(w *watch) bool { return w.wildcard && w.delivered })
-		if k.received != "" {
-			t.version = k.received
-		}
+		t.version = cmp.Or(k.received, t.version)
 	}
 	for name, e := range entries {
-		if b := e.kept(); b != nil && !b.transient {
+		switch b := cmp.Or(e.kept(), old[name], e.rejectedBody()); {
+		case e.gone:
+		case b != nil && !b.transient:
 			t.resources = append(t.resources, cachedResource{name, b.version, b})
+		case b != nil, e.latest != nil && e.latest.wire == nil: // not to be cached, or only the embedder has it
+			t.complete = false
 		}
 	}
-	if s := ca.stash[url]; s != nil {
-		for name, b := range s.bodies {
-			if e := entries[name]; e == nil || !e.gone && e.kept() == nil {
-				t.resources = append(t.resources, cachedResource{name, b.version, b})
-			}
+	for name, b := range old {
+		if entries[name] == nil {
+			t.resources = append(t.resources, cachedResource{name, b.version, b})
 		}
 	}
 	return t
 }
 
-// kept returns a version of e that a watch has accepted, or nil. It prefers an older one to the latest, which the watch
-// that holds the older may have rejected.
+// kept returns a version of e that a watch uses, or nil. It prefers one that was applied though rejected, and else an
+// older one to the latest, which the watch that holds the older may have rejected.
 func (e *entry) kept() (b *body) {
 	for _, u := range e.uses {
-		if u.kept != nil && u.kept.wire != nil && (b == nil || b == e.latest) {
+		switch {
+		case u.kept == nil || u.kept.wire == nil:
+		case u.kept.applied:
+			return u.kept
+		case b == nil || b == e.latest:
 			b = u.kept
 		}
 	}
 	return b
 }
 
-// run writes the file after each change, and once more when the client closes.
-func (ca *cache) run() {
-	c := ca.c
-	var logged bool
-	for c.ctx.Err() == nil || len(ca.changed) > 0 {
-		select {
-		case <-ca.changed:
-		case <-c.ctx.Done():
-			continue
-		}
-		sleep(c.ctx, writeDelay)
-		err := ca.write()
-		if err != nil && !logged {
-			c.log.Warn("the xDS cache cannot be written", "file", c.opts.CacheFile, "error", err)
-		}
-		if logged = err != nil; logged && sleep(c.ctx, 10*writeDelay) {
-			ca.change()
-		}
+// rejectedBody returns the latest version if a watch has rejected it. With no better one it is cached, so that a restart
+// meets the same rejection, and does not take the name for absent.
+func (e *entry) rejectedBody() *body {
+	if e.latest != nil && e.latest.wire != nil && slices.ContainsFunc(e.uses, func(u *use) bool { return u.rejected }) {
+		return e.latest
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if ca.silence != nil {
-		ca.silence.Stop()
-	}
-}
-
-func (ca *cache) write() error {
-	c := ca.c
-	c.mu.Lock()
-	select {
-	case <-ca.changed:
-	default:
-	}
-	ca.prune()
-	urls := slices.Collect(maps.Keys(ca.stash))
-	for _, k := range c.kinds {
-		urls = append(urls, k.url)
-	}
-	slices.Sort(urls)
-	var types []cachedType
-	for _, url := range slices.Compact(urls) {
-		if t := ca.collect(url); t.complete || len(t.resources) > 0 {
-			types = append(types, t)
-		}
-	}
-	c.mu.Unlock()
-
-	for i := range types {
-		t := &types[i]
-		t.resources = slices.DeleteFunc(t.resources, func(r cachedResource) bool {
-			if b := r.body; !b.judged {
-				b.judged, b.secret = true, redact.Contains(t.url, b.wire)
-			}
-			if r.body.secret && !slices.Contains(ca.withheld, t.url) {
-				ca.withheld = append(ca.withheld, t.url)
-				c.log.Warn("resources that hold a secret inline are not cached, and will be missing after a start without the control plane",
-					"type", t.url, "first", r.name)
-			}
-			return r.body.secret
-		})
-	}
-	return writeCache(c.opts.CacheFile, c.opts.Node.GetId(), types)
+	return nil
 }

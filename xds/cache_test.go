@@ -5,12 +5,14 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -109,7 +111,7 @@ func TestCacheKeepsTheLastAccepted(t *testing.T) {
 		equal(t, "files", len(must(os.ReadDir(filepath.Dir(path)))), 1)
 
 		_, next := offline(t, p.delta, xds.Options{CacheFile: path})
-		watch(t, next, cds, rawOptions{Wildcard: true}).saw("first x=1 z=1")
+		watch(t, next, cds, rawOptions{Wildcard: true}).saw("incomplete x=1 z=1")
 		watch(t, next, eds, rawOptions{Names: list{"a"}}).saw("first a=1") // was not asked for in time, and is kept
 	})
 }
@@ -170,7 +172,11 @@ func TestCacheGoesBackAfterALateRejection(t *testing.T) {
 		w.Reject("a", errors.New("port in use"))
 		c.Close()
 		_, next := offline(t, p.delta, xds.Options{CacheFile: path})
-		watch(t, next, lds, rawOptions{Wildcard: true}).saw("first a=1 b=2")
+		want := "first a=1 b=2"
+		if p.delta { // in which new has not been removed. With no accepted version, the rejected one stands for it.
+			want += " new=1"
+		}
+		watch(t, next, lds, rawOptions{Wildcard: true}).saw(want)
 	})
 }
 
@@ -185,5 +191,93 @@ func TestCacheKeepsWhatEveryWatchAccepted(t *testing.T) {
 		c.Close()
 		_, next := offline(t, p.delta, xds.Options{CacheFile: path})
 		watch(t, next, cds, rawOptions{Wildcard: true}).saw("first a=1 b=2")
+	})
+}
+
+func TestIncompleteCacheNeverPassesForWhole(t *testing.T) {
+	mortal := func(typ string) *discoveryv3.Resource {
+		r := res(typ, "x=1")
+		r.Ttl = durationpb.New(time.Hour)
+		return r
+	}
+	keyed := func(typ string) *discoveryv3.Resource { return res(typ, "x=-----BEGIN PRIVATE KEY-----") }
+	for _, uncached := range []func(string) *discoveryv3.Resource{mortal, keyed} {
+		both(t, func(t *testing.T, p *plane) {
+			path := filepath.Join(t.TempDir(), "cache")
+			c := p.client(xds.Options{CacheFile: path})
+			for _, typ := range []string{cds, lds} {
+				watch(t, c, typ, rawOptions{Wildcard: true})
+				p.push(typ, nil, res(typ, "a=1"), res(typ, "b=1"), uncached(typ))
+			}
+			c.Close()
+
+			p, c = offline(t, p.delta, xds.Options{CacheFile: path})
+			clusters, listeners := watch(t, c, cds, rawOptions{Wildcard: true}), watch(t, c, lds, rawOptions{Wildcard: true})
+			pass(time.Minute)
+			clusters.saw("incomplete a=1 b=1")
+			listeners.saw()
+			equal(t, "synced", []bool{clusters.isSynced(), listeners.isSynced()}, []bool{false, false})
+			contains(t, p.logged(), "lacks some resources")
+
+			p.locked(func() { p.down = false })
+			pass(time.Minute)
+			p.send(cds, "a=1", "-b")
+			clusters.saw("first -b a")
+			equal(t, "synced", clusters.isSynced(), true)
+		})
+	}
+}
+
+func TestCacheThatCannotBeWrittenIsRemoved(t *testing.T) {
+	variant(t, true, func(t *testing.T, p *plane) {
+		sample := sampleCache(t, nil)
+		path := filepath.Join(filepath.Dir(sample), strings.Repeat("x", 250)) // too long for a temporary file's name
+		if err := os.Rename(sample, path); err != nil {
+			t.Fatal(err)
+		}
+		watch(t, p.client(xds.Options{CacheFile: path}), cds, rawOptions{Wildcard: true})
+		p.send(cds, "a=1")
+		pass(time.Second)
+		contains(t, p.logged(), "cannot be written")
+		_, next := offline(t, true, xds.Options{CacheFile: path})
+		watch(t, next, cds, rawOptions{Wildcard: true}).saw()
+	})
+}
+
+func TestCacheRevivesNothing(t *testing.T) {
+	variant(t, true, func(t *testing.T, p *plane) {
+		path := sampleCache(t, nil)
+		c := p.client(xds.Options{CacheFile: path})
+		hosts, clusters := watch(t, c, eds, rawOptions{Names: list{"a"}}), watch(t, c, cds, rawOptions{Wildcard: true})
+		p.send(eds, "a=2")
+		hosts.Unsubscribe("a") // which must not uncover the version from the file
+		p.send(cds, "a=1", "b=1")
+		clusters.during(func() error { return errors.New("busy") })
+		p.send(cds, "-b")
+		c.Close()
+		_, next := offline(t, true, xds.Options{CacheFile: path})
+		watch(t, next, eds, rawOptions{Names: list{"a"}}).saw("first a=2")
+		watch(t, next, cds, rawOptions{Wildcard: true}).saw("first a=1")
+	})
+}
+
+// A listener that is NACKed, and serves with a part closed, must not come back as the open one before it.
+func TestCacheKeepsWhatWasAppliedThoughRejected(t *testing.T) {
+	both(t, func(t *testing.T, p *plane) {
+		path := filepath.Join(t.TempDir(), "cache")
+		w := watch(t, p.client(xds.Options{CacheFile: path}), lds, rawOptions{Wildcard: true})
+		closed := func(name string) error {
+			return &xds.ResourceError{Name: name, Err: errors.New("closed"), Applied: true}
+		}
+		p.send(lds, "now=open", "during=open", "later=open")
+		pass(time.Second)
+		w.during(func() error { w.Reject("during", closed("during")); return closed("now") })
+		p.send(lds, "now=closed", "during=closed", "later=closed")
+		w.during(nil)
+		w.Reject("later", closed("later"))
+		w.Reject("now", &xds.ResourceError{Name: "now", Final: true})
+		p.send(lds, "now=bad", "during=bad", "later=bad")
+		_, next := offline(t, p.delta, xds.Options{CacheFile: path}) // as after a crash, with no time for a delayed write
+		watch(t, next, lds, rawOptions{Wildcard: true}).saw("first during=closed later=closed now=closed")
 	})
 }

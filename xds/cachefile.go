@@ -17,7 +17,7 @@ import (
 // The cache file, in which a number is an unsigned varint, and a text is its length and its bytes:
 //
 //	magic, format version, node id, number of types
-//	for each type:     URL, version, 1 if it answers a wildcard or else 0, number of resources
+//	for each type:     URL, version, 1 if it is the whole answer to a wildcard or else 0, number of resources
 //	for each resource: name, version, bytes
 //	the CRC-32 (IEEE) of all the above, in four bytes, big-endian
 const (
@@ -25,6 +25,7 @@ const (
 	cacheFormat   = 1
 	maxCacheSize  = 1 << 30
 	damagedSuffix = ".damaged"
+	tempSuffix    = ".tmp"
 )
 
 var errDamaged = errors.New("not a usable cache file")
@@ -40,9 +41,26 @@ type cachedResource struct {
 	body          *body
 }
 
-// writeCache replaces the file in one step.
+// writeCache replaces the file in one step. If it cannot, it removes or empties the old one, which is now stale.
 func writeCache(path, node string, types []cachedType) error {
-	dir, prefix := filepath.Dir(path), filepath.Base(path)+".tmp"
+	err := replaceFile(path, func(w io.Writer) error { return encodeCache(w, node, types) })
+	if info, statErr := os.Stat(path); err != nil && statErr == nil && info.Mode().IsRegular() && os.Remove(path) != nil {
+		return errors.Join(err, os.Truncate(path, 0))
+	}
+	return err
+}
+
+// changeable says whether writeCache can at least remove or empty the file. If not, it may have failed to before.
+func changeable(path string) bool {
+	if f, err := os.OpenFile(path, os.O_WRONLY, 0); err == nil { //nolint:gosec // the embedder's choice
+		return f.Close() == nil
+	}
+	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+tempSuffix)
+	return err == nil && errors.Join(f.Close(), os.Remove(f.Name())) == nil
+}
+
+func replaceFile(path string, write func(io.Writer) error) error {
+	dir, prefix := filepath.Dir(path), filepath.Base(path)+tempSuffix
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
@@ -56,7 +74,8 @@ func writeCache(path, node string, types []cachedType) error {
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(encodeCache(f, node, types), f.Sync(), f.Close()); err == nil {
+	err = errors.Join(write(f), f.Sync(), f.Close())
+	if err == nil {
 		err = os.Rename(f.Name(), path)
 	}
 	if err != nil {
@@ -131,7 +150,7 @@ func decodeCache(data []byte) (node string, types []cachedType, err error) {
 		t := cachedType{url: r.text(), version: r.text(), complete: r.number() == 1}
 		for n := r.number(); n > 0 && !r.bad; n-- {
 			name, version := r.text(), r.text()
-			b := &body{wire: append([]byte{}, r.bytes()...), version: version, foreign: true, judged: true}
+			b := &body{wire: append([]byte{}, r.bytes()...), version: version, foreign: true}
 			t.resources, r.bad = append(t.resources, cachedResource{name, version, b}), r.bad || badName(name)
 		}
 		types = append(types, t)

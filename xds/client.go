@@ -17,12 +17,14 @@ import (
 
 // Client keeps one xDS stream open and shares it among watches. It is safe for concurrent use.
 type Client struct {
-	conn grpc.ClientConnInterface
-	opts Options // with defaults filled in
-	log  *slog.Logger
-	ctx  context.Context
-	stop context.CancelFunc
-	wg   sync.WaitGroup
+	primary, failover Transport // the second may be nil
+
+	opts     Options // with defaults filled in
+	nodeSize int
+	log      *slog.Logger
+	ctx      context.Context
+	stop     context.CancelFunc
+	wg       sync.WaitGroup
 
 	// mu guards all below, and every kind, entry, use, watch and batch. It is never held across a wait or a call to the
 	// embedder. Whoever changes any of them releases it through unlock.
@@ -43,20 +45,38 @@ type Client struct {
 
 // NewClient starts a client on conn, which stays the caller's to close.
 func NewClient(conn grpc.ClientConnInterface, opts Options) (*Client, error) {
-	switch {
-	case conn == nil:
+	if conn == nil {
 		return nil, errors.New("xds: the connection is nil")
-	case opts.MaxResponseSize < 0, opts.MaxStreamAge < 0, opts.BackoffBase < 0, opts.BackoffMax < 0, !(opts.RequestRate >= 0), opts.RequestBurst < 0:
-		return nil, errors.New("xds: a size, time or rate in the options is negative")
 	}
 	opts = opts.withDefaults()
-	if _, err := proto.Marshal(opts.Node); err != nil {
+	return newClient(grpcTransport{conn, &opts}, opts)
+}
+
+// NewTransportClient starts a client on a source other than a gRPC server. [Options.Method] and
+// [Options.MaxResponseSize] then concern only the failover.
+func NewTransportClient(t Transport, opts Options) (*Client, error) {
+	if t == nil {
+		return nil, errors.New("xds: the transport is nil")
+	}
+	return newClient(t, opts.withDefaults())
+}
+
+func newClient(t Transport, opts Options) (*Client, error) {
+	switch {
+	case opts.MaxRequestSize < 0, opts.MaxResponseSize < 0, opts.MaxStreamAge < 0, opts.BackoffBase < 0, opts.BackoffMax < 0, !(opts.RequestRate >= 0), opts.RequestBurst < 0:
+		return nil, errors.New("xds: a size, time or rate in the options is negative")
+	}
+	node, err := proto.Marshal(opts.Node)
+	if err != nil {
 		return nil, errors.Join(errors.New("xds: the node cannot be encoded"), err)
 	}
-	c := &Client{conn: conn, opts: opts, log: opts.Logger}
+	c := &Client{primary: t, opts: opts, nodeSize: len(node), log: opts.Logger}
+	if opts.Failover != nil {
+		c.failover = grpcTransport{opts.Failover, &c.opts}
+	}
 	c.limit = bucket{rate: opts.RequestRate, size: float64(opts.RequestBurst), tokens: float64(opts.RequestBurst)}
 	if opts.CacheFile != "" {
-		c.cache = &cache{c: c, changed: make(chan struct{}, 1), stash: map[string]*stash{}}
+		c.cache = newCache(c)
 	}
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.wg.Go(c.run)
@@ -66,6 +86,7 @@ func NewClient(conn grpc.ClientConnInterface, opts Options) (*Client, error) {
 func (o Options) withDefaults() Options {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	o.MaxResponseSize = cmp.Or(o.MaxResponseSize, DefaultMaxResponseSize)
+	o.MaxRequestSize = cmp.Or(o.MaxRequestSize, DefaultMaxRequestSize)
 	o.RequestBurst = cmp.Or(o.RequestBurst, 100)
 	o.BackoffMax = cmp.Or(o.BackoffMax, 10*min(o.BackoffBase, 24*time.Hour), 30*time.Second)
 	o.BackoffBase = min(cmp.Or(o.BackoffBase, 500*time.Millisecond), o.BackoffMax)
@@ -135,21 +156,9 @@ func signal(ch chan<- struct{}) {
 	}
 }
 
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 func (c *Client) kind(typeURL string) *kind {
 	for _, k := range c.kinds {
-		if k.url == typeURL {
+		if k.typ.URL == typeURL {
 			return k
 		}
 	}

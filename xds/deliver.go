@@ -12,8 +12,14 @@ import (
 
 // verdict is what a watch made of an update.
 type verdict struct {
-	all    string            // if not empty, why all of it is rejected
-	single map[string]string // by name, why that resource is
+	all    string               // if not empty, why all of it is rejected
+	single map[string]rejection // by name
+}
+
+// rejection is why a resource is rejected, with the flags of its [ResourceError].
+type rejection struct {
+	text           string
+	final, applied bool
 }
 
 // run takes one batch through the watch's callbacks.
@@ -49,7 +55,8 @@ func (w *watch) run(b *batch) {
 			}
 			return nil
 		})
-		if w.logPanic(err); err != nil {
+		w.logPanic(err)
+		if err != nil {
 			v.all = "update rejected: " + err.Error()
 		}
 	}
@@ -65,13 +72,13 @@ func (v *verdict) add(err error) bool {
 	switch err := err.(type) { //nolint:errorlint // walks the tree, since errors.As would stop at the first match
 	case *ResourceError:
 		if v.single == nil {
-			v.single = map[string]string{}
+			v.single = map[string]rejection{}
 		}
+		why := rejection{err.Error(), err.Final, err.Applied}
 		if earlier, ok := v.single[err.Name]; ok {
-			v.single[err.Name] = truncate(earlier + "; " + err.Error())
-		} else {
-			v.single[err.Name] = err.Error()
+			why = rejection{truncate(earlier.text + "; " + why.text), earlier.final || why.final, earlier.applied || why.applied}
 		}
+		v.single[err.Name] = why
 		return true
 	case interface{ Unwrap() []error }:
 		inner := err.Unwrap()
@@ -87,7 +94,7 @@ func (b *batch) take() (update Update[[]byte], due bool) {
 	if b.w.ended {
 		return update, false
 	}
-	update.First, update.Version = !b.w.delivered, b.version
+	update.First, update.Incomplete, update.Version = !b.w.delivered && !b.incomplete, b.incomplete, b.version
 	open := b.items[:0]
 	for i, it := range b.items {
 		u := it.u
@@ -110,7 +117,9 @@ func (b *batch) take() (update Update[[]byte], due bool) {
 		default:
 			update.Changed = append(update.Changed, Resource[[]byte]{Name: u.name, Version: it.body.version, Value: it.body.wire})
 		}
-		if u.rejected, u.prior = false, nil; b.w.c.cache != nil && it.body != nil {
+		u.rejected, u.applied, u.prior = false, false, nil
+		u.retried, u.retryDue = it.retry, false
+		if b.w.c.cache != nil && it.body != nil {
 			u.prior = u.kept
 		}
 		open = append(open, it)
@@ -128,42 +137,87 @@ func (b *batch) settle(v verdict) {
 		}
 		k.reject(why, first, last)
 	}
-	if v.all != "" {
+	if v.all != "" && (b.update || slices.ContainsFunc(b.items, func(it item) bool { return !it.retry })) {
 		reject(v.all, b.first, b.last)
 	}
+	mended := false
 	for _, it := range b.items {
 		u := it.u
 		why, named := v.single[u.name]
-		if named {
-			delete(v.single, u.name)
-			reject(why, it.first, it.last)
+		delete(v.single, u.name)
+		if named && (!it.retry || !k.nacked) {
+			reject(why.text, it.first, it.last)
 		}
-		switch {
-		case named || v.all != "":
-			u.rejected = true
-		case u.rejected && it.body != nil: // by Reject, during the callback
-			u.kept = cmp.Or(u.prior, new(body))
-		default:
-			u.kept, u.rejected = it.body, false
-			if it.first != 0 || it.body == nil {
-				w.c.cache.change()
-			}
-		}
-		u.arrive()
-		u.tidy()
+		it.settle(why, named || v.all != "")
+		mended = mended || it.retry && !u.rejected
 	}
 	for _, name := range slices.Sorted(maps.Keys(v.single)) { // unchanged, or not in the update at all
 		if u := w.find(name); u != nil {
-			u.revoke()
+			u.revoke(v.single[name])
 		}
-		reject(v.single[name], b.last, b.last)
+		reject(v.single[name].text, b.last, b.last)
+	}
+	if mended {
+		k.acknowledgeLate()
+	}
+	if b.incomplete {
+		return
 	}
 	if w.wildcard && b.first != 0 {
 		w.c.cache.supersede(k, !w.delivered)
 	}
-	if w.delivered = true; w.awaited == 0 {
+	w.delivered = true
+	if w.awaited == 0 {
 		w.sync()
 	}
+}
+
+// settle records what the watch holds after the callback.
+func (it item) settle(why rejection, refused bool) {
+	u, cache := it.u, it.u.w.c.cache
+	switch {
+	case refused:
+		u.reject(why)
+	case u.rejected && !u.applied && it.body != nil: // by Reject, during the callback
+		u.kept = cmp.Or(u.prior, new(body))
+	case !u.applied || it.body == nil:
+		u.kept, u.rejected, u.applied, u.retryDue = it.body, false, false, false
+	}
+	switch {
+	case u.applied:
+		u.keepApplied(it.body)
+	case it.body == nil: // gone, whatever the watch says
+		cache.replace(u.w.k, u.e.name, nil)
+	case u.rejected && !it.retry:
+		cache.change()
+	case !u.rejected && (it.first != 0 || it.retry):
+		cache.replace(u.w.k, u.e.name, it.body)
+	}
+	u.arrive()
+	u.tidy()
+}
+
+// reject marks u's last delivery as rejected.
+func (u *use) reject(why rejection) {
+	u.rejected, u.applied = true, u.applied || why.applied
+	u.retryDue = false
+	if !why.final && !u.applied {
+		u.retryLater()
+	}
+}
+
+// keepApplied records that the watch uses a version that it has rejected, with no way back. The one before may let
+// through what this one stops, so the cache is written at once.
+func (u *use) keepApplied(b *body) {
+	u.kept, u.prior = b, b
+	if b != nil && b.applied {
+		return
+	}
+	if b != nil {
+		b.applied = true
+	}
+	u.w.c.cache.replace(u.w.k, u.e.name, b)
+	u.w.c.cache.hurry()
 }
 
 type panicError struct {
@@ -186,6 +240,6 @@ func protect(f func() error) (err error) {
 func (w *watch) logPanic(err error) {
 	if p, ok := errors.AsType[*panicError](err); ok && p.text != w.logged {
 		w.logged = p.text
-		w.c.log.Error("an xDS callback panicked", "type", w.k.url, "error", p.text, "stack", string(p.stack))
+		w.c.log.Error("an xDS callback panicked", "type", w.k.typ.URL, "error", p.text, "stack", string(p.stack))
 	}
 }

@@ -59,7 +59,7 @@ func (c *Client) expire() {
 		}
 		next.k.remove(next.e, 0)
 		// A SotW server that sees its own version would not send the resource again.
-		next.k.accepted, next.k.tainted = "", true
+		next.k.accepted, next.k.inexact = "", true
 	}
 }
 

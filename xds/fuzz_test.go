@@ -7,9 +7,6 @@ import (
 	"time"
 
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/encoding"
-	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -17,44 +14,32 @@ import (
 	"github.com/hearth/hearth/xds"
 )
 
-// pipe is a connection with no transport. It passes encoded responses to the client's codec, and encodes its requests.
+// pipe is a transport that passes on encoded responses, and encodes the requests.
 type pipe struct {
-	grpc.ClientConnInterface
 	responses chan []byte
 	sent      func(m proto.Message, err error)
 }
 
 type pipeStream struct {
-	grpc.ClientStream
 	*pipe
-	ctx   context.Context
-	codec encoding.CodecV2
+	ctx context.Context
 }
 
-func (p *pipe) NewStream(ctx context.Context, _ *grpc.StreamDesc, _ string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	s := &pipeStream{pipe: p, ctx: ctx}
-	for _, opt := range opts {
-		if forced, ok := opt.(grpc.ForceCodecV2CallOption); ok {
-			s.codec = forced.CodecV2
-		}
-	}
-	return s, nil
-}
+func (p *pipe) Open(ctx context.Context) (xds.Stream, error) { return pipeStream{p, ctx}, nil }
 
-func (s *pipeStream) SendMsg(m any) error {
-	wire, err := s.codec.Marshal(m)
-	wire.Free()
-	s.sent(m.(proto.Message), err)
+func (s pipeStream) Send(m proto.Message) error {
+	_, err := proto.Marshal(m)
+	s.sent(m, err)
 	return err
 }
 
-func (s *pipeStream) RecvMsg(m any) error {
+func (s pipeStream) Recv() ([][]byte, error) {
 	select {
 	case wire := <-s.responses:
-		half := len(wire) / 2 // as gRPC's frames are, so that the codec must copy
-		return s.codec.Unmarshal(mem.BufferSlice{mem.SliceBuffer(wire[:half]), mem.SliceBuffer(wire[half:])}, m)
+		half := len(wire) / 2 // as gRPC's frames are, so that the client must copy
+		return [][]byte{wire[:half], wire[half:]}, nil
 	case <-s.ctx.Done():
-		return s.ctx.Err()
+		return nil, s.ctx.Err()
 	}
 }
 
@@ -83,7 +68,7 @@ func fuzzResponses(f *testing.F, delta bool) {
 					t.Errorf("encoding %v: %v", m, err)
 				}
 			}}
-			c := must(xds.NewClient(conn, xds.Options{Delta: delta, Logger: slog.New(slog.DiscardHandler)}))
+			c := must(xds.NewTransportClient(conn, xds.Options{Delta: delta, Logger: slog.New(slog.DiscardHandler)}))
 			defer c.Close()
 			named := watch(t, c, cds, rawOptions{Names: list{"a", "b", "xdstp://x/y/*?a&b"}})
 			must(xds.WatchRaw(c, cds, rawOptions{Wildcard: true}, func(u xds.Update[[]byte]) error {

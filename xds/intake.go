@@ -2,22 +2,19 @@ package xds
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
 
-	"github.com/hearth/hearth/internal/proto/xdswire"
-)
+	"google.golang.org/grpc/codes"
 
-const (
-	clusterType  = "type.googleapis.com/envoy.config.cluster.v3.Cluster"
-	listenerType = "type.googleapis.com/envoy.config.listener.v3.Listener"
-	endpointType = "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment"
-	routeType    = "type.googleapis.com/envoy.config.route.v3.RouteConfiguration"
-	secretType   = "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret" //nolint:gosec // a type's name
+	"github.com/hearth/hearth/internal/proto/xdstype"
+	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
 var (
@@ -28,25 +25,26 @@ var (
 
 // intake applies one response to its kind. Each resource stands or falls alone.
 type intake struct {
-	k        *kind
-	r        *xdswire.Response
-	now      time.Time
-	answer   *answer
-	unnamed  map[int]error // by position, why a resource could not be named
-	byField  bool          // names that no wrapper gives are still to be read from field 1
-	doubtful bool          // some resource may have been any of those held, so omissions prove nothing
+	k            *kind
+	r            *xdswire.Response
+	now          time.Time
+	answer       *answer
+	unnamed      map[int]error // by position, why a resource could not be named
+	byField      bool          // names that no wrapper gives are still to be read from field 1
+	unidentified bool          // some resource may have been any of those held, so omissions prove nothing
 }
 
 func (in *intake) apply() {
 	k, r := in.k, in.r
-	heartbeat := len(r.Resources) > 0 && len(r.Removed) == 0 &&
+	heartbeat := len(r.Resources) > 0 && len(r.Removed)+len(r.Errors) == 0 &&
 		!slices.ContainsFunc(r.Resources, func(res xdswire.Resource) bool { return res.HasBody || res.Malformed })
 	k.serial++
 	in.answer = &answer{serial: k.serial, nonce: r.Nonce, version: r.Version, at: in.now, heartbeat: heartbeat}
 	k.expectAnswer(in.answer)
-	k.nonce, k.answered, k.size = r.Nonce, true, len(r.Resources)
+	k.nonce, k.answered, k.faulty, k.size = r.Nonce, true, false, len(r.Resources)
 	if !heartbeat {
-		k.received, k.fromCache, k.complete, k.echoDue = r.Version, false, k.wildcards > 0, time.Time{}
+		k.received, k.echoDue = r.Version, time.Time{}
+		k.fromCache, k.partial, k.complete = false, false, k.wildcards > 0
 	}
 	for _, w := range k.broad {
 		if w.listening() {
@@ -59,9 +57,11 @@ func (in *intake) apply() {
 	for _, name := range r.Removed {
 		in.removal(name)
 	}
-	if !heartbeat && !in.doubtful {
+	in.serverErrors()
+	if !heartbeat && !in.unidentified {
 		in.omissions()
 	}
+	k.faulty = in.answer.fault != ""
 }
 
 // find returns the entry of a wanted name, or else nil.
@@ -85,8 +85,8 @@ func (in *intake) find(raw []byte) *entry {
 			e.use(w)
 		}
 	}
-	if e == nil || !covered && k.c.opts.Delta && k.doubts.returning(e) {
-		k.doubts.note(name, true)
+	if e == nil || !covered && k.c.opts.Delta && k.resends.returning(e) {
+		k.resends.note(name, true)
 		return nil
 	}
 	return e
@@ -111,13 +111,14 @@ func (in *intake) resource(i int, res *xdswire.Resource) {
 	case res.Malformed, !utf8.Valid(res.Version):
 		err = xdswire.ErrMalformed
 	case res.HasBody && !k.hasType(res):
-		err = fmt.Errorf("has type %q, in a response of type %q", truncate(string(res.TypeURL)), k.url)
+		err = fmt.Errorf("has type %q, in a response of type %q", truncate(string(res.TypeURL)), k.typ.URL)
 	}
 	if len(res.Name) == 0 && len(res.Aliases) > 0 {
 		res.Name = []byte(res.Aliases[0])
 	}
 	if len(res.Name) == 0 || !utf8.Valid(res.Name) || string(res.Name) == "*" {
-		if in.doubtful = in.doubtful || err != nil; err == nil {
+		in.unidentified = in.unidentified || err != nil
+		if err == nil {
 			err = errNoName
 		}
 		err = fmt.Errorf("resource %d of the response: %w", i, err)
@@ -167,9 +168,10 @@ func (in *intake) take(e *entry, res *xdswire.Resource, err error) {
 			e.latest, e.gone = &body{wire: append(make([]byte, 0, len(res.Body)), res.Body...)}, false
 			name, ok := xdswire.Name(res.Body)
 			e.latest.selfNamed = ok && string(name) == e.name
-			delete(k.doubts.names, e.name)
+			delete(k.resends.names, e.name)
 		}
 		b := e.latest
+		e.err = nil
 		if !delta {
 			b.version = in.r.Version
 		} else if b.version != string(res.Version) {
@@ -202,8 +204,12 @@ func (in *intake) take(e *entry, res *xdswire.Resource, err error) {
 }
 
 func (in *intake) refuse(e *entry, cause error) {
-	err := &ResourceError{Name: e.name, Err: cause}
-	in.answer.reject(err.Error())
+	in.answer.reject((&ResourceError{Name: e.name, Err: cause}).Error())
+	in.report(e, cause)
+}
+
+// report tells e's watches why the response has brought no resource for it.
+func (in *intake) report(e *entry, cause error) {
 	for _, u := range e.uses {
 		if u.awaited && e.latest == nil && u.w.listening() { // the server has had its say, so Synced must not wait
 			u.arrive()
@@ -227,7 +233,7 @@ func (in *intake) removal(name string) {
 		switch {
 		case !in.mention(e):
 			in.refuse(e, errDuplicate)
-		case !k.doubts.returning(e):
+		case !k.resends.returning(e):
 			k.remove(e, k.serial)
 		}
 	}
@@ -239,12 +245,51 @@ func (in *intake) removal(name string) {
 	delete(k.aliases, name)
 }
 
+// serverErrors handles resource_errors. NOT_FOUND is a removal, and any other leaves what is held in use. None is a fault
+// of the response, so it is ACKed.
+func (in *intake) serverErrors() {
+	k := in.k
+	var first error
+	for _, sent := range in.r.Errors {
+		err := &serverError{codes.Code(sent.Code), truncate(sent.Message)}
+		switch {
+		case badName(sent.Name):
+			in.unidentified, first = true, cmp.Or[error](first, err)
+			for _, w := range k.watches {
+				w.report(err)
+			}
+		case err.code == codes.NotFound:
+			in.removal(sent.Name)
+		default:
+			e := in.find([]byte(sent.Name))
+			if e == nil {
+				continue
+			}
+			if !in.mention(e) {
+				in.refuse(e, errDuplicate)
+				continue
+			}
+			e.err, first = err, cmp.Or[error](first, &ResourceError{Name: sent.Name, Err: err})
+			in.report(e, err)
+		}
+	}
+	if first == nil {
+		k.loggedError = ""
+		return
+	}
+	k.c.status.LastError = first
+	if text := first.Error(); text != k.loggedError {
+		k.loggedError = text
+		k.c.later(slog.LevelWarn, "the xDS source has errors in place of resources; what is held stays in use", "type", k.typ.URL, "first", first)
+	}
+}
+
 // omissions removes what the response leaves out, where that means removal.
 func (in *intake) omissions() {
 	k := in.k
 	var gone []*entry
 	for _, e := range k.unclaimed {
-		if e.seen != k.serial && e.latest == nil && k.entries[e.name] == e {
+		if e.seen != k.serial && k.entries[e.name] == e {
 			gone = append(gone, e)
 		}
 	}
@@ -264,17 +309,14 @@ func (in *intake) omissions() {
 
 // listsAll says whether each SotW response holds every resource that is subscribed to.
 func (k *kind) listsAll() bool {
-	switch k.url {
-	case clusterType, listenerType:
-		return true
-	case endpointType, routeType, secretType:
-		return false
+	if k.typ.Omission != xdstype.RemovesUnderWildcard {
+		return k.typ.Omission == xdstype.Removes
 	}
 	return k.wildcards > 0 && !slices.ContainsFunc(k.watches, func(w *watch) bool { return w.partial })
 }
 
 func (k *kind) remove(e *entry, serial uint64) {
-	e.latest, e.gone = nil, true
+	e.latest, e.err, e.gone = nil, nil, true
 	k.c.expiries.clear(e)
 	for _, u := range e.uses {
 		u.push(nil, serial)

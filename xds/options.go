@@ -8,8 +8,12 @@ import (
 	"google.golang.org/grpc"
 )
 
-// DefaultMaxResponseSize is the default of [Options.MaxResponseSize].
-const DefaultMaxResponseSize = 256 << 20
+const (
+	// DefaultMaxResponseSize is the default of [Options.MaxResponseSize].
+	DefaultMaxResponseSize = 256 << 20
+	// DefaultMaxRequestSize is the default of [Options.MaxRequestSize], and what a stock gRPC server accepts.
+	DefaultMaxRequestSize = 4 << 20
+)
 
 // Options configures a [Client]. Only Node is needed.
 type Options struct {
@@ -29,6 +33,9 @@ type Options struct {
 
 	// MaxResponseSize is the largest response in bytes. A larger one ends the stream, and nothing that is held is lost.
 	MaxResponseSize int
+	// MaxRequestSize is the largest request that the server accepts. Delta requests are kept within it, however many
+	// resources there are. A SotW request must list every name.
+	MaxRequestSize int
 	// MaxStreamAge, if set, replaces each stream after this time, give or take a tenth. Watches see no failure.
 	// Whether the new stream reaches another server is up to the connection's balancing policy.
 	MaxStreamAge time.Duration
@@ -39,7 +46,7 @@ type Options struct {
 	RequestRate  float64
 	RequestBurst int
 
-	// CacheFile, if set, is where the accepted resources are kept, without secrets. Watches are served from it while
+	// CacheFile, if set, is where the accepted resources are kept, without credentials. Watches are served from it while
 	// the control plane is unreachable or silent. Only one client at a time may use a file.
 	CacheFile string
 
@@ -72,7 +79,7 @@ type WatchOptions[T any] struct {
 	InitialVersions map[string]string
 
 	// OnError runs on the watch's queue. It gets [ErrStream] when a stream fails, a [*ResourceError] for a resource
-	// that the client itself rejected, and other errors for what has no name, such as a file that does not parse. None
+	// that the client itself rejected or for which the server sent an error, and other errors for what has no name, such as a file that does not parse. None
 	// of them invalidates what the watch holds. The errors of a response follow its update.
 	OnError func(error)
 	// Ordered makes the watch take its updates in stream order with the client's other ordered watches, whatever their

@@ -86,6 +86,13 @@ func (l *link) cut(stayDown bool) {
 	l.cuts, l.down = nil, stayDown
 }
 
+// opened counts the streams since the last cut.
+func (l *link) opened() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.cuts)
+}
+
 func (l *link) mend() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -126,6 +133,7 @@ func history(t *testing.T, delta bool, seed uint64) {
 	conn := serve(t, server.NewServer(t.Context(), snapshots, nil), grpc.StreamInterceptor(net.intercept))
 	c := must(xds.NewClient(conn, xds.Options{
 		Node: &corev3.Node{Id: "node"}, Delta: delta, BackoffBase: 100 * time.Millisecond, Logger: slog.New(slog.DiscardHandler),
+		MaxRequestSize: []int{0, 1, 200}[seed%3], // the smaller have room for one name, and for a few
 	}))
 	defer func() {
 		c.Close()
@@ -139,7 +147,7 @@ func history(t *testing.T, delta bool, seed uint64) {
 		i := rng.IntN(len(models) + 1)
 		switch op := rng.IntN(12); {
 		case op < 3:
-			state[typ][name] = list{"1", "2", "3", "bad"}[rng.IntN(4)]
+			state[typ][name] = list{"1", "2", "3", "bad", "bad for now"}[rng.IntN(5)]
 			note("set", short, name, state[typ][name])
 			publish()
 		case op == 3:
@@ -186,13 +194,13 @@ func history(t *testing.T, delta bool, seed uint64) {
 	net.mend()
 	for _, resources := range state {
 		for name, content := range resources {
-			if content == "bad" {
+			if strings.HasPrefix(content, "bad") {
 				resources[name] = "corrected"
 				publish()
 			}
 		}
 	}
-	pass(10 * time.Second)
+	pass(10 * time.Minute)
 	for i, m := range models {
 		unwanted := func(name, _ string) bool { return !m.wildcard && !m.names[name] }
 		got, want := m.holds(), maps.Clone(state[m.typ])

@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// patience is how long a callback may hold back other ordered watches, or a SotW change of names.
-	patience = time.Second
+	// maxHoldBack is how long a callback may hold back other ordered watches, or a SotW change of names.
+	maxHoldBack = time.Second
 	// maxQueued bounds the queue of an ordered watch. Beyond it, updates are coalesced although that reorders them.
 	maxQueued = 64
 	// maxErrors bounds the errors that one batch keeps for OnError.
@@ -33,10 +33,11 @@ type watch struct {
 	ended     bool
 	release   func() // of the start-up gate, while it is held
 
+	retries retries
 	queue   []*batch
 	failure error  // of the source; delivered once the queue is empty, unless a response comes first
 	running *batch // or nil
-	overdue bool   // the running callback has outlasted patience
+	overdue bool   // the running callback has outlasted maxHoldBack
 	stuck   bool   // it has outlasted stuckTime, and answers do not wait for this watch
 	woken   bool   // is in Client.woken
 	logged  string // the last panic
@@ -44,15 +45,16 @@ type watch struct {
 
 // batch is the makings of one update, and the errors that follow it.
 type batch struct {
-	w       *watch
-	step    uint64 // the Client.step that last added to it
-	first   uint64 // the serial of its first response, or 0 if it comes from none
-	last    uint64
-	update  bool // deliver it even without items
-	awaited bool // counts in kind.unjudged
-	version string
-	items   []item
-	errs    []error
+	w          *watch
+	step       uint64 // the Client.step that last added to it
+	first      uint64 // the serial of its first response, or 0 if it comes from none
+	last       uint64
+	update     bool // deliver it even without items
+	incomplete bool // see [Update.Incomplete]
+	awaited    bool // counts in kind.awaiting
+	version    string
+	items      []item
+	errs       []error
 }
 
 // item is the state that a use is to reach.
@@ -60,6 +62,7 @@ type item struct {
 	u           *use
 	body        *body  // nil for a removal
 	first, last uint64 // the serials of the responses that it stands for, or 0
+	retry       bool   // the watch has refused it before, and the server has had the NACK
 }
 
 // tail returns the batch to add to. An ordered watch coalesces only if no other has been queued for in between.
@@ -68,11 +71,11 @@ func (w *watch) tail() *batch {
 	if n := len(w.queue); n > 0 {
 		b := w.queue[n-1]
 		if !w.ordered || b.step == c.step || c.order[len(c.order)-1] == b || w.overdue || n >= maxQueued {
-			b.step, b.version = c.step, w.k.received
+			b.step, b.version, b.incomplete = c.step, w.k.received, w.wildcard && w.k.partial
 			return b
 		}
 	}
-	b := &batch{w: w, step: c.step, version: w.k.received}
+	b := &batch{w: w, step: c.step, version: w.k.received, incomplete: w.wildcard && w.k.partial}
 	w.queue = append(w.queue, b)
 	if w.ordered {
 		c.order = append(c.order, b)
@@ -81,37 +84,41 @@ func (w *watch) tail() *batch {
 	return b
 }
 
-// listening is false for a wildcard watch until there is an answer to the wildcard, since its first update must be whole.
-func (w *watch) listening() bool { return !w.ended && (!w.wildcard || w.k.complete) }
+// listening is false for a wildcard watch until there is an answer to the wildcard, since it must know whether its
+// first update is whole.
+func (w *watch) listening() bool { return !w.ended && (!w.wildcard || w.k.complete || w.k.partial) }
 
 // respond returns the batch for the response with that serial, whose answer then waits for the verdict.
 func (w *watch) respond(serial uint64) *batch {
 	b := w.tail()
-	if b.update, b.last = true, serial; b.first == 0 {
-		if b.first, b.awaited = serial, !w.stuck; b.awaited {
-			w.k.unjudged[serial]++
+	b.update, b.last = true, serial
+	if b.first == 0 {
+		b.first, b.awaited = serial, !w.stuck
+		if b.awaited {
+			w.k.awaiting[serial]++
 		}
 	}
 	return b
 }
 
-// excuse lets answers go without waiting for b.
-func (b *batch) excuse() {
+// stopAwaiting lets answers go without waiting for b.
+func (b *batch) stopAwaiting() {
 	if b == nil || !b.awaited {
 		return
 	}
 	b.awaited = false
-	unjudged := b.w.k.unjudged
-	if unjudged[b.first]--; unjudged[b.first] == 0 {
-		delete(unjudged, b.first)
+	awaiting := b.w.k.awaiting
+	awaiting[b.first]--
+	if awaiting[b.first] == 0 {
+		delete(awaiting, b.first)
 	}
 }
 
-// excuse lets answers go without waiting for anything that w has queued or running.
-func (w *watch) excuse() {
-	w.running.excuse()
+// stopAwaiting lets answers go without waiting for anything that w has queued or running.
+func (w *watch) stopAwaiting() {
+	w.running.stopAwaiting()
 	for _, b := range w.queue {
-		b.excuse()
+		b.stopAwaiting()
 	}
 }
 
@@ -122,7 +129,8 @@ func (u *use) push(content *body, serial uint64) {
 	}
 	b := u.w.tail()
 	if k := u.w.k; serial != 0 {
-		if u.w.respond(serial); b.items == nil && len(k.watches) == 1 {
+		u.w.respond(serial)
+		if b.items == nil && len(k.watches) == 1 {
 			b.items = make([]item, 0, k.size)
 		}
 	}
@@ -131,7 +139,7 @@ func (u *use) push(content *body, serial uint64) {
 		b.items = append(b.items, item{u: u})
 	}
 	it := &b.items[u.index]
-	it.body, it.last = content, serial
+	it.body, it.last, it.retry = content, serial, false
 	if it.first == 0 || serial == 0 {
 		it.first = serial
 	}
@@ -198,13 +206,13 @@ func (w *watch) start(b *batch) {
 	w.running = b
 	w.c.wg.Go(func() {
 		if w.ordered {
-			defer time.AfterFunc(patience, func() { w.stepAside(b) }).Stop()
+			defer time.AfterFunc(maxHoldBack, func() { w.markOverdue(b) }).Stop()
 		}
 		w.run(b)
 	})
 }
 
-func (w *watch) stepAside(b *batch) {
+func (w *watch) markOverdue(b *batch) {
 	w.c.mu.Lock()
 	defer w.c.unlock()
 	w.overdue = w.overdue || w.running == b
@@ -212,7 +220,7 @@ func (w *watch) stepAside(b *batch) {
 
 // finish makes way for the next batch.
 func (w *watch) finish(b *batch) {
-	b.excuse()
+	b.stopAwaiting()
 	w.running, w.overdue, w.stuck = nil, false, false
 	w.c.order = without(w.c.order, b)
 	w.wake()

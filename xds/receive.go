@@ -2,9 +2,9 @@ package xds
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -12,11 +12,31 @@ import (
 	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
-// receive handles one response.
+// receiveNext waits for the next response, and handles it. An error ends the stream.
+func (c *Client) receiveNext(s *stream, rpc Stream) error {
+	pieces, err := rpc.Recv()
+	if source, ok := errors.AsType[*SourceError](err); ok {
+		c.mu.Lock()
+		defer c.unlock()
+		c.fail(source.Err, slog.LevelWarn)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	r, err := xdswire.ParseChunks(pieces, c.opts.Delta)
+	if err != nil {
+		return fmt.Errorf("reading a response: %w", err)
+	}
+	c.receive(s, r)
+	return nil
+}
+
+// receive handles one response, and copies what it keeps of it.
 func (c *Client) receive(s *stream, r *xdswire.Response) {
 	c.mu.Lock()
 	if r.TypeURL == "" && len(c.kinds) == 1 { // a service of one type need not say it
-		r.TypeURL = c.kinds[0].url
+		r.TypeURL = c.kinds[0].typ.URL
 	}
 	k := c.kind(r.TypeURL)
 	var nameOf func([]byte) (string, error)
@@ -73,7 +93,8 @@ func (in *intake) needsName(res *xdswire.Resource) bool {
 // name fills in the names that no wrapper gives, with the embedder's function. That usually decodes, so its results are
 // remembered by the hash of the bytes, from one response to the next.
 func (in *intake) name(nameOf func([]byte) (string, error), known map[uint64]string) (next map[uint64]string) {
-	if in.byField = nameOf == nil; in.byField {
+	in.byField = nameOf == nil
+	if in.byField {
 		return nil
 	}
 	for i := range in.r.Resources {
@@ -87,7 +108,8 @@ func (in *intake) name(nameOf func([]byte) (string, error), known map[uint64]str
 		if !ok {
 			err = protect(func() (err error) { name, err = nameOf(res.Body); return err })
 		}
-		if res.Name = []byte(name); err != nil {
+		res.Name = []byte(name)
+		if err != nil {
 			if in.unnamed == nil {
 				in.unnamed = map[int]error{}
 			}
@@ -118,6 +140,6 @@ func (k *kind) fieldName(wire []byte) ([]byte, error) {
 
 // hasType compares message names, since the host part of a type URL means nothing.
 func (k *kind) hasType(res *xdswire.Resource) bool {
-	return string(res.TypeURL) == k.url ||
-		string(res.TypeURL[bytes.LastIndexByte(res.TypeURL, '/')+1:]) == k.url[strings.LastIndexByte(k.url, '/')+1:]
+	return string(res.TypeURL) == k.typ.URL ||
+		string(res.TypeURL[bytes.LastIndexByte(res.TypeURL, '/')+1:]) == k.typ.Name()
 }

@@ -1,6 +1,7 @@
 package xds
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -24,7 +25,8 @@ type request struct {
 func (r *request) message(delta bool, node *corev3.Node) proto.Message {
 	var rejection *status.Status
 	if r.answer != nil {
-		if r.nonce = r.answer.nonce; r.answer.fault != "" {
+		r.nonce = r.answer.nonce
+		if r.answer.fault != "" {
 			rejection = status.New(codes.Internal, r.answer.fault)
 		}
 	}
@@ -68,7 +70,7 @@ func (c *Client) nextRequest(now time.Time) (r *request, wake time.Time) {
 	}
 	for _, k := range c.kinds {
 		switch {
-		case k.doubts.confirmed(now, &wake):
+		case k.resends.overdue(now, &wake), k.needsRelisting(now, &wake):
 			k.resync()
 			return nil, wake
 		case !k.started:
@@ -107,63 +109,44 @@ func (k *kind) firstRequest() *request {
 		return nil
 	}
 	k.started, k.wildcard = true, k.wildcards > 0
-	names := make([]string, 0, k.named+1)
-	for _, e := range k.entries {
-		if e.told = e.named > 0; e.told {
-			names = append(names, e.name)
-		}
-		k.tainted = k.tainted || !e.settled() || e.latest.wire == nil
-	}
-	slices.Sort(names)
 	if k.c.opts.Delta {
-		if k.wildcard && len(names) > 0 {
-			names = append(names, "*")
-		}
-		return &request{typeURL: k.url, names: names, held: k.claims()}
+		return k.firstDeltaRequest()
 	}
-	if k.names = names; k.tainted {
+	k.names = make([]string, 0, k.named)
+	for _, e := range k.entries {
+		e.told = e.named > 0
+		if e.told {
+			k.names = append(k.names, e.name)
+		}
+		k.inexact = k.inexact || !e.settled() || e.latest.wire == nil
+	}
+	slices.Sort(k.names)
+	if k.inexact {
 		k.accepted = ""
 	}
 	return k.sotwRequest(nil)
 }
 
-// claims lists what is held, which is how a delta server learns what to remove. A version is given only where the server
-// may skip the resource if that version is current.
-func (k *kind) claims() map[string]string {
-	held := make(map[string]string, len(k.entries))
-	for name, e := range k.entries {
-		switch {
-		case e.refused():
-			e.latest = nil
-			k.unclaimed = append(k.unclaimed, e)
-		case e.settled():
-			held[name] = e.latest.version
-		case e.held():
-			held[name] = ""
-		}
-	}
-	return held
-}
-
 func (k *kind) answerRequest(a *answer, now time.Time) *request {
+	k.nacked = a.fault != ""
 	if k.c.opts.Delta {
-		return &request{typeURL: k.url, answer: a} // changes of names go apart: Istio drops those in a NACK or a late ACK
+		return &request{typeURL: k.typ.URL, answer: a} // changes of names go apart: Istio drops those in a NACK or a late ACK
 	}
 	k.updateNames(now)
 	if a.fault != "" {
-		k.again, k.tainted = k.unconfirmed, true
+		k.again, k.inexact = k.unconfirmed, true
 		return k.sotwRequest(a)
 	}
 	k.again, k.unconfirmed = false, k.unconfirmed && a.nonce != k.nonce
 	if !a.heartbeat {
-		k.accepted, k.tainted = a.version, false
+		k.accepted, k.inexact = a.version, false
 	}
 	return k.sotwRequest(a)
 }
 
 // sotwRequest spells a wildcard as no names, which every server understands. It then covers the named resources too.
 func (k *kind) sotwRequest(a *answer) *request {
-	r := &request{typeURL: k.url, answer: a, version: k.accepted, nonce: k.nonce}
+	r := &request{typeURL: k.typ.URL, answer: a, version: k.accepted, nonce: k.nonce}
 	if !k.wildcard {
 		r.names = k.names
 	}
@@ -172,7 +155,7 @@ func (k *kind) sotwRequest(a *answer) *request {
 
 // updateNames brings the SotW list up to date, and reports whether requests now differ.
 func (k *kind) updateNames(now time.Time) bool {
-	add, drop := k.reconcile(now)
+	add, drop := k.reconcile(now, math.MaxInt)
 	if len(drop) > 0 {
 		k.names = slices.DeleteFunc(slices.Clone(k.names), func(name string) bool {
 			e := k.entries[name]
@@ -192,10 +175,11 @@ func (k *kind) updateNames(now time.Time) bool {
 // sotwChange lets new names ride on an answer that is due. Sent before it, they would carry the old version, and bring
 // the response a second time.
 func (k *kind) sotwChange(now time.Time, wake *time.Time) *request {
-	if len(k.answers) > 0 && notYet(k.answers[0].at.Add(patience), now, wake) {
+	if len(k.answers) > 0 && notYet(k.answers[0].at.Add(maxHoldBack), now, wake) {
 		return nil
 	}
-	if changed := k.updateNames(now); !changed && !k.again {
+	changed := k.updateNames(now)
+	if !changed && !k.again {
 		return nil
 	}
 	k.again = false
@@ -204,18 +188,18 @@ func (k *kind) sotwChange(now time.Time, wake *time.Time) *request {
 
 func (k *kind) deltaChange(now time.Time, wake *time.Time) *request {
 	// A response that crossed the unsubscription must not pass for the answer: the server no longer counts it as held.
-	if crossed := k.doubts.droppedAt.Add(crossingTime); crossed.After(now) && slices.ContainsFunc(k.touched, k.doubts.returning) {
+	if crossed := k.resends.droppedAt.Add(crossingTime); crossed.After(now) && slices.ContainsFunc(k.touched, k.resends.returning) {
 		notYet(crossed, now, wake)
 		return nil
 	}
-	add, drop := k.reconcile(now)
+	add, drop := k.reconcile(now, k.room())
 	if k.wildcard && k.wildcards == 0 {
-		k.wildcard, k.doubts.droppedAt, drop = false, now, append(drop, "*")
+		k.wildcard, k.resends.droppedAt, drop = false, now, append(drop, "*")
 	}
 	if len(add)+len(drop) == 0 {
 		return nil
 	}
-	return &request{typeURL: k.url, names: add, dropped: drop}
+	return &request{typeURL: k.typ.URL, names: add, dropped: drop}
 }
 
 // bucket is a token bucket. With no rate it never runs out.

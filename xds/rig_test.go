@@ -304,7 +304,8 @@ func (p *plane) raw(response proto.Message) {
 	synctest.Wait()
 }
 
-// watcher records what a watch is told. It rejects each resource whose content starts with "bad".
+// watcher records what a watch is told. It rejects each resource whose content starts with "bad": for good,
+// unless that is "bad for now".
 type watcher struct {
 	*xds.Subscription
 	t testing.TB
@@ -336,7 +337,7 @@ func (w *watcher) update(u xds.Update[[]byte]) error {
 		_ = proto.Unmarshal(r.Value, &c) // a body that does not parse shows as empty
 		words = append(words, r.Name+"="+c.GetAltStatName())
 		if strings.HasPrefix(c.GetAltStatName(), "bad") {
-			errs = append(errs, &xds.ResourceError{Name: r.Name, Err: fmt.Errorf("is %s", c.GetAltStatName())})
+			errs = append(errs, &xds.ResourceError{Name: r.Name, Err: fmt.Errorf("is %s", c.GetAltStatName()), Final: c.GetAltStatName() != "bad for now"})
 		} else {
 			w.held[r.Name] = c.GetAltStatName()
 		}
@@ -346,8 +347,12 @@ func (w *watcher) update(u xds.Update[[]byte]) error {
 		words = append(words, "-"+name)
 		delete(w.held, name)
 	}
-	if slices.Sort(words); u.First {
+	slices.Sort(words)
+	if u.First {
 		words = slices.Insert(words, 0, "first")
+	}
+	if u.Incomplete {
+		words = slices.Insert(words, 0, "incomplete")
 	}
 	w.updates = append(w.updates, strings.Join(words, " "))
 	hook := w.hook
@@ -362,6 +367,12 @@ func (w *watcher) during(hook func() error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.hook = hook
+}
+
+func (w *watcher) seen() list {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.updates
 }
 
 // saw compares the updates since the last call. Each is sorted words: "a=1" is changed, "a" unchanged, and "-a" removed.

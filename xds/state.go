@@ -3,36 +3,43 @@ package xds
 import (
 	"slices"
 	"time"
+
+	"github.com/hearth/hearth/internal/proto/xdstype"
 )
 
 // kind is all that the client knows of one resource type.
 type kind struct {
 	c        *Client
-	url      string
+	typ      *xdstype.Type
 	entries  map[string]*entry // by canonical name
 	watches  []*watch
 	broad    []*watch                     // those with a wildcard, or that have had a collection
 	nameOf   func([]byte) (string, error) // nil for the default
-	unjudged map[uint64]int               // by serial, the batches that the answers from that response on wait for
+	awaiting map[uint64]int               // by serial, the batches that the answers from that response on wait for
 	size     int                          // resources in the last response
 
-	wildcards int    // how many of the watches are
-	named     int    // entries that some watch names
-	complete  bool   // entries has had the answer to the wildcard
-	fromCache bool   // entries has had cached resources, and no response since
-	serial    uint64 // counts responses
-	received  string // the version of the last response
-	accepted  string // SotW: the version that requests carry
-	tainted   bool   // SotW: what is held is not exactly that version
-	pace      pace
-	exchange
+	wildcards   int    // how many of the watches are
+	named       int    // entries that some watch names
+	complete    bool   // entries has had the answer to the wildcard
+	partial     bool   // entries has had a part of that answer, from the cache
+	fromCache   bool   // entries has had cached resources, and no response since
+	serial      uint64 // counts responses
+	received    string // the version of the last response
+	accepted    string // SotW: the version that requests carry
+	inexact     bool   // SotW: what is held is not exactly that version
+	lastNACK    lastNACK
+	relistings  int    // delta: new streams in a row that were opened to claim what did not fit
+	loggedError string // the last that the server sent for a resource
+	streamState
 }
 
-// exchange is the state of one type on the current stream.
-type exchange struct {
+// streamState is the state of one type on the current stream.
+type streamState struct {
 	started  bool // the first request has been made
 	wildcard bool // the server was asked for everything
 	answered bool
+	faulty   bool      // the client itself has rejected something in the last response
+	nacked   bool      // the last answer that was sent
 	nonce    string    // of the last response
 	answers  []*answer // not yet sent, oldest first
 	touched  []*entry  // whose subscription may differ from what the server was told
@@ -44,7 +51,8 @@ type exchange struct {
 
 	unclaimed []*entry            // delta: rejected on an earlier stream, and gone unless the first response has them
 	aliases   map[string][]string // delta: the subscribed aliases of each true name
-	doubts    doubts
+	leftOut   leftOut             // delta
+	resends   resends
 }
 
 // body is one version of a resource. Its bytes never change.
@@ -54,15 +62,17 @@ type body struct {
 	foreign   bool // the version does not come from the current server under this name, so it is never claimed
 	transient bool // has a TTL or must not be cached
 	selfNamed bool // wire is well formed, and its field 1 is the name under which it is held
+	applied   bool // a watch has rejected it, and uses it all the same
 
-	judged, secret bool // belong to the cache's goroutine
+	scanned, credential bool // belong to the cache's goroutine
 }
 
 // entry is one name. It exists while a watch uses it, and until the server has been told that none does. So a name that
 // is dropped and added between two requests keeps its resource, which the server would not send again.
 type entry struct {
 	name    string
-	latest  *body // nil while awaited or removed
+	latest  *body        // nil while awaited or removed
+	err     *serverError // what the server has said in place of the resource, or nil
 	uses    []*use
 	expiry  *expiry
 	seen    uint64 // the serial of the last response that mentioned it
@@ -85,6 +95,9 @@ type use struct {
 	named    bool   // otherwise a wildcard or a collection covers it
 	awaited  bool   // counts in watch.awaited
 	rejected bool   // the last delivery was
+	applied  bool   // and is in use all the same
+	retried  bool   // the last delivery was a repeat of the client's own
+	retryDue bool   // it is to be offered again
 	dropped  bool   // is no longer in entry.uses
 }
 
@@ -115,28 +128,35 @@ func (k *kind) forget(e *entry) {
 	delete(k.entries, e.name)
 	k.c.expiries.clear(e)
 	if k.started && e.latest != nil {
-		k.doubts.note(e.name, true)
+		k.resends.note(e.name, true)
 	}
 }
 
-// reconcile returns the changes of subscription, and takes them as told.
-func (k *kind) reconcile(now time.Time) (add, drop []string) {
-	for _, e := range k.touched {
+// reconcile returns the changes of subscription that fit in room bytes, and at least one, and takes them as told.
+func (k *kind) reconcile(now time.Time, room int) (add, drop []string) {
+	touched := k.touched
+	k.touched = nil
+	for i, e := range touched {
+		room -= subscriptionSize(e.name)
+		if room < 0 && len(add)+len(drop) > 0 {
+			k.touched = touched[i:]
+			break
+		}
 		switch want := e.named > 0; {
 		case want && !e.told:
 			add = append(add, e.name)
-			if e.latest == nil && k.doubts.watch(e, now) {
+			if e.latest == nil && k.resends.thrownAway(e) {
+				k.resends.await(e, now)
 				k.accepted = "" // which makes most SotW servers send everything again
 			}
 		case !want && e.told:
 			drop = append(drop, e.name)
-			k.doubts.note(e.name, false)
-			k.doubts.droppedAt = now
+			k.resends.note(e.name, false)
+			k.resends.droppedAt = now
 		}
 		e.touched, e.told = false, e.named > 0
 		k.forget(e)
 	}
-	k.touched = nil
 	slices.Sort(add)
 	slices.Sort(drop)
 	return add, drop
@@ -147,8 +167,8 @@ func (k *kind) disconnect() {
 	if !k.started {
 		return
 	}
-	k.tainted = k.tainted || len(k.answers) > 0
-	k.exchange = exchange{}
+	k.inexact = k.inexact || len(k.answers) > 0
+	k.streamState = streamState{}
 	for _, e := range k.entries {
 		e.told, e.touched = false, false
 		k.forget(e)
@@ -173,7 +193,7 @@ func (e *entry) useBy(w *watch) *use {
 
 // use returns w's use of e, and whether it is new.
 func (e *entry) use(w *watch) (u *use, added bool) {
-	if u = e.useBy(w); u != nil {
+	if u := e.useBy(w); u != nil {
 		return u, false
 	}
 	u = &use{w: w, e: e, name: e.name, slot: int32(len(w.uses))} //nolint:gosec // one use for each name
@@ -205,12 +225,14 @@ func (u *use) setNamed(named bool) {
 	k, e := u.w.k, u.e
 	u.named = named
 	if named {
-		if e.named++; e.named == 1 {
+		e.named++
+		if e.named == 1 {
 			k.named++
 		}
 	} else {
 		u.arrive()
-		if e.named--; e.named == 0 {
+		e.named--
+		if e.named == 0 {
 			k.named--
 		}
 	}
@@ -241,7 +263,7 @@ func (u *use) tidy() {
 	if u.named || u.dropped {
 		return
 	}
-	if !u.w.covers(u.e.name) || u.e.latest == nil && u.kept == nil && u.queued == nil {
+	if !u.w.covers(u.e.name) || u.e.latest == nil && u.kept == nil && u.queued == nil && !u.retryDue {
 		u.drop()
 	}
 }

@@ -10,11 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/status"
 
+	"github.com/hearth/hearth/internal/net/backoff"
 	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
@@ -24,7 +23,7 @@ const minStreamInterval = 100 * time.Millisecond
 // errResync is one reason why the client ends a stream that works. The other is [xdswire.ErrAged].
 var errResync = errors.New("the subscriptions need a new stream")
 
-// stream is one gRPC stream. One goroutine receives and another sends, so that neither can block the other.
+// stream is one stream of the transport. One goroutine receives and another sends, so that neither can block the other.
 type stream struct {
 	end      context.CancelCauseFunc
 	work     chan struct{} // wakes the sender
@@ -32,7 +31,6 @@ type stream struct {
 	answered bool
 
 	// These belong to the receiver.
-	codec  codec
 	names  map[*kind]map[uint64]string // see intake.name
 	warned bool                        // of a type that was not asked for
 }
@@ -50,31 +48,33 @@ func (c *Client) run() {
 		c.cache.load()
 		c.wg.Go(c.cache.run)
 	}
-	bound, failures, failover := c.opts.BackoffBase, 0, false
+	policy := backoff.Policy{Base: c.opts.BackoffBase, Max: c.opts.BackoffMax}
+	retries, failures, failover := 0, 0, false
 	for c.ctx.Err() == nil {
 		began := time.Now()
 		answered, err := c.serve(failover)
 		if answered && status.Code(err) != codes.ResourceExhausted { // a response that is too large will come again
-			bound, failures = c.opts.BackoffBase, 0
+			retries, failures = 0, 0
 		}
 		if c.ctx.Err() != nil {
 			break
 		}
 		if errors.Is(err, errResync) || errors.Is(err, xdswire.ErrAged) {
 			failover = failover && errors.Is(err, errResync)
-			sleep(c.ctx, minStreamInterval-time.Since(began))
+			backoff.Sleep(c.ctx, minStreamInterval-time.Since(began))
 			continue
 		}
 		c.lose(err)
 		if !answered || failover {
 			failures++
 		}
-		if failover = c.opts.Failover != nil && !failover && failures >= 2; failover {
-			sleep(c.ctx, rand.N(c.opts.BackoffBase)) //nolint:gosec // jitter
+		failover = c.failover != nil && !failover && failures >= 2
+		if failover {
+			backoff.Sleep(c.ctx, policy.Delay(1))
 			continue
 		}
-		c.backOff(rand.N(bound)) //nolint:gosec // jitter
-		bound += min(bound, c.opts.BackoffMax-bound)
+		retries++
+		c.backOff(policy.Delay(retries))
 	}
 	c.mu.Lock()
 	defer c.unlock()
@@ -95,33 +95,24 @@ func (c *Client) lose(cause error) {
 
 // backOff waits for d, or until a failed connection has recovered: gRPC has a back-off of its own, and the two must not add up.
 func (c *Client) backOff(d time.Duration) {
-	conn, ok := c.conn.(interface {
-		GetState() connectivity.State
-		WaitForStateChange(context.Context, connectivity.State) bool
-	})
-	if !ok || conn.GetState() != connectivity.TransientFailure {
-		sleep(c.ctx, d)
-		return
+	if t, ok := c.primary.(grpcTransport); !ok || !t.awaitRecovery(c.ctx, d) {
+		backoff.Sleep(c.ctx, d)
 	}
-	ctx, cancel := context.WithTimeout(c.ctx, d)
-	defer cancel()
-	conn.WaitForStateChange(ctx, connectivity.TransientFailure)
 }
 
 // serve runs one stream to its end.
 func (c *Client) serve(failover bool) (answered bool, err error) {
 	ctx, end := context.WithCancelCause(c.ctx)
 	defer end(nil)
-	conn := c.conn
+	transport := c.primary
 	if failover {
-		conn = c.opts.Failover
+		transport = c.failover
 	}
 	s := &stream{end: end, work: make(chan struct{}, 1), names: map[*kind]map[uint64]string{}}
 	c.mu.Lock()
 	c.cache.expect()
 	c.mu.Unlock()
-	rpc, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, c.opts.Method,
-		grpc.MaxCallRecvMsgSize(c.opts.MaxResponseSize), grpc.ForceCodecV2(&s.codec))
+	rpc, err := transport.Open(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -133,13 +124,7 @@ func (c *Client) serve(failover bool) (answered bool, err error) {
 	var sender sync.WaitGroup
 	sender.Go(func() { c.send(ctx, s, rpc) })
 	for err == nil {
-		err = s.codec.receive(rpc, c.opts.Delta, func(r *xdswire.Response) { c.receive(s, r) })
-		if source, ok := errors.AsType[*xdswire.SourceError](err); ok {
-			c.mu.Lock()
-			c.fail(source.Err, slog.LevelWarn)
-			c.unlock()
-			err = nil
-		}
+		err = c.receiveNext(s, rpc)
 	}
 	c.mu.Lock()
 	if c.stream == s {
@@ -155,7 +140,7 @@ func (c *Client) connect(s *stream, failover bool) {
 	defer c.unlock()
 	if failover != c.status.Failover { // the other server's versions mean nothing to this one
 		for _, k := range c.kinds {
-			k.tainted = true
+			k.inexact = true
 			for _, e := range k.entries {
 				if e.latest != nil {
 					e.latest.foreign = true
@@ -177,14 +162,14 @@ func (c *Client) replaceStream(cause error) {
 }
 
 // send sends requests until the stream ends. The receiver learns why it did.
-func (c *Client) send(ctx context.Context, s *stream, rpc grpc.ClientStream) {
+func (c *Client) send(ctx context.Context, s *stream, rpc Stream) {
 	timer := time.NewTimer(time.Hour)
 	defer timer.Stop()
 	node := c.opts.Node
 	for {
 		r, wake := c.poll(s)
 		if r != nil {
-			if rpc.SendMsg(r.message(c.opts.Delta, node)) != nil {
+			if rpc.Send(r.message(c.opts.Delta, node)) != nil {
 				return
 			}
 			if c.opts.NodeOnFirstMessageOnly {
@@ -192,7 +177,8 @@ func (c *Client) send(ctx context.Context, s *stream, rpc grpc.ClientStream) {
 			}
 			continue
 		}
-		if timer.Stop(); !wake.IsZero() {
+		timer.Stop()
+		if !wake.IsZero() {
 			timer.Reset(time.Until(wake))
 		}
 		select {
@@ -210,7 +196,8 @@ func (c *Client) poll(s *stream) (r *request, wake time.Time) {
 	if c.stream != s || c.closed {
 		return nil, wake
 	}
-	if r, wake = c.nextRequest(time.Now()); r != nil {
+	r, wake = c.nextRequest(time.Now())
+	if r != nil {
 		c.limit.take()
 		if !s.asked {
 			s.asked = true

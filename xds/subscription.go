@@ -48,7 +48,8 @@ func (w *watch) subscribe(names []string) {
 		u.setNamed(true)
 		if glob {
 			if w.globs == nil {
-				if w.globs = map[string]bool{}; !w.wildcard {
+				w.globs = map[string]bool{}
+				if !w.wildcard {
 					k.broad = append(k.broad, w)
 				}
 			}
@@ -89,24 +90,35 @@ func (s *Subscription) Unsubscribe(names ...string) {
 	})
 }
 
-// Reject takes back the acceptance of a resource: the client sends a NACK, and stops claiming that version. The
-// cache goes back to the version accepted before.
+// Reject takes back the acceptance of a resource: the client sends a NACK, stops claiming that version, and offers it
+// again with back-off. The cache goes back to the version accepted before. If err holds a [*ResourceError], its Final and
+// Applied count as they do in a callback's result.
 func (s *Subscription) Reject(name string, err error) {
-	text := (&ResourceError{Name: name, Err: err}).Error()
+	why := rejection{text: (&ResourceError{Name: name, Err: err}).Error()}
+	if inner, ok := errors.AsType[*ResourceError](err); ok {
+		why.final, why.applied = inner.Final, inner.Applied
+		if inner.Name == name {
+			why.text = err.Error()
+		}
+	}
 	s.do(func(w *watch) {
 		if u := w.find(name); u != nil {
-			u.revoke()
-			w.k.rejectLate(text)
+			u.revoke(why)
+			w.k.rejectLate(why.text)
 		}
 	})
 }
 
 // revoke takes back what u has accepted. The watch may still hold an older version, so the name stays claimed.
-func (u *use) revoke() {
-	u.rejected = true
-	if u.kept != nil {
+func (u *use) revoke(why rejection) {
+	u.reject(why)
+	switch {
+	case u.kept == nil:
+	case why.applied:
+		u.keepApplied(u.kept)
+	default:
 		u.kept = cmp.Or(u.prior, new(body))
-		u.w.c.cache.change()
+		u.w.c.cache.replace(u.w.k, u.e.name, u.kept)
 	}
 }
 
@@ -122,7 +134,7 @@ func (s *Subscription) Cancel() {
 		k.watches, k.broad = without(k.watches, w), without(k.broad, w)
 		if w.wildcard {
 			k.wildcards--
-			k.complete = k.complete && k.wildcards > 0
+			k.complete, k.partial = k.complete && k.wildcards > 0, k.partial && k.wildcards > 0
 		}
 		w.eachUse((*use).drop)
 	})
@@ -174,7 +186,8 @@ func (w *watch) openGate() {
 
 // end stops all deliveries.
 func (w *watch) end() {
-	w.excuse()
+	w.stopAwaiting()
+	w.retries.stop()
 	w.ended, w.queue, w.failure = true, nil, nil
 	if w.ordered {
 		w.c.order = slices.DeleteFunc(w.c.order, func(b *batch) bool { return b.w == w })

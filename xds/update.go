@@ -3,6 +3,9 @@ package xds
 import (
 	"errors"
 	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
 // Update is what one response means to one watch, or what several mean if the callback has fallen behind. A
@@ -41,7 +44,7 @@ var ErrClosed = errors.New("xds: the client is closed")
 var ErrStream = errors.New("xDS stream failed")
 
 // ResourceError is the rejection of one resource. A callback rejects single resources by returning one, or several
-// through [errors.Join].
+// through [errors.Join]. They are offered again with back-off, unless Final or Applied is set.
 type ResourceError struct {
 	Name string
 	Err  error
@@ -63,13 +66,24 @@ func (e *ResourceError) Error() string {
 // Unwrap returns the cause.
 func (e *ResourceError) Unwrap() error { return e.Err }
 
+// serverError is an entry of a response's resource_errors.
+type serverError struct {
+	code    codes.Code
+	message string
+}
+
+func (e *serverError) Error() string { return e.code.String() + ": " + e.message }
+
+// GRPCStatus lets [status.Code] read the error.
+func (e *serverError) GRPCStatus() *status.Status { return status.New(e.code, e.message) }
+
 // Status is a snapshot of a client's connection.
 type Status struct {
 	Connected    bool      // a stream is open
 	Failover     bool      // that stream goes to [Options.Failover]
 	FromCache    bool      // some watch holds cached resources that the control plane has not yet confirmed
 	LastResponse time.Time // zero if there has been none
-	LastError    error     // the latest failure since that response, or nil
+	LastError    error     // the first resource error in that response, or the latest failure since, or nil
 	ControlPlane string    // the identifier that the server last gave
 	Pending      int       // requests that wait to be sent
 	RateLimited  uint64    // how often [Options.RequestRate] has delayed a request

@@ -11,12 +11,14 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/hearth/hearth/internal/proto/xdstype"
 )
 
 // Watch subscribes to resources of type T, and calls fn for each update, one call at a time. The ACK or NACK waits for
 // fn's result: nil accepts the update, a [ResourceError] or a join of them rejects those resources, and any other
 // error or a panic rejects all of it. If the type has other watches, the wait ends after 5 s, and a rejection is sent
-// when it comes. fn may run before Watch returns.
+// when it comes. What fn rejects, removals too, is offered again with back-off. fn may run before Watch returns.
 //
 // T is a generated message type. The client itself rejects a resource that does not parse, or whose ValidateAll method
 // fails. Each watch gets its own copy of a message.
@@ -52,7 +54,7 @@ func Watch[T proto.Message](c *Client, opts WatchOptions[T], fn func(Update[T]) 
 // WatchRaw is [Watch] without decoding. The byte slices are shared with the client: fn may keep them, but not change them.
 func WatchRaw(c *Client, typeURL string, opts WatchOptions[[]byte], fn func(Update[[]byte]) error) (*Subscription, error) {
 	if fn == nil || !strings.Contains(typeURL, "/") || !utf8.ValidString(typeURL) {
-		return nil, fmt.Errorf("xds: a watch needs a callback and a type URL such as %q", clusterType)
+		return nil, fmt.Errorf("xds: a watch needs a callback and a type URL such as %q", xdstype.Cluster.URL)
 	}
 	w := newWatch(opts)
 	if opts.Name != nil {
@@ -97,7 +99,7 @@ func decode[T proto.Message](raw []Resource[[]byte], parse func([]byte) (T, erro
 	good := out[:0]
 	for i, err := range errs {
 		if err != nil {
-			refuse(&ResourceError{Name: raw[i].Name, Err: err})
+			refuse(&ResourceError{Name: raw[i].Name, Err: err, Final: true})
 		} else {
 			good = append(good, out[i])
 		}
@@ -127,8 +129,9 @@ func (c *Client) add(w *watch, typeURL string, names []string, versions map[stri
 		w.end()
 		return nil, ErrClosed
 	}
-	if w.k = c.kind(typeURL); w.k == nil {
-		w.k = &kind{c: c, url: typeURL, entries: map[string]*entry{}, unjudged: map[uint64]int{}}
+	w.k = c.kind(typeURL)
+	if w.k == nil {
+		w.k = &kind{c: c, typ: xdstype.ByURL(typeURL), entries: map[string]*entry{}, awaiting: map[uint64]int{}}
 		c.kinds = append(c.kinds, w.k)
 	}
 	w.join(names, versions)
@@ -144,15 +147,16 @@ func (w *watch) join(names []string, versions map[string]string) {
 	}
 	if w.wildcard {
 		k.broad = append(k.broad, w)
-		if k.wildcards++; k.wildcards == 1 {
+		k.wildcards++
+		if k.wildcards == 1 {
 			// Servers differ on "*" in mid-stream, and would not resend what an earlier wildcard has brought.
 			k.resync()
-			k.tainted = true
+			k.inexact = true
 		}
 	}
 	w.seed(names, versions)
 	if w.wildcard {
-		if k.complete {
+		if w.listening() {
 			w.tail().update = true
 		}
 		w.attachCovered()
@@ -224,4 +228,12 @@ func (u *use) replay() {
 	case e.latest != nil, e.gone:
 		u.push(e.latest, 0)
 	}
+	if u.e.err == nil {
+		return
+	}
+	if u.awaited && u.e.latest == nil && u.w.listening() {
+		u.arrive()
+		u.w.tail().update = true
+	}
+	u.w.report(&ResourceError{Name: u.name, Err: u.e.err})
 }

@@ -132,7 +132,8 @@ func TestOrderedWatches(t *testing.T) {
 
 func TestPanicRejectsTheUpdate(t *testing.T) {
 	both(t, func(t *testing.T, p *plane) {
-		w := watch(t, p.client(xds.Options{}), cds, rawOptions{Wildcard: true})
+		c := p.client(xds.Options{BackoffBase: time.Millisecond}) // so that the new stream comes before the update is offered again
+		w := watch(t, c, cds, rawOptions{Wildcard: true})
 		p.send(cds, "old=1")
 		w.during(func() error { panic("oh no") })
 		p.send(cds, "-old", "a=1")
@@ -151,7 +152,7 @@ func TestRejectLater(t *testing.T) {
 		w := watch(t, p.client(xds.Options{}), lds, rawOptions{Wildcard: true})
 		p.send(lds, "a=1", "b=1")
 		p.heard()
-		w.Reject("a", errors.New("port in use"))
+		w.Reject("a", &xds.ResourceError{Name: "a", Err: errors.New("port in use"), Final: true})
 		p.expect(request{Type: lds, Nonce: "n1", Error: "a: port in use"})
 		p.restart()
 		p.expect(request{Type: lds, Held: versions{"a": "", "b": "1"}})
@@ -258,7 +259,7 @@ func TestStuckCallbackDoesNotStarveOtherWatches(t *testing.T) {
 	both(t, func(t *testing.T, p *plane) {
 		c, resume := p.client(xds.Options{}), make(chan struct{})
 		stuck, other := watch(t, c, cds, rawOptions{Wildcard: true}), watch(t, c, cds, rawOptions{Wildcard: true})
-		stuck.during(func() error { <-resume; return &xds.ResourceError{Name: "a", Err: errors.New("no room")} })
+		stuck.during(func() error { <-resume; return &xds.ResourceError{Name: "a", Err: errors.New("no room"), Final: true} })
 		release := sync.OnceFunc(func() { close(resume) })
 		defer release()
 		p.heard()

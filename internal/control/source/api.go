@@ -2,6 +2,8 @@ package source
 
 import (
 	"math"
+	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -92,12 +94,9 @@ func (s *Set) checkAPI(cfg *corev3.ApiConfigSource, r config.Report) (api apiSou
 
 // parseAPI reads no file, and reports whether the source is usable.
 func (s *Set) parseAPI(cfg *corev3.ApiConfigSource, outer config.Report) (api apiSource, ok bool) {
-	r := config.NewReport() // outer may have been failed by something else
+	r := outer.Fork() // outer may have been failed by something else
 	defer func() {
-		outer.Fail("", r.Err())
-		for _, f := range r.Ignored() {
-			outer.Ignore(f.Path, f.Err.Error())
-		}
+		outer.Merge(r)
 		ok = r.Err() == nil
 	}()
 	switch cfg.GetApiType() {
@@ -163,7 +162,7 @@ func (s *Set) parseService(g *corev3.GrpcService, r config.Report) service {
 		r.Invalid("", "%q is not a valid authority", svc.authority)
 	}
 	for i, h := range g.GetInitialMetadata() {
-		key, value := strings.ToLower(h.GetKey()), h.GetValue()+string(h.GetRawValue())
+		key, value := strings.ToLower(h.GetKey()), expand(h.GetValue(), r.Index("initial_metadata", i))+string(h.GetRawValue())
 		if !validKey(key) {
 			r.Index("initial_metadata", i).Invalid("key", "%q is not a valid key of gRPC metadata", h.GetKey())
 		}
@@ -173,6 +172,28 @@ func (s *Set) parseService(g *corev3.GrpcService, r config.Report) service {
 		svc.metadata = append(svc.metadata, key, value)
 	}
 	return svc
+}
+
+var formatCommand = regexp.MustCompile(`%%|%([A-Z_]{3,})(?:\(([^)]*)\))?(:\d+)?%`)
+
+// expand carries out the format commands in the value of a header, at which r stands. A stream of xDS has no request for
+// most of them to read.
+func expand(value string, r config.Report) string {
+	return formatCommand.ReplaceAllStringFunc(value, func(text string) string {
+		parts := formatCommand.FindStringSubmatch(text)
+		switch command, argument, whole := parts[1], parts[2], parts[3] == ""; {
+		case text == "%%":
+			return "%"
+		case command == "ENVIRONMENT" && whole:
+			return os.Getenv(argument)
+		case command == "HOSTNAME" && whole:
+			name, err := os.Hostname()
+			r.Fail("value", err)
+			return name
+		}
+		r.Unsupported("value", "a format command other than %ENVIRONMENT(name)% and %HOSTNAME%")
+		return ""
+	})
 }
 
 func (svc *service) retry(policy *corev3.RetryPolicy, r config.Report) {

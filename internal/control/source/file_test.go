@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -58,10 +60,10 @@ func TestFileIsReloaded(t *testing.T) {
 				f := follow(t, openFile(t, path))
 				check(t, f.holds(t, "a b"))
 				update(t, path, listing("b", "c", "d"))
-				pass(time.Second)
+				pass(map[bool]time.Duration{true: 3 * time.Second, false: time.Second}[name == "in place"])
 				check(t, f.holds(t, "b c d"))
 				update(t, path, listing())
-				pass(time.Second)
+				pass(3 * time.Second)
 				check(t, f.holds(t, ""))
 			})
 		})
@@ -93,7 +95,7 @@ func TestBadFileLosesNothing(t *testing.T) {
 		mentions(t, f.holds(t, "a"), "no such file")
 		mentions(t, follow(t, c, "other").holds(t, ""), "no such file")
 		write(t, path, listing("b"))
-		pass(time.Second)
+		pass(3 * time.Second)
 		check(t, f.holds(t, "b"))
 	})
 }
@@ -108,7 +110,91 @@ func TestFileAnswersEachName(t *testing.T) {
 		held, removed, _ := f.state()
 		equal(t, "held and removed", append([]string{held}, removed...), []string{"a b", "absent"})
 		write(t, path, listing("absent"))
-		pass(time.Second)
+		pass(3 * time.Second)
 		check(t, f.holds(t, "absent"))
+	})
+}
+
+// lines lists clusters so that every line ends a valid file.
+func lines(bodies ...string) string {
+	text := "resources:\n"
+	for _, body := range bodies {
+		text += fmt.Sprintf("- {'@type': %s, %s}\n", cds, body)
+	}
+	return text
+}
+
+func TestBadResourceInAFileFallsAlone(t *testing.T) {
+	for slip, want := range map[string]string{
+		"name: b, conect_timeout: 1s": "b: InvalidArgument: ",
+		"type: STRICT, name: b":       "cds.yaml:3: resources[1]",
+		"nmae: b":                     "did you mean name?",
+	} {
+		bubble.Test(t, func(t *testing.T) {
+			path := filepath.Join(t.TempDir(), "cds.yaml")
+			write(t, path, lines("name: a", "name: b", "name: old"))
+			f := follow(t, openFile(t, path))
+			check(t, f.holds(t, "a b old"))
+			write(t, path, lines("name: a", slip, "name: c"))
+			pass(3 * time.Second)
+			held := "a b c"
+			if !strings.Contains(slip, "name: b") { // it may be any of them
+				held += " old"
+			}
+			mentions(t, f.holds(t, held), want)
+			write(t, path, lines("name: c"))
+			pass(3 * time.Second)
+			check(t, f.holds(t, "c"))
+		})
+	}
+}
+
+func TestHalfWrittenFileIsNotRead(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux reports a writer")
+	}
+	for _, how := range []string{"truncated", "made anew", "behind a link"} {
+		bubble.Test(t, func(t *testing.T) {
+			path := filepath.Join(t.TempDir(), "cds.yaml")
+			if how == "behind a link" {
+				check(t, os.Symlink(filepath.Join(t.TempDir(), "target"), path))
+			}
+			write(t, path, lines("name: a", "name: b"))
+			c := openFile(t, path)
+			f := follow(t, c)
+			check(t, f.holds(t, "a b"))
+			if how == "made anew" {
+				check(t, os.Rename(path, path+"~"))
+			}
+			file, err := os.Create(path)
+			check(t, err)
+			half := lines("name: new")
+			_, err = file.WriteString(half)
+			check(t, err)
+			named := follow(t, c, "late")
+			pass(time.Minute)
+			check(t, f.holds(t, "a b"))
+			_, err = file.WriteString(strings.TrimPrefix(lines("name: new", "name: a", "name: b", "name: late"), half))
+			check(t, errors.Join(err, file.Close()))
+			pass(time.Second)
+			check(t, f.holds(t, "a b late new"))
+			_, removed, _ := named.state()
+			equal(t, how+": removed", len(removed), 0)
+		})
+	}
+}
+
+func TestFileWrittenInPiecesRemovesNothing(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "cds.yaml")
+		write(t, path, lines("name: a", "name: b"))
+		f := follow(t, openFile(t, path))
+		check(t, f.holds(t, "a b"))
+		write(t, path, lines("name: a"))
+		pass(1500 * time.Millisecond)
+		write(t, path, lines("name: a", "name: b", "name: c"))
+		pass(time.Second)
+		held, removed, _ := f.state()
+		equal(t, "held and removed", append([]string{held}, removed...), []string{"a b c"})
 	})
 }

@@ -125,7 +125,8 @@ func (c *channelTLS) config() (*tls.Config, error) {
 	cfg := &tls.Config{MinVersion: tls.VersionTLS12}
 	if source := c.ssl.GetRootCerts(); source != nil {
 		roots, err := readData(source)
-		if cfg.RootCAs = x509.NewCertPool(); err == nil && !cfg.RootCAs.AppendCertsFromPEM(roots) {
+		cfg.RootCAs = x509.NewCertPool()
+		if err == nil && !cfg.RootCAs.AppendCertsFromPEM(roots) {
 			err = errors.New("holds no PEM certificate")
 		}
 		if err != nil {

@@ -53,14 +53,16 @@ func digest(data []byte) string { return fmt.Sprintf("%.8x", sha256.Sum256(data)
 func (s *Set) Resolve(cs *corev3.ConfigSource, r config.Report) Ref {
 	ref := Ref{Timeout: defaultTimeout}
 	if timeout := cs.GetInitialFetchTimeout(); timeout != nil {
-		if ref.Timeout = timeout.AsDuration(); ref.Timeout < 0 {
+		ref.Timeout = timeout.AsDuration()
+		if ref.Timeout < 0 {
 			r.Invalid("initial_fetch_timeout", "must not be negative")
 		}
 	}
 	checkVersion(cs.GetResourceApiVersion(), "resource_api_version", r)
 	switch spec := cs.GetConfigSourceSpecifier().(type) {
 	case *corev3.ConfigSource_Ads:
-		if ref.id = adsID; s.opts.ADS == nil {
+		ref.id = adsID
+		if s.opts.ADS == nil {
 			r.Invalid("ads", "the bootstrap has no ads_config")
 		}
 	case *corev3.ConfigSource_ApiConfigSource:
@@ -70,6 +72,9 @@ func (s *Set) Resolve(cs *corev3.ConfigSource, r config.Report) Ref {
 	case *corev3.ConfigSource_PathConfigSource:
 		p := spec.PathConfigSource
 		f := file{path: p.GetPath(), directory: p.GetWatchedDirectory().GetPath(), interval: p.GetPollInterval().AsDuration()}
+		if p.GetPollInterval() != nil && p.GetWatchedDirectory() != nil {
+			r.Invalid("path_config_source.poll_interval", "cannot be set together with watched_directory")
+		}
 		ref.File, ref.id = true, resolveFile(f, r.At("path_config_source.path"))
 	case *corev3.ConfigSource_Self:
 		r.Unsupported("self", "a source of type self")
@@ -103,40 +108,9 @@ func (s *Set) resolveAPI(cfg *corev3.ApiConfigSource, r config.Report) (id uniqu
 		return id
 	}
 	wire, err := proto.MarshalOptions{Deterministic: true}.Marshal(cfg)
-	if r.Fail("", err); err != nil {
+	if err != nil {
+		r.Fail("", err)
 		return id
 	}
 	return unique.Make(identity{key: "grpc:" + api.services[0].name + "#" + digest(wire), api: string(wire), aggregated: api.aggregated})
-}
-
-// discovery is the service of one resource type.
-type discovery struct{ name, service, resources string }
-
-func serviceOf(typeURL string) discovery {
-	const prefix = "type.googleapis.com/envoy."
-	switch typeURL {
-	case prefix + "config.cluster.v3.Cluster":
-		return discovery{"cds", "cluster.v3.Cluster", "Clusters"}
-	case prefix + "config.endpoint.v3.ClusterLoadAssignment":
-		return discovery{"eds", "endpoint.v3.Endpoint", "Endpoints"}
-	case prefix + "config.listener.v3.Listener":
-		return discovery{"lds", "listener.v3.Listener", "Listeners"}
-	case prefix + "config.route.v3.RouteConfiguration":
-		return discovery{"rds", "route.v3.Route", "Routes"}
-	case prefix + "extensions.transport_sockets.tls.v3.Secret":
-		return discovery{"sds", "secret.v3.Secret", "Secrets"}
-	}
-	return discovery{name: typeURL}
-}
-
-// method is empty for a type that has no service.
-func (d discovery) method(delta bool) string {
-	if d.service == "" {
-		return ""
-	}
-	verb := "Stream"
-	if delta {
-		verb = "Delta"
-	}
-	return "/envoy.service." + d.service + "DiscoveryService/" + verb + d.resources
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/proto/xdstype"
 	"github.com/hearth/hearth/xds"
 )
 
@@ -48,6 +50,7 @@ type Set struct {
 	ads       *open // nil without a valid ads_config
 	start     chan struct{}
 	closing   sync.WaitGroup
+	writers   writers
 
 	mu      sync.Mutex
 	started time.Time
@@ -117,10 +120,10 @@ func (s *Set) Open(ref Ref, typeURL string) (c *xds.Client, release func(), err 
 	if ref.id == adsID {
 		return s.ads.client, func() {}, nil
 	}
-	id := ref.id.Value()
+	id, typ := ref.id.Value(), xdstype.ByURL(typeURL)
 	name := id.key
 	if !id.aggregated {
-		name = serviceOf(typeURL).name + " " + name
+		name = cmp.Or(strings.ToLower(typ.Service), typeURL) + " " + name
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -129,7 +132,8 @@ func (s *Set) Open(ref Ref, typeURL string) (c *xds.Client, release func(), err 
 	}
 	o := s.open[name]
 	if o == nil {
-		if o, err = s.openRef(name, id, typeURL); err != nil {
+		o, err = s.openRef(name, id, typ)
+		if err != nil {
 			return nil, nil, err
 		}
 		s.open[name] = o
@@ -141,15 +145,17 @@ func (s *Set) Open(ref Ref, typeURL string) (c *xds.Client, release func(), err 
 func (s *Set) release(o *open) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if o.users--; o.users == 0 && !s.closed {
+	o.users--
+	if o.users == 0 && !s.closed {
 		delete(s.open, o.name)
 		s.closing.Go(o.close)
 	}
 }
 
-func (s *Set) openRef(name string, id identity, typeURL string) (*open, error) {
+func (s *Set) openRef(name string, id identity, typ *xdstype.Type) (*open, error) {
 	if id.file.path != "" {
-		client, err := xds.NewClient(id.file, xds.Options{Delta: true, Start: s.start, Logger: s.opts.Logger.With("source", name)})
+		log := s.opts.Logger.With("source", name)
+		client, err := xds.NewTransportClient(fileTransport{id.file, typ, &s.writers, log}, xds.Options{Delta: true, Start: s.start, Logger: log})
 		return &open{name: name, file: true, client: client}, err
 	}
 	cfg := new(corev3.ApiConfigSource)
@@ -162,13 +168,13 @@ func (s *Set) openRef(name string, id identity, typeURL string) (*open, error) {
 		return nil, r.Err()
 	}
 	var opts xds.Options
-	service := serviceOf(typeURL)
 	if !id.aggregated {
-		if opts.Method = service.method(api.delta); opts.Method == "" {
-			return nil, fmt.Errorf("%s has no discovery service of its own; use ADS", typeURL)
+		opts.Method = typ.Method(api.delta)
+		if opts.Method == "" {
+			return nil, fmt.Errorf("%s has no discovery service of its own; use ADS", typ.URL)
 		}
 	}
-	if service.name != "sds" || id.aggregated {
+	if !typ.Secret || id.aggregated {
 		opts.CacheFile = s.cacheFile(name)
 	}
 	return s.openStream(name, api, opts)
@@ -195,7 +201,8 @@ func (s *Set) openStream(name string, api apiSource, opts xds.Options) (*open, e
 	opts.RequestRate, opts.RequestBurst = api.rate, api.burst
 	opts.Start, opts.Logger = s.start, s.opts.Logger.With("source", name)
 	var err error
-	if o.client, err = xds.NewClient(o.conns[0], opts); err != nil {
+	o.client, err = xds.NewClient(o.conns[0], opts)
+	if err != nil {
 		s.closing.Go(o.close)
 		return nil, err
 	}
@@ -242,7 +249,8 @@ func (s *Set) Conn(api *corev3.ApiConfigSource, r config.Report) grpc.ClientConn
 		return nil
 	}
 	c, err := s.connect(parsed.services[0])
-	if r.Fail("grpc_services[0]", err); err != nil {
+	if err != nil {
+		r.Fail("grpc_services[0]", err)
 		return nil
 	}
 	s.conns = append(s.conns, c)
@@ -262,4 +270,5 @@ func (s *Set) Close() {
 	}
 	s.mu.Unlock()
 	s.closing.Wait()
+	s.writers.close()
 }

@@ -36,10 +36,11 @@ func both(t *testing.T, f func(t *testing.T, apiType string)) {
 }
 
 func TestNothingHappensBeforeStart(t *testing.T) {
+	t.Setenv("TOKEN", "u")
 	both(t, func(t *testing.T, apiType string) {
 		p, dir := newPlane(t), filepath.Join(t.TempDir(), "cache")
 		s := newSet(t, source.Options{DialCluster: p.dial, CacheDir: dir},
-			"{api_type: %s, grpc_services: [{envoy_grpc: {cluster_name: cp}, initial_metadata: [{key: X-Token, value: t}]}]}", apiType)
+			"{api_type: %s, grpc_services: [{envoy_grpc: {cluster_name: cp}, initial_metadata: [{key: X-Token, value: %q}]}]}", apiType, "t %ENVIRONMENT(TOKEN)% 5%%")
 		f := follow(t, s.ADS())
 		pass(time.Minute)
 		_, err := os.Stat(dir)
@@ -49,7 +50,7 @@ func TestNothingHappensBeforeStart(t *testing.T) {
 		s.Start()
 		check(t, f.holds(t, "a"))
 		md := p.heard()[0].md
-		equal(t, "metadata", append(md["x-token"], md[":authority"]...), []string{"t", "cp"})
+		equal(t, "metadata", append(md["x-token"], md[":authority"]...), []string{"t u 5%", "cp"})
 		pass(7 * time.Second)
 		equal(t, "connected_state", stat(s, "connected_state"), 1)
 		equal(t, "the last response's age", stat(s, "last_response_age_seconds"), 7)
@@ -216,6 +217,7 @@ func TestResolve(t *testing.T) {
 		service("{envoy_grpc: {cluster_name: secondary}}"):                                                              "cannot lead to one",
 		service("{envoy_grpc: {cluster_name: cp}, initial_metadata: [{key: 'a b'}]}"):                                   "initial_metadata[0].key",
 		service("{envoy_grpc: {cluster_name: cp, retry_policy: {retry_back_off: {}}}}"):                                 "base_interval",
+		service("{envoy_grpc: {cluster_name: cp}, initial_metadata: [{key: a, value: '%REQ(a)%'}]}"):                    "initial_metadata[0].value: unsupported",
 		service("{google_grpc: {target_uri: 'xds:///x'}}"):                                                              "target_uri: unsupported",
 		service("{google_grpc: {target_uri: x, call_credentials: [{access_token: t}]}}"):                                "only over TLS",
 		service("{google_grpc: {target_uri: x, channel_credentials: {google_default: {}}}}"):                            "channel_credentials: unsupported",

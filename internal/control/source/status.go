@@ -79,7 +79,8 @@ func (s *Set) Stats() []stats.Table {
 func (s Status) row() stats.Row {
 	var state, age, cached uint64
 	if s.Connected {
-		if state = 1; s.Failover {
+		state = 1
+		if s.Failover {
 			state = 2
 		}
 	}

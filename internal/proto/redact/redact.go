@@ -1,3 +1,4 @@
+// Package redact keeps credentials out of dumps.
 package redact
 
 import (
@@ -19,10 +20,11 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/hearth/hearth/internal/proto/credential"
 	"github.com/hearth/hearth/internal/proto/protoyaml"
 )
 
-const mask = "[redacted]"
+const mask = credential.Mask
 
 // JSON returns m as indented JSON with snake_case names, after [Message] has been applied to a copy.
 func JSON(m proto.Message) ([]byte, error) {
@@ -39,18 +41,18 @@ func JSON(m proto.Message) ([]byte, error) {
 
 // Message makes m fit to show, in place, also inside Anys and TypedStructs.
 //
-// As in Envoy, inside a sensitive field strings and bytes become "[redacted]" and other values are cleared. An Any or
+// As in Envoy, inside a sensitive field strings and bytes become "[redacted]" and other values are cleared. So do the
+// other credentials that package credential recognises. An Any or
 // TypedStruct whose type is not linked, or whose body is not valid, could hold anything: it becomes a TypedStruct with
 // its type URL and a placeholder. Unknown fields are dropped, and values that JSON cannot express are replaced, so that
 // one odd resource does not fail a whole dump.
-func Message(m proto.Message) { message(m.ProtoReflect(), false, 0) }
+func Message(m proto.Message) { message(m.ProtoReflect(), credential.Open, 0) }
 
-// message redacts m, which is secret if it stands inside a sensitive field.
-func message(m protoreflect.Message, secret bool, depth int) {
+func message(m protoreflect.Message, in credential.Scope, depth int) {
 	if !m.IsValid() {
 		return
 	}
-	if depth > maxDepth {
+	if depth > credential.MaxDepth {
 		proto.Reset(m.Interface())
 	}
 	if len(m.GetUnknown()) > 0 {
@@ -58,21 +60,40 @@ func message(m protoreflect.Message, secret bool, depth int) {
 	}
 	switch v := m.Interface().(type) {
 	case *anypb.Any:
-		anyMessage(v, secret, depth+1)
+		anyMessage(v, in, depth+1)
 	case *xdstypev3.TypedStruct:
-		v.Value = structValue(v.GetTypeUrl(), v.GetValue(), secret, depth+1)
+		v.Value = structValue(v.GetTypeUrl(), v.GetValue(), in, depth+1)
 	case *udpatypev1.TypedStruct:
-		v.Value = structValue(v.GetTypeUrl(), v.GetValue(), secret, depth+1)
+		v.Value = structValue(v.GetTypeUrl(), v.GetValue(), in, depth+1)
 	default:
-		m.Range(func(fd protoreflect.FieldDescriptor, v protoreflect.Value) bool {
-			field(m, fd, v, sensitive(fd) || secret && fd.FullName() != headerName, depth+1)
-			return true
-		})
+		fields(m, in, depth+1)
 		makePrintable(v)
 	}
 }
 
-func field(m protoreflect.Message, fd protoreflect.FieldDescriptor, v protoreflect.Value, secret bool, depth int) {
+func fields(m protoreflect.Message, in credential.Scope, depth int) {
+	md := m.Descriptor()
+	nameField := credential.NameField(md)
+	switch {
+	case in == credential.Texts && credential.IsPattern(md):
+		in = credential.Open
+	case nameField != nil && credential.UnderName(md, m.Get(nameField).String()):
+		in = max(in, credential.Texts)
+	}
+	m.Range(func(fd protoreflect.FieldDescriptor, v protoreflect.Value) bool {
+		switch {
+		case fd == nameField:
+			field(m, fd, v, credential.Open, depth)
+		case credential.InField(fd):
+			field(m, fd, v, credential.All, depth)
+		default:
+			field(m, fd, v, in, depth)
+		}
+		return true
+	})
+}
+
+func field(m protoreflect.Message, fd protoreflect.FieldDescriptor, v protoreflect.Value, in credential.Scope, depth int) {
 	element := fd
 	if fd.IsMap() {
 		element = fd.MapValue()
@@ -80,42 +101,46 @@ func field(m protoreflect.Message, fd protoreflect.FieldDescriptor, v protorefle
 	kind := element.Kind()
 	switch {
 	case element.Message() == nil && kind != protoreflect.StringKind && kind != protoreflect.BytesKind:
-		if secret {
+		if in == credential.All {
 			m.Clear(fd)
 		}
 	case fd.IsMap():
-		entries := v.Map()
+		entries, named := v.Map(), credential.NameField(fd.Message()) != nil
 		entries.Range(func(key protoreflect.MapKey, v protoreflect.Value) bool {
-			if v, changed := single(kind, v, secret, depth); changed {
+			in := in
+			if named && credential.UnderName(fd.Message(), key.String()) {
+				in = max(in, credential.Texts)
+			}
+			if v, changed := single(kind, v, in, depth); changed {
 				entries.Set(key, v)
 			}
 			return true
 		})
 	case fd.IsList():
 		for i, list := 0, v.List(); i < list.Len(); i++ {
-			if v, changed := single(kind, list.Get(i), secret, depth); changed {
+			if v, changed := single(kind, list.Get(i), in, depth); changed {
 				list.Set(i, v)
 			}
 		}
 	default:
-		if v, changed := single(kind, v, secret, depth); changed {
+		if v, changed := single(kind, v, in, depth); changed {
 			m.Set(fd, v)
 		}
 	}
 }
 
 // single redacts a message in place, or returns the replacement for a string or bytes.
-func single(kind protoreflect.Kind, v protoreflect.Value, secret bool, depth int) (_ protoreflect.Value, changed bool) {
+func single(kind protoreflect.Kind, v protoreflect.Value, in credential.Scope, depth int) (_ protoreflect.Value, changed bool) {
 	switch {
 	case kind == protoreflect.BytesKind:
-		return protoreflect.ValueOfBytes([]byte(mask)), secret
+		return protoreflect.ValueOfBytes([]byte(mask)), in != credential.Open || credential.MaskText(string(v.Bytes())) != string(v.Bytes())
 	case kind != protoreflect.StringKind:
-		message(v.Message(), secret, depth)
+		message(v.Message(), in, depth)
 		return v, false
-	case secret:
+	case in != credential.Open:
 		return protoreflect.ValueOfString(mask), true
 	}
-	valid := strings.ToValidUTF8(v.String(), "\uFFFD")
+	valid := strings.ToValidUTF8(credential.MaskText(v.String()), "\uFFFD")
 	return protoreflect.ValueOfString(valid), valid != v.String()
 }
 
@@ -140,13 +165,13 @@ func makePrintable(m proto.Message) {
 	}
 }
 
-func anyMessage(a *anypb.Any, secret bool, depth int) {
+func anyMessage(a *anypb.Any, in credential.Scope, depth int) {
 	if a.GetTypeUrl() == "" && len(a.GetValue()) == 0 {
 		return
 	}
 	inner, err := a.UnmarshalNew()
 	if err == nil {
-		message(inner.ProtoReflect(), secret, depth)
+		message(inner.ProtoReflect(), in, depth)
 		a.Value, err = proto.MarshalOptions{Deterministic: true}.Marshal(inner)
 	}
 	if err != nil {
@@ -165,7 +190,7 @@ func placeholder() *structpb.Struct {
 }
 
 // structValue returns the redacted value of a TypedStruct.
-func structValue(typeURL string, value *structpb.Struct, secret bool, depth int) *structpb.Struct {
+func structValue(typeURL string, value *structpb.Struct, in credential.Scope, depth int) *structpb.Struct {
 	if len(value.GetFields()) == 0 {
 		return value
 	}
@@ -177,7 +202,7 @@ func structValue(typeURL string, value *structpb.Struct, secret bool, depth int)
 	if protoyaml.FromStruct(value, m) != nil {
 		return placeholder()
 	}
-	message(m.ProtoReflect(), secret, depth)
+	message(m.ProtoReflect(), in, depth)
 	value = new(structpb.Struct)
 	if text, err := (protojson.MarshalOptions{UseProtoNames: true}).Marshal(m); err != nil || protojson.Unmarshal(text, value) != nil {
 		return placeholder()

@@ -17,8 +17,10 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/structpb"
 
+	"github.com/hearth/hearth/internal/proto/credential"
 	"github.com/hearth/hearth/internal/proto/protoyaml"
 
+	_ "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 )
 
@@ -39,6 +41,10 @@ func wrapped(kind, url, value string) string {
 	return socket("{'@type': x/" + kind + ".TypedStruct, type_url: " + url + ", value: " + value + "}")
 }
 
+func route(body string) string {
+	return socket("{'@type': x/envoy.config.route.v3.Route, " + body + "}")
+}
+
 func secret(body string) string { return "static_resources: {secrets: {name: shown, " + body + "}}" }
 
 func service(body string) string {
@@ -50,25 +56,40 @@ var cases = map[string]struct {
 	text     string
 	contains bool
 }{
-	"key":             {tls("{private_key: {inline_string: hunter2}}"), true},
-	"key as bytes":    {tls("{private_key: {inline_bytes: aHVudGVyMg==}}"), true},
-	"password":        {tls("{password: {inline_string: hunter2}}"), true},
-	"key in a file":   {tls("{private_key: {filename: hunter2, watched_directory: {path: a}}}"), false},
-	"key in variable": {tls("{private_key: {environment_variable: hunter2}}"), false},
-	"certificate":     {tls("{certificate_chain: {inline_string: shown}}"), false},
-	"provider":        {tls("{private_key_provider: {typed_config: {'@type': x/google.protobuf.Struct, value: {a: hunter2}}}}"), true},
-	"sds":             {socket("{'@type': " + tlsURL + ", common_tls_context: {tls_certificate_sds_secret_configs: {name: a}}}"), false},
-	"list":            {secret("session_ticket_keys: {keys: [{filename: a}, {inline_string: hunter2}]}"), true},
-	"map":             {secret("generic_secret: {secrets: {a: {inline_string: hunter2}}}"), true},
-	"map of files":    {secret("generic_secret: {secrets: {a: {filename: hunter2}}}"), false},
-	"metadata":        {service("{initial_metadata: {key: shown, value: hunter2}}"), true},
-	"access token":    {service("{google_grpc: {target_uri: shown, call_credentials: {access_token: hunter2}}}"), true},
-	"xds struct":      {wrapped("xds.type.v3", tlsURL, "{commonTlsContext: {tls_certificates: {password: {inline_string: hunter2}}}}"), true},
-	"udpa struct":     {wrapped("udpa.type.v1", tlsURL, "{common_tls_context: {tls_certificates: {password: {inline_string: hunter2}}}}"), true},
-	"harmless struct": {wrapped("udpa.type.v1", tlsURL, "{sni: a}"), false},
-	"mistyped struct": {wrapped("xds.type.v3", tlsURL, "{pasword: hunter2}"), true},
-	"unlinked":        {socket("{'@type': x/a.B, token: hunter2}"), false},
-	"unlinked PEM":    {socket("{'@type': x/a.B, key: '-----BEGIN EC PRIVATE KEY----- hunter2'}"), true},
+	"key":                {tls("{private_key: {inline_string: hunter2}}"), true},
+	"key as bytes":       {tls("{private_key: {inline_bytes: aHVudGVyMg==}}"), true},
+	"password":           {tls("{password: {inline_string: hunter2}}"), true},
+	"key in a file":      {tls("{private_key: {filename: hunter2, watched_directory: {path: a}}}"), false},
+	"key in variable":    {tls("{private_key: {environment_variable: hunter2}}"), false},
+	"certificate":        {tls("{certificate_chain: {inline_string: shown}}"), false},
+	"provider":           {tls("{private_key_provider: {typed_config: {'@type': x/google.protobuf.Struct, value: {a: hunter2}}}}"), true},
+	"sds":                {socket("{'@type': " + tlsURL + ", common_tls_context: {tls_certificate_sds_secret_configs: {name: a}}}"), false},
+	"list":               {secret("session_ticket_keys: {keys: [{filename: a}, {inline_string: hunter2}]}"), true},
+	"map":                {secret("generic_secret: {secrets: {a: {inline_string: hunter2}}}"), true},
+	"map of files":       {secret("generic_secret: {secrets: {a: {filename: hunter2}}}"), false},
+	"metadata":           {service("{initial_metadata: {key: shown, value: hunter2}}"), true},
+	"access token":       {service("{google_grpc: {target_uri: shown, call_credentials: {access_token: hunter2}}}"), true},
+	"xds struct":         {wrapped("xds.type.v3", tlsURL, "{commonTlsContext: {tls_certificates: {password: {inline_string: hunter2}}}}"), true},
+	"udpa struct":        {wrapped("udpa.type.v1", tlsURL, "{common_tls_context: {tls_certificates: {password: {inline_string: hunter2}}}}"), true},
+	"harmless struct":    {wrapped("udpa.type.v1", tlsURL, "{sni: a}"), false},
+	"mistyped struct":    {wrapped("xds.type.v3", tlsURL, "{pasword: hunter2}"), true},
+	"unlinked":           {socket("{'@type': x/a.B, users: hunter2}"), true},
+	"unlinked, empty":    {socket("{'@type': x/a.B}"), false},
+	"unlinked, harmless": {socket("{'@type': x/stats.PluginConfig, reporter: a}"), false},
+	"added header":       {route("request_headers_to_add: {header: {key: X-Api-Key, value: hunter2}}"), true},
+	"added cookie":       {route("request_headers_to_add: {header: {key: cookie, raw_value: aHVudGVyMg==}}"), true},
+	"any header":         {route("request_headers_to_add: {header: {key: x-a, value: Bearer hunter2hunter2}}"), true},
+	"copied header":      {route("request_headers_to_add: {header: {key: authorization, value: 'Bearer %REQ(hunter2)%'}}"), false},
+	"matched header":     {route("match: {headers: {name: authorization, string_match: {exact: hunter2}}}"), true},
+	"matched query":      {route("match: {query_parameters: {name: access_token, string_match: {exact: hunter2}}}"), true},
+	"matched pattern":    {route("match: {headers: {name: authorization, string_match: {safe_regex: {regex: .+}}}}"), false},
+	"matched cookie":     {route("match: {headers: {name: cookie, string_match: {exact: a}}}"), false},
+	"key in metadata":    {route("metadata: {filter_metadata: {a: {db: {password: [hunter2]}}}}"), true},
+	"flag in metadata":   {route("metadata: {filter_metadata: {a: {use_token: true}}}"), false},
+	"password in URL":    {route("metadata: {filter_metadata: {a: {db: 'postgres://shown:hunter2@db/x'}}}"), true},
+	"key set":            {route(`direct_response: {body: {inline_string: '{"keys": [{"kty": "oct", "k": "hunter2"}]}'}}`), true},
+	"PEM in a body":      {route("direct_response: {body: {inline_string: '-----BEGIN PRIVATE KEY----- hunter2'}}"), true},
+	"unlinked PEM":       {socket("{'@type': x/a.B, key: '-----BEGIN EC PRIVATE KEY----- hunter2'}"), true},
 }
 
 func load(tb testing.TB, text string) (*bootstrapv3.Bootstrap, []byte) {
@@ -104,8 +125,8 @@ func dump(t *testing.T, m proto.Message) string {
 func TestSecrets(t *testing.T) {
 	for name, c := range cases {
 		m, wire := load(t, c.text)
-		if got := Contains(bootstrapURL, wire); got != c.contains {
-			t.Errorf("%s: Contains is %v", name, got)
+		if got := credential.Find(bootstrapURL, wire); (got != "") != c.contains {
+			t.Errorf("%s: found %q", name, got)
 		}
 		page := dump(t, m)
 		if strings.Contains(page, "hunter2") || strings.Contains(page, "aHVudGVyMg") || !strings.Contains(page, "shown") {
@@ -139,22 +160,22 @@ func TestOddValuesDoNotFailTheDump(t *testing.T) {
 	if strings.Contains(page, "hunter2") || strings.Count(page, mask) != 3 || !strings.Contains(page, `"type_url": "x/a.B"`) {
 		t.Error(page)
 	}
-	if !Contains(tlsURL, []byte{0xff}) {
+	if credential.Find(tlsURL, []byte{0xff}) == "" {
 		t.Error("a malformed resource is taken to be free of secrets")
 	}
 }
 
 func TestDeepNesting(t *testing.T) {
 	a := new(anypb.Any)
-	for range 3 * maxDepth {
+	for range 3 * credential.MaxDepth {
 		a, _ = anypb.New(a)
 	}
-	if page := dump(t, a); strings.Count(page, "@type") > maxDepth+1 || !Contains(a.GetTypeUrl(), a.GetValue()) {
+	if page := dump(t, a); strings.Count(page, "@type") > credential.MaxDepth+1 || credential.Find(a.GetTypeUrl(), a.GetValue()) == "" {
 		t.Error("nesting past the limit was followed")
 	}
 }
 
-// Every message can be dumped, and where the dump masks inline bytes, Contains has seen them.
+// Every message can be dumped, and where the dump masks inline bytes, Find has seen them.
 func FuzzDump(f *testing.F) {
 	for _, c := range cases {
 		_, wire := load(f, c.text)
@@ -162,7 +183,7 @@ func FuzzDump(f *testing.F) {
 	}
 	masked := []byte(base64.StdEncoding.EncodeToString([]byte(mask)))
 	f.Fuzz(func(t *testing.T, wire []byte) {
-		contains, m := Contains(bootstrapURL, wire), new(bootstrapv3.Bootstrap)
+		contains, m := credential.Find(bootstrapURL, wire) != "", new(bootstrapv3.Bootstrap)
 		if proto.Unmarshal(wire, m) != nil {
 			return
 		}
@@ -171,7 +192,7 @@ func FuzzDump(f *testing.F) {
 			t.Fatal(err)
 		}
 		if !contains && bytes.Contains(page, masked) && !bytes.Contains(wire, []byte(mask)) && !bytes.Contains(wire, masked) {
-			t.Errorf("Contains missed a secret in %s", page)
+			t.Errorf("Find missed a secret in %s", page)
 		}
 	})
 }

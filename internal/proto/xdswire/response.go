@@ -19,18 +19,19 @@ var ErrMalformed = errors.New("not valid protobuf")
 // ErrAged is the cause with which the client cancels the context of a stream that has reached its maximum age.
 var ErrAged = errors.New("the stream has reached its maximum age")
 
-// SourceError is what an in-process stream returns from RecvMsg when it has no response to give, but goes on.
-type SourceError struct{ Err error }
-
-// Error gives the cause.
-func (e *SourceError) Error() string { return e.Err.Error() }
-
 // Response is a discovery response of either variant.
 type Response struct {
 	TypeURL, Version, Nonce, ControlPlane string
 
 	Resources []Resource
 	Removed   []string
+	Errors    []ResourceError
+}
+
+// ResourceError is an entry of resource_errors.
+type ResourceError struct {
+	Name, Message string
+	Code          uint32 // of gRPC
 }
 
 // Resource is one entry of a response. Its slices point into the response's bytes, and may hold invalid UTF-8.
@@ -78,7 +79,8 @@ func (r *reader) next() bool {
 			n = protowire.ConsumeFieldValue(num, typ, r.rest)
 		}
 	}
-	if r.bad = n < 0; r.bad {
+	r.bad = n < 0
+	if r.bad {
 		return false
 	}
 	r.rest = r.rest[n:]
@@ -93,7 +95,8 @@ func (r *reader) string() string {
 // first reads string field 1 of the current field, which is a message. It gives old if that is absent.
 func (r *reader) first(old []byte) []byte {
 	name, ok := Name(r.bytes)
-	if r.bad = r.bad || !ok; name == nil {
+	r.bad = r.bad || !ok
+	if name == nil {
 		return old
 	}
 	return name
@@ -146,11 +149,15 @@ func ParseChunks(chunks [][]byte, delta bool) (*Response, error) {
 		case tag == 8<<3|text && delta:
 			r.bytes = r.first(nil)
 			out.Removed = append(out.Removed, r.string())
+		case tag == 7<<3|text && !delta, tag == 9<<3|text && delta:
+			var e ResourceError
+			r.bad = !e.read(r.bytes)
+			out.Errors = append(out.Errors, e)
 		case tag == 6<<3|text, tag == 7<<3|text && delta:
 			r.bytes = r.first([]byte(out.ControlPlane))
 			out.ControlPlane = r.string()
 		}
-		if len(out.Removed) > MaxResources {
+		if len(out.Removed)+len(out.Errors) > MaxResources {
 			return nil, errTooMany
 		}
 	}
@@ -160,11 +167,38 @@ func ParseChunks(chunks [][]byte, delta bool) (*Response, error) {
 	return out, nil
 }
 
-// MaxResources is the most resources, and the most removals, in one response. An empty one takes two bytes on the wire
+// MaxResources is the most resources, and the most removals and errors, in one response. An empty one takes two bytes on the wire
 // and far more in memory, so the limit on a response's size is not enough.
 const MaxResources = 2_000_000
 
 var errTooMany = errors.New("more than 2,000,000 resources")
+
+func (e *ResourceError) read(wire []byte) bool {
+	r := reader{rest: wire}
+	for r.next() {
+		switch r.tag {
+		case 1<<3 | text:
+			r.bytes = r.first([]byte(e.Name))
+			e.Name = r.string()
+		case 2<<3 | text:
+			r.bad = !e.status(r.bytes)
+		}
+	}
+	return !r.bad
+}
+
+func (e *ResourceError) status(wire []byte) bool {
+	r := reader{rest: wire}
+	for r.next() {
+		switch r.tag {
+		case 1<<3 | number:
+			e.Code = uint32(r.varint) //nolint:gosec // protobuf's own conversion
+		case 2<<3 | text:
+			e.Message = r.string()
+		}
+	}
+	return !r.bad
+}
 
 // entry reads the Any of a SotW response, which holds a resource or a wrapper.
 func (res *Resource) entry(wire []byte) bool {

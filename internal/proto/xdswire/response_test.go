@@ -13,6 +13,8 @@ import (
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	gocmp "github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -26,6 +28,13 @@ func fromWrapper(w *discoveryv3.Resource) Resource {
 	}
 }
 
+func fromErrors(sent []*discoveryv3.ResourceError) (errs []ResourceError) {
+	for _, e := range sent {
+		errs = append(errs, ResourceError{e.GetResourceName().GetName(), e.GetErrorDetail().GetMessage(), uint32(e.GetErrorDetail().GetCode())})
+	}
+	return errs
+}
+
 // standard reads a response with the protobuf library. It gives nil if that fails.
 func standard(wire []byte, delta bool) *Response {
 	if delta {
@@ -34,6 +43,7 @@ func standard(wire []byte, delta bool) *Response {
 			return nil
 		}
 		r := &Response{TypeURL: m.GetTypeUrl(), Version: m.GetSystemVersionInfo(), Nonce: m.GetNonce(), ControlPlane: m.GetControlPlane().GetIdentifier(), Removed: m.GetRemovedResources()}
+		r.Errors = fromErrors(m.GetResourceErrors())
 		for _, w := range m.GetResources() {
 			r.Resources = append(r.Resources, fromWrapper(w))
 		}
@@ -47,6 +57,7 @@ func standard(wire []byte, delta bool) *Response {
 		return nil
 	}
 	r := &Response{TypeURL: m.GetTypeUrl(), Version: m.GetVersionInfo(), Nonce: m.GetNonce(), ControlPlane: m.GetControlPlane().GetIdentifier()}
+	r.Errors = fromErrors(m.GetResourceErrors())
 	for _, entry := range m.GetResources() {
 		w := &discoveryv3.Resource{Resource: entry}
 		if entry.GetTypeUrl() == WrapperURL && entry.UnmarshalTo(w) != nil {
@@ -65,11 +76,12 @@ func FuzzParse(f *testing.F) {
 		CacheControl: &discoveryv3.Resource_CacheControl{DoNotCache: true},
 	}
 	located, plane := &discoveryv3.ResourceName{Name: "c"}, &corev3.ControlPlane{Identifier: "cp"}
+	errs := []*discoveryv3.ResourceError{{ResourceName: located, ErrorDetail: status.New(codes.NotFound, "gone").Proto()}}
 	wrapped, _ := anypb.New(full)
-	sotw, _ := proto.Marshal(&discoveryv3.DiscoveryResponse{VersionInfo: "v", TypeUrl: "t/x", Nonce: "n", ControlPlane: plane, Resources: []*anypb.Any{body, wrapped}})
+	sotw, _ := proto.Marshal(&discoveryv3.DiscoveryResponse{VersionInfo: "v", TypeUrl: "t/x", Nonce: "n", ControlPlane: plane, Resources: []*anypb.Any{body, wrapped}, ResourceErrors: errs})
 	delta, _ := proto.Marshal(&discoveryv3.DeltaDiscoveryResponse{
 		SystemVersionInfo: "v", TypeUrl: "t/x", Nonce: "n", ControlPlane: plane, Resources: []*discoveryv3.Resource{full, {ResourceName: located}},
-		RemovedResources: []string{"d"}, RemovedResourceNames: []*discoveryv3.ResourceName{located},
+		RemovedResources: []string{"d"}, RemovedResourceNames: []*discoveryv3.ResourceName{located}, ResourceErrors: errs,
 	})
 	f.Add(sotw, false)
 	f.Add(delta, true)

@@ -9,8 +9,10 @@ import (
 	"strings"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	"google.golang.org/protobuf/proto"
 
 	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/proto/redact"
 	"github.com/hearth/hearth/internal/stats"
 )
 
@@ -28,7 +30,9 @@ func (h *handler) ready(w http.ResponseWriter, _ url.Values) {
 func (h *handler) serverInfo(w http.ResponseWriter, _ url.Values) {
 	format := jsonFormat
 	format.EmitDefaultValues = true
-	writeProto(w, format, h.Info())
+	info := proto.CloneOf(h.Info())
+	redact.Message(info) // a node's metadata may hold a token
+	writeProto(w, format, info)
 }
 
 // initDump keeps Envoy's shape: one dump for each pending resource, with one target for each thing that it waits for.

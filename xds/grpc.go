@@ -1,0 +1,91 @@
+package xds
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/encoding"
+	grpcproto "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+)
+
+// grpcTransport opens streams on a gRPC connection.
+type grpcTransport struct {
+	conn grpc.ClientConnInterface
+	opts *Options
+}
+
+func (t grpcTransport) Open(ctx context.Context) (Stream, error) {
+	s := &grpcStream{delta: t.opts.Delta}
+	var err error
+	s.rpc, err = t.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, t.opts.Method,
+		grpc.MaxCallRecvMsgSize(t.opts.MaxResponseSize), grpc.ForceCodecV2(&s.codec))
+	return s, err
+}
+
+// awaitRecovery waits, for at most d, until a failed connection has recovered. It reports false at once for any other.
+func (t grpcTransport) awaitRecovery(ctx context.Context, d time.Duration) bool {
+	conn, ok := t.conn.(interface {
+		GetState() connectivity.State
+		WaitForStateChange(context.Context, connectivity.State) bool
+	})
+	if !ok || conn.GetState() != connectivity.TransientFailure {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, d)
+	defer cancel()
+	conn.WaitForStateChange(ctx, connectivity.TransientFailure)
+	return true
+}
+
+type grpcStream struct {
+	rpc   grpc.ClientStream
+	delta bool
+	codec codec
+}
+
+func (s *grpcStream) Send(request proto.Message) error { return s.rpc.SendMsg(request) }
+
+func (s *grpcStream) Recv() ([][]byte, error) {
+	s.codec.received.Free()
+	s.codec = codec{}
+	var m proto.Message = new(discoveryv3.DiscoveryResponse)
+	if s.delta {
+		m = new(discoveryv3.DeltaDiscoveryResponse)
+	}
+	if err := s.rpc.RecvMsg(m); err != nil {
+		return nil, err
+	}
+	if !s.codec.called { // an in-process connection has filled in m
+		wire, err := proto.Marshal(m)
+		return [][]byte{wire}, err
+	}
+	pieces := make([][]byte, len(s.codec.received))
+	for i, buffer := range s.codec.received {
+		pieces[i] = buffer.ReadOnlyData()
+	}
+	return pieces, nil
+}
+
+// codec is one stream's gRPC codec. It keeps the bytes of a response in place of decoding them.
+type codec struct {
+	received mem.BufferSlice
+	called   bool // Unmarshal was, for this response
+}
+
+func (*codec) Name() string { return grpcproto.Name }
+
+func (*codec) Marshal(v any) (mem.BufferSlice, error) {
+	return encoding.GetCodecV2(grpcproto.Name).Marshal(v)
+}
+
+func (c *codec) Unmarshal(data mem.BufferSlice, _ any) error {
+	data.Ref()
+	c.received, c.called = slices.Clone(data), true
+	return nil
+}
