@@ -17,6 +17,7 @@ import (
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/structpb"
 )
 
 const corpus = "../../../../shared/corpus/"
@@ -25,7 +26,9 @@ const corpus = "../../../../shared/corpus/"
 func corpusType(path string) proto.Message {
 	has := func(part string) bool { return strings.Contains(path, part) }
 	switch {
-	case has("bootstraps/"):
+	case has("meshes/") && (has("/cases.") || has("/meshconfig.") || has("/tokens.")): // not Envoy's
+		return new(structpb.Value)
+	case has("bootstraps/"), has("survey/examples/"), has("/bootstrap."):
 		return new(bootstrapv3.Bootstrap)
 	case has("gateway/") && has(".clusters."):
 		return new(clusterv3.Cluster)
@@ -37,7 +40,7 @@ func corpusType(path string) proto.Message {
 		return new(routev3.RouteConfiguration)
 	case has("gateway/"), has("http-real-mesh-service.listeners"):
 		return new(listenerv3.Listener)
-	case has("kuma/"):
+	case has("kuma/"), has("kuma-a/"):
 		return new(discoveryv3.DeltaDiscoveryResponse)
 	case has("resources/istio/"):
 		return new(adminv3.ConfigDump)
