@@ -23,7 +23,6 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	secretv3 "github.com/envoyproxy/go-control-plane/envoy/service/secret/v3"
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
@@ -257,8 +256,7 @@ func TestCorpusIstioSidecar(t *testing.T) {
 		boot.Config.DynamicResources.AdsConfig.ApiType = map[bool]corev3.ApiConfigSource_ApiType{
 			false: corev3.ApiConfigSource_GRPC, true: corev3.ApiConfigSource_DELTA_GRPC,
 		}[r.delta]
-		secrets, g := &agent{ca: testcert.NewCA(), release: make(chan struct{})}, grpc.NewServer()
-		discoveryv3.RegisterAggregatedDiscoveryServiceServer(g, r.plane)
+		secrets, g := &agent{ca: testcert.NewCA(), release: make(chan struct{})}, r.NewServer()
 		secretv3.RegisterSecretDiscoveryServiceServer(g, secrets)
 		defer g.Stop()
 		eachMessage(boot.Config, func(pipe *corev3.Pipe) {

@@ -20,12 +20,10 @@ import (
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.uber.org/goleak"
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/internal/proto/protoyaml"
@@ -124,15 +122,11 @@ func (l *lockedBuffer) String() string {
 }
 
 func newRig(t *testing.T, delta bool) *rig {
-	r := &rig{plane: &plane{t: t, nacks: map[string]string{}}, net: new(testnet.Network), delta: delta}
+	r := &rig{plane: &plane{t: t}, net: new(testnet.Network), delta: delta}
 	r.options = server.Options{
 		Logger: slog.New(slog.NewTextHandler(&r.log, nil)), Filters: proxy.Filters(proxy.Options{}), Dial: r.net.Dial, Bind: r.net.Bind,
 	}
-	g := grpc.NewServer()
-	discoveryv3.RegisterAggregatedDiscoveryServiceServer(g, r.plane)
-	listener := must(r.net.Listen("127.0.0.1:18000"))
-	go func() { _ = g.Serve(listener) }()
-	t.Cleanup(g.Stop)
+	t.Cleanup(r.Serve(must(r.net.Listen("127.0.0.1:18000"))))
 	return r
 }
 

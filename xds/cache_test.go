@@ -37,7 +37,7 @@ func sampleCache(t *testing.T, edit func([]byte) []byte) string {
 // offline starts a client whose control plane is down.
 func offline(t *testing.T, delta bool, opts xds.Options) (*plane, *xds.Client) {
 	p := newPlane(t, delta)
-	p.locked(func() { p.down = true })
+	p.SetDown(true)
 	return p, p.client(opts)
 }
 
@@ -53,7 +53,7 @@ func TestCacheServesAndReconciles(t *testing.T) {
 		equal(t, "from the cache", c.Status().FromCache, true)
 		contains(t, p.logged(), "serving from the xDS cache")
 
-		p.locked(func() { p.down = false })
+		p.SetDown(false)
 		pass(time.Minute)
 		if first := p.heard()[0]; p.delta {
 			equal(t, "claims", first.Held, versions{"a": "", "b": ""})
@@ -219,7 +219,7 @@ func TestIncompleteCacheNeverPassesForWhole(t *testing.T) {
 			equal(t, "synced", []bool{clusters.isSynced(), listeners.isSynced()}, []bool{false, false})
 			contains(t, p.logged(), "lacks some resources")
 
-			p.locked(func() { p.down = false })
+			p.SetDown(false)
 			pass(time.Minute)
 			p.send(cds, "a=1", "-b")
 			clusters.saw("first -b a")

@@ -65,7 +65,7 @@ func TestF11_RemovalIsNotAnUnsubscription(t *testing.T) {
 func TestF12_ReceivesWhileSendIsBlocked(t *testing.T) {
 	both(t, func(t *testing.T, p *plane) {
 		deaf := make(chan struct{})
-		p.locked(func() { p.deaf = deaf })
+		p.SetDeaf(deaf)
 		c, big := p.client(xds.Options{}), strings.Repeat("x", 100<<10)
 		names := watch(t, c, eds, rawOptions{})
 		for i := range 5 { // far more than flow control lets through

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/hearth/hearth/internal/test/bubble"
+	testplane "github.com/hearth/hearth/internal/test/plane"
 	"github.com/hearth/hearth/xds"
 )
 
@@ -47,7 +48,7 @@ func encode(delta bool, typ string, removed list, resources ...*discoveryv3.Reso
 	if delta {
 		return must(proto.Marshal(&discoveryv3.DeltaDiscoveryResponse{TypeUrl: typ, Nonce: "n", Resources: resources, RemovedResources: removed}))
 	}
-	return must(proto.Marshal(&discoveryv3.DiscoveryResponse{TypeUrl: typ, VersionInfo: "v", Nonce: "n", Resources: entries(resources)}))
+	return must(proto.Marshal(&discoveryv3.DiscoveryResponse{TypeUrl: typ, VersionInfo: "v", Nonce: "n", Resources: testplane.Unwrap(resources)}))
 }
 
 func FuzzSotWResponses(f *testing.F)  { fuzzResponses(f, false) }

@@ -22,14 +22,13 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/test/bufconn"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/internal/test/bubble"
+	testplane "github.com/hearth/hearth/internal/test/plane"
 	"github.com/hearth/hearth/xds"
 )
 
@@ -79,8 +78,13 @@ func pass(d time.Duration) {
 
 // serve runs an ADS server in memory, and returns a connection to it.
 func serve(t testing.TB, ads discoveryv3.AggregatedDiscoveryServiceServer, opts ...grpc.ServerOption) *grpc.ClientConn {
-	lis, srv := bufconn.Listen(1<<16), grpc.NewServer(append(opts, grpc.WaitForHandlers(true))...)
+	srv := grpc.NewServer(append(opts, grpc.WaitForHandlers(true))...)
 	discoveryv3.RegisterAggregatedDiscoveryServiceServer(srv, ads)
+	return connect(t, srv)
+}
+
+func connect(t testing.TB, srv *grpc.Server) *grpc.ClientConn {
+	lis := bufconn.Listen(1 << 16)
 	go func() { _ = srv.Serve(lis) }()
 	conn := must(grpc.NewClient("passthrough:///test", grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return lis.DialContext(ctx) })))
@@ -91,34 +95,30 @@ func serve(t testing.TB, ads discoveryv3.AggregatedDiscoveryServiceServer, opts 
 	return conn
 }
 
-// request is a request of either variant.
-type request struct {
-	Type, Version, Nonce, Error string
-	Names, Dropped              list
-	Held                        versions
-	Node                        bool
-}
+type request = testplane.Request
 
-// plane is a scripted control plane, for use under synctest.
+// plane drives the scripted control plane under synctest, and keeps the client's requests and its log.
 type plane struct {
+	testplane.Plane
 	t     *testing.T
 	delta bool
 	conn  *grpc.ClientConn
 	count int // of responses
 
 	mu       sync.Mutex
-	stream   grpc.ServerStream
-	end      chan struct{}
-	streams  int
-	down     bool
-	deaf     chan struct{} // if set, nothing is read until it is closed
 	requests []request
 	log      strings.Builder
 }
 
 func newPlane(t *testing.T, delta bool) *plane {
 	p := &plane{t: t, delta: delta}
-	p.conn = serve(t, p, grpc.StaticStreamWindowSize(1<<16), grpc.MaxRecvMsgSize(64<<20))
+	p.OnRequest = func(_ *testplane.Stream, r request) {
+		if !delta {
+			r.Names = slices.Sorted(slices.Values(r.Names))
+		}
+		p.locked(func() { p.requests = append(p.requests, r) })
+	}
+	p.conn = connect(t, p.NewServer(grpc.StaticStreamWindowSize(1<<16), grpc.MaxRecvMsgSize(64<<20)))
 	return p
 }
 
@@ -130,51 +130,6 @@ func variant(t *testing.T, delta bool, f func(*testing.T, *plane)) {
 func both(t *testing.T, f func(*testing.T, *plane)) {
 	t.Run("sotw", func(t *testing.T) { variant(t, false, f) })
 	t.Run("delta", func(t *testing.T) { variant(t, true, f) })
-}
-
-func (p *plane) StreamAggregatedResources(s discoveryv3.AggregatedDiscoveryService_StreamAggregatedResourcesServer) error {
-	return p.handle(s, func() (request, error) {
-		r, err := s.Recv()
-		return request{
-			Type: r.GetTypeUrl(), Version: r.GetVersionInfo(), Nonce: r.GetResponseNonce(), Error: r.GetErrorDetail().GetMessage(),
-			Names: slices.Sorted(slices.Values(r.GetResourceNames())), Node: r.GetNode() != nil,
-		}, err
-	})
-}
-
-func (p *plane) DeltaAggregatedResources(s discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResourcesServer) error {
-	return p.handle(s, func() (request, error) {
-		r, err := s.Recv()
-		return request{
-			Type: r.GetTypeUrl(), Nonce: r.GetResponseNonce(), Error: r.GetErrorDetail().GetMessage(), Node: r.GetNode() != nil,
-			Names: r.GetResourceNamesSubscribe(), Dropped: r.GetResourceNamesUnsubscribe(), Held: r.GetInitialResourceVersions(),
-		}, err
-	})
-}
-
-func (p *plane) handle(s grpc.ServerStream, recv func() (request, error)) error {
-	end := make(chan struct{})
-	p.mu.Lock()
-	p.streams++
-	p.stream, p.end = s, end
-	down, deaf := p.down, p.deaf
-	p.mu.Unlock()
-	if down {
-		return status.Error(codes.Unavailable, "down")
-	}
-	go func() {
-		if deaf != nil {
-			<-deaf
-		}
-		for r, err := recv(); err == nil; r, err = recv() {
-			p.locked(func() { p.requests = append(p.requests, r) })
-		}
-	}()
-	select {
-	case <-end:
-	case <-s.Context().Done():
-	}
-	return status.Error(codes.Unavailable, "restarting")
 }
 
 func (p *plane) locked(f func()) {
@@ -194,10 +149,9 @@ func (p *plane) logged() (text string) {
 	return text
 }
 
-func (p *plane) opened() (n int) {
+func (p *plane) opened() int {
 	synctest.Wait()
-	p.locked(func() { n = p.streams })
-	return n
+	return p.Opened()
 }
 
 func (p *plane) client(opts xds.Options) *xds.Client {
@@ -213,7 +167,8 @@ func (p *plane) client(opts xds.Options) *xds.Client {
 // restart ends the stream, forgets its requests, and waits for the next.
 func (p *plane) restart() {
 	before := p.opened()
-	p.locked(func() { close(p.end); p.requests = nil })
+	p.locked(func() { p.requests = nil })
+	p.Cut()
 	for p.opened() == before {
 		pass(100 * time.Millisecond)
 	}
@@ -277,30 +232,15 @@ func (p *plane) send(typ string, specs ...string) {
 func (p *plane) push(typ string, removed list, resources ...*discoveryv3.Resource) {
 	synctest.Wait()
 	p.count++
-	version, nonce := fmt.Sprint("v", p.count), fmt.Sprint("n", p.count)
-	if p.delta {
-		p.raw(&discoveryv3.DeltaDiscoveryResponse{TypeUrl: typ, SystemVersionInfo: version, Nonce: nonce, Resources: resources, RemovedResources: removed})
-		return
+	if s := p.Latest(); s != nil {
+		response := testplane.Response{Type: typ, Version: fmt.Sprint("v", p.count), Nonce: fmt.Sprint("n", p.count), Resources: resources, Removed: removed}
+		_ = s.Send(response) // the client may end the stream because of it
 	}
-	p.raw(&discoveryv3.DiscoveryResponse{TypeUrl: typ, VersionInfo: version, Nonce: nonce, Resources: entries(resources)})
-}
-
-// entries turns resources into those of a SotW response, in which only one with a TTL keeps its wrapper.
-func entries(resources []*discoveryv3.Resource) (all []*anypb.Any) {
-	for _, r := range resources {
-		entry := r.GetResource()
-		if r.GetTtl() != nil {
-			entry = must(anypb.New(r))
-		}
-		all = append(all, entry)
-	}
-	return all
+	synctest.Wait()
 }
 
 func (p *plane) raw(response proto.Message) {
-	var s grpc.ServerStream
-	p.locked(func() { s = p.stream })
-	_ = s.SendMsg(response) // the client may end the stream because of it
+	_ = p.Latest().SendRaw(response) // the client may end the stream because of it
 	synctest.Wait()
 }
 

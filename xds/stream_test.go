@@ -12,7 +12,7 @@ import (
 
 func TestBackOffGrowsUntilAResponse(t *testing.T) {
 	both(t, func(t *testing.T, p *plane) {
-		p.locked(func() { p.down = true })
+		p.SetDown(true)
 		c := p.client(xds.Options{})
 		w := watch(t, c, cds, rawOptions{Wildcard: true})
 		pass(10 * time.Minute)
@@ -23,7 +23,7 @@ func TestBackOffGrowsUntilAResponse(t *testing.T) {
 		equal(t, "is a stream failure", errors.Is(w.errors()[0], xds.ErrStream), true)
 		equal(t, "log lines", strings.Count(p.logged(), "\n"), 1)
 
-		p.locked(func() { p.down = false })
+		p.SetDown(false)
 		pass(30 * time.Second)
 		p.send(cds)
 		s := c.Status()
@@ -72,7 +72,7 @@ func TestFailoverAfterThePrimaryHasAnswered(t *testing.T) {
 		p.restart()
 		equal(t, "streams to the failover", second.opened(), 0)
 
-		p.locked(func() { p.down = true })
+		p.SetDown(true)
 		p.restart()
 		pass(time.Minute)
 		second.expect(request{Type: cds, Held: versions{"a": ""}})
@@ -80,8 +80,8 @@ func TestFailoverAfterThePrimaryHasAnswered(t *testing.T) {
 		w.saw("first a=1", "-a b=1")
 		equal(t, "on failover", c.Status().Failover, true)
 
-		p.locked(func() { p.down = false })
-		second.locked(func() { close(second.end) })
+		p.SetDown(false)
+		second.Cut()
 		pass(time.Second)
 		p.expect(request{Type: cds, Held: versions{"b": ""}})
 		equal(t, "on failover", c.Status().Failover, false)

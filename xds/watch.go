@@ -45,7 +45,7 @@ func Watch[T proto.Message](c *Client, opts WatchOptions[T], fn func(Update[T]) 
 	w.deliver = func(raw Update[[]byte], refuse func(*ResourceError)) error {
 		return fn(Update[T]{
 			Changed:   decode(raw.Changed, parse, refuse),
-			Unchanged: raw.Unchanged, Removed: raw.Removed, First: raw.First, Version: raw.Version,
+			Unchanged: raw.Unchanged, Removed: raw.Removed, First: raw.First, Incomplete: raw.Incomplete, Version: raw.Version,
 		})
 	}
 	return c.add(w, "type.googleapis.com/"+string(typ.Descriptor().FullName()), opts.Names, opts.InitialVersions)

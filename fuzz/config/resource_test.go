@@ -6,9 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,11 +17,10 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/internal/test/bubble"
+	testplane "github.com/hearth/hearth/internal/test/plane"
 	"github.com/hearth/hearth/internal/test/testnet"
 	"github.com/hearth/hearth/server"
 )
@@ -94,14 +91,11 @@ func (b baseline) try(t *testing.T, k kind, wire []byte) (nack string) {
 		wire, _ = b.confineWire(wire, k.empty())
 	}
 	bubble.Test(t, func(t *testing.T) {
-		network, p := new(testnet.Network), &plane{t: t, answers: map[string]string{}}
-		g := grpc.NewServer()
-		discoveryv3.RegisterAggregatedDiscoveryServiceServer(g, p)
+		network, p := new(testnet.Network), &plane{t: t}
 		backend := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "served") })}
 		planePort, backendPort := must(network.Listen("127.0.0.1:18000")), must(network.Listen("127.0.0.1:8080"))
-		go func() { _ = g.Serve(planePort) }()
 		go func() { _ = backend.Serve(backendPort) }()
-		defer g.Stop()
+		defer p.Serve(planePort)()
 		defer backend.Close()
 		srv := must(server.New(b.boot, inMemory(t, network)))
 		defer srv.Close()
@@ -156,48 +150,21 @@ func readAdminPages(t *testing.T, srv *server.Server) {
 	}
 }
 
-// plane speaks on the first delta stream. Fuzzed configuration may open others, which get nothing.
+// plane speaks on the first stream. Fuzzed configuration may open others, which get nothing.
 type plane struct {
-	discoveryv3.UnimplementedAggregatedDiscoveryServiceServer
+	testplane.Plane
 	t *testing.T
-
-	mu      sync.Mutex
-	stream  discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResourcesServer
-	answers map[string]string // by nonce; empty for an ACK
-	nonces  int
-}
-
-func (p *plane) DeltaAggregatedResources(s discoveryv3.AggregatedDiscoveryService_DeltaAggregatedResourcesServer) error {
-	for {
-		request, err := s.Recv()
-		if err != nil {
-			return err
-		}
-		p.mu.Lock()
-		if p.stream == nil {
-			p.stream = s
-		}
-		p.answers[request.ResponseNonce] += request.GetErrorDetail().GetMessage()
-		p.mu.Unlock()
-	}
 }
 
 func (p *plane) push(k kind, wire []byte) (nack string) {
 	synctest.Wait()
-	p.mu.Lock()
-	p.nonces++
-	nonce, stream := strconv.Itoa(p.nonces), p.stream
-	p.mu.Unlock()
-	typeURL := "type.googleapis.com/" + string(proto.MessageName(k.message))
-	if err := stream.Send(&discoveryv3.DeltaDiscoveryResponse{TypeUrl: typeURL, Nonce: nonce, Resources: []*discoveryv3.Resource{
-		{Name: "web", Version: nonce, Resource: &anypb.Any{TypeUrl: typeURL, Value: wire}},
-	}}); err != nil {
+	nonce, typeURL := p.Nonce(), "type.googleapis.com/"+string(proto.MessageName(k.message))
+	resources := []*discoveryv3.Resource{testplane.Wrap(typeURL, "web", nonce, wire)}
+	if err := p.Streams()[0].Send(testplane.Response{Type: typeURL, Nonce: nonce, Resources: resources}); err != nil {
 		p.t.Fatal(err)
 	}
 	synctest.Wait()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	nack, answered := p.answers[nonce]
+	nack, answered := p.Answer(nonce)
 	if !answered {
 		p.t.Fatalf("the %s got no answer", k.seeds)
 	}

@@ -7,9 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -18,14 +16,12 @@ import (
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/internal/proto/protoyaml"
+	testplane "github.com/hearth/hearth/internal/test/plane"
 )
 
 const (
@@ -97,25 +93,16 @@ func route(format string, args ...any) []byte {
 	return field(3, encode(new(routev3.Route), format, args...))
 }
 
-// plane is a control plane on a unix socket that sends what a test gives it.
+// plane drives the scripted control plane on a unix socket.
 type plane struct {
-	discoveryv3.UnimplementedAggregatedDiscoveryServiceServer
+	testplane.Plane
 	t   *testing.T
 	dir string
-
-	mu      sync.Mutex
-	stream  discoveryv3.AggregatedDiscoveryService_StreamAggregatedResourcesServer
-	asked   map[string]bool   // by type, on this stream
-	answers map[string]string // by nonce; empty for an ACK
-	sent    int
 }
 
 func newPlane(t *testing.T) *plane {
-	p, server := &plane{t: t, dir: shortDir(t), answers: map[string]string{}}, grpc.NewServer()
-	discoveryv3.RegisterAggregatedDiscoveryServiceServer(server, p)
-	listener := must(net.Listen("unix", p.path("xds")))
-	go func() { _ = server.Serve(listener) }()
-	t.Cleanup(server.Stop)
+	p := &plane{t: t, dir: shortDir(t)}
+	t.Cleanup(p.Serve(must(net.Listen("unix", p.path("xds")))))
 	return p
 }
 
@@ -133,34 +120,10 @@ static_resources:
 `, p.path("xds"))
 }
 
-func (p *plane) StreamAggregatedResources(s discoveryv3.AggregatedDiscoveryService_StreamAggregatedResourcesServer) error {
-	p.mu.Lock()
-	p.stream, p.asked = s, map[string]bool{}
-	p.mu.Unlock()
-	for {
-		request, err := s.Recv()
-		if err != nil {
-			return err
-		}
-		p.mu.Lock()
-		p.asked[request.TypeUrl] = true
-		if _, answered := p.answers[request.ResponseNonce]; !answered {
-			p.answers[request.ResponseNonce] = request.ErrorDetail.GetMessage()
-		}
-		p.mu.Unlock()
-	}
-}
-
-// await polls, with the lock held.
+// await polls.
 func (p *plane) await(what string, done func() bool) {
 	p.t.Helper()
-	for start := time.Now(); ; time.Sleep(5 * time.Millisecond) {
-		p.mu.Lock()
-		ok := done()
-		p.mu.Unlock()
-		if ok {
-			return
-		}
+	for start := time.Now(); !done(); time.Sleep(5 * time.Millisecond) {
 		if time.Since(start) > patience || p.t.Failed() {
 			p.t.Fatal("gave up waiting for ", what)
 		}
@@ -170,22 +133,22 @@ func (p *plane) await(what string, done func() bool) {
 // send returns the response's nonce.
 func (p *plane) send(typeURL string, resources ...[]byte) string {
 	p.t.Helper()
-	var stream grpc.ServerStream
-	p.await("a request for "+typeURL, func() bool { stream = p.stream; return p.asked[typeURL] })
-	p.sent++
-	response := &discoveryv3.DiscoveryResponse{TypeUrl: typeURL, Nonce: strconv.Itoa(p.sent), VersionInfo: strconv.Itoa(p.sent)}
+	var stream *testplane.Stream
+	p.await("a request for "+typeURL, func() bool { stream = p.Asking(typeURL); return stream != nil })
+	nonce := p.Nonce()
+	response := testplane.Response{Type: typeURL, Nonce: nonce, Version: nonce}
 	for _, wire := range resources {
-		response.Resources = append(response.Resources, &anypb.Any{TypeUrl: typeURL, Value: wire})
+		response.Resources = append(response.Resources, testplane.Wrap(typeURL, "", "", wire))
 	}
-	_ = stream.SendMsg(response) // if it fails, no answer comes
-	return response.Nonce
+	_ = stream.Send(response) // if it fails, no answer comes
+	return nonce
 }
 
 // push returns the text of the NACK, if there is one.
 func (p *plane) push(typeURL string, resources ...[]byte) (nack string) {
 	p.t.Helper()
 	nonce := p.send(typeURL, resources...)
-	p.await("an answer for "+typeURL, func() (answered bool) { nack, answered = p.answers[nonce]; return answered })
+	p.await("an answer for "+typeURL, func() (answered bool) { nack, answered = p.Answer(nonce); return answered })
 	return nack
 }
 

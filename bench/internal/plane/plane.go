@@ -4,6 +4,7 @@ package plane
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"math"
@@ -13,44 +14,38 @@ import (
 	"sync"
 
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
-	secretv3 "github.com/envoyproxy/go-control-plane/envoy/service/secret/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/internal/proto/xdswire"
+	testplane "github.com/hearth/hearth/internal/test/plane"
 	"github.com/hearth/hearth/internal/test/testcert"
 )
 
-type named struct {
-	name string
-	body *anypb.Any
-}
-
-// batch is resources of one type.
+// batch is resources of one type. As with istiod, they have no versions.
 type batch struct {
 	url       string
-	resources []named
+	resources []*discoveryv3.Resource
 }
 
 func newBatch(r *discoveryv3.DiscoveryResponse) batch {
 	b := batch{url: r.GetTypeUrl()}
 	for _, body := range r.GetResources() {
 		name, _ := xdswire.Name(body.GetValue())
-		b.resources = append(b.resources, named{string(name), body})
+		b.resources = append(b.resources, &discoveryv3.Resource{Name: string(name), Resource: body})
 	}
 	return b
 }
 
+// server drives the scripted control plane.
 type server struct {
-	discoveryv3.UnimplementedAggregatedDiscoveryServiceServer
-	secretv3.UnimplementedSecretDiscoveryServiceServer
+	testplane.Plane
 
-	mu       sync.Mutex
-	initial  map[string][]named // by type: what every new stream is given
-	answered sync.Cond
-	streams  map[*stream]bool
-	rejected string // the latest NACK
+	mu            sync.Mutex
+	initial       map[string][]*discoveryv3.Resource // by type: what every new stream is given
+	subscriptions map[topic]*subscription
+	rejected      string // the latest NACK
 }
 
 // Serve serves the responses in dir on l until commands ends. Of resources with one name, the last stands. A secret that
@@ -64,13 +59,9 @@ func Serve(l net.Listener, dir string, commands io.Reader, replies io.Writer) er
 	if err != nil {
 		return err
 	}
-	s := &server{initial: merge(responses), streams: map[*stream]bool{}}
-	s.answered.L = &s.mu
-	rpc := grpc.NewServer(grpc.MaxRecvMsgSize(math.MaxInt32))
-	discoveryv3.RegisterAggregatedDiscoveryServiceServer(rpc, s)
-	secretv3.RegisterSecretDiscoveryServiceServer(rpc, s)
-	go rpc.Serve(l) //nolint:errcheck // it ends with Stop
-	defer rpc.Stop()
+	s := &server{initial: merge(responses), subscriptions: map[topic]*subscription{}}
+	s.OnRequest = s.handle
+	defer s.Serve(l, grpc.MaxRecvMsgSize(math.MaxInt32))()
 
 	loaded := map[string]batch{}
 	lines := bufio.NewScanner(commands)
@@ -94,12 +85,12 @@ func Serve(l net.Listener, dir string, commands io.Reader, replies io.Writer) er
 	return lines.Err()
 }
 
-func merge(responses []*discoveryv3.DiscoveryResponse) map[string][]named {
-	all, places := map[string][]named{}, map[[2]string]int{}
+func merge(responses []*discoveryv3.DiscoveryResponse) map[string][]*discoveryv3.Resource {
+	all, places := map[string][]*discoveryv3.Resource{}, map[[2]string]int{}
 	for _, r := range responses {
 		b := newBatch(r)
 		for _, n := range b.resources {
-			key := [2]string{b.url, n.name}
+			key := [2]string{b.url, n.GetName()}
 			if i, ok := places[key]; ok {
 				all[b.url][i] = n
 				continue
@@ -113,7 +104,7 @@ func merge(responses []*discoveryv3.DiscoveryResponse) map[string][]named {
 // inventSecret adds a secret that the folder lacks. As in Istio, an authority has "root" in its name.
 func (s *server) inventSecret(name string) {
 	secrets := s.initial[resource.SecretType]
-	if slices.ContainsFunc(secrets, func(n named) bool { return n.name == name }) {
+	if slices.ContainsFunc(secrets, func(r *discoveryv3.Resource) bool { return r.GetName() == name }) {
 		return
 	}
 	cert := testcert.NewCA()
@@ -121,36 +112,23 @@ func (s *server) inventSecret(name string) {
 		cert = cert.Issue("spiffe://cluster.local/ns/bench/sa/bench")
 	}
 	body, _ := anypb.New(cert.Secret(name)) // the name came in a message, so it encodes
-	s.initial[resource.SecretType] = append(secrets, named{name, body})
+	s.initial[resource.SecretType] = append(secrets, &discoveryv3.Resource{Name: name, Resource: body})
 }
 
 func (s *server) push(b batch) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for st := range s.streams {
-		if sub := st.types[b.url]; sub != nil {
-			st.respond(sub, b.url, b.resources, sub.wants)
+	for _, stream := range s.Streams() {
+		if sub := s.subscriptions[topic{stream, b.url}]; sub != nil {
+			s.respond(sub, b.resources, sub.wants)
 		}
 	}
 }
 
 func (s *server) sync() (rejected string) {
+	s.Await(context.Background(), s.answered)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.waiting() {
-		s.answered.Wait()
-	}
 	rejected, s.rejected = s.rejected, ""
 	return rejected
-}
-
-func (s *server) waiting() bool {
-	for st := range s.streams {
-		for _, sub := range st.types {
-			if sub.unanswered {
-				return true
-			}
-		}
-	}
-	return false
 }
