@@ -8,40 +8,79 @@ import (
 	"testing"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
 	"github.com/hearth/hearth/presence"
-	"github.com/hearth/hearth/presence/etcdstore"
 	"github.com/hearth/hearth/presence/internal/etcdtest"
-	"github.com/hearth/hearth/presence/internal/storetest"
+	"github.com/hearth/hearth/presence/internal/pgtest"
+	"github.com/hearth/hearth/presence/internal/testrig"
 )
 
 // BenchmarkConnect10000 opens 10,000 ADS streams at once on go-control-plane's
 // server, over 100 loopback connections; each gets a response and ACKs it. The
-// time runs until all are online, for etcd as a second instance sees them. Then
-// it counts the calls on the store while the nodes are idle.
+// time runs until all are online, for a shared store as a second instance sees
+// them. Then it counts the calls on the store while the nodes are idle.
 func BenchmarkConnect10000(b *testing.B) {
 	b.Run("bbolt", func(b *testing.B) {
 		for b.Loop() {
 			connectAll(b, openBolt(b), nil)
 		}
 	})
-	b.Run("etcd", func(b *testing.B) {
-		for b.Loop() {
-			b.StopTimer()
-			cfg := clientv3.Config{Endpoints: []string{etcdtest.Start(b, "--unsafe-no-fsync=false").Endpoint}}
-			var stores [2]*etcdstore.Store
-			for i := range stores {
-				s, err := etcdstore.Open(cfg, etcdstore.Options{})
-				must(b, err)
-				b.Cleanup(func() { must(b, s.Close()) })
-				stores[i] = s
+	for _, shared := range []struct {
+		name  string
+		start func(*testing.B) spec
+	}{
+		{"etcd", func(b *testing.B) spec { return spec{Etcd: etcdtest.Start(b, "--unsafe-no-fsync=false").Endpoint} }},
+		{"postgres", func(b *testing.B) spec { return spec{Postgres: pgtest.Start(b, "fsync=on").DSN} }},
+	} {
+		b.Run(shared.name, func(b *testing.B) {
+			for b.Loop() {
+				b.StopTimer()
+				spec := shared.start(b)
+				var stores [2]presence.Store
+				for i := range stores {
+					s, err := spec.open()
+					must(b, err)
+					b.Cleanup(func() { must(b, s.Close()) })
+					stores[i] = s
+				}
+				connectAll(b, stores[0], stores[1])
 			}
-			connectAll(b, stores[0], stores[1])
-		}
-	})
+		})
+	}
+}
+
+// BenchmarkIdlePostgres measures what one instance makes the database do each
+// second while its nodes are idle: statements, and pages of tables and indexes
+// that they touch.
+func BenchmarkIdlePostgres(b *testing.B) {
+	const idle = 10 * time.Second
+	for _, nodes := range []int{100, 10_000, 50_000} {
+		b.Run(fmt.Sprint(nodes), func(b *testing.B) {
+			pg := pgtest.Start(b, "shared_preload_libraries=pg_stat_statements")
+			pg.SQL(b, "CREATE EXTENSION pg_stat_statements")
+			tracker := spec{Postgres: pg.DSN}.track(b)
+			for i := range nodes {
+				connect(b, tracker, newNode(fmt.Sprint("node-", i), "Dataplane", ""))
+			}
+			testrig.Eventually(b, func() string {
+				if n, _ := tracker.Get(fmt.Sprint("node-", nodes-1)); n.Status != online {
+					return "the nodes are not online"
+				}
+				return ""
+			})
+			for b.Loop() {
+				pg.SQL(b, "SELECT pg_stat_statements_reset()")
+				time.Sleep(idle)
+				var statements, pages float64
+				_, err := fmt.Sscan(pg.SQL(b, "SELECT sum(calls), sum(shared_blks_hit + shared_blks_read) FROM pg_stat_statements WHERE query LIKE '%hearth_presence%'"), &statements, &pages)
+				must(b, err)
+				b.ReportMetric(statements/idle.Seconds(), "statements/s")
+				b.ReportMetric(pages/idle.Seconds(), "pages/s")
+			}
+		})
+	}
 }
 
 func connectAll(b *testing.B, store, other presence.Store) {
@@ -64,7 +103,7 @@ func connectAll(b *testing.B, store, other presence.Store) {
 	for i := range conns {
 		conns[i] = dial(b, l.Addr().String())
 	}
-	storetest.Eventually(b, func() string {
+	testrig.Eventually(b, func() string {
 		if err := errors.Join(tracker.Err(), observer.Err()); err != nil {
 			return err.Error()
 		}

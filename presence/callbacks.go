@@ -2,6 +2,7 @@ package presence
 
 import (
 	"context"
+	"slices"
 	"sync"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -13,7 +14,7 @@ import (
 // SotW and delta streams and call next, if that is not nil. Call it again for
 // each further server, since each numbers its own streams.
 //
-// A stream is tracked from its first request that has a node id and that next
+// A stream is tracked from its first request that has an id and that next
 // accepts, so a client that next turns away leaves no trace. The callbacks
 // never wait for the store, and return only next's errors.
 func (t *Tracker) Callbacks(next serverv3.Callbacks) serverv3.Callbacks {
@@ -131,7 +132,7 @@ func (c *callbacks) request(id connID, node *corev3.Node, refusal error, a answe
 	case cn == nil:
 	case cn.stream == nil:
 		if refusal == nil {
-			cn.stream = c.begin(node, id.delta)
+			cn.stream = c.begin(cn.ctx, node, id.delta)
 		}
 	case refusal != nil:
 		c.t.ledger.end(cn.stream, Rejected, refusal.Error())
@@ -144,16 +145,29 @@ func (c *callbacks) request(id connID, node *corev3.Node, refusal error, a answe
 }
 
 // begin returns nil if the node cannot be tracked.
-func (c *callbacks) begin(node *corev3.Node, delta bool) *stream {
-	if n := len(node.GetId()); n == 0 || n > maxIDBytes {
-		c.t.opts.Logger.Debug("presence: not tracking a stream whose node id is empty or too long", "bytes", n, "limit", maxIDBytes)
+func (c *callbacks) begin(ctx context.Context, node *corev3.Node, delta bool) *stream {
+	opts, key := &c.t.opts, Key{ID: node.GetId()}
+	if opts.Identify != nil {
+		key.Tenant, key.ID = opts.Identify(ctx, node)
+	}
+	if err := checkKey(key); err != nil {
+		opts.Logger.Debug("presence: not tracking a stream", "error", err)
 		return nil
 	}
-	var kind, parent string
-	if describe := c.t.opts.Describe; describe != nil {
-		kind, parent = describe(node)
+	r := record{Node: key.ID, Tenant: key.Tenant, Subscription: Subscription{Delta: delta}}
+	if opts.Describe != nil {
+		kind, parent := opts.Describe(node)
+		r.Kind, r.Parent = clip(kind, maxNameBytes), clip(parent, maxIDBytes)
 	}
-	return c.t.ledger.begin(node.GetId(), clip(kind, maxNameBytes), clip(parent, maxIDBytes), delta)
+	if opts.Payload != nil {
+		payload := opts.Payload(ctx, node)
+		if len(payload) > maxPayloadBytes {
+			opts.Logger.Warn("presence: leaving out a payload that is too long", "tenant", key.Tenant, "id", key.ID, "bytes", len(payload), "limit", maxPayloadBytes)
+			payload = nil
+		}
+		r.Subscription.Payload = slices.Clone(payload)
+	}
+	return c.t.ledger.begin(r)
 }
 
 func (c *callbacks) response(id connID, typeURL, nonce, version string) {

@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 	"unicode/utf8"
@@ -19,6 +16,7 @@ import (
 	serverv3 "github.com/envoyproxy/go-control-plane/pkg/server/v3"
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/hearth/hearth/internal/test/bubble"
@@ -33,7 +31,7 @@ func wantVersions(t *testing.T, tracker *presence.Tracker, id, want string) {
 		t.Fatalf("want one subscription to one type: %+v", n)
 	}
 	s := n.Subscriptions[0].Types[0]
-	got := fmt.Sprintf("sent=%s acked=%s nacked=%s error=%s", s.Sent.Info, s.Acked.Info, s.Nacked.Info, s.Error)
+	got := fmt.Sprintf("sent=%s acked=%s nacked=%s error=%s counts=%d,%d,%d", s.Sent.Info, s.Acked.Info, s.Nacked.Info, s.Error, s.Responses, s.ACKs, s.NACKs)
 	if got != want || s.TypeURL != resourcev3.ClusterType || s.Sent.Time.IsZero() {
 		t.Fatalf("got %s (%+v)\nwant %s", got, s, want)
 	}
@@ -46,9 +44,9 @@ func TestSotWVersions(t *testing.T) {
 		start := time.Now()
 		stream, resp, err := subscribe(t.Context(), cp.inMemory(t, nil), newNode("dp", "Dataplane", ""))
 		must(t, err)
-		wantVersions(t, tracker, "dp", "sent=1 acked= nacked= error=")
+		wantVersions(t, tracker, "dp", "sent=1 acked= nacked= error= counts=1,0,0")
 		must(t, stream.Send(ack(resp)))
-		wantVersions(t, tracker, "dp", "sent=1 acked=1 nacked= error=")
+		wantVersions(t, tracker, "dp", "sent=1 acked=1 nacked= error= counts=1,1,0")
 
 		cp.push("2")
 		resp, err = stream.Recv()
@@ -57,11 +55,11 @@ func TestSotWVersions(t *testing.T) {
 		nack := ack(resp)
 		nack.VersionInfo, nack.ErrorDetail = "1", status.New(codes.InvalidArgument, "bad cluster").Proto()
 		must(t, stream.Send(nack))
-		wantVersions(t, tracker, "dp", "sent=2 acked=1 nacked=2 error=bad cluster")
+		wantVersions(t, tracker, "dp", "sent=2 acked=1 nacked=2 error=bad cluster counts=2,1,1")
 
 		nack.ErrorDetail = nil // a change of subscription repeats the nonce
 		must(t, stream.Send(nack))
-		wantVersions(t, tracker, "dp", "sent=2 acked=1 nacked=2 error=bad cluster")
+		wantVersions(t, tracker, "dp", "sent=2 acked=1 nacked=2 error=bad cluster counts=2,1,1")
 
 		end := time.Now()
 		must(t, stream.CloseSend())
@@ -83,14 +81,14 @@ func TestDeltaVersions(t *testing.T) {
 		resp, err := stream.Recv()
 		must(t, err)
 		must(t, stream.Send(&discoveryv3.DeltaDiscoveryRequest{ResponseNonce: resp.GetNonce()}))
-		wantVersions(t, tracker, "dp", "sent=1 acked=1 nacked= error=")
+		wantVersions(t, tracker, "dp", "sent=1 acked=1 nacked= error= counts=1,1,0")
 
 		cp.push("2")
 		resp, err = stream.Recv()
 		must(t, err)
 		must(t, stream.Send(&discoveryv3.DeltaDiscoveryRequest{ResponseNonce: resp.GetNonce(), ErrorDetail: status.New(codes.Internal, "no").Proto()}))
 		must(t, stream.Send(&discoveryv3.DeltaDiscoveryRequest{ResponseNonce: resp.GetNonce()}))
-		wantVersions(t, tracker, "dp", "sent=2 acked=1 nacked=2 error=no")
+		wantVersions(t, tracker, "dp", "sent=2 acked=1 nacked=2 error=no counts=2,1,1")
 	})
 }
 
@@ -129,7 +127,7 @@ func TestF24_ConnectionIsNotHealth(t *testing.T) {
 		must(t, errors.Join(well.Send(ack(resp)), well.CloseSend()))
 
 		wantStatuses(t, tracker, statuses{"dp1": presence.Online, "dp2": presence.Offline})
-		wantVersions(t, tracker, "dp1", "sent=1 acked= nacked=1 error=my application is down")
+		wantVersions(t, tracker, "dp1", "sent=1 acked= nacked=1 error=my application is down counts=1,0,1")
 	})
 }
 
@@ -224,54 +222,41 @@ func TestWhatANodeSendsIsBounded(t *testing.T) {
 	})
 }
 
-// silentConn stops reading once told to, as a machine that lost power does.
-type silentConn struct {
-	net.Conn
-	silent *atomic.Bool
-	closed chan struct{}
-	once   sync.Once
-}
-
-func (c *silentConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if c.silent.Load() {
-		<-c.closed
-		return 0, net.ErrClosed
-	}
-	return n, err
-}
-
-func (c *silentConn) Close() error {
-	c.once.Do(func() { close(c.closed) })
-	return c.Conn.Close()
-}
-
-func TestServerOptions(t *testing.T) {
-	for name, test := range map[string]struct {
-		keepalive presence.Keepalive
-		vanish    bool
-		after     time.Duration
-		want      presence.Status
-	}{
-		"a silent node is noticed":      {vanish: true, after: 20 * time.Second, want: presence.Offline},
-		"an idle node stays":            {after: 26 * time.Minute, want: presence.Online},
-		"an old connection is ended":    {after: 34 * time.Minute, want: presence.Offline},
-		"the maximum age can be lifted": {keepalive: presence.Keepalive{MaxConnectionAge: -1}, after: time.Hour, want: presence.Online},
-	} {
-		t.Run(name, func(t *testing.T) {
-			bubble.Test(t, func(t *testing.T) {
-				tracker := track(t, openBolt(t), presence.Options{})
-				var silent atomic.Bool
-				cc := newControlPlane(tracker.Callbacks(nil), presence.ServerOptions(test.keepalive)...).inMemory(t, func(c net.Conn) net.Conn {
-					return &silentConn{Conn: c, silent: &silent, closed: make(chan struct{})}
-				})
-				_, _, err := subscribe(t.Context(), cc, newNode("dp", "", ""))
-				must(t, err)
-				wantStatuses(t, tracker, statuses{"dp": presence.Online})
-				silent.Store(test.vanish)
-				time.Sleep(test.after - 3*time.Second) // settling takes the rest
-				wantStatuses(t, tracker, statuses{"dp": test.want})
-			})
+func TestKeyAndPayloadOfTheUsersChoosing(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		tracker := track(t, openBolt(t), presence.Options{
+			Identify: func(ctx context.Context, n *corev3.Node) (tenant, id string) {
+				return metadata.ValueFromIncomingContext(ctx, "tenant-bin")[0], strings.ToLower(n.GetId())
+			},
+			Payload: func(_ context.Context, n *corev3.Node) []byte { return []byte("\xff" + n.GetUserAgentName()) },
 		})
-	}
+		cc := newControlPlane(tracker.Callbacks(nil)).inMemory(t, nil)
+		open := func(tenant, id, parent, agent string) sotwStream {
+			node := newNode(id, "", parent)
+			node.UserAgentName = agent
+			stream, _, err := subscribe(metadata.AppendToOutgoingContext(t.Context(), "tenant-bin", tenant), cc, node)
+			must(t, err)
+			return stream
+		}
+		longest := strings.Repeat("x", 4095)
+		open("a", "DP", "", longest)
+		must(t, open("b", "DP", "", longest+"x").CloseSend())
+		open("a", "child", "dp", "")
+		open("b", "child", "dp", "")
+		open("\xff", "not text", "", "")
+		open(strings.Repeat("x", 1025), "too long", "", "")
+		wantStatuses(t, tracker, statuses{"/a/dp": online, "/b/dp": offline, "/a/child": online, "/b/child": unknown})
+
+		payload := func(tenant string) []byte {
+			n, _ := tracker.Lookup(presence.Key{Tenant: tenant, ID: "dp"})
+			return n.Subscriptions[0].Payload
+		}
+		payload("a")[0] = 0 // the caller's copy
+		if a, b := payload("a"), payload("b"); string(a) != "\xff"+longest || b != nil {
+			t.Errorf("the payloads are %.10q and %.10q", a, b)
+		}
+		if _, found := tracker.Get("dp"); found {
+			t.Error("Get found a node of a tenant")
+		}
+	})
 }

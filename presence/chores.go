@@ -3,7 +3,6 @@ package presence
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 )
@@ -25,17 +24,24 @@ func (t *Tracker) doChores(ctx context.Context, session string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
-	if !state.live[session] {
+	if state.sessions[session] != alive {
 		// Either the view lags or the session is gone: ask.
 		return t.store.Write(ctx, session, nil)
 	}
-	if session != slices.Min(slices.Collect(maps.Keys(state.live))) {
-		return nil
+	for other, liveness := range state.sessions {
+		if liveness == alive && other < session {
+			return nil
+		}
 	}
-	var writes []Write
-	for _, n := range state.nodes {
-		if writes = append(writes, n.chores(t.opts.History, t.opts.Retention)...); len(writes) >= maxChores {
+	writes := t.view.markChores()
+	for key, n := range state.nodes {
+		if len(writes) >= maxChores {
 			break
+		}
+		if key.Zone != "" {
+			writes = append(writes, state.importChores(n)...)
+		} else {
+			writes = append(writes, n.chores(t.opts.History, t.opts.Retention)...)
 		}
 	}
 	if len(writes) == 0 {
@@ -61,10 +67,50 @@ func (n *node) chores(history int, retention time.Duration) []Write {
 			writes = append(writes, r.write(e.revision))
 		}
 	}
-	if writes != nil || n.connected {
+	if writes != nil || n.liveness != lost {
 		return writes
 	}
 	return n.ageing(retention)
+}
+
+// importChores returns the writes that drop what closed links said of a node.
+// The last of it stays for as long as the zone is listed and has no current link.
+func (s state) importChores(n *node) []Write {
+	var writes []Write
+	for _, e := range n.entries {
+		if zone := s.nodes[e.zone()]; zone == nil || zone.supersedes(e, n) {
+			writes = append(writes, e.deletion())
+		}
+	}
+	return writes
+}
+
+// supersedes reports whether a zone's node has no more use for an entry of one
+// of its imported nodes.
+func (n *node) supersedes(e *entry, of *node) bool {
+	if link, open := n.links[e.Imported.Link]; open {
+		return link.state == linkCurrent && !n.vouchesFor(e)
+	}
+	return n.reports || e != of.newest
+}
+
+// markChores returns the writes that drop each forgotten subscription once it
+// has ended, and in a later round its mark.
+func (v *view) markChores() []Write {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	var writes []Write
+	for id, mark := range v.marks {
+		switch e := v.entries[id]; {
+		case len(writes) == maxChores:
+			return writes
+		case e == nil:
+			writes = append(writes, mark.deletion())
+		case v.sessions.of(e) == lost:
+			writes = append(writes, e.deletion())
+		}
+	}
+	return writes
 }
 
 // ageing prunes an offline node, or saves how long it has been offline. The age
@@ -88,4 +134,4 @@ func (n *node) ageing(retention time.Duration) []Write {
 	return nil
 }
 
-func (e *entry) deletion() Write { return Write{Key: e.Subscription.ID, IfRevision: e.revision} }
+func (e *entry) deletion() Write { return Write{Key: e.key(), IfRevision: e.revision} }

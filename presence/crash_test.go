@@ -5,14 +5,14 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/hearth/hearth/presence"
 	"github.com/hearth/hearth/presence/internal/etcdtest"
-	"github.com/hearth/hearth/presence/internal/storetest"
+	"github.com/hearth/hearth/presence/internal/pgtest"
+	"github.com/hearth/hearth/presence/internal/testrig"
 )
 
 const (
@@ -21,46 +21,86 @@ const (
 	defaultBound = 10 * time.Second
 )
 
-// together runs subtests all at once. They mostly wait for leases, and
-// t.Parallel would run only as many as there are processors.
-func together(t *testing.T, tests map[string]func(*testing.T)) {
-	var running sync.WaitGroup
-	for name, test := range tests {
-		running.Go(func() { t.Run(name, test) })
+// sharedStores start a server, and return the spec of a store on it.
+var sharedStores = map[string]func(*testing.T) spec{
+	"etcd":     func(t *testing.T) spec { return spec{Etcd: etcdtest.Start(t).Endpoint} },
+	"postgres": func(t *testing.T) spec { return spec{Postgres: pgtest.Start(t).DSN} },
+}
+
+// onSharedStores runs a test on each of them at once.
+func onSharedStores(t *testing.T, test func(*testing.T, spec)) {
+	tests := map[string]func(*testing.T){}
+	for name, start := range sharedStores {
+		tests[name] = func(t *testing.T) { test(t, start(t)) }
 	}
-	running.Wait()
+	testrig.Together(t, tests)
+}
+
+func TestCrashesOnBolt(t *testing.T) {
+	on := func(test func(*testing.T, spec, time.Duration)) func(*testing.T) {
+		return func(t *testing.T) { test(t, spec{File: filepath.Join(t.TempDir(), "presence.db")}, 0) }
+	}
+	testrig.Together(t, map[string]func(*testing.T){
+		"NodeMovesThenDies":           on(nodeMovesThenDies),
+		"NodeDiesWhileInstanceIsDown": on(nodeDiesWhileInstanceIsDown),
+		"PausedInstance":              on(pausedSoleInstance),
+	})
 }
 
 func TestCrashes(t *testing.T) {
-	shared := etcdtest.Start(t)
-	onFile := func(test func(*testing.T, spec, time.Duration)) func(*testing.T) {
-		return func(t *testing.T) { test(t, spec{File: filepath.Join(t.TempDir(), "presence.db")}, 0) }
-	}
-	// Tests that time the bound use the default lease.
-	onEtcd := func(test func(*testing.T, spec, time.Duration)) func(*testing.T) {
-		return func(t *testing.T) { test(t, spec{Etcd: shared.Endpoint, Prefix: t.Name()}, defaultBound) }
-	}
-	together(t, map[string]func(*testing.T){
-		"bbolt/NodeMovesThenDies":           onFile(nodeMovesThenDies),
-		"bbolt/NodeDiesWhileInstanceIsDown": onFile(nodeDiesWhileInstanceIsDown),
-		"bbolt/PausedInstance":              onFile(pausedSoleInstance),
-		"etcd/NodeMovesThenDies":            onEtcd(nodeMovesThenDies),
-		"etcd/NodeDiesWhileInstanceIsDown":  onEtcd(nodeDiesWhileInstanceIsDown),
-		"etcd/InstanceNeverReturns":         onEtcd(instanceNeverReturns),
-		"etcd/PausedReader":                 onEtcd(pausedReader),
-		"etcd/PausedInstance": func(t *testing.T) {
-			pausedInstance(t, spec{Etcd: shared.Endpoint, Prefix: t.Name(), Lease: shortLease})
-		},
+	t.Parallel()
+	onSharedStores(t, func(t *testing.T, shared spec) {
+		// Tests that time the bound use the default lease.
+		on := func(test func(*testing.T, spec, time.Duration)) func(*testing.T) {
+			return func(t *testing.T) { test(t, shared.apart(), defaultBound) }
+		}
+		testrig.Together(t, map[string]func(*testing.T){
+			"NodeMovesThenDies":           on(nodeMovesThenDies),
+			"NodeDiesWhileInstanceIsDown": on(nodeDiesWhileInstanceIsDown),
+			"InstanceNeverReturns":        on(instanceNeverReturns),
+			"PausedReader":                on(pausedReader),
+			"PausedInstance": func(t *testing.T) {
+				s := shared.apart()
+				s.Lease = shortLease
+				pausedInstance(t, s)
+			},
+		})
 	})
 }
 
-func TestEtcdFaults(t *testing.T) {
-	together(t, map[string]func(*testing.T){
-		"Restart":      etcdRestart,
-		"PauseAndWipe": etcdPauseAndWipe,
-		"Restore":      etcdRestore,
-		"MembersDie":   etcdMembersDie,
+func TestStoreFaults(t *testing.T) {
+	t.Parallel()
+	testrig.Together(t, map[string]func(*testing.T){
+		"etcd/Restart": func(t *testing.T) {
+			etcd := etcdtest.Start(t)
+			storeRestarts(t, spec{Etcd: etcd.Endpoint, Lease: shortLease}, etcd)
+		},
+		"postgres/Restart": func(t *testing.T) {
+			pg := pgtest.Start(t)
+			storeRestarts(t, spec{Postgres: pg.DSN, Lease: shortLease}, pg)
+		},
+		"postgres/RestartBehindAPooler": func(t *testing.T) {
+			pg := pgtest.Start(t)
+			storeRestarts(t, spec{Postgres: pg.Pooler(t), Lease: shortLease}, pg)
+		},
+		"etcd/Restore": func(t *testing.T) {
+			etcd := etcdtest.Start(t)
+			storeIsRestored(t, spec{Etcd: etcd.Endpoint}, etcd)
+		},
+		"postgres/Restore": func(t *testing.T) {
+			pg := pgtest.Start(t)
+			storeIsRestored(t, spec{Postgres: pg.DSN}, pg)
+		},
+		"etcd/PauseAndWipe": etcdPauseAndWipe,
+		"etcd/MembersDie":   etcdMembersDie,
 	})
+}
+
+// server is the program behind a shared store.
+type server interface {
+	Kill()
+	Restart()
+	Backup() (restore func())
 }
 
 // Kuma's first case: no disconnect is ever written for the first subscription.
@@ -75,7 +115,7 @@ func nodeMovesThenDies(t *testing.T, s spec, bound time.Duration) {
 	die := b.connect()
 	die()
 	// From here on, only the first subscription could keep a node online.
-	storetest.Eventually(t, func() string {
+	testrig.Eventually(t, func() string {
 		nodes := b.list().Nodes
 		if len(nodes) == 0 || slices.ContainsFunc(nodes, func(n presence.Node) bool { return !slices.Contains(history(n), "b:disconnected") }) {
 			return fmt.Sprint("the second subscriptions have not ended: ", nodes)
@@ -101,7 +141,7 @@ func nodeDiesWhileInstanceIsDown(t *testing.T, s spec, bound time.Duration) {
 	a = s.start(t, "a")
 	a.neverOnlineAfter(deadline)
 	a.await(offline, "a:instance_lost")
-	storetest.Eventually(t, func() string {
+	testrig.Eventually(t, func() string {
 		for _, n := range a.list().Nodes {
 			if n.Subscriptions[0].Ended.IsZero() {
 				return "the loss is never dated"
@@ -164,22 +204,20 @@ func pausedSoleInstance(t *testing.T, s spec, _ time.Duration) {
 	a.await(offline, "a:disconnected")
 }
 
-func etcdRestart(t *testing.T) {
-	etcd := etcdtest.Start(t)
-	s := spec{Etcd: etcd.Endpoint, Lease: shortLease}
+func storeRestarts(t *testing.T, s spec, store server) {
 	a, b, c := s.start(t, "a"), s.start(t, "b"), s.start(t, "c")
 	die := a.connect()
 	b.await(online, "a:")
 	c.connect()
 	b.await(online, "a:", "c:")
 
-	etcd.Kill()
+	store.Kill()
 	b.awaitStatus(unknown)
 	c.kill()
 	die()
 	die = a.connect() // xDS is still served
 
-	etcd.Restart()
+	store.Restart()
 	b.await(online, "a:disconnected", "c:instance_lost", "a:")
 	die()
 	b.await(offline, "a:disconnected", "c:instance_lost", "a:disconnected")
@@ -206,13 +244,11 @@ func etcdPauseAndWipe(t *testing.T) {
 
 // A backup holds the leases too, so it brings back subscriptions that have
 // ended, under a session that is still renewed.
-func etcdRestore(t *testing.T) {
-	etcd := etcdtest.Start(t)
-	s := spec{Etcd: etcd.Endpoint}
+func storeIsRestored(t *testing.T, s spec, store server) {
 	a := s.start(t, "a")
 	die := a.connect()
 	a.await(online, "a:")
-	restore := etcd.Backup()
+	restore := store.Backup()
 	die()
 	a.await(offline, "a:disconnected")
 	restore()
@@ -229,13 +265,7 @@ func etcdMembersDie(t *testing.T) {
 	die := a.connect()
 	b.await(online, "a:")
 
-	var leader int
-	storetest.Eventually(t, func() string {
-		if leader = slices.IndexFunc(members, (*etcdtest.Server).IsLeader); leader < 0 {
-			return "etcd has no leader"
-		}
-		return ""
-	})
+	leader := leaderOf(t, members)
 	members[leader].Kill()
 	die()
 	a.connect()
@@ -247,4 +277,15 @@ func etcdMembersDie(t *testing.T) {
 	b.awaitStatus(unknown)
 	members[leader].Restart()
 	b.await(offline, "a:disconnected", "a:instance_lost")
+}
+
+func leaderOf(t *testing.T, members []*etcdtest.Server) (leader int) {
+	testrig.Eventually(t, func() string {
+		leader = slices.IndexFunc(members, (*etcdtest.Server).IsLeader)
+		if leader < 0 {
+			return "etcd has no leader"
+		}
+		return ""
+	})
+	return leader
 }

@@ -1,12 +1,16 @@
 package presence
 
 import (
+	"bytes"
 	_ "embed" // for the page
 	"encoding/json"
 	"html/template"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // maxPageRows keeps the status page quick to open. JSON has no such limit.
@@ -17,12 +21,13 @@ var pageSource string
 
 // Handler serves the nodes at whatever path it is mounted on: as JSON in the
 // form {"nodes":[...]}, with "error" beside it while the store fails, or as a
-// plain page to a client that accepts text/html. The query parameters id, kind
-// and status filter the nodes, and format=json or format=html picks the form.
+// plain page to a client that accepts text/html. The query parameters id,
+// tenant, zone, kind and status filter the nodes, and format=json or
+// format=html picks the form.
 //
 // The handler changes nothing and checks no credentials.
 func (t *Tracker) Handler() http.Handler {
-	return &handler{t: t, page: template.Must(template.New("page").Parse(pageSource))}
+	return &handler{t: t, page: template.Must(template.New("page").Funcs(template.FuncMap{"text": payloadText}).Parse(pageSource))}
 }
 
 type handler struct {
@@ -53,11 +58,11 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 
 	s := h.t.state()
-	byID, byKind := query.Has("id"), query.Has("kind")
-	out := listing{Nodes: h.t.list(s, func(n *node, st Status) bool {
-		return (!byID || n.newest.Node == query.Get("id")) &&
-			(!byKind || n.newest.Kind == query.Get("kind")) &&
-			(status == "" || st == status)
+	allows := func(parameter, value string) bool { return !query.Has(parameter) || query.Get(parameter) == value }
+	out := listing{Nodes: h.t.list(s, func(seen sighting) bool {
+		e := seen.shown
+		return allows("id", e.Node) && allows("tenant", e.Tenant) && allows("zone", e.Zone) && allows("kind", e.Kind) &&
+			(status == "" || seen.status == status)
 	})}
 	if s.err != nil {
 		out.Error = s.err.Error()
@@ -69,7 +74,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if format == "html" || format == "" && strings.Contains(r.Header.Get("Accept"), "text/html") {
 		w.Header().Set("Content-Type", "text/html; charset=utf-8")
 		w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'")
-		err = h.page.Execute(w, newPage(out, byID))
+		err = h.page.Execute(w, newPage(out, query.Has("id")))
 	} else {
 		w.Header().Set("Content-Type", "application/json")
 		err = json.NewEncoder(w).Encode(out)
@@ -79,13 +84,22 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// payloadText shows a payload as it is if it is text, and else quoted.
+func payloadText(payload []byte) string {
+	if utf8.Valid(payload) && !bytes.ContainsFunc(payload, unicode.IsControl) {
+		return string(payload)
+	}
+	return strconv.Quote(string(payload))
+}
+
 // page is what page.html shows.
 type page struct {
-	Error  string
-	Counts map[Status]int
-	Rows   []pageRow
-	Hidden int  // nodes beyond maxPageRows
-	Detail bool // show each node's subscriptions
+	Error          string
+	Counts         map[Status]int
+	Rows           []pageRow
+	Hidden         int  // nodes beyond maxPageRows
+	Tenants, Zones bool // some node has one
+	Detail         bool // show each node's subscriptions
 }
 
 type pageRow struct {
@@ -97,6 +111,7 @@ func newPage(l listing, detail bool) page {
 	p := page{Error: l.Error, Counts: map[Status]int{}, Hidden: max(len(l.Nodes)-maxPageRows, 0), Detail: detail}
 	for _, n := range l.Nodes {
 		p.Counts[n.Status]++
+		p.Tenants, p.Zones = p.Tenants || n.Tenant != "", p.Zones || n.Zone != ""
 	}
 	for _, n := range l.Nodes[:len(l.Nodes)-p.Hidden] {
 		row := pageRow{Node: n, Last: n.Subscriptions[0]}

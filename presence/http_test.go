@@ -1,6 +1,7 @@
 package presence_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/hearth/hearth/internal/test/bubble"
@@ -47,6 +49,9 @@ func TestJSON(t *testing.T) {
 		for query, want := range map[string]statuses{
 			"":                         {"dp": online, "east": offline},
 			"?id=dp":                   {"dp": online},
+			"?tenant=a":                {},
+			"?zone=a":                  {},
+			"?id=dp&tenant=&zone=":     {"dp": online},
 			"?kind=Zone":               {"east": offline},
 			"?status=offline":          {"east": offline},
 			"?kind=Zone&status=online": {},
@@ -75,16 +80,21 @@ func TestJSON(t *testing.T) {
 
 func TestPage(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
-		tracker := track(t, openBolt(t), presence.Options{Instance: "<b>"})
+		tracker := track(t, openBolt(t), presence.Options{
+			Instance: "<b>",
+			Identify: func(_ context.Context, n *corev3.Node) (tenant, id string) { return n.GetCluster(), n.GetId() },
+			Payload:  func(_ context.Context, n *corev3.Node) []byte { return []byte(n.GetCluster() + "\xff") },
+		})
 		_, _, err := subscribe(t.Context(), newControlPlane(tracker.Callbacks(nil)).inMemory(t, nil), newNode("<b>", "<b>", "<b>"))
 		must(t, err)
+		export(t, track(t, openBolt(t), presence.Options{}), tracker, presence.Zone{Name: "z<b>"})
 		for i := range 1004 {
 			connect(t, tracker, newNode(fmt.Sprint("dp", i), "", ""))()
 		}
 		settle()
 		for query, wants := range map[string][]string{
-			"":            {"1 online", "1004 offline", "5 more", "&lt;b&gt;", "id=%3cb%3e"},
-			"?id=%3Cb%3E": {"SotW stream on &lt;b&gt;", "envoy.config.cluster.v3.Cluster"},
+			"":            {"2 online", "1004 offline", "6 more", "&lt;b&gt;", "id=%3cb%3e&amp;tenant=%3cb%3e"},
+			"?id=%3Cb%3E": {"SotW stream on &lt;b&gt;", `&#34;&lt;b&gt;\xff&#34;`, "envoy.config.cluster.v3.Cluster"},
 		} {
 			w := request(tracker, "GET", query, "text/html,*/*")
 			page := w.Body.String()

@@ -6,14 +6,14 @@ import (
 	"testing"
 )
 
-func TestOnlyEtcdstoreLinksEtcd(t *testing.T) {
-	out, err := exec.Command("go", "list", "-deps", ".", "./boltstore").Output()
+func TestOnlyItsStoreLinksADatabase(t *testing.T) {
+	out, err := exec.Command("go", "list", "-deps", ".", "./boltstore", "./storetest").Output()
 	must(t, err)
 	if !strings.Contains(string(out), "go.etcd.io/bbolt") {
 		t.Fatalf("go list did not list the dependencies:\n%s", out)
 	}
 	for pkg := range strings.FieldsSeq(string(out)) {
-		if strings.HasPrefix(pkg, "go.etcd.io/etcd/") {
+		if strings.HasPrefix(pkg, "go.etcd.io/etcd/") || strings.HasPrefix(pkg, "github.com/jackc/") {
 			t.Errorf("%s is linked", pkg)
 		}
 	}

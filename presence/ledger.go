@@ -1,8 +1,8 @@
 package presence
 
 import (
-	"cmp"
 	"crypto/rand"
+	"maps"
 	"slices"
 	"strconv"
 	"sync"
@@ -22,10 +22,11 @@ type ledger struct {
 
 	mu      sync.Mutex
 	seq     uint64
-	open    map[string]map[*stream]struct{} // by node id
-	dirty   map[*stream]bool                // true if it began or ended, false if only versions moved
-	backlog int                             // ended streams in dirty
-	dropped int                             // streams forgotten since the last report
+	open    map[Key]map[*stream]struct{}
+	links   map[*stream]struct{} // the open streams that import a zone
+	dirty   map[*stream]bool     // true if it began or ended, false if only versions moved
+	backlog int                  // ended streams in dirty
+	dropped int                  // streams forgotten since the last report
 	closed  bool
 }
 
@@ -34,34 +35,38 @@ func newLedger(instance string) *ledger {
 		instance:    instance,
 		incarnation: rand.Text()[:16],
 		wake:        make(chan struct{}, 1),
-		open:        map[string]map[*stream]struct{}{},
+		open:        map[Key]map[*stream]struct{}{},
+		links:       map[*stream]struct{}{},
 		dirty:       map[*stream]bool{},
 	}
 }
 
-// begin returns nil once the ledger is closed.
-func (l *ledger) begin(node, kind, parent string, delta bool) *stream {
+// begin opens a subscription of the node that r describes. It returns nil once
+// the ledger is closed.
+func (l *ledger) begin(r record) *stream {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
 		return nil
 	}
-	l.seq++
-	s := &stream{rec: record{
-		Format: recordFormat, Node: node, Kind: kind, Parent: parent, Seq: l.seq,
-		Subscription: Subscription{
-			ID:       l.incarnation + "-" + strconv.FormatUint(l.seq, 10),
-			Instance: l.instance,
-			Delta:    delta,
-			Started:  now(),
-		},
-	}}
-	if l.open[node] == nil {
-		l.open[node] = map[*stream]struct{}{}
+	r.Seq, r.Subscription.ID = l.nextKey()
+	r.Subscription.Instance, r.Subscription.Started = l.instance, now()
+	s, key := &stream{rec: r}, r.node()
+	if l.open[key] == nil {
+		l.open[key] = map[*stream]struct{}{}
 	}
-	l.open[node][s] = struct{}{}
+	l.open[key][s] = struct{}{}
+	if r.Link != "" {
+		s.nodes = map[Key]*stream{}
+		l.links[s] = struct{}{}
+	}
 	l.markUrgent(s)
 	return s
+}
+
+func (l *ledger) nextKey() (seq uint64, key string) {
+	l.seq++
+	return l.seq, l.incarnation + "-" + strconv.FormatUint(l.seq, 10)
 }
 
 // change runs edit, which reports whether it changed s, if s is still open.
@@ -86,9 +91,10 @@ func (l *ledger) endLocked(s *stream, reason Reason, message string) {
 	sub := &s.rec.Subscription
 	sub.Ended, sub.Reason, sub.Error = now(), reason, clip(message, maxErrorBytes)
 	s.unanswered = nil
-	delete(l.open[s.rec.Node], s)
-	if len(l.open[s.rec.Node]) == 0 {
-		delete(l.open, s.rec.Node)
+	l.dropImports(s)
+	delete(l.open[s.rec.node()], s)
+	if len(l.open[s.rec.node()]) == 0 {
+		delete(l.open, s.rec.node())
 	}
 	l.queueEnded(s)
 }
@@ -105,6 +111,10 @@ func (l *ledger) queueEnded(s *stream) {
 
 func (l *ledger) markUrgent(s *stream) {
 	l.dirty[s] = true
+	l.wakeWriter()
+}
+
+func (l *ledger) wakeWriter() {
 	select {
 	case l.wake <- struct{}{}:
 	default:
@@ -130,37 +140,48 @@ func (l *ledger) empty() bool {
 	return len(l.dirty) == 0
 }
 
-// due lists, oldest first, the streams that began or ended, or all that
+// due lists, in the order of writing, the streams that began or ended, or all that
 // changed. It also returns how many were forgotten since the last call.
 func (l *ledger) due(all bool) (streams []*stream, dropped int) {
 	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.promoteLinks()
 	for s, urgent := range l.dirty {
 		if urgent || all {
 			streams = append(streams, s)
 		}
 	}
 	dropped, l.dropped = l.dropped, 0
-	l.mu.Unlock()
-	// Seq never changes, so it needs no lock.
-	slices.SortFunc(streams, func(a, b *stream) int { return cmp.Compare(a.rec.Seq, b.rec.Seq) })
+	slices.SortFunc(streams, writeOrder)
 	return streams, dropped
 }
 
-// offer returns the present records of streams and counts them as stored. The
-// caller must write them, or hand the streams to sessionLost.
-func (l *ledger) offer(streams []*stream) []record {
+// offer returns the writes that store streams under a session, and counts them
+// as stored. The caller must write them, or hand the streams to sessionLost.
+func (l *ledger) offer(streams []*stream, session string) []Write {
+	writes := make([]Write, len(streams))
 	records := make([]record, len(streams))
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	for i, s := range streams {
 		if _, queued := l.dirty[s]; queued && s.rec.ended() {
 			l.backlog--
 		}
 		delete(l.dirty, s)
 		s.offered = true
-		records[i] = s.snapshot()
+		if s.removed {
+			writes[i].Key = s.rec.key()
+		} else {
+			records[i] = s.snapshot()
+		}
 	}
-	return records
+	l.mu.Unlock()
+	for i, r := range records {
+		if writes[i].Key == "" {
+			r.Session = session
+			writes[i] = r.write(0)
+		}
+	}
+	return writes
 }
 
 // sessionLost queues every open stream for the next session, and the streams
@@ -174,37 +195,33 @@ func (l *ledger) sessionLost(unwritten []*stream) {
 			l.markUrgent(s)
 		}
 	}
+	l.requeueLinks()
 	for _, s := range unwritten {
-		if _, queued := l.dirty[s]; !queued {
+		switch _, queued := l.dirty[s]; {
+		case queued:
+		case s.rec.Imported != nil:
+			l.markUrgent(s)
+		default:
 			s.offered = false
 			l.queueEnded(s)
 		}
 	}
 }
 
-// nodeIDs lists the nodes that have an open stream.
-func (l *ledger) nodeIDs() []string {
+// keys lists the nodes that have an open stream.
+func (l *ledger) keys() []Key {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	ids := make([]string, 0, len(l.open))
-	for id := range l.open {
-		ids = append(ids, id)
-	}
-	return ids
+	return slices.Collect(maps.Keys(l.open))
 }
 
-// node describes a node by its open streams alone, or returns nil if it has none.
-func (l *ledger) node(id string) *node {
+// records returns a node's open streams.
+func (l *ledger) records(key Key) []record {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var entries []*entry
-	for s := range l.open[id] {
-		entries = append(entries, &entry{record: s.snapshot()})
+	var records []record
+	for s := range l.open[key] {
+		records = append(records, s.snapshot())
 	}
-	if entries == nil {
-		return nil
-	}
-	n := newNode(entries, sessionSet{"": true})
-	n.unstored = true
-	return n
+	return records
 }

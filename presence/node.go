@@ -1,6 +1,10 @@
 package presence
 
-import "time"
+import (
+	"cmp"
+	"slices"
+	"time"
+)
 
 // Status says whether a node is connected. It says nothing of the node's
 // health: a node that rejects all it is sent, or whose application is down, is
@@ -13,8 +17,9 @@ const (
 	Online Status = "online"
 	// Offline means that none is.
 	Offline Status = "offline"
-	// Unknown means that the store cannot be reached, or that the node has an
-	// open stream but its parent is not online.
+	// Unknown means that the store cannot be reached, that the node's instance
+	// has only just lost its session, that the node has an open stream but its
+	// parent is not online, or that its zone does not report.
 	Unknown Status = "unknown"
 )
 
@@ -37,9 +42,28 @@ const (
 	InstanceLost Reason = "instance_lost"
 )
 
+// Key names a node.
+type Key struct {
+	// Zone is the name under which the node was imported, or empty.
+	Zone string `json:"zone,omitempty"`
+	// Tenant and ID are what Options.Identify returned.
+	Tenant string `json:"tenant,omitempty"`
+	ID     string `json:"id"`
+}
+
+func (k Key) compare(other Key) int {
+	return cmp.Or(cmp.Compare(k.Zone, other.Zone), cmp.Compare(k.Tenant, other.Tenant), cmp.Compare(k.ID, other.ID))
+}
+
+// unlisted is what a caller is told of a node that has no record.
+func (k Key) unlisted() Node { return Node{Zone: k.Zone, Tenant: k.Tenant, ID: k.ID, Status: Unknown} }
+
 // Node is what is known of one xDS client. It is a copy, which the caller owns.
 type Node struct {
-	ID string `json:"id"`
+	// ID, Tenant and Zone are the node's Key.
+	ID     string `json:"id"`
+	Tenant string `json:"tenant,omitempty"`
+	Zone   string `json:"zone,omitempty"`
 	// Kind and Parent are what Options.Describe said of the newest open
 	// subscription, or of the newest one if none is open.
 	Kind   string `json:"kind"`
@@ -50,8 +74,12 @@ type Node struct {
 	Subscriptions []Subscription `json:"subscriptions"`
 }
 
-// Subscription is one xDS stream of a node. Its times are for people to read:
-// they come from the clocks of different machines, and decide nothing.
+// Key returns the node's key.
+func (n Node) Key() Key { return Key{Zone: n.Zone, Tenant: n.Tenant, ID: n.ID} }
+
+// Subscription is one xDS stream of a node, or one Import of a zone. Its times
+// are for people to read: they come from the clocks of different machines, and
+// decide nothing.
 type Subscription struct {
 	// ID is unique among all streams of all instances.
 	ID string `json:"id"`
@@ -67,8 +95,15 @@ type Subscription struct {
 	Reason Reason `json:"reason,omitempty"`
 	// Error is the callback's error if Reason is Rejected.
 	Error string `json:"error,omitempty"`
+	// Payload is what Options.Payload returned, or Zone.Payload.
+	Payload []byte `json:"payload,omitempty"`
 	// Types has an element for each resource type sent, in order of first use.
 	Types []TypeState `json:"types,omitempty"`
+}
+
+func (s Subscription) clone() Subscription {
+	s.Payload, s.Types = slices.Clone(s.Payload), slices.Clone(s.Types)
+	return s
 }
 
 // TypeState is the progress of one resource type on one stream.
@@ -79,6 +114,10 @@ type TypeState struct {
 	Nacked  Version `json:"nacked,omitzero"`
 	// Error is the message that came with Nacked. A later ACK clears neither.
 	Error string `json:"error,omitempty"`
+	// Responses counts those sent, and ACKs and NACKs those answered each way.
+	Responses uint64 `json:"responses,omitempty"`
+	ACKs      uint64 `json:"acks,omitempty"`
+	NACKs     uint64 `json:"nacks,omitempty"`
 }
 
 // Version is the version of a response, and when it was sent or answered. The

@@ -1,9 +1,13 @@
 package presence_test
 
 import (
+	"context"
+	"crypto/rand"
+	"encoding/gob"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -21,29 +25,82 @@ import (
 	"github.com/hearth/hearth/presence"
 	"github.com/hearth/hearth/presence/boltstore"
 	"github.com/hearth/hearth/presence/etcdstore"
-	"github.com/hearth/hearth/presence/internal/etcdtest"
-	"github.com/hearth/hearth/presence/internal/storetest"
+	"github.com/hearth/hearth/presence/internal/testrig"
+	"github.com/hearth/hearth/presence/pgstore"
 )
 
 // instanceEnv holds a spec, and turns the test binary into a control plane.
 const instanceEnv = "HEARTH_PRESENCE_TEST_INSTANCE"
 
-// spec says where an instance keeps presence: in File, or else in Etcd.
+// spec says where an instance keeps presence: in File, Postgres or Etcd.
 type spec struct {
-	Name         string
-	File         string
-	Etcd, Prefix string
-	Lease        time.Duration
+	Name                 string
+	File, Postgres, Etcd string
+	Prefix               string
+	Lease                time.Duration
+	// Global is the address of the instance that this one exports to, as the zone "east".
+	Global string
 }
 
-func (s spec) open() (presence.Store, error) {
-	if s.File != "" {
+// apart returns s with a prefix that no other test has.
+func (s spec) apart() spec {
+	s.Prefix = "p" + strings.ToLower(rand.Text())
+	return s
+}
+
+type closableStore interface {
+	presence.Store
+	io.Closer
+}
+
+func (s spec) open() (closableStore, error) {
+	switch {
+	case s.File != "":
 		return boltstore.Open(s.File)
+	case s.Postgres != "":
+		return pgstore.Open(context.Background(), s.Postgres, pgstore.Options{Prefix: s.Prefix, Lease: s.Lease})
 	}
 	return etcdstore.Open(clientv3.Config{Endpoints: strings.Split(s.Etcd, ",")}, etcdstore.Options{Prefix: s.Prefix, Lease: s.Lease})
 }
 
-// runInstance prints its two addresses, and serves until it is killed.
+// track starts an instance within the test's own process.
+func (s spec) track(t testing.TB) *presence.Tracker {
+	t.Helper()
+	store, err := s.open()
+	must(t, err)
+	t.Cleanup(func() { must(t, store.Close()) })
+	return track(t, store, presence.Options{})
+}
+
+// exportTo sends a zone's nodes over TCP, with no keepalive.
+func exportTo(tracker *presence.Tracker, address string) {
+	conn, err := net.Dial("tcp", address)
+	if err != nil {
+		return
+	}
+	defer conn.Close()
+	out := gob.NewEncoder(conn)
+	_ = tracker.Export(context.Background(), func(message []byte) error { return out.Encode(message) })
+}
+
+func importFrom(tracker *presence.Tracker, l net.Listener) {
+	for {
+		conn, err := l.Accept()
+		if err != nil {
+			return
+		}
+		go func() {
+			defer conn.Close()
+			in := gob.NewDecoder(conn)
+			_ = tracker.Import(presence.Zone{Name: "east"}, func() (message []byte, err error) {
+				err = in.Decode(&message)
+				return message, err
+			})
+		}()
+	}
+}
+
+// runInstance prints its three addresses, and serves until it is killed.
 func runInstance(encoded string) error {
 	var s spec
 	if err := json.Unmarshal([]byte(encoded), &s); err != nil {
@@ -57,23 +114,27 @@ func runInstance(encoded string) error {
 	if err != nil {
 		return err
 	}
-	var listeners [2]net.Listener
+	var listeners [3]net.Listener
 	for i := range listeners {
 		if listeners[i], err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
 			return err
 		}
 	}
-	fmt.Println(listeners[0].Addr(), listeners[1].Addr())
+	fmt.Println(listeners[0].Addr(), listeners[1].Addr(), listeners[2].Addr())
+	go importFrom(tracker, listeners[2])
+	if s.Global != "" {
+		go exportTo(tracker, s.Global)
+	}
 	go func() { _ = http.Serve(listeners[1], tracker.Handler()) }()
 	return newControlPlane(tracker.Callbacks(nil), presence.ServerOptions(presence.Keepalive{})...).Serve(listeners[0])
 }
 
 // instance is a control plane in a process of its own.
 type instance struct {
-	t         *testing.T
-	cmd       *exec.Cmd
-	xds, http string
-	kill      func() // sends SIGKILL, and waits
+	t                *testing.T
+	cmd              *exec.Cmd
+	xds, http, zones string
+	kill             func() // sends SIGKILL, and waits
 }
 
 func (s spec) start(t *testing.T, name string) *instance {
@@ -85,7 +146,7 @@ func (s spec) start(t *testing.T, name string) *instance {
 	must(t, err)
 	cmd := exec.Command(self)
 	cmd.Env = append(os.Environ(), instanceEnv+"="+string(encoded), "GORACE=halt_on_error=1")
-	cmd.Stderr, cmd.SysProcAttr = t.Output(), etcdtest.DieWithParent()
+	cmd.Stderr, cmd.SysProcAttr = t.Output(), testrig.DieWithParent()
 	stdout, err := cmd.StdoutPipe()
 	must(t, err)
 	must(t, cmd.Start())
@@ -96,7 +157,7 @@ func (s spec) start(t *testing.T, name string) *instance {
 		}
 	})}
 	t.Cleanup(in.kill)
-	_, err = fmt.Fscanln(stdout, &in.xds, &in.http)
+	_, err = fmt.Fscanln(stdout, &in.xds, &in.http, &in.zones)
 	must(t, err)
 	return in
 }
@@ -149,7 +210,7 @@ func (in *instance) await(status presence.Status, subscriptions ...string) {
 	for _, kind := range kinds {
 		want = append(want, fmt.Sprint(kind, " ", kind, " ", status, " ", subscriptions))
 	}
-	storetest.Eventually(in.t, func() string {
+	testrig.Eventually(in.t, func() string {
 		var got []string
 		for _, n := range in.list().Nodes {
 			got = append(got, fmt.Sprint(n.ID, " ", n.Kind, " ", n.Status, " ", history(n)))
@@ -165,14 +226,14 @@ func (in *instance) awaitStatus(status presence.Status) {
 	for _, kind := range kinds {
 		want[kind] = status
 	}
-	storetest.Eventually(in.t, func() string { return cmp.Diff(want, statusesOf(in.list().Nodes)) })
+	testrig.Eventually(in.t, func() string { return cmp.Diff(want, statusesOf(in.list().Nodes)) })
 }
 
 // neverOnlineAfter waits until every node is offline, and fails if a request
 // sent after the deadline finds one online. Slow requests cannot make this fail.
 func (in *instance) neverOnlineAfter(deadline time.Time) {
 	in.t.Helper()
-	storetest.Eventually(in.t, func() (problem string) {
+	testrig.Eventually(in.t, func() (problem string) {
 		late := time.Since(deadline)
 		l := in.list()
 		for _, n := range l.Nodes {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"iter"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -15,43 +14,75 @@ const watchPause = 20 * time.Millisecond
 // Err returns nil while the store works. Otherwise it says why every node's
 // status is Unknown.
 func (t *Tracker) Err() error {
-	_, _, err := t.view.lookup("")
+	_, err := t.view.lookup(Key{})
 	return err
 }
 
-// Get returns a node, and whether there is a record of it. Without one, the
-// Node has only its ID and the status Unknown.
-func (t *Tracker) Get(id string) (Node, bool) {
-	n, status, _ := t.lookup(id)
-	if n == nil {
-		return Node{ID: id, Status: Unknown}, false
+// Get is Lookup for a node that has no tenant and no zone.
+func (t *Tracker) Get(id string) (Node, bool) { return t.Lookup(Key{ID: id}) }
+
+// Lookup returns a node, and whether there is a record of it. Without one, the
+// Node has only its key and the status Unknown.
+func (t *Tracker) Lookup(key Key) (Node, bool) {
+	seen, _ := t.lookup(key)
+	if seen.node == nil {
+		return key.unlisted(), false
 	}
-	return n.export(status, t.opts.History), true
+	return seen.export(t.opts.History), true
 }
 
-// lookup is state for one node.
-func (t *Tracker) lookup(id string) (*node, Status, error) {
-	n, status, err := t.view.lookup(id)
-	if n == nil && err != nil {
-		n = t.ledger.node(id)
-	}
-	return n, status, err
-}
-
-// List returns the nodes of all instances, ordered by id. While the store fails
-// it returns those last read and those connected to this instance, all Unknown.
-func (t *Tracker) List() []Node {
-	return t.list(t.state(), func(*node, Status) bool { return true })
-}
-
-func (t *Tracker) list(s state, keep func(*node, Status) bool) []Node {
-	nodes := []Node{}
-	for _, n := range s.nodes {
-		if status := s.status(n); keep(n, status) {
-			nodes = append(nodes, n.export(status, t.opts.History))
+// lookup is state and look for one node.
+func (t *Tracker) lookup(key Key) (sighting, error) {
+	seen, err := t.view.lookup(key)
+	if seen.node == nil && err != nil {
+		if n := t.ownNode(key); n != nil {
+			seen = sighting{n, n.newest, Unknown}
 		}
 	}
-	slices.SortFunc(nodes, func(a, b Node) int { return strings.Compare(a.ID, b.ID) })
+	return t.correct(seen), err
+}
+
+// correct keeps a node from being Offline while it has a stream on this
+// instance that the store has yet to hear of.
+func (t *Tracker) correct(seen sighting) sighting {
+	if seen.status == Offline && t.ownNode(seen.shown.node()) != nil {
+		seen.status = Unknown
+	}
+	return seen
+}
+
+// ownNode describes a node by its streams on this instance alone, or returns
+// nil if it has none.
+func (t *Tracker) ownNode(key Key) *node {
+	var entries []*entry
+	for _, r := range t.ledger.records(key) {
+		if !t.view.forgotten(r.key()) {
+			entries = append(entries, &entry{record: r})
+		}
+	}
+	if entries == nil {
+		return nil
+	}
+	n := newNode(entries, sessionSet{"": alive})
+	n.unstored = true
+	return n
+}
+
+// List returns the nodes of all instances, ordered by zone, tenant and id. While
+// the store fails it returns those last read and those connected to this
+// instance, all Unknown.
+func (t *Tracker) List() []Node {
+	return t.list(t.state(), func(sighting) bool { return true })
+}
+
+func (t *Tracker) list(s state, keep func(sighting) bool) []Node {
+	nodes := []Node{}
+	for _, n := range s.nodes {
+		if seen := t.correct(s.look(n)); keep(seen) {
+			nodes = append(nodes, seen.export(t.opts.History))
+		}
+	}
+	slices.SortFunc(nodes, func(a, b Node) int { return a.Key().compare(b.Key()) })
 	return nodes
 }
 
@@ -61,10 +92,10 @@ func (t *Tracker) state() state {
 	if s.err == nil {
 		return s
 	}
-	for _, id := range t.ledger.nodeIDs() {
-		if s.nodes[id] == nil {
-			if n := t.ledger.node(id); n != nil {
-				s.nodes[id] = n
+	for _, key := range t.ledger.keys() {
+		if s.nodes[key] == nil {
+			if n := t.ownNode(key); n != nil {
+				s.nodes[key] = n
 			}
 		}
 	}
@@ -74,8 +105,8 @@ func (t *Tracker) state() state {
 // Event is a change to one node.
 type Event struct {
 	Node Node
-	// Removed says that the node is no longer listed, as when it was pruned.
-	// Node then has only its ID and the status Unknown.
+	// Removed says that the node is no longer listed, as when it was pruned or
+	// forgotten. Node then has only its key and the status Unknown.
 	Removed bool
 }
 
@@ -84,15 +115,15 @@ type Event struct {
 // yielded. A slow consumer holds nobody up: it misses the states in between.
 func (t *Tracker) Watch(ctx context.Context) iter.Seq[Event] {
 	return func(yield func(Event) bool) {
-		told := map[string]sighting{}
+		told := map[Key]sighting{}
 		for ctx.Err() == nil {
 			changed, expires := t.view.next()
 			s := t.state()
 			if errors.Is(s.err, ErrClosed) {
 				return
 			}
-			for _, id := range s.differences(told) {
-				if event, ok := t.tell(id, told); ok && (ctx.Err() != nil || !yield(event)) {
+			for _, key := range t.differences(s, told) {
+				if event, ok := t.tell(key, told); ok && (ctx.Err() != nil || !yield(event)) {
 					return
 				}
 			}
@@ -112,48 +143,44 @@ func (t *Tracker) Watch(ctx context.Context) iter.Seq[Event] {
 	}
 }
 
-// sighting is what a watcher was last told of a node.
-type sighting struct {
-	node   *node // nil if unstored, since such a node is made anew at each look
-	status Status
-}
-
-func sight(n *node, status Status) sighting {
-	if n.unstored {
-		n = nil
+// remembered is what a watcher keeps of a sighting. An unstored node is made
+// anew at each look, so only its status can be compared.
+func (s sighting) remembered() sighting {
+	if s.node.unstored {
+		return sighting{status: s.status}
 	}
-	return sighting{n, status}
+	return s
 }
 
 // differences lists, in order, the nodes that are not as a watcher was told.
-func (s state) differences(told map[string]sighting) []string {
-	var ids []string
-	for id, n := range s.nodes {
-		if told[id] != sight(n, s.status(n)) {
-			ids = append(ids, id)
+func (t *Tracker) differences(s state, told map[Key]sighting) []Key {
+	var keys []Key
+	for key, n := range s.nodes {
+		if told[key] != t.correct(s.look(n)).remembered() {
+			keys = append(keys, key)
 		}
 	}
-	for id := range told {
-		if s.nodes[id] == nil {
-			ids = append(ids, id)
+	for key := range told {
+		if s.nodes[key] == nil {
+			keys = append(keys, key)
 		}
 	}
-	slices.Sort(ids)
-	return ids
+	slices.SortFunc(keys, Key.compare)
+	return keys
 }
 
 // tell returns the event for a node, if there is still news. It looks the node
 // up afresh, so that a slow consumer is never told an Online that has lapsed.
-func (t *Tracker) tell(id string, told map[string]sighting) (Event, bool) {
-	n, status, err := t.lookup(id)
-	before, known := told[id]
+func (t *Tracker) tell(key Key, told map[Key]sighting) (Event, bool) {
+	seen, err := t.lookup(key)
+	before, known := told[key]
 	switch {
 	case errors.Is(err, ErrClosed):
 		return Event{}, false
-	case n == nil:
-		delete(told, id)
-		return Event{Node: Node{ID: id, Status: Unknown}, Removed: true}, known
+	case seen.node == nil:
+		delete(told, key)
+		return Event{Node: key.unlisted(), Removed: true}, known
 	}
-	told[id] = sight(n, status)
-	return Event{Node: n.export(status, t.opts.History)}, told[id] != before
+	told[key] = seen.remembered()
+	return Event{Node: seen.export(t.opts.History)}, told[key] != before
 }

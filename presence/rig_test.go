@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -81,10 +82,18 @@ func settle() {
 
 type statuses map[string]presence.Status
 
+// nameOf is a node's id, or ZONE/TENANT/ID if it has more of a key.
+func nameOf(n presence.Node) string {
+	if n.Zone == "" && n.Tenant == "" {
+		return n.ID
+	}
+	return n.Zone + "/" + n.Tenant + "/" + n.ID
+}
+
 func statusesOf(nodes []presence.Node) statuses {
 	got := statuses{}
 	for _, n := range nodes {
-		got[n.ID] = n.Status
+		got[nameOf(n)] = n.Status
 	}
 	return got
 }
@@ -96,8 +105,12 @@ func wantStatuses(t *testing.T, tracker *presence.Tracker, want statuses) {
 		t.Fatalf("statuses (-want +got):\n%s", diff)
 	}
 	for id, status := range want {
-		if n, ok := tracker.Get(id); !ok || n.Status != status {
-			t.Fatalf("Get(%q) = %+v, %v; want %s", id, n, ok, status)
+		key := presence.Key{ID: id}
+		if parts := strings.Split(id, "/"); len(parts) == 3 {
+			key = presence.Key{Zone: parts[0], Tenant: parts[1], ID: parts[2]}
+		}
+		if n, ok := tracker.Lookup(key); !ok || n.Status != status {
+			t.Fatalf("Lookup(%q) = %+v, %v; want %s", id, n, ok, status)
 		}
 	}
 }
@@ -129,6 +142,28 @@ func connect(t testing.TB, tracker *presence.Tracker, node *corev3.Node) func() 
 	must(t, cb.OnStreamOpen(context.Background(), 1, resourcev3.AnyType))
 	must(t, cb.OnStreamRequest(1, &discoveryv3.DiscoveryRequest{Node: node, TypeUrl: resourcev3.ClusterType}))
 	return func() { cb.OnStreamClosed(1, node) }
+}
+
+// leased is a link whose sessions behave as those of a store with the default lease.
+func leased(s presence.Store) *link {
+	return &link{Store: s, trust: 3 * time.Second, lease: 10 * time.Second}
+}
+
+// watchFor fails the test if a node ever has a status, until it is stopped.
+func watchFor(t *testing.T, tracker *presence.Tracker, status presence.Status) (stop func()) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for e := range tracker.Watch(ctx) {
+			if e.Node.Status == status {
+				t.Errorf("%s is %s: %q", nameOf(e.Node), status, history(e.Node))
+				return
+			}
+		}
+	})
+	stop = func() { cancel(); watching.Wait() }
+	t.Cleanup(stop)
+	return stop
 }
 
 // controlPlane is go-control-plane's server, giving every node one cluster.
@@ -167,6 +202,10 @@ func (cp *controlPlane) start(t testing.TB, l net.Listener) {
 func (cp *controlPlane) inMemory(t *testing.T, wrap func(net.Conn) net.Conn) *grpc.ClientConn {
 	l := bufconn.Listen(1 << 16)
 	cp.start(t, l)
+	return dialMemory(t, l, wrap)
+}
+
+func dialMemory(t *testing.T, l *bufconn.Listener, wrap func(net.Conn) net.Conn) *grpc.ClientConn {
 	return dial(t, "memory", grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 		conn, err := l.DialContext(ctx)
 		if err == nil && wrap != nil {
@@ -211,11 +250,14 @@ type link struct {
 	writes, renewals atomic.Int64
 
 	refuse     atomic.Bool // writes fail
+	slow       atomic.Bool // writes take a second
 	hang       atomic.Bool // writes block
 	loseAnswer atomic.Bool // writes take effect, and fail
 	deaf       atomic.Bool // the watch goes quiet
 
-	trust time.Duration // if set, updates expire, and sessions need renewal
+	trust    time.Duration // if set, updates expire, and sessions need renewal
+	lease    time.Duration // for Update.Lease, if trust is set
+	unsteady atomic.Bool   // for Update.Unsteady
 
 	mu      sync.Mutex
 	session string
@@ -252,6 +294,8 @@ func (l *link) Write(ctx context.Context, session string, writes []presence.Writ
 	switch {
 	case l.refuse.Load():
 		return errDown
+	case l.slow.Load():
+		time.Sleep(time.Second)
 	case l.hang.Load():
 		<-ctx.Done()
 		return ctx.Err()
@@ -269,7 +313,8 @@ func (l *link) Watch(ctx context.Context, apply func(presence.Update)) error {
 	for ctx.Err() == nil { // confirm the state by reading it again
 		round, cancel := context.WithTimeout(ctx, l.trust/4)
 		_ = l.Store.Watch(round, func(u presence.Update) {
-			if u.Expires = time.Now().Add(l.trust); !l.deaf.Load() {
+			u.Expires, u.Lease, u.Unsteady = time.Now().Add(l.trust), l.lease, l.unsteady.Load()
+			if !l.deaf.Load() {
 				apply(u)
 			}
 		})

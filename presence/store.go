@@ -10,7 +10,8 @@ import (
 var ErrSessionLost = errors.New("presence: session lost")
 
 // Store holds opaque entries, and knows which sessions are alive. The
-// subpackages boltstore and etcdstore implement it; only a Tracker calls it.
+// subpackages boltstore, etcdstore and pgstore implement it, and storetest tests
+// an implementation. Only a Tracker calls it.
 //
 // A Tracker calls Watch and Join at the start, and each again when it fails or
 // the session is lost. It calls Write for a session from one goroutine, and
@@ -78,4 +79,13 @@ type Update struct {
 	// Expires is when, on this process's monotonic clock, the state may no
 	// longer be believed unless another Update came. Zero means never.
 	Expires time.Time
+	// Lease is the longest that a session is believed after its process died,
+	// Expires included. It is zero if sessions cannot lapse. Otherwise updates
+	// come at least eight times in one Lease, even if nothing changes, and a
+	// longer silence tells the Tracker that the store has stalled.
+	Lease time.Duration
+	// Unsteady says that the store showed a fault that may have cost a running
+	// process its session, such as a change of leader. For one Lease after that,
+	// or after a stall, a session's end makes its nodes Unknown, not Offline.
+	Unsteady bool
 }

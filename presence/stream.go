@@ -1,6 +1,7 @@
 package presence
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -8,13 +9,20 @@ import (
 // maxUnanswered is how many responses of a stream can await their answer.
 const maxUnanswered = 2 * maxTypes
 
-// stream is a tracked stream of this instance. The ledger's lock guards it.
+// stream is a tracked stream of this instance, or a node that one imports. The
+// ledger's lock guards it.
 type stream struct {
 	rec        record
 	unanswered []response // oldest first
 	// offered says that the store may hold the stream as open under the
 	// current session, so that its end must be written whatever it costs.
 	offered bool
+
+	// Of a link:
+	nodes    map[Key]*stream // that it has imported
+	caughtUp bool            // it becomes current once its nodes are written
+	// Of an imported node:
+	removed bool
 }
 
 type response struct {
@@ -40,13 +48,15 @@ func (s *stream) sent(typeURL, nonce, version string) bool {
 	sub := &s.rec.Subscription
 	i := s.typeIndex(typeURL)
 	if i < 0 {
-		if i = len(sub.Types); i == maxTypes {
+		i = len(sub.Types)
+		if i == maxTypes {
 			return false
 		}
 		sub.Types = append(sub.Types, TypeState{TypeURL: clip(typeURL, maxNameBytes)})
 	}
 	version = clip(version, maxNameBytes)
 	sub.Types[i].Sent = Version{Info: version, Time: now()}
+	sub.Types[i].Responses++
 	if len(s.unanswered) == maxUnanswered {
 		s.unanswered = slices.Delete(s.unanswered, 0, 1)
 	}
@@ -67,8 +77,10 @@ func (s *stream) answered(a answer) bool {
 	switch {
 	case a.nack:
 		state.Nacked, state.Error = version, clip(a.message, maxErrorBytes)
+		state.NACKs++
 	case s.rec.Subscription.Delta || clip(a.version, maxNameBytes) == version.Info:
 		state.Acked = version
+		state.ACKs++
 	default:
 		return false // it has seen the response, and does not run it yet
 	}
@@ -81,6 +93,18 @@ func (s *stream) snapshot() record {
 	r := s.rec
 	r.Subscription.Types = slices.Clone(r.Subscription.Types)
 	return r
+}
+
+// writeOrder sorts what is due. A link comes before its nodes by its Seq, but
+// one that is current vouches for them, and so comes last.
+func writeOrder(a, b *stream) int {
+	last := func(s *stream) int {
+		if s.rec.Link == linkCurrent && !s.rec.ended() {
+			return 1
+		}
+		return 0
+	}
+	return cmp.Or(cmp.Compare(last(a), last(b)), cmp.Compare(a.rec.Seq, b.rec.Seq))
 }
 
 // now is the time as records hold it.

@@ -1,14 +1,3 @@
-// Package presence tells a control plane built on go-control-plane which nodes
-// are online, and stays right when instances of the control plane crash.
-//
-// A node is online only while one of its xDS streams is open on a process that
-// is alive. Each stream is stored with the session of the process that holds
-// it, and the Store knows which sessions are alive. So nothing needs to be
-// written when a process dies, and no clock is compared between machines.
-//
-// Make a Tracker on a store from the subpackage boltstore (one instance) or
-// etcdstore (many), give Tracker.Callbacks to the xDS server, and give
-// ServerOptions to the gRPC server.
 package presence
 
 import (
@@ -38,9 +27,19 @@ type Options struct {
 	// Instance names this instance in its subscriptions. It need not be
 	// unique. The default is the host name.
 	Instance string
-	// Describe returns a node's kind, and the id of its parent or "". It is
-	// called once for each stream, on that stream's goroutine.
+	// Identify returns the tenant and the id under which a stream is recorded.
+	// The default is no tenant, and the node's own id. A stream with an empty
+	// id is not tracked. ctx is the stream's, with its peer and metadata.
+	//
+	// Identify, Describe and Payload are called on the stream's goroutine, for
+	// the first request that can be tracked.
+	Identify func(ctx context.Context, node *corev3.Node) (tenant, id string)
+	// Describe returns a node's kind, and the id of its parent in the same
+	// tenant, or "".
 	Describe func(*corev3.Node) (kind, parent string)
+	// Payload returns up to 4 KiB to keep with a subscription, such as the
+	// node's version. A longer one is left out, with a warning.
+	Payload func(ctx context.Context, node *corev3.Node) []byte
 	// History is how many ended subscriptions a node keeps. The default is 10.
 	History int
 	// Retention is how long a node stays listed once offline, counting only
@@ -52,14 +51,15 @@ type Options struct {
 
 // Tracker records the streams of this instance in a Store, and reports the
 // nodes of all instances. Its methods are safe for concurrent use, and only
-// Close waits for the store.
+// Forget and Close wait for the store.
 type Tracker struct {
 	store  Store
 	opts   Options
 	ledger *ledger // this instance's streams, on their way to the store
 	view   *view   // what the store holds
 
-	closing chan struct{} // asks the writer to finish its work
+	forgets chan forgetRequest // to the writer
+	closing chan struct{}      // asks the writer to finish its work
 	close   func() error
 }
 
@@ -86,6 +86,7 @@ func New(store Store, opts Options) (*Tracker, error) {
 		opts:    opts,
 		ledger:  newLedger(clip(opts.Instance, maxNameBytes)),
 		view:    newView(opts.Logger),
+		forgets: make(chan forgetRequest),
 		closing: make(chan struct{}),
 	}
 	ctx, cancel := context.WithCancel(context.Background())
@@ -112,7 +113,7 @@ func New(store Store, opts Options) (*Tracker, error) {
 }
 
 // Close ends this instance's subscriptions and its session, so that its nodes
-// go offline at once, and ends every Watch. It waits for the store for at most
+// go offline at once, and ends every Watch and Export. It waits for the store for at most
 // five seconds; after an error the session lapses as if the process had died.
 // The callbacks keep calling the user's own, and track nothing more.
 func (t *Tracker) Close() error { return t.close() }

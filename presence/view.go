@@ -1,6 +1,7 @@
 package presence
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -20,11 +21,16 @@ var (
 type view struct {
 	log *slog.Logger
 
+	sessionEnded chan struct{} // signalled when any session ends
+
 	mu       sync.Mutex
-	nodes    map[string]*node  // by node id
+	nodes    map[Key]*node
 	entries  map[string]*entry // by key
-	live     sessionSet
-	expires  time.Time // see Update.Expires
+	marks    map[string]*entry // by the ID of the subscription that each hides
+	doubts   doubts
+	sessions sessionSet
+	lease    time.Duration // see Update.Lease
+	expires  time.Time     // see Update.Expires
 	readErr  error
 	writeErr error
 	closed   bool
@@ -33,20 +39,19 @@ type view struct {
 
 func newView(log *slog.Logger) *view {
 	return &view{
-		log:     log,
-		nodes:   map[string]*node{},
-		entries: map[string]*entry{},
-		readErr: errNotRead,
-		changed: make(chan struct{}),
+		log:          log,
+		sessionEnded: make(chan struct{}, 1),
+		nodes:        map[Key]*node{},
+		entries:      map[string]*entry{},
+		marks:        map[string]*entry{},
+		doubts:       doubts{since: map[string]time.Time{}},
+		readErr:      errNotRead,
+		changed:      make(chan struct{}),
 	}
 }
 
 func (v *view) apply(u Update) {
 	changes := v.decode(u.Entries)
-	live := sessionSet{}
-	for _, id := range u.Sessions {
-		live[id] = true
-	}
 
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -57,16 +62,21 @@ func (v *view) apply(u Update) {
 			}
 		}
 	}
-	sessionsChanged := !maps.Equal(live, v.live)
+	maps.DeleteFunc(changes, func(key string, e *entry) bool { // those read again after a reset
+		old := v.entries[key]
+		return e != nil && old != nil && e.revision == old.revision && e.Session == old.Session
+	})
+	sessions := v.doubts.judge(u, v.sessions, v.entries, changes)
+	sessionsChanged := !maps.Equal(sessions, v.sessions)
 	if sessionsChanged {
-		v.setLive(live)
+		v.setSessions(sessions)
 	}
 	v.set(changes)
 	if sessionsChanged || len(changes) > 0 || v.err() != nil {
 		v.notify()
 	}
 	v.logChange("reading", v.readErr, nil)
-	v.expires, v.readErr = u.Expires, nil
+	v.lease, v.expires, v.readErr = u.Lease, u.Expires, nil
 }
 
 // decode returns the last state of each key: nil if it is deleted or unreadable.
@@ -88,11 +98,19 @@ func (v *view) decode(entries []Entry) map[string]*entry {
 	return changes
 }
 
-func (v *view) setLive(live sessionSet) {
-	v.live = live
-	for id, n := range v.nodes {
-		if slices.ContainsFunc(n.entries, func(e *entry) bool { return !e.ended() && n.live[e.Session] != live[e.Session] }) {
-			v.nodes[id] = newNode(slices.Clone(n.entries), live)
+func (v *view) setSessions(sessions sessionSet) {
+	for id, before := range v.sessions {
+		if before == alive && sessions[id] != alive {
+			select {
+			case v.sessionEnded <- struct{}{}:
+			default:
+			}
+		}
+	}
+	v.sessions = sessions
+	for key, n := range v.nodes {
+		if slices.ContainsFunc(n.entries, func(e *entry) bool { return n.sessions.of(e) != sessions.of(e) }) {
+			v.nodes[key] = newNode(slices.Clone(n.entries), sessions)
 		}
 	}
 }
@@ -100,31 +118,42 @@ func (v *view) setLive(live sessionSet) {
 // set replaces the entries under some keys; nil deletes. It rebuilds each node
 // once, since a whole fleet may share one node id.
 func (v *view) set(changes map[string]*entry) {
-	added := map[string][]*entry{} // by node id, with a key for every node touched
+	touched := map[Key]map[string]bool{} // for each node, the keys to look at again
+	touch := func(e *entry) {
+		if touched[e.node()] == nil {
+			touched[e.node()] = map[string]bool{}
+		}
+		touched[e.node()][cmp.Or(e.Forgets, e.key())] = true
+	}
 	for key, e := range changes {
 		if old := v.entries[key]; old != nil {
-			if e != nil && e.revision == old.revision && e.Session == old.Session {
-				continue // read again after a reset
-			}
 			delete(v.entries, key)
-			if _, touched := added[old.Node]; !touched {
-				added[old.Node] = nil
-			}
+			delete(v.marks, old.Forgets)
+			touch(old)
 		}
-		if e != nil {
-			v.entries[key] = e
-			added[e.Node] = append(added[e.Node], e)
+		if e == nil {
+			continue
 		}
+		v.entries[key] = e
+		if e.Forgets != "" {
+			v.marks[e.Forgets] = e
+		}
+		touch(e)
 	}
-	for id, fresh := range added {
+	for id, keys := range touched {
 		var entries []*entry
 		if n := v.nodes[id]; n != nil {
-			entries = slices.DeleteFunc(slices.Clone(n.entries), func(e *entry) bool { return v.entries[e.Subscription.ID] != e })
+			entries = slices.DeleteFunc(slices.Clone(n.entries), func(e *entry) bool { return keys[e.key()] })
 		}
-		if entries = append(entries, fresh...); len(entries) == 0 {
+		for key := range keys {
+			if e := v.entries[key]; e != nil && e.node() == id && e.Forgets == "" && v.marks[key] == nil {
+				entries = append(entries, e)
+			}
+		}
+		if len(entries) == 0 {
 			delete(v.nodes, id)
 		} else {
-			v.nodes[id] = newNode(entries, v.live)
+			v.nodes[id] = newNode(entries, v.sessions)
 		}
 	}
 }
@@ -135,6 +164,7 @@ func (v *view) readFailed(err error) {
 	err = fmt.Errorf("presence: reading the store: %w", err)
 	v.logChange("reading", v.readErr, err)
 	v.readErr = err
+	v.doubts.fault = time.Now()
 	v.notify()
 }
 
@@ -205,18 +235,32 @@ func (v *view) err() error {
 func (v *view) snapshot() state {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return state{nodes: maps.Clone(v.nodes), live: v.live, err: v.err()}
+	return state{nodes: maps.Clone(v.nodes), sessions: v.sessions, err: v.err()}
 }
 
-// lookup returns one node, or nil, and why the view cannot be believed.
-func (v *view) lookup(id string) (*node, Status, error) {
+// lookup returns one node, if there is one, and why the view cannot be believed.
+func (v *view) lookup(key Key) (sighting, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	n, s := v.nodes[id], state{nodes: v.nodes, err: v.err()}
-	if n == nil {
-		return nil, Unknown, s.err
+	s := state{nodes: v.nodes, err: v.err()}
+	if n := v.nodes[key]; n != nil {
+		return s.look(n), s.err
 	}
-	return n, s.status(n), s.err
+	return sighting{}, s.err
+}
+
+// forgotten reports whether a mark hides a subscription.
+func (v *view) forgotten(subscription string) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.marks[subscription] != nil
+}
+
+// storeLease returns the last Update.Lease.
+func (v *view) storeLease() time.Duration {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.lease
 }
 
 // next returns a channel that is closed at the next change, and the time at

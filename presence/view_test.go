@@ -11,7 +11,7 @@ func BenchmarkOneIDFor10000Streams(b *testing.B) {
 	l := newLedger("")
 	var entries []Entry
 	for i := range 10_000 {
-		w := l.begin("fleet", "", "", false).rec.write(0)
+		w := l.begin(record{Node: "fleet"}).rec.write(0)
 		entries = append(entries, Entry{Key: w.Key, Value: w.Value, Created: int64(i + 1)})
 	}
 	for b.Loop() {
@@ -24,7 +24,7 @@ func BenchmarkOneIDFor10000Streams(b *testing.B) {
 				v.apply(Update{Entries: entries[i : i+writeBatch], Sessions: []string{""}})
 			}
 		}
-		if got := len(v.nodes["fleet"].entries); got != len(entries) {
+		if got := len(v.nodes[Key{ID: "fleet"}].entries); got != len(entries) {
 			b.Fatalf("the node has %d entries", got)
 		}
 	}

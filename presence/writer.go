@@ -78,17 +78,29 @@ func (t *Tracker) serve(ctx context.Context, session Session) ([]*stream, error)
 	defer tick.Stop()
 	for {
 		var ticked, closing bool
+		var forget *forgetRequest
 		select {
 		case <-t.ledger.wake:
 			sleep(ctx, writePause)
 		case <-tick.C:
 			ticked = true
+		case <-t.view.sessionEnded:
+			ticked = true // it may be this one, and the chores find that out
+		case request := <-t.forgets:
+			forget = &request
 		case <-t.closing:
 			closing = true
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
 		unwritten, err := t.flush(ctx, session.ID, ticked)
+		if forget != nil {
+			failure := err
+			if failure == nil {
+				failure = t.writeAll(ctx, session.ID, forget.writes)
+			}
+			forget.done <- failure
+		}
 		if errors.Is(err, ErrSessionLost) {
 			return unwritten, err
 		}
@@ -114,18 +126,26 @@ func (t *Tracker) flush(ctx context.Context, session string, all bool) ([]*strea
 	}
 	for batch := range slices.Chunk(due, writeBatch) {
 		err := t.persist(ctx, func(ctx context.Context) error {
-			writes := make([]Write, len(batch))
-			for i, r := range t.ledger.offer(batch) {
-				r.Session = session
-				writes[i] = r.write(0)
-			}
-			return t.store.Write(ctx, session, writes)
+			return t.store.Write(ctx, session, t.ledger.offer(batch, session))
 		})
 		if err != nil {
 			return batch, err
 		}
 	}
 	return nil, nil
+}
+
+// writeAll makes one attempt at writes that are not the ledger's.
+func (t *Tracker) writeAll(ctx context.Context, session string, writes []Write) error {
+	for batch := range slices.Chunk(writes, writeBatch) {
+		attempt, cancel := context.WithTimeout(ctx, writeTimeout)
+		err := t.store.Write(attempt, session, batch)
+		cancel()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // persist calls op until it succeeds, the session is lost or the Tracker closes.

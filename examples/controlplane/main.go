@@ -4,6 +4,7 @@
 //
 //	controlplane --resources DIR --presence-db FILE
 //	controlplane --resources DIR --presence-etcd HOST:PORT,...
+//	controlplane --resources DIR --presence-postgres DSN
 //
 // Each *.yaml, *.yml or *.json file in the folder holds a list of resources, as
 // a file does for Envoy's path_config_source:
@@ -50,7 +51,7 @@ import (
 
 type config struct {
 	listen, http, resources string
-	db, etcd                string
+	db, etcd, postgres      string
 	lease                   time.Duration
 }
 
@@ -73,7 +74,8 @@ func parseFlags(args []string, stderr io.Writer) (config, error) {
 	flags.StringVar(&c.resources, "resources", "", "`folder` of resource files; without it there are no resources")
 	flags.StringVar(&c.db, "presence-db", "", "`file` that keeps presence, for a single instance (default: a temporary one)")
 	flags.StringVar(&c.etcd, "presence-etcd", "", "etcd `endpoints` that keep presence, as HOST:PORT,...")
-	flags.DurationVar(&c.lease, "presence-lease", 10*time.Second, "with etcd, the longest that a dead instance's nodes stay online")
+	flags.StringVar(&c.postgres, "presence-postgres", "", "`DSN` of the PostgreSQL database that keeps presence")
+	flags.DurationVar(&c.lease, "presence-lease", 10*time.Second, "with etcd or PostgreSQL, the longest that a dead instance's nodes stay online")
 	switch err := flags.Parse(args); {
 	case err != nil:
 		return c, err
@@ -81,6 +83,8 @@ func parseFlags(args []string, stderr io.Writer) (config, error) {
 		return c, fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	case c.db != "" && c.etcd != "":
 		return c, errors.New("give --presence-db or --presence-etcd, not both")
+	case c.postgres != "" && c.db+c.etcd != "":
+		return c, errors.New("give --presence-postgres or another store, not both")
 	}
 	return c, nil
 }
@@ -109,7 +113,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	}
 	defer httpListener.Close()
 
-	store, closeStore, err := openStore(cfg)
+	store, closeStore, err := openStore(ctx, cfg)
 	if err != nil {
 		return err
 	}

@@ -254,11 +254,20 @@ func TestServesWhileEtcdIsSilent(t *testing.T) {
 	eventually(t, "[{web Dataplane  unknown}]", p.presence)
 }
 
+func TestServesWhilePostgresIsDown(t *testing.T) {
+	p := start(t, "--presence-postgres", "host="+t.TempDir())
+	p.subscribe(false, &corev3.Node{Id: "web"}, resourcev3.ClusterType)()
+	eventually(t, "[{web Dataplane  unknown}]", p.presence)
+	eventually(t, "pgstore: failed to connect", p.log.String)
+}
+
 func TestBadFlags(t *testing.T) {
 	dir := t.TempDir()
 	save(t, dir, "notes", "not a database")
 	for want, args := range map[string][]string{
-		"not both":            {"--presence-db", filepath.Join(dir, "db"), "--presence-etcd", "127.0.0.1:1"},
+		"not both":         {"--presence-db", filepath.Join(dir, "db"), "--presence-etcd", "127.0.0.1:1"},
+		"or another store": {"--presence-db", filepath.Join(dir, "db"), "--presence-postgres", "host=" + dir},
+		"--presence-postgres: pgstore: cannot parse": {"--presence-postgres", "nonsense"},
 		"not HOST:PORT":       {"--presence-etcd", ","},
 		"no such file":        {"--resources", filepath.Join(dir, "absent")},
 		"not a directory":     {"--resources", filepath.Join(dir, "notes")},

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"github.com/hearth/hearth/presence"
 	"github.com/hearth/hearth/presence/boltstore"
 	"github.com/hearth/hearth/presence/etcdstore"
+	"github.com/hearth/hearth/presence/pgstore"
 )
 
 // describe reads a node's kind and parent from its metadata.
@@ -29,7 +31,14 @@ func instanceName(addr net.Addr) string {
 }
 
 // openStore opens the store that the flags name, and returns what closes it.
-func openStore(cfg config) (presence.Store, func(), error) {
+func openStore(ctx context.Context, cfg config) (presence.Store, func(), error) {
+	if cfg.postgres != "" {
+		store, err := pgstore.Open(ctx, cfg.postgres, pgstore.Options{Lease: cfg.lease})
+		if err != nil {
+			return nil, nil, fmt.Errorf("--presence-postgres: %w", err)
+		}
+		return store, func() { _ = store.Close() }, nil
+	}
 	if cfg.etcd != "" {
 		var endpoints []string
 		for endpoint := range strings.SplitSeq(cfg.etcd, ",") {

@@ -10,12 +10,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	bolt "go.etcd.io/bbolt"
 	"go.uber.org/goleak"
 
 	"github.com/hearth/hearth/presence"
-	"github.com/hearth/hearth/presence/internal/storetest"
+	"github.com/hearth/hearth/presence/internal/testrig"
+	"github.com/hearth/hearth/presence/storetest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -79,11 +81,13 @@ func filled(t *testing.T) ([]byte, int) {
 }
 
 func TestContract(t *testing.T) {
-	storetest.Run(t, func(t *testing.T) presence.Store { return open(t, filepath.Join(t.TempDir(), "new.db")) })
+	storetest.Run(t, func(t *testing.T, _ time.Duration) presence.Store {
+		return open(t, filepath.Join(t.TempDir(), "new.db"))
+	})
 }
 
 func TestSampleOfFormat1(t *testing.T) {
-	storetest.CheckSample(t, open(t, file(t, read(t, "testdata/v1.db"))))
+	testrig.CheckSample(t, open(t, file(t, read(t, "testdata/v1.db"))))
 }
 
 func TestFileWhoseCreatorDiedAtOnce(t *testing.T) {

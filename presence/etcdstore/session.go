@@ -33,6 +33,13 @@ func (sn *session) intact() clientv3.Cmp {
 // Join implements presence.Store. It fails if etcd will only grant a lease too
 // long to keep Options.Lease, as it does when its election timeout is long.
 func (s *Store) Join(ctx context.Context) (presence.Session, error) {
+	if err := s.checkFormat(ctx); err != nil {
+		return presence.Session{}, fmt.Errorf("etcdstore: %w", err)
+	}
+	return onAnyMember(ctx, s.join)
+}
+
+func (s *Store) join(ctx context.Context) (presence.Session, error) {
 	ttl := int64(s.timing.ttl / time.Second)
 	lease, err := s.client.Grant(ctx, ttl)
 	if err != nil {
@@ -84,7 +91,10 @@ func (s *Store) Leave(ctx context.Context, session string) error {
 	if sn == nil {
 		return nil
 	}
-	if _, err := s.client.Revoke(ctx, sn.lease); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+	_, err := onAnyMember(ctx, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) {
+		return s.client.Revoke(ctx, sn.lease)
+	})
+	if err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
 		return fmt.Errorf("etcdstore: revoking the lease: %w", err)
 	}
 	return nil
@@ -101,10 +111,14 @@ func (s *Store) Write(ctx context.Context, session string, writes []presence.Wri
 		for ; n < len(writes) && n < maxTxnWrites && size < maxTxnBytes; n++ {
 			size += len(writes[n].Value)
 		}
-		if err := s.commit(ctx, sn, s.txns.Add(1), writes[:n]); err != nil {
+		_, err := onAnyMember(ctx, func(ctx context.Context) (struct{}, error) {
+			return struct{}{}, s.commit(ctx, sn, s.txns.Add(1), writes[:n])
+		})
+		if err != nil {
 			return err
 		}
-		if writes = writes[n:]; len(writes) == 0 {
+		writes = writes[n:]
+		if len(writes) == 0 {
 			return nil
 		}
 	}

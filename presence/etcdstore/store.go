@@ -6,7 +6,7 @@
 //
 //	v1/sessions/ID  one for each live session; ID is its lease in hexadecimal,
 //	                and the value is the number of its last transaction
-//	v1/entries/KEY  one for each subscription, with no lease
+//	v1/entries/KEY  one for each record, with no lease
 package etcdstore
 
 import (
@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -54,10 +55,10 @@ type Options struct {
 
 // Store is a presence.Store in etcd.
 type Store struct {
-	client                  *clientv3.Client
-	root, sessions, entries string // key prefixes
-	timing                  timing
-	txns                    atomic.Uint64 // the number of the last transaction
+	client                          *clientv3.Client
+	prefix, root, sessions, entries string // key prefixes
+	timing                          timing
+	txns                            atomic.Uint64 // the number of the last transaction
 
 	mu     sync.Mutex
 	joined map[string]*session // by ID, until they are known to have ended
@@ -100,11 +101,45 @@ func Open(cfg clientv3.Config, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("etcdstore: %w", err)
 	}
-	root := strings.TrimSuffix(cmp.Or(opts.Prefix, "/hearth/presence/"), "/") + "/v1/"
+	prefix := strings.TrimSuffix(cmp.Or(opts.Prefix, "/hearth/presence/"), "/") + "/"
+	root := prefix + "v1/"
 	return &Store{
-		client: client, root: root, sessions: root + "sessions/", entries: root + "entries/",
+		client: client, prefix: prefix, root: root, sessions: root + "sessions/", entries: root + "entries/",
 		timing: divide(lease), joined: map[string]*session{},
 	}, nil
+}
+
+// checkFormat fails if the prefix holds keys of a later layout.
+func (s *Store) checkFormat(ctx context.Context) error {
+	resp, err := onAnyMember(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) {
+		return s.client.Get(ctx, s.prefix+"v2/", clientv3.WithRange(s.prefix+"v:"), clientv3.WithLimit(1), clientv3.WithKeysOnly())
+	})
+	if err != nil {
+		return fmt.Errorf("reading from %s: %w", strings.Join(s.client.Endpoints(), ", "), err)
+	}
+	for _, kv := range resp.Kvs {
+		version, rest, _ := strings.Cut(strings.TrimPrefix(string(kv.Key), s.prefix+"v"), "/")
+		// Keys with v1/ further down belong to a store with a longer prefix.
+		if _, err := strconv.Atoi(version); err == nil && !strings.Contains("/"+rest, "/v1/") {
+			return fmt.Errorf("the keys under %s have format %s, and this version reads only 1", s.prefix, version)
+		}
+	}
+	return nil
+}
+
+// onAnyMember repeats a call that is slow to answer, with twice the patience
+// each time, until ctx ends. The client sends each call to the next member, and
+// a frozen one stays among them until a keepalive fails.
+func onAnyMember[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
+	for patience := time.Second; ; patience *= 2 {
+		attempt, cancel := context.WithTimeout(ctx, patience)
+		result, err := call(attempt)
+		slow := attempt.Err() != nil
+		cancel()
+		if err == nil || !slow || ctx.Err() != nil {
+			return result, err
+		}
+	}
 }
 
 // Close closes the connections to etcd. Close the Tracker first.

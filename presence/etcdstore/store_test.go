@@ -11,13 +11,15 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 
 	"github.com/hearth/hearth/presence"
 	"github.com/hearth/hearth/presence/internal/etcdtest"
-	"github.com/hearth/hearth/presence/internal/storetest"
+	"github.com/hearth/hearth/presence/internal/testrig"
+	"github.com/hearth/hearth/presence/storetest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -44,12 +46,32 @@ func TestOnEtcd(t *testing.T) {
 	etcd := etcdtest.Start(t)
 
 	t.Run("Contract", func(t *testing.T) {
-		storetest.Run(t, func(t *testing.T) presence.Store {
-			if strings.HasSuffix(t.Name(), "IdleWatchStaysFresh") {
-				return open(t, etcd, Options{Prefix: t.Name()})
-			}
-			return open(t, etcd, Options{Prefix: t.Name(), Lease: long})
+		storetest.Run(t, func(t *testing.T, lease time.Duration) presence.Store {
+			return open(t, etcd, Options{Prefix: t.Name(), Lease: lease})
 		})
+	})
+
+	t.Run("NewerFormatIsRefused", func(t *testing.T) {
+		s := open(t, etcd, Options{Prefix: "newer"})
+		put, err := s.client.Put(t.Context(), "newer/v2/entries/a", "1")
+		must(t, err)
+		_, err = s.Join(t.Context())
+		for _, err := range []error{err, s.Watch(t.Context(), func(presence.Update) { t.Error("Watch gave an update") })} {
+			if err == nil || !strings.Contains(err.Error(), "newer/ have format 2") {
+				t.Errorf("got %v", err)
+			}
+		}
+		all, err := s.client.Get(t.Context(), "newer/", clientv3.WithPrefix())
+		must(t, err)
+		if len(all.Kvs) != 1 || all.Kvs[0].ModRevision != put.Header.Revision {
+			t.Errorf("the keys are now %v", all.Kvs)
+		}
+
+		// Another store's prefix may look like a format.
+		_, err = open(t, etcd, Options{Prefix: "nested/v2", Lease: long}).Join(t.Context())
+		must(t, err)
+		_, err = open(t, etcd, Options{Prefix: "nested", Lease: long}).Join(t.Context())
+		must(t, err)
 	})
 
 	// The sample's session has no lease here, so it must count as dead.
@@ -63,7 +85,7 @@ func TestOnEtcd(t *testing.T) {
 			_, err := s.client.Put(t.Context(), key, value)
 			must(t, err)
 		}
-		storetest.CheckSample(t, s)
+		testrig.CheckSample(t, s)
 	})
 
 	t.Run("LateTransactionDoesNothing", func(t *testing.T) {
@@ -86,7 +108,7 @@ func TestOnEtcd(t *testing.T) {
 		var reads atomic.Int64
 		var timedOut atomic.Bool
 		silence := grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-			if reads.Add(1) != 2 { // the first poll
+			if r, ok := req.(*etcdserverpb.RangeRequest); !ok || !strings.HasSuffix(string(r.Key), "/sessions/") || reads.Add(1) != 1 { // all but the first poll
 				return invoke(ctx, method, req, reply, cc, opts...)
 			}
 			<-ctx.Done()
@@ -103,30 +125,28 @@ func TestOnEtcd(t *testing.T) {
 				cancel()
 			}
 		})
-		if !errors.Is(err, context.Canceled) || reads.Load() < 3 || timedOut.Load() {
+		if !errors.Is(err, context.Canceled) || reads.Load() < 2 || timedOut.Load() {
 			t.Errorf("Watch = %v after %d reads; waited for the silent one: %v", err, reads.Load(), timedOut.Load())
 		}
 	})
 
-	t.Run("SessionLapsesWithoutRenewal", func(t *testing.T) {
-		s := open(t, etcd, Options{Prefix: t.Name(), Lease: minLease})
-		var session presence.Session
-		storetest.Eventually(t, func() string { // on a busy machine the lease may lapse within Join
-			var err error
-			if session, err = s.Join(t.Context()); err != nil {
-				return err.Error()
+	t.Run("CallToASilentMemberIsRepeated", func(t *testing.T) {
+		var calls atomic.Int64
+		silence := grpc.WithChainUnaryInterceptor(func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+			if _, ok := req.(*etcdserverpb.TxnRequest); ok && calls.Add(1) == 1 {
+				<-ctx.Done()
+				return ctx.Err()
 			}
-			return ""
+			return invoke(ctx, method, req, reply, cc, opts...)
 		})
-		storetest.Eventually(t, func() string {
-			if err := s.Write(t.Context(), session.ID, nil); !errors.Is(err, presence.ErrSessionLost) {
-				return fmt.Sprint("Write = ", err)
-			}
-			return ""
-		})
-		if err := s.Renew(t.Context(), session.ID); !errors.Is(err, presence.ErrSessionLost) {
-			t.Errorf("Renew = %v", err)
-		}
+		s, err := Open(clientv3.Config{Endpoints: []string{etcd.Endpoint}, DialOptions: []grpc.DialOption{silence}}, Options{Prefix: t.Name(), Lease: long})
+		must(t, err)
+		defer s.Close()
+		session, err := s.Join(t.Context())
+		must(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		must(t, s.Write(ctx, session.ID, []presence.Write{{Key: "a", Value: []byte("1")}}))
 	})
 }
 
@@ -141,7 +161,7 @@ func TestRestoreEndsTheSessionsThatLostWrites(t *testing.T) {
 	}
 	eventually := func(want error, call func() error) { // the client has to reconnect first
 		t.Helper()
-		storetest.Eventually(t, func() string {
+		testrig.Eventually(t, func() string {
 			if err := call(); !errors.Is(err, want) {
 				return fmt.Sprintf("got %v, want %v", err, want)
 			}

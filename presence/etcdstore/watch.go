@@ -53,21 +53,30 @@ type mirror struct {
 	revision int64            // of the last change seen
 	sessions map[string]int64 // the live ones, with the revision that created each
 	expires  time.Time
+	term     uint64 // the highest of raft's terms seen
 }
 
 // load reads every key at one revision.
 func (m *mirror) load(ctx context.Context) ([]presence.Entry, error) {
 	s := m.store
+	check, cancel := context.WithTimeout(ctx, s.timing.lease)
+	defer cancel()
+	if err := s.checkFormat(check); err != nil {
+		return nil, err
+	}
 	m.expires = time.Now().Add(s.timing.trust)
 	var entries []presence.Entry
 	for from, end := s.root, clientv3.GetPrefixRangeEnd(s.root); ; {
 		attempt, cancel := context.WithTimeout(ctx, s.timing.lease)
-		page, err := s.client.Get(attempt, from, clientv3.WithRange(end), clientv3.WithLimit(pageSize), clientv3.WithRev(m.revision))
+		page, err := onAnyMember(attempt, func(ctx context.Context) (*clientv3.GetResponse, error) {
+			return s.client.Get(ctx, from, clientv3.WithRange(end), clientv3.WithLimit(pageSize), clientv3.WithRev(m.revision))
+		})
 		cancel()
 		if err != nil {
 			return nil, fmt.Errorf("reading from %s: %w", strings.Join(s.client.Endpoints(), ", "), err)
 		}
 		m.revision = cmp.Or(m.revision, page.Header.Revision)
+		m.term = max(m.term, page.Header.RaftTerm)
 		for _, kv := range page.Kvs {
 			entries = m.see(entries, kv, false)
 		}
@@ -96,7 +105,7 @@ func (m *mirror) see(entries []presence.Entry, kv *mvccpb.KeyValue, deleted bool
 }
 
 func (m *mirror) update(reset bool, entries []presence.Entry) presence.Update {
-	return presence.Update{Reset: reset, Entries: entries, Sessions: slices.Collect(maps.Keys(m.sessions)), Expires: m.expires}
+	return presence.Update{Reset: reset, Entries: entries, Sessions: slices.Collect(maps.Keys(m.sessions)), Expires: m.expires, Lease: m.store.timing.lease}
 }
 
 // follow delivers changes until it fails, or goes unconfirmed for a whole lease.
@@ -112,6 +121,7 @@ func (m *mirror) follow(ctx context.Context, polls <-chan poll, apply func(prese
 	var waiting []poll // that the watch has yet to catch up with
 	for {
 		var entries []presence.Entry
+		var unsteady bool
 		select {
 		case resp, ok := <-changes:
 			if !ok || resp.Err() != nil {
@@ -124,7 +134,12 @@ func (m *mirror) follow(ctx context.Context, polls <-chan poll, apply func(prese
 			if p.wentBack {
 				return errors.New("etcd's revision went back, as after a restore")
 			}
-			waiting = append(waiting, p)
+			// A member that is frozen or a new leader can cost a session its lease.
+			unsteady = p.failed || p.term > m.term
+			if !p.failed {
+				m.term = max(m.term, p.term)
+				waiting = append(waiting, p)
+			}
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -135,14 +150,18 @@ func (m *mirror) follow(ctx context.Context, polls <-chan poll, apply func(prese
 			giveUp.Reset(s.timing.lease)
 			waiting = waiting[1:]
 		}
-		apply(m.update(false, entries))
+		u := m.update(false, entries)
+		u.Unsteady = unsteady || len(waiting) > pollsPerTrust/2 // the watch lags, and may lack a new session
+		apply(u)
 	}
 }
 
 // poll is the session keys at one revision.
 type poll struct {
 	asked    time.Time // taken before the request, so the answer is no older
+	failed   bool      // nothing else is set
 	revision int64
+	term     uint64
 	wentBack bool            // revision is below that of an earlier read
 	sessions map[string]bool // the live ones
 	written  int64           // the last revision at which one of them wrote
@@ -159,8 +178,8 @@ func (m *mirror) reached(p poll) bool {
 	return m.revision >= p.written
 }
 
-// poll reads the session keys until ctx ends. It reports only what it could
-// read. Reads overlap, so that one sent to a frozen member delays no other.
+// poll reads the session keys until ctx ends. Reads overlap, so that one sent to
+// a frozen member delays no other.
 func (s *Store) poll(ctx context.Context, loaded int64, polls chan<- poll) {
 	var reading sync.WaitGroup
 	defer reading.Wait()
@@ -172,9 +191,10 @@ func (s *Store) poll(ctx context.Context, loaded int64, polls chan<- poll) {
 		reading.Go(func() {
 			p, err := s.readSessions(ctx, seen.Load())
 			if err != nil {
-				return
+				p = poll{failed: true}
+			} else {
+				seen.Store(p.revision)
 			}
-			seen.Store(p.revision)
 			select {
 			case polls <- p:
 			case <-ctx.Done():
@@ -197,6 +217,7 @@ func (s *Store) readSessions(ctx context.Context, earlier int64) (poll, error) {
 		return poll{}, err
 	}
 	p.revision, p.wentBack = resp.Header.Revision, resp.Header.Revision < earlier
+	p.term = resp.Header.RaftTerm
 	for _, kv := range resp.Kvs {
 		p.sessions[strings.TrimPrefix(string(kv.Key), s.sessions)] = true
 		p.written = max(p.written, kv.ModRevision)

@@ -16,6 +16,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/hearth/hearth/presence/internal/testrig"
 )
 
 // binary is HEARTH_ETCD, or else etcd as the tools module builds it.
@@ -125,7 +127,7 @@ func (s *Server) launch() {
 		// Writes outlive SIGKILL without it, and a busy disk would delay expiries.
 		"--unsafe-no-fsync",
 	}, s.flags...)...)
-	cmd.Stderr, cmd.SysProcAttr = log, DieWithParent()
+	cmd.Stderr, cmd.SysProcAttr = log, testrig.DieWithParent()
 	s.must(cmd.Start())
 	exited := make(chan struct{})
 	s.cmd, s.exited = cmd, exited

@@ -1,8 +1,8 @@
 //go:build !linux
 
-package etcdtest
+package testrig
 
 import "syscall"
 
 // DieWithParent does nothing here: only Linux can tie a child to its parent.
-func DieWithParent() *syscall.SysProcAttr { return nil }
+func DieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{} }

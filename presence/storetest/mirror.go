@@ -6,9 +6,9 @@ import (
 	"slices"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/hearth/hearth/presence"
+	"github.com/hearth/hearth/presence/internal/testrig"
 )
 
 // mirror is the sum of one Watch's updates.
@@ -16,7 +16,7 @@ type mirror struct {
 	mu       sync.Mutex
 	entries  map[string]presence.Entry // nil until the first reset
 	sessions []string
-	expires  time.Time
+	last     presence.Update // without its entries
 	err      error
 }
 
@@ -32,7 +32,7 @@ func watch(t *testing.T, s presence.Store) *mirror {
 		defer m.mu.Unlock()
 		m.err = err
 	})
-	Eventually(t, func() string {
+	testrig.Eventually(t, func() string {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		if m.entries == nil {
@@ -50,24 +50,26 @@ func (m *mirror) apply(u presence.Update) {
 		m.entries = map[string]presence.Entry{}
 	}
 	for _, e := range u.Entries {
-		if m.entries[e.Key] = e; len(e.Value) == 0 {
+		m.entries[e.Key] = e
+		if len(e.Value) == 0 {
 			delete(m.entries, e.Key)
 		}
 	}
-	m.sessions, m.expires = slices.Sorted(slices.Values(u.Sessions)), u.Expires
+	m.sessions = slices.Sorted(slices.Values(u.Sessions))
+	m.last = presence.Update{Sessions: m.sessions, Expires: u.Expires, Lease: u.Lease}
 }
 
-func (m *mirror) expiry() time.Time {
+func (m *mirror) lastUpdate() presence.Update {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.expires
+	return m.last
 }
 
 // await waits for exactly these values and sessions, and returns the entries.
 func (m *mirror) await(t *testing.T, values map[string]string, sessions ...string) (entries map[string]presence.Entry) {
 	t.Helper()
 	slices.Sort(sessions)
-	Eventually(t, func() string {
+	testrig.Eventually(t, func() string {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		entries = maps.Clone(m.entries)
