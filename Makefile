@@ -2,10 +2,11 @@
 
 FUZZTIME ?= 30s
 SOAKTIME ?= 2m
+FREEZES ?= 30
 BENCHFLAGS ?=
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build demo test test-bubbles test-browser test-outside lint generate fuzz mutants soak limits bench dist clean
+.PHONY: build demo test test-bubbles test-browser test-outside lint generate fuzz mutants soak limits freezes bench dist clean
 
 build:
 	go build -o bin/ ./cmd/hearth ./examples/controlplane
@@ -47,6 +48,10 @@ soak:
 
 limits:
 	HEARTH_LIMITS=1 go test -count=1 ./fuzz/limits
+
+# Freezes etcd's leader and PostgreSQL again and again, under connected nodes.
+freezes:
+	HEARTH_FREEZES=$(FREEZES) go test -count=1 -timeout 0 -run FrozenStore ./presence
 
 bench:
 	go run ./bench $(BENCHFLAGS)

@@ -128,7 +128,8 @@ func connectAll(b *testing.B, store, other presence.Store) {
 		seen := map[string]bool{}
 		for e := range observer.Watch(ctx) {
 			if e.Node.Status == online && done(e.Node) {
-				if seen[e.Node.ID] = true; len(seen) == nodes {
+				seen[e.Node.ID] = true
+				if len(seen) == nodes {
 					return
 				}
 			}

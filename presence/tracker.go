@@ -113,9 +113,9 @@ func New(store Store, opts Options) (*Tracker, error) {
 }
 
 // Close ends this instance's subscriptions and its session, so that its nodes
-// go offline at once, and ends every Watch and Export. It waits for the store for at most
-// five seconds; after an error the session lapses as if the process had died.
-// The callbacks keep calling the user's own, and track nothing more.
+// go offline at once, and ends every Watch and Export. It waits for the store
+// for at most five seconds; after an error the session lapses as if the process
+// had died. The callbacks keep calling the user's own, and track nothing more.
 func (t *Tracker) Close() error { return t.close() }
 
 // follow keeps the view current until ctx ends.

@@ -15,7 +15,7 @@ import (
 	resourcev3 "github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/hearth/hearth/internal/proto/protoyaml"
+	"github.com/hearth/hearth/config"
 
 	// These extensions are sent as themselves, and any other as a TypedStruct.
 	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"
@@ -66,15 +66,12 @@ func load(dir string) (*resourceSet, error) {
 			continue
 		}
 		path := filepath.Join(dir, entry.Name())
-		data, err := protoyaml.ReadFile(path)
+		var file discoveryv3.DiscoveryResponse
+		data, err := config.ReadFile(path, &file)
 		if err != nil {
 			return nil, err
 		}
 		fmt.Fprintf(hash, "%d:%s", len(data), data)
-		var file discoveryv3.DiscoveryResponse
-		if err := protoyaml.Unmarshal(path, data, &file); err != nil {
-			return nil, err
-		}
 		for i, resource := range file.GetResources() {
 			if err := set.add(path, resource); err != nil {
 				return nil, fmt.Errorf("%s: resources[%d]: %w", path, i, err)

@@ -16,9 +16,7 @@
 // Once it serves, it prints "xds listening on ADDR" and "http listening on
 // ADDR" to standard output. It uses no TLS and checks no credentials.
 //
-// A copy in another module needs its own way to read a file into a
-// DiscoveryResponse, such as os.ReadFile and protojson: load.go uses Hearth's
-// internal YAML reader for that. Nothing else here is internal.
+// It imports only public packages, so a copy builds in another module.
 package main
 
 import (
@@ -49,7 +47,7 @@ import (
 	"github.com/hearth/hearth/presence"
 )
 
-type config struct {
+type options struct {
 	listen, http, resources string
 	db, etcd, postgres      string
 	lease                   time.Duration
@@ -65,8 +63,8 @@ func main() {
 	}
 }
 
-func parseFlags(args []string, stderr io.Writer) (config, error) {
-	var c config
+func parseFlags(args []string, stderr io.Writer) (options, error) {
+	var c options
 	flags := flag.NewFlagSet("controlplane", flag.ContinueOnError)
 	flags.SetOutput(stderr)
 	flags.StringVar(&c.listen, "listen", "127.0.0.1:18000", "`address` for xDS; port 0 picks a free one")

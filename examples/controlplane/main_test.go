@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"go/build"
 	"io"
 	"net"
 	"net/http"
@@ -259,6 +260,16 @@ func TestServesWhilePostgresIsDown(t *testing.T) {
 	p.subscribe(false, &corev3.Node{Id: "web"}, resourcev3.ClusterType)()
 	eventually(t, "[{web Dataplane  unknown}]", p.presence)
 	eventually(t, "pgstore: failed to connect", p.log.String)
+}
+
+func TestImportsOnlyPublicPackages(t *testing.T) {
+	pkg, err := build.ImportDir(".", 0)
+	must(t, err)
+	for _, path := range pkg.Imports {
+		if slices.Contains(strings.Split(path, "/"), "internal") {
+			t.Errorf("a copy in another module could not import %s", path)
+		}
+	}
 }
 
 func TestBadFlags(t *testing.T) {

@@ -31,7 +31,7 @@ func instanceName(addr net.Addr) string {
 }
 
 // openStore opens the store that the flags name, and returns what closes it.
-func openStore(ctx context.Context, cfg config) (presence.Store, func(), error) {
+func openStore(ctx context.Context, cfg options) (presence.Store, func(), error) {
 	if cfg.postgres != "" {
 		store, err := pgstore.Open(ctx, cfg.postgres, pgstore.Options{Lease: cfg.lease})
 		if err != nil {
