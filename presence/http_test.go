@@ -93,8 +93,8 @@ func TestPage(t *testing.T) {
 		}
 		settle()
 		for query, wants := range map[string][]string{
-			"":            {"2 online", "1004 offline", "6 more", "&lt;b&gt;", "id=%3cb%3e&amp;tenant=%3cb%3e"},
-			"?id=%3Cb%3E": {"SotW stream on &lt;b&gt;", `&#34;&lt;b&gt;\xff&#34;`, "envoy.config.cluster.v3.Cluster"},
+			"":            {"2 online", "1004 offline", "6 more", "&lt;b&gt;"},
+			"?id=%3Cb%3E": {"id=%3cb%3e&amp;tenant=%3cb%3e", "SotW stream on &lt;b&gt;", `&#34;&lt;b&gt;\xff&#34;`, "envoy.config.cluster.v3.Cluster"},
 		} {
 			w := request(tracker, "GET", query, "text/html,*/*")
 			page := w.Body.String()

@@ -58,9 +58,11 @@ func find(t testing.TB, name, debian string) string {
 // until it serves. It skips the test if PostgreSQL is not installed.
 func Start(t testing.TB, settings ...string) *Server {
 	t.Helper()
-	initdb := find(t, "initdb", "/usr/lib/postgresql/*/bin/initdb")
-	s := &Server{t: t, bin: filepath.Dir(initdb), settings: settings}
-	var err error
+	s := &Server{t: t, settings: settings}
+	// The other programs lie beside initdb itself, and maybe not beside a link to it.
+	initdb, err := filepath.EvalSymlinks(find(t, "initdb", "/usr/lib/postgresql/*/bin/initdb"))
+	s.must(err)
+	s.bin = filepath.Dir(initdb)
 	s.dir, err = os.MkdirTemp("", "pg") // t.TempDir is private, and too long for a socket
 	s.must(err)
 	t.Cleanup(func() { s.must(os.RemoveAll(s.dir)) })
