@@ -84,6 +84,9 @@ func (m *Manager) Start(timeout time.Duration, now time.Time) {
 // Phase is the current phase.
 func (m *Manager) Phase() Phase { return m.phase }
 
+// Opened reports whether the entries of a phase may have begun.
+func (m *Manager) Opened(phase Phase) bool { return m.phase >= phase.opens() }
+
 // Add makes key pending in a phase, in place of any earlier generation. The fetch timeout counts only if this is the
 // first name to join the phase late: it then limits the wait for all such names.
 func (m *Manager) Add(key Key, phase Phase, fetchTimeout time.Duration, now time.Time) Ticket {

@@ -60,7 +60,8 @@ func (m *Manager) nextUnstarted() *entry {
 	for p := range m.phase + 1 {
 		for queue := &m.unstarted[p]; len(*queue) > 0; {
 			t := (*queue)[0]
-			if *queue = (*queue)[1:]; len(*queue) == 0 {
+			*queue = (*queue)[1:]
+			if len(*queue) == 0 {
 				*queue = nil
 			}
 			if e := m.current(t); e != nil {

@@ -82,7 +82,8 @@ func (e *entry) fixClocks() {
 func (e *entry) finishedLocal(kind string) (finished bool) {
 	for _, w := range e.waits {
 		if w.Kind == kind {
-			if finished = w.Local && w.state == resolved; !finished {
+			finished = w.Local && w.state == resolved
+			if !finished {
 				break
 			}
 		}
@@ -133,7 +134,9 @@ func (m *Manager) expire(w *wait) {
 
 func (m *Manager) end(w *wait, err error) {
 	m.disarm(w)
-	if w.state, w.err = resolved, err; err == nil {
+	w.err = err
+	if err == nil {
+		w.state = resolved
 		return
 	}
 	w.state = failed
@@ -164,6 +167,12 @@ func (m *Manager) Outcome(t Ticket) Outcome {
 		}
 	}
 	return outcome
+}
+
+// Failed reports whether a wait of the ticket's entry has timed out or failed. Others may still be open.
+func (m *Manager) Failed(t Ticket) bool {
+	e := m.current(t)
+	return e != nil && slices.ContainsFunc(e.waits, func(w *wait) bool { return w.state == failed })
 }
 
 // deadlineHeap holds the open waits that have a deadline, earliest first, and oldest generation first among equals.

@@ -28,14 +28,16 @@ type gate struct {
 
 func (g *gate) declare(c *warm.Candidate) {
 	c.Await(g.what, g.timeout, func(report func(error)) {
-		if g.report = report; g.opened {
+		g.report = report
+		if g.opened {
 			g.open()
 		}
 	})
 }
 
 func (g *gate) open() {
-	if g.opened = true; g.report != nil {
+	g.opened = true
+	if g.report != nil {
 		g.report(nil)
 		g.report = nil
 	}

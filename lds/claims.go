@@ -55,7 +55,8 @@ func (m *Manager) claim(c *warm.Candidate, l *listener) error {
 func (m *Manager) unclaim(l *listener) {
 	for _, a := range l.front.addresses {
 		at := a.String()
-		if m.claims[at] = slices.DeleteFunc(m.claims[at], func(v *listener) bool { return v == l }); len(m.claims[at]) == 0 {
+		m.claims[at] = slices.DeleteFunc(m.claims[at], func(v *listener) bool { return v == l })
+		if len(m.claims[at]) == 0 {
 			delete(m.claims, at)
 		}
 	}

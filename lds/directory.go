@@ -2,6 +2,7 @@ package lds
 
 import (
 	"net/netip"
+	"slices"
 	"sync"
 )
 
@@ -10,12 +11,7 @@ import (
 type directory struct {
 	mu        sync.RWMutex
 	byName    map[string]*listener
-	byAddress map[netip.AddrPort]recipient
-}
-
-type recipient struct {
-	front     *front
-	dualStack bool
+	byAddress map[netip.AddrPort]*front
 }
 
 func (d *directory) named(name string) *listener {
@@ -38,12 +34,12 @@ func (d *directory) replace(old, l *listener) {
 		return
 	}
 	if d.byName == nil {
-		d.byName, d.byAddress = map[string]*listener{}, map[netip.AddrPort]recipient{}
+		d.byName, d.byAddress = map[string]*listener{}, map[netip.AddrPort]*front{}
 	}
 	d.byName[l.name] = l
 	for _, a := range l.front.addresses {
 		if a.IP.Port() != 0 {
-			d.byAddress[a.IP] = recipient{l.front, a.DualStack}
+			d.byAddress[a.IP] = l.front
 		}
 	}
 }
@@ -53,17 +49,25 @@ func (d *directory) replace(old, l *listener) {
 func (d *directory) enterAt(dst netip.AddrPort, from *front) *front {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	to := d.byAddress[dst]
-	if to.front == nil && dst.Addr().Is4() {
-		to = d.byAddress[netip.AddrPortFrom(netip.IPv4Unspecified(), dst.Port())]
-	}
-	if to.front == nil {
-		if wild := d.byAddress[netip.AddrPortFrom(netip.IPv6Unspecified(), dst.Port())]; wild.dualStack || dst.Addr().Is6() {
-			to = wild
+	for _, at := range receivers(dst) {
+		to := d.byAddress[at]
+		if to == nil || !to.receives(at, dst) {
+			continue
 		}
+		if to == from || !to.enter() {
+			return nil
+		}
+		return to
 	}
-	if to.front == nil || to.front == from || !to.front.enter() {
-		return nil
-	}
-	return to.front
+	return nil
+}
+
+// receivers lists the addresses that may get a connection to dst, the best first.
+func receivers(dst netip.AddrPort) [3]netip.AddrPort {
+	return [...]netip.AddrPort{dst, netip.AddrPortFrom(netip.IPv4Unspecified(), dst.Port()), netip.AddrPortFrom(netip.IPv6Unspecified(), dst.Port())}
+}
+
+// receives says whether f's address at, which is one of the receivers of dst, is for dst's version of IP.
+func (f *front) receives(at, dst netip.AddrPort) bool {
+	return at.Addr().Is4() == dst.Addr().Is4() || slices.ContainsFunc(f.addresses, func(a address) bool { return a.IP == at && a.DualStack })
 }

@@ -7,6 +7,9 @@ import (
 	"github.com/hearth/hearth/internal/control/warm"
 )
 
+// lastChance is the least that Shutdown gives connections whose drain time has run out before.
+const lastChance = time.Second
+
 // reach says which listeners an order applies to. A later order can only widen it.
 type reach uint8
 
@@ -51,13 +54,32 @@ func (m *Manager) SetHealthy(healthy bool) {
 }
 
 // Shutdown closes every socket, sends the drain signal, and returns as soon as no connection is left. Those that outlast
-// the drain time are closed. If ctx ends first, it returns ctx's error. Call it off the control goroutine, and Close
-// afterwards.
+// the drain time are cut; it counts from when they got the signal, which may have been earlier. If ctx ends first, it
+// returns ctx's error. Call it off the control goroutine, and Close afterwards.
 func (m *Manager) Shutdown(ctx context.Context) error {
-	m.env.Loop.Do(func() { m.Drain(DrainOptions{}) })
-	m.stopping.send()
+	var handOvers []<-chan struct{}
+	m.env.Loop.Do(func() {
+		m.Drain(DrainOptions{})
+		handOvers = m.handOvers
+		for p := range m.set.All() {
+			if p.Active == nil {
+				continue
+			}
+			p.Active.Value.front.limitDrain(lastChance)
+			for _, c := range p.Active.Value.chains {
+				c.limitDrain(lastChance)
+			}
+		}
+	})
 	limit := time.AfterFunc(m.config.DrainTime, m.closeAll)
 	defer limit.Stop()
+	for _, done := range handOvers {
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+	}
+	m.stopping.send()
 	select {
 	case <-m.finished():
 		return nil
@@ -75,8 +97,10 @@ func (m *Manager) signalAll() {
 }
 
 func (m *Manager) signal(l *listener) {
+	leave := m.signalled.covers(l) || m.unhealthy.Load() && !l.front.ignoresHealth
+	l.front.askToLeave(leave)
 	for _, c := range l.chains {
-		c.askToLeave(m.signalled.covers(l) || m.unhealthy.Load() && !l.front.ignoresHealth)
+		c.askToLeave(leave)
 	}
 }
 
@@ -97,7 +121,7 @@ func (m *Manager) stop(r reach) {
 			if v == p.Active {
 				m.counts.stopped++
 				m.serving.replace(v.Value, nil)
-				v.Value.detach(nil)
+				m.stopAccepting(v.Value)
 			}
 			m.letGo(v.Value)
 		}

@@ -15,15 +15,20 @@ func (d driver) Build(name string, wire []byte, r config.Report) *listener {
 
 func (d driver) Admit(c *warm.Candidate, l, active, warming *listener, _ bool) (initmgr.Phase, error) {
 	if err := d.claim(c, l); err != nil {
-		return 0, err
+		return 0, warm.Transient(err)
 	}
 	l.admitted = true // on an error Discard follows, and undoes this much
 	if l.front.binds && !d.stopped.covers(l) {
 		if err := d.hold(l, active, warming); err != nil {
-			return 0, err
+			return 0, warm.Transient(err)
 		}
 	}
+	var closed []*chain
 	for _, chain := range l.chains {
+		if chain.closed || l.closed {
+			closed = append(closed, chain)
+			continue
+		}
 		for _, w := range chain.needs.routes {
 			l.routes = append(l.routes, d.routes.Want(c, w))
 		}
@@ -34,16 +39,36 @@ func (d driver) Admit(c *warm.Candidate, l, active, warming *listener, _ bool) (
 			g.declare(c)
 		}
 	}
+	if closed != nil {
+		l.unfollow = d.env.Follow(func(c *warm.Candidate) { d.mention(c, closed) })
+	}
 	return initmgr.Listeners, nil
+}
+
+func (d driver) Follow(c *warm.Candidate, l *listener) initmgr.Phase {
+	d.mention(c, l.chains)
+	return initmgr.Listeners
+}
+
+// mention has a follower ask for what these chains name, although they will not serve.
+func (m *Manager) mention(c *warm.Candidate, chains []*chain) {
+	for _, chain := range chains {
+		for _, w := range chain.needs.routes {
+			m.routes.Mention(c, w)
+		}
+		for _, needs := range chain.needs.secrets {
+			m.secrets.Want(c, needs)
+		}
+	}
 }
 
 func (d driver) Activate(l, old *listener) error {
 	if err := d.claims.check(l, func(rival *listener) bool { return rival.version == nil }); err != nil {
-		return err // it gave up waiting for the address
+		return warm.Transient(err) // it gave up waiting for the address
 	}
 	if d.accepting {
 		if err := d.listen(l); err != nil {
-			return err
+			return warm.Transient(err)
 		}
 	}
 	l.version = d.set.Get(l.name).Warming
@@ -61,7 +86,12 @@ func (d driver) Activate(l, old *listener) error {
 	return nil
 }
 
-func (d driver) Discard(l *listener) { d.release(l, nil) }
+func (d driver) Discard(l *listener) {
+	d.release(l, nil)
+	for i := 0; l.admitted && i < len(l.chains); i++ { // it may have been the last owner of a chain that once served
+		d.followWhileDraining(l.chains[i])
+	}
+}
 
 func (d driver) Remove(l *listener) {
 	d.serving.replace(l, nil)
@@ -85,12 +115,33 @@ func (m *Manager) retire(l, successor *listener) {
 		m.draining[r] = struct{}{}
 		s.onEnd(func() {
 			m.env.Loop.Post(func() {
-				if r.left--; r.left == 0 {
+				r.left--
+				if r.left == 0 {
 					delete(m.draining, r)
 				}
 			})
 		})
 	})
+	for _, c := range l.chains {
+		m.followWhileDraining(c)
+	}
+}
+
+// followWhileDraining keeps the route tables of a chain current if no version has it any more, but connections do.
+func (m *Manager) followWhileDraining(c *chain) {
+	if c.closed || c.unfollow != nil || len(c.needs.routes) == 0 || !c.enter() {
+		return
+	}
+	defer c.leave()
+	if c.owned() {
+		return
+	}
+	c.unfollow = m.env.Follow(func(follower *warm.Candidate) {
+		for _, w := range c.needs.routes {
+			m.routes.Want(follower, w)
+		}
+	})
+	c.onEnd(func() { m.env.Loop.Post(c.unfollow) })
 }
 
 // retired is a version that still has connections. It belongs to the loop.
@@ -107,6 +158,9 @@ func (m *Manager) release(l *listener, draining func(*scope)) {
 		m.unclaim(l)
 		m.letGo(l)
 		l.routes = nil
+		if l.unfollow != nil {
+			l.unfollow()
+		}
 	}
 	for _, c := range l.chains {
 		c.disown(draining)

@@ -27,7 +27,7 @@ func (m *Manager) Listeners() *adminv3.Listeners {
 	list := new(adminv3.Listeners)
 	for _, p := range m.set.Sorted() {
 		active, _ := m.states(p)
-		if active == nil {
+		if active == nil || len(active.Value.front.addresses) == 0 {
 			continue
 		}
 		var all []*corev3.Address

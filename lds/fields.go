@@ -1,22 +1,28 @@
 package lds
 
 import (
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 )
 
 // Fields judges listeners and filter chains.
 var Fields = &config.Fields{
-	Include: []*config.Fields{tlsconf.Fields},
+	Include:     []*config.Fields{tlsconf.Fields},
+	RuntimeKeys: []string{globalLimitKey, listenerLimitPrefix + "*" + listenerLimitSuffix},
 	Rules: []config.Rule{
 		{Message: "envoy.config.listener.v3.Listener",
 			Works: `name address additional_addresses stat_prefix filter_chains default_filter_chain use_original_dst metadata
 			deprecated_v1 drain_type listener_filters listener_filters_timeout continue_on_listener_filters_timeout
-			socket_options traffic_direction bind_to_port tcp_keepalive`,
-			Partly: map[string]string{"transparent": "Linux only", "freebind": "Linux only"},
+			socket_options traffic_direction bind_to_port tcp_keepalive ignore_global_conn_limit`,
+			Partly: map[string]string{
+				"transparent": "Linux only", "freebind": "Linux only",
+				"enable_reuse_port": "off unless set, so that a clash with another process is noticed", "reuse_port": "as enable_reuse_port",
+			},
 			Ignored: `stats_matcher per_connection_buffer_limit_bytes per_connection_buffer_high_watermark_timeout
-			tcp_fast_open_queue_length connection_balance_config reuse_port enable_reuse_port access_log tcp_backlog_size
-			max_connections_to_accept_per_socket_event enable_mptcp ignore_global_conn_limit bypass_overload_manager`},
+			tcp_fast_open_queue_length connection_balance_config access_log tcp_backlog_size
+			max_connections_to_accept_per_socket_event enable_mptcp bypass_overload_manager`},
 		{Message: "envoy.config.listener.v3.Listener.DeprecatedV1", Works: "bind_to_port"},
 		{Message: "envoy.config.listener.v3.AdditionalAddress", Works: "address socket_options tcp_keepalive"},
 		{Message: "envoy.config.listener.v3.FilterChain",
@@ -36,6 +42,24 @@ var Fields = &config.Fields{
 	},
 	Skippable: []config.Skippable{
 		{Message: "envoy.tcp.metadataexchange.config.MetadataExchange", Why: "Istio's metadata exchange only feeds telemetry"},
+		{
+			Message: "envoy.extensions.filters.network.mongo_proxy.v3.MongoProxy", Why: "it only counts and logs, unless it has a delay",
+			Inert: withoutDelay, Numbers: map[string]protowire.Number{"delay": mongoDelay},
+		},
 		{Message: "stats.PluginConfig", Why: "Istio's statistics are telemetry"},
 	},
+}
+
+// mongoDelay is the number of the field by which mongo_proxy injects faults.
+const mongoDelay = 3
+
+func withoutDelay(wire []byte) bool {
+	for len(wire) > 0 {
+		number, _, size := protowire.ConsumeField(wire)
+		if size < 0 || number == mongoDelay {
+			return false
+		}
+		wire = wire[size:]
+	}
+	return true
 }

@@ -27,8 +27,9 @@ var errNotTLS = errors.New("the client sent no valid ClientHello")
 
 // inspector is a listener filter. An error closes the connection.
 type inspector struct {
-	run      func(*arrival) error
-	disabled func(port uint16) bool
+	run         func(*arrival) error
+	disabled    func(port uint16) bool
+	restoresDst bool
 }
 
 func never(uint16) bool { return false }
@@ -37,14 +38,14 @@ func inspectors(cfg *listenerv3.Listener, r Report) (list []inspector) {
 	transparent := cfg.GetTransparent().GetValue()
 	originalDst := func(a *arrival) error { a.restoreDestination(transparent); return nil }
 	if cfg.GetUseOriginalDst().GetValue() {
-		list = append(list, inspector{originalDst, never})
+		list = append(list, inspector{run: originalDst, disabled: never, restoresDst: true})
 	}
 	for i, f := range cfg.GetListenerFilters() {
 		at := r.Index("listener_filters", i)
 		// Older configurations name these filters and give them no type.
 		is := func(name string, m proto.Message) bool {
 			typ := config.TypeName(f.GetTypedConfig())
-			if typ != proto.MessageName(m) && (typ != "" || f.GetName() != "envoy.filters.listener."+name) {
+			if at.Skipped(f.GetName()) || typ != proto.MessageName(m) && (typ != "" || f.GetName() != "envoy.filters.listener."+name) {
 				return false
 			}
 			at.At("typed_config").Unpack(f.GetTypedConfig(), m)
@@ -59,7 +60,7 @@ func inspectors(cfg *listenerv3.Listener, r Report) (list []inspector) {
 		case is("http_inspector", new(httpinspectorv3.HttpInspector)):
 			in.run = (*arrival).inspectHTTP
 		case is("original_dst", new(originaldstv3.OriginalDst)):
-			in.run = originalDst
+			in.run, in.restoresDst = originalDst, true
 		default:
 			at.Skip(f.GetName(), f.GetTypedConfig(), f.GetFilterDisabled().GetAnyMatch())
 			continue

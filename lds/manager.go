@@ -28,13 +28,14 @@ var message = (*listenerv3.Listener)(nil).ProtoReflect().Descriptor()
 
 // ManagerOptions is what package server gives a [Manager].
 type ManagerOptions struct {
-	Cluster       func(name string) *upstream.Cluster // suits any goroutine
-	ClusterExists func(name string) bool              // is never called on the control goroutine
-	Node          *corev3.Node
-	Filters       map[string]Factory // by type URL
-	DrainTime     time.Duration      // 0 closes connections at once
-	Bind          Binder             // nil for the operating system
-	Validating    bool               // see [FilterContext]
+	Cluster        func(name string) *upstream.Cluster // suits any goroutine
+	ClusterExists  func(name string) bool              // is never called on the control goroutine
+	MaxConnections uint64                              // of all listeners together; 0 leaves it to the runtime
+	Node           *corev3.Node
+	Filters        map[string]Factory // by type URL
+	DrainTime      time.Duration      // 0 closes connections at once
+	Bind           Binder             // nil for the operating system
+	Validating     bool               // see [FilterContext]
 }
 
 // Manager runs the listeners of one server. It is for package server; embedders cannot make one.
@@ -57,12 +58,16 @@ type Manager struct {
 
 	unhealthy     atomic.Bool
 	serving       directory
+	barrier       *barrier
+	limits        limits
 	listenerStats registry[string, listenerStats]
 	filterStats   registry[statKey, stat]
 	staticClaims  staticClaims
 
 	// The rest belongs to the loop.
 	accepting  bool
+	sweeping   bool              // the barrier will be swept in this batch
+	handOvers  []<-chan struct{} // each is closed when a stopped socket has
 	claims     claims
 	sockets    map[place][]*socket
 	draining   map[*retired]struct{}
@@ -77,7 +82,11 @@ func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manag
 	m := &Manager{
 		env: env, config: opts, secrets: secrets, routes: rds.NewManager(env), factories: map[protoreflect.FullName]Factory{},
 		staticClaims: staticClaims{}, claims: claims{}, sockets: map[place][]*socket{}, draining: map[*retired]struct{}{},
-		stopTimers: map[reach]*loop.Timer{}, stopping: newSignal(),
+		stopTimers: map[reach]*loop.Timer{}, stopping: newSignal(), barrier: newBarrier(),
+		limits: limits{runtime: env.Rules.Runtime(), max: opts.MaxConnections},
+	}
+	if opts.Bind == nil {
+		m.limits.places = clientPlaces()
 	}
 	for url, factory := range opts.Filters {
 		m.factories[protoreflect.FullName(url[strings.LastIndexByte(url, '/')+1:])] = factory
@@ -130,7 +139,7 @@ func (m *Manager) Accept() error {
 			if p.Static {
 				return fmt.Errorf("listener %q: %w", p.Name, err)
 			}
-			m.set.Evict(p.Name, err)
+			m.set.Evict(p.Name, warm.Transient(err))
 		}
 	}
 	m.accepting = true

@@ -159,7 +159,7 @@ func withCustom(factory lds.Factory) lds.ManagerOptions {
 
 func newRig(t *testing.T, opts lds.ManagerOptions) *rig {
 	r := &rig{T: t, ready: make(chan error, 1)}
-	rules := (&config.Env{SkipFilters: []string{"left-out"}}).NewReport(lds.Fields, proxy.Fields)
+	rules := (&config.Env{SkipFilters: []string{"left-out"}, Runtime: new(config.Runtime)}).NewReport(lds.Fields, proxy.Fields)
 	r.env = warm.NewEnv(loop.New(), slog.New(slog.NewTextHandler(t.Output(), nil)), rules)
 	report := rules.Fork()
 	r.env.Sources = source.New(source.Options{
@@ -205,8 +205,11 @@ func routedFilter(fc *lds.FilterContext, cfg *anypb.Any) (lds.Filter, error) {
 			return "", errors.New("cannot compile")
 		case "panic":
 			panic("as asked")
-		case "report":
+		case "lack":
 			r.Index("virtual_hosts", 0).Unsupported("name", "that name")
+		case "contained":
+			r.Index("virtual_hosts", 0).Unsupported("name", "that name")
+			r.Index("virtual_hosts", 0).Contain("the virtual host")
 		}
 		return table.GetVirtualHosts()[0].GetName(), nil
 	})

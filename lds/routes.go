@@ -3,6 +3,7 @@ package lds
 import (
 	"context"
 	"errors"
+	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -19,13 +20,17 @@ type RouteSource struct {
 	Name       string               // route_config_name
 	Source     *corev3.ConfigSource // config_source
 	StatPrefix string               // its statistics are "http.<StatPrefix>.rds.<Name>.*"
+	// Share lets filters use one compiled table. Of those that give the same text and watch the same table, only one has its
+	// compile function called. So the result must depend only on the table and this text, and outlive the filter that made it.
+	// Empty shares nothing.
+	Share string
 }
 
 // Live is a value that the control plane keeps current.
 type Live[T any] struct{ value atomic.Pointer[T] }
 
-// Load returns the current value, without a lock. It reports false if none has arrived, which a serving filter sees
-// only after a fetch timeout or a rejection.
+// Load returns the current value, without a lock. It reports false if there is none, which a serving filter sees after
+// a fetch timeout or a rejection, and while the table is closed as a whole.
 func (l *Live[T]) Load() (value T, ok bool) {
 	if p := l.value.Load(); p != nil {
 		return *p, true
@@ -35,28 +40,34 @@ func (l *Live[T]) Load() (value T, ok bool) {
 
 // WatchRoutes subscribes to a route table for the life of the filter, and keeps the listener warming until it arrives.
 //
-// Each version of the table is validated and given to compile, one call at a time, and its result is what
-// Load returns. An error, a panic or a rejection through the report NACKs the table, and the last good one stays.
-// Compile decides which fields it supports; [Report.Check] applies Hearth's own table. A server that closes waits at
-// most 5 s for a call to return.
+// Each version of the table is validated and given to compile, one call at a time, and its result is what Load returns. An
+// error, a panic or an invalid field NACKs the table, and the last good one stays. A lack NACKs it too, but takes effect:
+// compile may close a route or virtual host with [config.Report.Contain], and any other lack closes the whole table.
+//
+// Compile decides which fields it supports. A server that closes waits at most 5 s for a call to return.
 func WatchRoutes[T any](fc *FilterContext, from RouteSource, compile func(Report, *routev3.RouteConfiguration) (T, error)) *Live[T] {
 	live, rules, log, closed := new(Live[T]), fc.Report.Fork(), fc.Logger, fc.manager.ctx
 	if from.Name == "" {
 		fc.Report.Invalid("rds.route_config_name", "a name is required")
 	}
 	fc.needs.routes = append(fc.needs.routes, &rds.Watch{
-		Name: from.Name, StatPrefix: from.StatPrefix,
+		Name: from.Name, StatPrefix: from.StatPrefix, Share: rds.Share{Key: from.Share, Result: reflect.TypeFor[T]()},
 		Source: fc.manager.env.Sources.Resolve(from.Source, fc.Report.At("rds.config_source")),
-		Compile: func(table *routev3.RouteConfiguration, r config.Report) (commit func()) {
-			own := rules.Fork() // since the call may be abandoned and run on
+		Compile: func(table *routev3.RouteConfiguration) (any, config.Report) {
+			own := rules.Fork()
 			value, err := untilClosed(closed, func() (T, error) { return compile(own, table) })
 			logPanic(log, "compiling a route table panicked", err)
-			if !errors.Is(err, errAbandoned) {
-				r.Merge(own)
+			r := own
+			if errors.Is(err, errAbandoned) { // the call runs on, and keeps its report
+				r = rules.Fork()
 			}
 			r.Fail("", err)
-			return func() { live.value.Store(&value) }
+			if _, whole := r.Contain("the whole table"); whole {
+				return (*T)(nil), r
+			}
+			return &value, r
 		},
+		Commit: func(result any) { live.value.Store(result.(*T)) },
 	})
 	return live
 }

@@ -20,7 +20,8 @@ type scope struct {
 	owners int
 	users  int // the owners, and the connections
 	timer  *time.Timer
-	atEnd  []func() // they must not block
+	asked  time.Time // when the drain signal was sent to a scope that serves; zero while it is not
+	atEnd  []func()  // they must not block
 }
 
 // signal asks connections to leave. It cannot be taken back, only replaced for later connections.
@@ -54,6 +55,12 @@ func (s *scope) own() bool {
 	return true
 }
 
+func (s *scope) owned() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.owners > 0
+}
+
 // disown removes an owner. If that was the last, the scope drains, and disown calls began, if not nil, before it can end.
 func (s *scope) disown(began func(*scope)) {
 	s.mu.Lock()
@@ -61,7 +68,7 @@ func (s *scope) disown(began func(*scope)) {
 	last := s.owners == 0
 	if last {
 		s.signal.Load().send()
-		if s.users > 1 {
+		if s.users > 1 && s.timer == nil {
 			s.timer = time.AfterFunc(s.drainTime, s.kill)
 		}
 	}
@@ -110,9 +117,24 @@ func (s *scope) onEnd(f func()) {
 
 // askToLeave sends or withdraws the drain signal of a scope that still serves. The caller must be an owner.
 func (s *scope) askToLeave(on bool) {
-	if current := s.signal.Load(); on {
-		current.send()
-	} else if current.ctx.Err() != nil {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch was := !s.asked.IsZero(); {
+	case on && !was:
+		s.asked = time.Now()
+		s.signal.Load().send()
+	case was && !on:
+		s.asked = time.Time{}
 		s.signal.Store(newSignal())
+	}
+}
+
+// limitDrain cuts the connections when the drain time has passed since askToLeave, but gives them at least some time from
+// now. The caller must be an owner.
+func (s *scope) limitDrain(least time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.timer == nil {
+		s.timer = time.AfterFunc(max(s.drainTime-time.Since(s.asked), least), s.kill)
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/hearth/hearth/internal/control/guard"
 	"github.com/hearth/hearth/internal/net/listen"
+	"github.com/hearth/hearth/internal/net/tcp"
 	"github.com/hearth/hearth/lds/internal/chainmatch"
 )
 
@@ -22,31 +23,76 @@ type arrival struct {
 	chainmatch.Conn          // what is known of it so far
 	raw             net.Conn // as it was accepted
 	conn            *Conn
+
+	entry      string // the name of the listener that accepted it
+	redirected bool   // that listener looked for another by the original destination
+	front      *front // of the listener that has it now
+	chain      *chain
+	cut        context.CancelFunc
 }
 
-// serve runs a connection from accept to close. The caller has entered f for it.
+// serve runs a connection from accept to close. The caller has entered f and admitted the connection.
 func (m *Manager) serve(f *front, raw net.Conn) {
+	a := &arrival{raw: raw, conn: &Conn{Conn: raw}, entry: f.name, front: f}
 	defer raw.Close()
-	a := &arrival{raw: raw, conn: &Conn{Conn: raw}}
+	defer func() { m.limits.dismiss(a.front) }()
 	a.Destination, a.Source, a.Transport = listen.IPOf(raw.LocalAddr()), listen.IPOf(raw.RemoteAddr()), plaintext
 
-	ok := f.inspect(a)
-	if ok && f.handsOff && a.conn.OriginalDst.IsValid() {
-		if to := m.serving.enterAt(a.conn.OriginalDst, f); to != nil {
-			f.leave()
-			f = to
-			ok = f.inspect(a)
-		}
+	if f.receive(a) && m.handOff(a) {
+		a.chain = a.front.enterChain(a)
 	}
-	var c *chain
-	if ok {
-		c = f.enterChain(a)
+	a.front.leave()
+	if a.chain == nil {
+		return
 	}
-	f.leave()
-	if c != nil {
-		defer c.leave()
-		c.run(f, a)
+	defer a.chain.leave()
+	ctx, cancel := context.WithCancel(a.chain.ctx)
+	defer cancel()
+	a.cut = cancel
+	if a.chain.closed || !m.barrier.pass(a) {
+		a.front.deny(a)
+		return
 	}
+	defer m.barrier.leave(a)
+	a.chain.run(ctx, a.front, a)
+}
+
+// receive inspects a connection unless the listener is closed, and reports whether it goes on.
+func (f *front) receive(a *arrival) bool {
+	if f.current.Load().closed {
+		f.deny(a)
+		return false
+	}
+	return f.inspect(a)
+}
+
+// deny ends a connection that is for a closed part.
+func (f *front) deny(a *arrival) {
+	f.stats.closed.Add(1)
+	f.log.Debug("a connection is for a closed part of the configuration", "client", a.raw.RemoteAddr(), "destination", a.Destination)
+	tcp.Abort(a.raw)
+}
+
+// handOff passes a redirected connection to the listener of its original destination, if there is one. It reports whether
+// the connection goes on.
+func (m *Manager) handOff(a *arrival) bool {
+	from := a.front
+	a.redirected = from.handsOff && a.conn.OriginalDst.IsValid()
+	if !a.redirected {
+		return true
+	}
+	to := m.serving.enterAt(a.conn.OriginalDst, from)
+	if to == nil {
+		return true
+	}
+	if !to.admit() {
+		to.leave()
+		return false
+	}
+	from.limit.open.Add(-1)
+	from.leave()
+	a.front = to
+	return to.receive(a)
 }
 
 // inspect runs the listener filters, and reports whether the connection goes on.
@@ -86,10 +132,11 @@ func (f *front) inspect(a *arrival) bool {
 func (f *front) enterChain(a *arrival) *chain {
 	for {
 		l := f.current.Load()
-		c := l.fallback
-		if i, ok := l.table.Find(a.Conn); ok {
-			c = l.chains[i]
+		if l.closed {
+			f.deny(a)
+			return nil
 		}
+		c := l.find(a.Conn)
 		if c == nil {
 			f.stats.unmatched.Add(1)
 			f.log.Debug("no filter chain matches", "client", a.raw.RemoteAddr(), "server_name", a.ServerName)
@@ -103,24 +150,29 @@ func (f *front) enterChain(a *arrival) *chain {
 }
 
 // run does the handshake and calls the filters.
-func (c *chain) run(f *front, a *arrival) {
+func (c *chain) run(ctx context.Context, f *front, a *arrival) {
 	f.stats.total.Add(1)
 	f.stats.active.Add(1)
 	defer f.stats.ended.Add(1)
 	defer f.stats.active.Add(-1)
-	ctx, cancel := context.WithCancel(c.ctx)
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { a.raw.Close() })()
+	defer context.AfterFunc(ctx, func() { tcp.Abort(a.raw) })()
 
 	conn := a.conn
 	conn.ServerName, conn.Protocols = a.ServerName, a.Protocols
 	if c.tls != nil && !c.handshake(ctx, f, conn) {
 		return
 	}
+	whole := false
 	protect(f.log, "a filter panicked, and its connection is closed", func() {
 		c.serve(ctx, conn)
-		conn.Close() // not after a panic: a TLS client would take it for a clean end
+		if ctx.Err() == nil {
+			conn.Close()
+			whole = true
+		}
 	})
+	if !whole {
+		tcp.Abort(a.raw)
+	}
 }
 
 func (c *chain) handshake(ctx context.Context, f *front, conn *Conn) bool {

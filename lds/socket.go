@@ -1,13 +1,12 @@
 package lds
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"sync/atomic"
-	"time"
 
+	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/net/listen"
 )
 
@@ -26,12 +25,6 @@ type Socket interface {
 	Listen() error
 }
 
-const (
-	firstAcceptPause = 5 * time.Millisecond
-	lastAcceptPause  = time.Second
-	acceptWarningGap = time.Minute // near the limit of descriptors, failures alternate with successes
-)
-
 // socket is a bound address. It passes from version to version, and from a removed listener to one that the same update
 // adds, so that no connection is refused in between.
 type socket struct {
@@ -40,6 +33,7 @@ type socket struct {
 	target atomic.Pointer[target] // nil between two listeners: connections then wait
 	wake   chan struct{}          // says that target was set
 	closed chan struct{}
+	ended  chan struct{} // closed when it accepts no more
 
 	holders   int // versions; owned by the loop, as is listening
 	listening bool
@@ -85,7 +79,7 @@ func (m *Manager) hold(l *listener, predecessors ...*listener) error {
 				return fmt.Errorf("cannot bind %s: %w", a, err)
 			}
 			m.counts.created++
-			s = &socket{Socket: bound, spec: a.Spec, wake: make(chan struct{}, 1), closed: make(chan struct{})}
+			s = &socket{Socket: bound, spec: a.Spec, wake: make(chan struct{}, 1), closed: make(chan struct{}), ended: make(chan struct{})}
 			m.sockets[placeOf(a.Address)] = append(m.sockets[placeOf(a.Address)], s)
 		}
 		s.holders++
@@ -110,44 +104,94 @@ func (m *Manager) bind(spec listen.Spec) (Socket, error) {
 // letGo ends l's hold on its sockets. Those that nothing has taken up by the end of the batch are closed.
 func (m *Manager) letGo(l *listener) {
 	for _, s := range l.sockets {
-		if s.holders--; s.holders == 0 {
-			m.env.Loop.Defer(func() { m.closeUnheld(s) })
+		s.holders--
+		if s.holders == 0 {
+			m.env.Loop.At(loop.Release, func() { m.closeUnheld(s) })
 		}
 	}
 	l.sockets = nil
 }
 
 func (m *Manager) closeUnheld(s *socket) {
+	if s.holders == 0 && m.forget(s) {
+		s.close()
+	}
+}
+
+// forget keeps later versions from finding s. It reports false if that was done before.
+func (m *Manager) forget(s *socket) bool {
 	at := placeOf(s.spec.Address)
 	i := slices.Index(m.sockets[at], s)
-	if s.holders > 0 || i < 0 {
-		return
+	if i < 0 {
+		return false
 	}
-	if m.sockets[at] = slices.Delete(m.sockets[at], i, i+1); len(m.sockets[at]) == 0 {
+	m.sockets[at] = slices.Delete(m.sockets[at], i, i+1)
+	if len(m.sockets[at]) == 0 {
 		delete(m.sockets, at)
 	}
+	return true
+}
+
+func (s *socket) close() {
+	s.target.Store(nil)
 	close(s.closed)
 	s.Close()
+}
+
+// stopAccepting takes its sockets from the active version l. One whose port another process may share first serves the
+// connections that are on their way to it.
+func (m *Manager) stopAccepting(l *listener) {
+	for i, s := range l.sockets {
+		system, ok := s.Socket.(*listen.Socket)
+		if !ok || !s.listening || !l.front.addresses[i].ReusePort || system.HandOver() != nil {
+			s.target.Store(nil)
+			continue
+		}
+		m.forget(s)
+		l.front.enter() // l owns it, so this cannot fail
+		m.handOvers = append(m.handOvers, s.closed)
+		m.running.Go(func() {
+			defer l.front.leave()
+			defer s.close()
+			select {
+			case <-s.ended:
+			case <-m.ctx.Done():
+			}
+		})
+	}
 }
 
 // listen opens l's sockets to connections, which wait until [listener.attach].
 func (m *Manager) listen(l *listener) error {
 	for i, s := range l.sockets {
-		var err error
-		if system, ok := s.Socket.(*listen.Socket); ok {
-			err = system.SetMode(l.front.addresses[i].Mode)
-		}
-		if err == nil && !s.listening {
-			if err = s.Listen(); err == nil {
-				s.listening = true
-				m.running.Go(func() { m.accept(s) })
-			}
-		}
-		if err != nil {
+		if err := m.open(s, l.front.addresses[i].Spec); err != nil {
 			m.counts.createFailures++
 			return fmt.Errorf("cannot listen on %s: %w", s.spec, err)
 		}
 	}
+	return nil
+}
+
+// open makes a socket listen, with the settings that may differ from those that it was made with.
+func (m *Manager) open(s *socket, spec listen.Spec) error {
+	if system, ok := s.Socket.(*listen.Socket); ok {
+		if err := system.SetMode(spec.Mode); err != nil {
+			return err
+		}
+		if spec.ReusePort {
+			if err := system.SharePort(); err != nil {
+				return err
+			}
+		}
+	}
+	if s.listening {
+		return nil
+	}
+	if err := s.Listen(); err != nil {
+		return err
+	}
+	s.listening = true
+	m.running.Go(func() { m.accept(s) })
 	return nil
 }
 
@@ -167,55 +211,6 @@ func (l *listener) detach(successor *listener) {
 	for _, s := range l.sockets {
 		if successor == nil || !slices.Contains(successor.sockets, s) {
 			s.target.Store(nil)
-		}
-	}
-}
-
-// accept runs until the socket is closed. Any other error, such as a lack of file descriptors, only makes it pause.
-func (m *Manager) accept(s *socket) {
-	var pause time.Duration
-	var warned time.Time
-	for {
-		conn, err := s.Accept()
-		if err == nil {
-			pause = 0
-			m.dispatch(s, conn)
-			continue
-		}
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		pause = min(max(2*pause, firstAcceptPause), lastAcceptPause)
-		select {
-		case <-s.closed:
-			return
-		case <-time.After(pause):
-		}
-		if time.Since(warned) >= acceptWarningGap {
-			warned = time.Now()
-			m.env.Log.Warn("cannot accept connections; trying again", "address", s.spec.String(), "error", err)
-		}
-	}
-}
-
-func (m *Manager) dispatch(s *socket, conn net.Conn) {
-	for {
-		t := s.target.Load()
-		if t == nil {
-			select {
-			case <-s.wake:
-			case <-s.closed:
-				conn.Close()
-				return
-			}
-		} else if t.front.enter() { // a front ends only after its sockets have been given another target
-			m.running.Go(func() {
-				if tcp, ok := conn.(*net.TCPConn); ok && t.keepAlive != nil {
-					_ = tcp.SetKeepAliveConfig(*t.keepAlive) // the connection works without it
-				}
-				m.serve(t.front, conn)
-			})
-			return
 		}
 	}
 }

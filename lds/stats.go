@@ -25,13 +25,15 @@ func (r *registry[K, V]) acquire(key K) (value *V, release func()) {
 	if r.values == nil {
 		r.values, r.users = map[K]*V{}, map[K]int{}
 	}
-	if r.users[key]++; r.users[key] == 1 {
+	r.users[key]++
+	if r.users[key] == 1 {
 		r.values[key] = new(V)
 	}
 	return r.values[key], func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.users[key]--; r.users[key] == 0 {
+		r.users[key]--
+		if r.users[key] == 0 {
 			delete(r.users, key)
 			delete(r.values, key)
 		}
@@ -46,6 +48,7 @@ func (r *registry[K, V]) snapshot() map[K]*V {
 
 type listenerStats struct {
 	active, inspecting                             atomic.Int64
+	closed, overflows, globalOverflows             atomic.Uint64
 	total, ended, unmatched                        atomic.Uint64
 	inspectTimeouts, inspectEOFs, inspectErrors    atomic.Uint64
 	handshakes, handshakeErrors, handshakeTimeouts atomic.Uint64
@@ -160,6 +163,7 @@ func (m *Manager) listenerTable() stats.Table {
 		{Name: "downstream_cx_active", Kind: stats.Gauge}, {Name: "downstream_pre_cx_active", Kind: stats.Gauge},
 		{Name: "downstream_cx_total"}, {Name: "downstream_cx_destroy"}, {Name: "no_filter_chain_match"},
 		{Name: "downstream_pre_cx_timeout"}, {Name: "downstream_listener_filter_remote_close"}, {Name: "downstream_listener_filter_error"},
+		{Name: "downstream_cx_closed_part"}, {Name: "downstream_cx_overflow"}, {Name: "downstream_global_cx_overflow"},
 		{Name: "ssl.handshake"}, {Name: "ssl.connection_error"}, {Name: "downstream_cx_transport_socket_connect_timeout"},
 	}}
 	for name, s := range m.listenerStats.snapshot() {
@@ -167,6 +171,7 @@ func (m *Manager) listenerTable() stats.Table {
 			uint64(s.active.Load()), uint64(s.inspecting.Load()),
 			s.total.Load(), s.ended.Load(), s.unmatched.Load(),
 			s.inspectTimeouts.Load(), s.inspectEOFs.Load(), s.inspectErrors.Load(),
+			s.closed.Load(), s.overflows.Load(), s.globalOverflows.Load(),
 			s.handshakes.Load(), s.handshakeErrors.Load(), s.handshakeTimeouts.Load(),
 		}})
 	}

@@ -5,12 +5,16 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/cache/types"
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/lds"
 )
@@ -185,15 +189,11 @@ func TestBadListenerKeepsItsLastGoodVersion(t *testing.T) {
 		r.serve(simple("front", one, say("good")))
 		chain := "filter_chains: [{" + say("bad") + "}]"
 		for want, fields := range map[string]string{
-			"filter_chains: a listener needs":                  "stat_prefix: empty",
-			`filter_chains\[1\].filter_chain_match: overlaps`:  fmt.Sprintf("filter_chains: [{%s}, {%[1]s}]", say("bad")),
-			`filters\[0\]: unsupported: rbac`:                  "filter_chains: [{filters: [{name: rbac}]}]",
-			`listener_filters\[0\]: unsupported.*proxy_protoc`: "listener_filters: [" + filter("proxy_protocol") + "], " + chain,
-			"use_proxy_proto: unsupported":                     "filter_chains: [{use_proxy_proto: true, " + say("bad") + "}]",
-			"listener_filters_timeout: .*negative":             "listener_filters_timeout: -1s, " + chain,
-			`additional_addresses\[0\].address: .*twice`:       "additional_addresses: [{address: " + socketAddress(one) + "}], " + chain,
-			`"web.test" is not an IP address`:                  "additional_addresses: [{address: " + socketAddress("web.test:1") + "}], " + chain,
-			"unsupported: UDP":                                 `additional_addresses: [{address: {socket_address: {protocol: UDP, address: "::1", port_value: 1}}}], ` + chain,
+			"filter_chains: a listener needs":                 "stat_prefix: empty",
+			`filter_chains\[1\].filter_chain_match: overlaps`: fmt.Sprintf("filter_chains: [{%s}, {%[1]s}]", say("bad")),
+			"listener_filters_timeout: .*negative":            "listener_filters_timeout: -1s, " + chain,
+			`additional_addresses\[0\].address: .*twice`:      "additional_addresses: [{address: " + socketAddress(one) + "}], " + chain,
+			`"web.test" is not an IP address`:                 "additional_addresses: [{address: " + socketAddress("web.test:1") + "}], " + chain,
 		} {
 			r.nack("front.*"+want, listener("front", one, "%s", fields))
 			equal(r, "answer", r.probe(one), "good")
@@ -207,18 +207,21 @@ func TestRouteTables(t *testing.T) {
 		c := r.open(one)
 		equal(r, "answer", c.ask(""), "no routes")
 		equal(r, "NACK", r.push(resource.RouteType, routes("web", "good")), "")
-		for answer, want := range map[string]string{"error": "cannot compile", "panic": "panic: as asked", "report": `virtual_hosts\[0\].name: unsupported`} {
+		for answer, want := range map[string]string{"error": "cannot compile", "panic": "panic: as asked"} {
 			r.matches(r.push(resource.RouteType, routes("web", answer)), "web.*"+want)
 			equal(r, "answer", c.ask(""), "good")
 		}
-		r.stat("http.test.rds.web.update_rejected", 3)
+		r.stat("http.test.rds.web.update_rejected", 2)
 
 		r.ack(simple("front", one, routed("web")), simple("side", two, routed("web")))
 		synctest.Wait()
 		equal(r, "a new user of the held table", r.probe(two), "good")
-		r.do(func() { equal(r, "tables", len(r.RoutesDump().GetDynamicRouteConfigs()), 1) })
+		equal(r, "tables", len(r.routeNames()), 1)
 		r.ack()
-		r.do(func() { equal(r, "tables", len(r.RoutesDump().GetDynamicRouteConfigs()), 0) })
+		equal(r, "tables while a connection drains", len(r.routeNames()), 1)
+		c.Close()
+		synctest.Wait()
+		equal(r, "tables", len(r.routeNames()), 0)
 	})
 }
 
@@ -279,7 +282,7 @@ func TestShutdown(t *testing.T) {
 			start = start.Add(time.Second)
 			defer time.AfterFunc(stay, func() { c.Close() }).Stop()
 			r.must(r.Shutdown(r.Context()))
-			equal(r, "time taken", time.Since(start), min(stay, drainTime))
+			equal(r, "time taken", time.Since(start), min(stay, drainTime-time.Second)) // the first call began the drain time
 		})
 	}
 }
@@ -307,4 +310,53 @@ func TestAddressPassesOnWhenItsListenerMoves(t *testing.T) {
 		equal(r, "states", r.states(), "front:active heir:error")
 		equal(r, "answer", r.probe(one), "old")
 	})
+}
+
+func TestDrainingConnectionFollowsItsRouteTable(t *testing.T) {
+	inMemory(t, defaults, func(r *rig) {
+		r.publish(resource.RouteType, routes("web", "first"))
+		r.serve(simple("front", one, routed("web")))
+		c := r.connected(one)
+		r.ack(simple("front", one, say("new")))
+		r.push(resource.RouteType, routes("web", "second"))
+		equal(r, "answer", r.answer(c), "second")
+		equal(r, "NACK of a table that only it cannot use", r.push(resource.RouteType, routes("web", "error")), "")
+		equal(r, "answer", r.answer(c), "second")
+		c.Close()
+		synctest.Wait()
+		equal(r, "tables", len(r.routeNames()), 0)
+	})
+}
+
+func TestChainsShareACompiledTable(t *testing.T) {
+	var compiled atomic.Int64
+	sharing := func(fc *lds.FilterContext, _ *anypb.Any) (lds.Filter, error) {
+		from := lds.RouteSource{Name: "web", Source: parse(new(corev3.ConfigSource), "{ads: {}}"), Share: "all"}
+		table := lds.WatchRoutes(fc, from, func(lds.Report, *routev3.RouteConfiguration) (int64, error) { return compiled.Add(1), nil })
+		return answering(fc, func() string { return fmt.Sprint(table.Load()) }), nil
+	}
+	inMemory(t, withCustom(sharing), func(r *rig) {
+		chain := "filters: [" + custom + "]"
+		r.publish(resource.RouteType, routes("web", "a"))
+		r.serve(twoPorts(chain, chain))
+		r.ack(twoPorts(chain, chain), simple("late", three, chain))
+		r.stat("listener_manager.total_listeners_active", 2)
+		equal(r, "answers", r.probe(one)+r.probe(two)+r.probe(three), "1 true1 true1 true")
+		r.push(resource.RouteType, routes("web", "b"))
+		equal(r, "answers", r.probe(one)+r.probe(two)+r.probe(three), "2 true2 true2 true")
+	})
+}
+
+func TestDrainTimeIsSpentOnce(t *testing.T) {
+	for before, want := range map[time.Duration]time.Duration{time.Minute: drainTime - time.Minute, 2 * drainTime: time.Second} {
+		inMemory(t, defaults, func(r *rig) {
+			r.serve(simple("front", one, say("a")))
+			r.connected(one)
+			r.do(func() { r.SetHealthy(false) })
+			time.Sleep(before)
+			start := time.Now()
+			r.must(r.Shutdown(r.Context()))
+			equal(r, "time taken", time.Since(start), want)
+		})
+	}
 }

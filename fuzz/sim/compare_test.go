@@ -31,7 +31,7 @@ const (
 	gaveUpOn = "gave up on (S3, S4, U1)"
 	serves   = "serves (U1, U2, U4, U6)"
 	hasHosts = "has hosts (U3, U4, U5)"
-	answers  = "answers (S5, U1, U3, U4)"
+	answers  = "answers (S5, U1, U3, U4, U8)"
 	counted  = "has made (no leftover timer)"
 )
 
@@ -95,6 +95,8 @@ func (r *run) expect(add func(fact)) {
 			}
 		case m.phase < initmgr.Ready:
 			add(fact{about: key{"port", v.port}, what: answers, text: refused})
+		case s.closed():
+			add(fact{about: key{"port", v.port}, what: answers, text: nothing})
 		default:
 			add(fact{about: key{"port", v.port}, what: answers, text: greeting(v.label, m.revision(rds, v.rds), m.revision(sds, v.sds))})
 		}
@@ -102,7 +104,7 @@ func (r *run) expect(add func(fact)) {
 }
 
 func (m *model) revision(typ, name string) string {
-	if h := m.held[key{typ, name}]; h != nil && h.value != nil {
+	if h := m.held[key{typ, name}]; h != nil && h.value != nil && !lacksAsAWhole(*h.value) {
 		return revision(name, *h.value)
 	}
 	return ""
@@ -265,8 +267,9 @@ func (r *run) compareAnswers() {
 			good := true
 			for name, s := range sent.resources {
 				named := strings.Contains("; "+sent.nack, "; "+name+": ")
-				if good = good && !s.bad; sent.answered && (named != s.bad || s.bad && !strings.Contains(sent.nack, badField[typ])) {
-					r.fail("U4: %s %s (%v) was answered with %q", typ, name, s, sent.nack)
+				good = good && !s.refused()
+				if sent.answered && (named != s.refused() || !strings.Contains(sent.nack, faultyField(typ, s))) {
+					r.fail("U4, U8: %s %s (%v) was answered with %q", typ, name, s, sent.nack)
 				}
 			}
 			// A repeated NACK may wait for a second, or give way to the next.

@@ -139,6 +139,10 @@ func (g *generator) put(typ string) {
 		fresh := s
 		s = past[len(past)-1]
 		s.bad, s.rev, s.sds, s.port = false, fresh.rev, oneOf(g, s.sds, fresh.sds), fresh.port
+		s.lack, s.guard = false, fresh.guard
+	}
+	if (typ == lds || typ == rds) && !s.bad && g.oneIn(8) {
+		s.lack = true
 	}
 	g.past[k] = append(past, s)
 	g.add(step{op: "put", key: k, spec: s})
@@ -162,7 +166,8 @@ func (g *generator) spec(k key) (s spec) {
 			s.eds = oneOf(g, names[eds]...)
 		}
 	case lds:
-		if s.port = oneOf(g, ports[k.name]...); !g.oneIn(6) {
+		s.port, s.guard = oneOf(g, ports[k.name]...), g.oneIn(2)
+		if !g.oneIn(6) {
 			s.rds = oneOf(g, names[rds]...)
 		}
 	}

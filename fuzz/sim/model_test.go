@@ -30,15 +30,16 @@ type model struct {
 	records map[key]spec // DNS
 	seen    map[string]bool
 
-	now      instant
-	phase    initmgr.Phase
-	slots    map[key]*slot
-	held     map[key]*holding   // the assignments, route tables and secrets in use
-	lateEnds map[string]instant // by cds or lds: when names that joined late stop holding up start-up
-	timedOut map[key]bool       // false where a result and its deadline tie, so that either may be reported
-	lookups  int
-	batch    int
-	racy     bool // what comes next depends on the scheduler
+	now       instant
+	phase     initmgr.Phase
+	slots     map[key]*slot
+	held      map[key]*holding   // the assignments, route tables and secrets in use
+	followers map[key]*follower  // by the cluster or listener whose latest version is invalid
+	lateEnds  map[string]instant // by cds or lds: when names that joined late stop holding up start-up
+	timedOut  map[key]bool       // false where a result and its deadline tie, so that either may be reported
+	lookups   int
+	batch     int
+	racy      bool // what comes next depends on the scheduler, or on a fault that nothing has looked for yet
 }
 
 // slot is a cluster, a listener, or (with no name) the first response of their type.
@@ -48,6 +49,7 @@ type slot struct {
 	// These last for as long as something is warming, through any replacement.
 	since        instant
 	blocks, late bool
+	overdue      bool              // a wait was given up
 	clocks       map[string]*clock // by kind of wait
 }
 
@@ -90,6 +92,7 @@ func newModel(b setup) *model {
 	m := &model{
 		setup: b, records: map[key]spec{}, seen: map[string]bool{}, phase: initmgr.StaticPrimary,
 		slots: map[key]*slot{}, held: map[key]*holding{}, lateEnds: map[string]instant{}, timedOut: map[key]bool{},
+		followers: map[key]*follower{},
 	}
 	m.cap = cmp.Or(m.cap, never)
 	add := func(k key, s spec, phase initmgr.Phase) {
@@ -167,20 +170,27 @@ func (m *model) receiveSet(r *response) {
 	for _, name := range names[r.typ] {
 		k := key{r.typ, name}
 		value, sent := r.resources[name]
+		removed := !sent && (!m.delta || slices.Contains(r.removed, name))
+		if sent || removed || r.first && m.slots[k] == nil { // a name that was only rejected is not claimed, and so would have come
+			delete(m.followers, k)
+		}
 		switch s := m.slots[k]; {
-		case !sent && (!m.delta || slices.Contains(r.removed, name)): // U6
+		case removed: // U6
 			m.note("removal while warming", s != nil && s.warming != nil)
 			delete(m.slots, k)
 			delete(m.timedOut, k)
 		case !sent:
 		case value.bad: // U4
 			m.note("rejection that keeps a good version", s != nil)
+			m.reject(k, value)
 		case s != nil && s.warming != nil && s.warming.spec == value: // U1
 			m.note("repeat while warming", true)
 		case s != nil && s.active != nil && s.active.spec == value: // U1
 			m.note("revert to the active version", s.warming != nil)
 			s.warming = nil
 		default:
+			m.note("lack closes a serving listener", value.lack && s != nil && s.active != nil && !s.active.lack)
+			m.note("update of a closed listener", s != nil && s.active != nil && s.closed())
 			m.replace(k, value)
 		}
 	}
@@ -210,7 +220,7 @@ func (m *model) replace(k key, value spec) {
 		s.warming = v
 		return
 	}
-	s.warming, s.since, s.clocks = v, m.now, map[string]*clock{}
+	s.warming, s.since, s.clocks, s.overdue = v, m.now, map[string]*clock{}, false
 	s.blocks, s.late = m.phase <= last, m.phase > first
 	if s.blocks && s.late {
 		if m.lateEnds[k.typ] == 0 {
@@ -223,7 +233,7 @@ func (m *model) replace(k key, value spec) {
 
 // lateAllowance is how long the first late name, and all after it, are waited for.
 func lateAllowance(s spec) time.Duration {
-	if len(s.needs()) == 0 || s.dns != "" || s.fetchTimeout() == 0 {
+	if len(s.needs()) == 0 || s.lack || s.dns != "" || s.fetchTimeout() == 0 {
 		return 15 * time.Second
 	}
 	return s.fetchTimeout()
@@ -232,7 +242,10 @@ func lateAllowance(s spec) time.Duration {
 func (m *model) receiveNamed(k key, h *holding, value spec, removed bool) {
 	m.note("removal of a resource in use", removed && h.value != nil)
 	m.note("rejection that keeps a good version", value.bad && h.value != nil)
-	if h.failed = removed || value.bad; !value.bad {
+	m.note("lack in a route table", value.lack && m.taken(k))
+	m.racy = m.racy || judgedByUsers(k, value) && !m.taken(k)
+	h.failed = removed || value.bad
+	if !value.bad {
 		h.removed = removed
 	}
 	if !h.failed {

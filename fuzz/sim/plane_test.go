@@ -50,6 +50,7 @@ type response struct {
 	resources           map[string]spec
 	removed             []string
 	reworded            bool
+	first               bool // of its type on its stream
 	at                  time.Time
 
 	answered bool
@@ -155,7 +156,7 @@ func (p *plane) respond(s step) *response {
 		return nil
 	}
 	t, all := p.stream.topics[s.typ], s.op != "send"
-	r := &response{typ: s.typ, resources: map[string]spec{}, reworded: s.op == "reword", at: time.Now()}
+	r := &response{typ: s.typ, resources: map[string]spec{}, reworded: s.op == "reword", first: len(t.sent) == 0, at: time.Now()}
 	for _, name := range names[s.typ] {
 		value, exists := p.truth[key{s.typ, name}]
 		version, held := t.believed[name]

@@ -55,6 +55,20 @@ var typeURLs = map[string]string{
 // badField is the field that the NACK of a bad resource must name.
 var badField = map[string]string{cds: "connect_timeout", eds: "port_value", lds: "listener_filters_timeout", rds: "domains", sds: "tls_certificate"}
 
+// faultyField is the field that the answer to a resource must name, if any.
+func faultyField(typ string, s spec) string {
+	switch {
+	case s.bad:
+		return badField[typ]
+	case s.lack:
+		return map[string]string{lds: "filters[0]", rds: "domains"}[typ]
+	}
+	return ""
+}
+
+// lacksAsAWhole tells the route tables in which the probe cannot contain the lack.
+func lacksAsAWhole(s spec) bool { return s.lack && s.rev == "" }
+
 func parse[M proto.Message](m M, format string, args ...any) M {
 	return must(m, protoyaml.Unmarshal("sim", fmt.Appendf(nil, "{"+format+"}", args...), m))
 }
@@ -128,6 +142,10 @@ func label(s spec) string {
 func listener(name string, s spec) *listenerv3.Listener {
 	l := parse(new(listenerv3.Listener), `name: %q, address: {socket_address: {address: 127.0.0.1, port_value: %s}},
 		filter_chains: [{filters: [{name: probe, typed_config: {"@type": %s, value: %q}}]}]`, name, s.port, probeType, label(s))
+	if s.lack {
+		chain := l.FilterChains[0]
+		chain.Filters = append([]*listenerv3.Filter{{Name: "unheard-of"}}, chain.Filters...)
+	}
 	if s.bad {
 		l.ListenerFiltersTimeout = durationpb.New(-time.Second)
 	}
@@ -142,11 +160,21 @@ func probe(fc *listeners.FilterContext, config *anypb.Any) (listeners.Filter, er
 	}
 	s := must(parseScript("put lds any " + text.Value))[0].spec
 	routes, identity := new(listeners.Live[string]), func() string { return "" }
+	if s.guard {
+		fc.Guard("probe")
+	}
 	if s.rds != "" {
 		routes = listeners.WatchRoutes(fc, listeners.RouteSource{Name: s.rds, Source: source(s.timeout), StatPrefix: "probe"},
-			func(_ listeners.Report, table *routev3.RouteConfiguration) (string, error) {
-				if table.VirtualHosts[0].Domains[0] == "refused" {
+			func(r listeners.Report, table *routev3.RouteConfiguration) (string, error) {
+				host := r.Index("virtual_hosts", 0)
+				switch table.VirtualHosts[0].Domains[0] {
+				case "refused":
 					return "", errors.New("the filter refuses these domains")
+				case "lacking":
+					host.Unsupported("domains", "this domain")
+				case "contained":
+					host.Unsupported("domains", "this domain")
+					host.Contain("the virtual host")
 				}
 				return table.VirtualHosts[0].Name, nil
 			})
@@ -187,10 +215,15 @@ func message(k key, s spec) proto.Message {
 		return a
 	case rds:
 		domains := []string{"*"}
-		if s.bad && s.rev == "" {
+		switch {
+		case s.bad && s.rev == "":
 			domains = nil // fails validation, where the other fails in the filter
-		} else if s.bad {
+		case s.bad:
 			domains = []string{"refused"}
+		case lacksAsAWhole(s):
+			domains = []string{"lacking"}
+		case s.lack:
+			domains = []string{"contained"}
 		}
 		return &routev3.RouteConfiguration{Name: k.name, VirtualHosts: []*routev3.VirtualHost{{Name: revision(k.name, s), Domains: domains}}}
 	}

@@ -153,7 +153,7 @@ func (r *run) send(s step) {
 	synctest.Wait()
 	r.partlyApplied[s.typ] = false
 	for _, value := range sent.resources {
-		r.partlyApplied[s.typ] = r.partlyApplied[s.typ] || value.bad
+		r.partlyApplied[s.typ] = r.partlyApplied[s.typ] || value.refused()
 	}
 	if t := r.topics()[s.typ]; t != nil && len(t.sent) == 1 && len(t.first.claims) > 0 {
 		r.model.note("removal while disconnected", s.op == "send" && len(sent.removed) > 0)
@@ -194,8 +194,8 @@ func (r *run) pass(span time.Duration) (quiet bool) {
 func (r *run) converge() {
 	for _, typ := range []string{cds, eds, lds, rds, sds, dns} {
 		for _, name := range names[typ] {
-			if s, exists := r.truth[key{typ, name}]; s.bad || !exists && !wildcard(typ) {
-				s.bad = false
+			if s, exists := r.truth[key{typ, name}]; s.refused() || !exists && !wildcard(typ) {
+				s.bad, s.lack = false, false
 				r.do(step{op: "put", key: key{typ, name}, spec: s})
 			}
 		}

@@ -30,7 +30,10 @@ type spec struct {
 	hosts              string // one digit for each host: see checkDelay
 	port               string // of a listener
 	rev                string // tells apart versions that are otherwise equal
-	checked, bad       bool
+	checked            bool
+	bad                bool // Envoy would reject it too
+	lack               bool // a listener or route table is valid, but needs something that Hearth lacks
+	guard              bool // a listener's filter can deny
 }
 
 type field struct {
@@ -45,6 +48,18 @@ func (s *spec) fields() []field {
 	}
 }
 
+type mark struct {
+	name string
+	set  *bool
+}
+
+func (s *spec) marks() []mark {
+	return []mark{{"checked", &s.checked}, {"guard", &s.guard}, {"lack", &s.lack}, {"bad", &s.bad}}
+}
+
+// refused says whether the resource is NACKed.
+func (s spec) refused() bool { return s.bad || s.lack }
+
 func (s spec) String() string {
 	text := make([]byte, 0, 64)
 	for _, f := range s.fields() {
@@ -52,11 +67,10 @@ func (s spec) String() string {
 			text = append(append(append(append(text, ' '), f.name...), '='), *f.value...)
 		}
 	}
-	if s.checked {
-		text = append(text, " checked"...)
-	}
-	if s.bad {
-		text = append(text, " bad"...)
+	for _, m := range s.marks() {
+		if *m.set {
+			text = append(append(text, ' '), m.name...)
+		}
 	}
 	return strings.TrimSpace(string(text))
 }
@@ -138,16 +152,16 @@ func parseStep(words []string) (s step, err error) {
 	if s.typ != dns && !slices.Contains(xdsTypes, s.typ) {
 		return s, fmt.Errorf("unknown step or type")
 	}
-	fields := s.spec.fields()
+	fields, marks := s.spec.fields(), s.spec.marks()
 	for _, word := range words[3:] {
 		name, value, _ := strings.Cut(word, "=")
-		switch i := slices.IndexFunc(fields, func(f field) bool { return f.name == name }); {
+		i := slices.IndexFunc(fields, func(f field) bool { return f.name == name })
+		j := slices.IndexFunc(marks, func(m mark) bool { return m.name == word })
+		switch {
 		case i >= 0:
 			*fields[i].value = value
-		case word == "checked":
-			s.spec.checked = true
-		case word == "bad":
-			s.spec.bad = true
+		case j >= 0:
+			*marks[j].set = true
 		case word != "":
 			return s, fmt.Errorf("unknown field %q", word)
 		}
@@ -170,6 +184,7 @@ func shrink(s script, fails func(script) bool) script {
 	for i := range s {
 		for _, simplify := range []func(*spec){
 			func(s *spec) { s.sds = "" }, func(s *spec) { s.checked = false }, func(s *spec) { s.timeout = "" }, func(s *spec) { s.rev = "" },
+			func(s *spec) { s.guard = false },
 		} {
 			plainer := slices.Clone(s)
 			if simplify(&plainer[i].spec); plainer[i] != s[i] && fails(plainer) {

@@ -31,6 +31,8 @@ var situations = []string{
 	"replacement that holds up start-up", "replacement while warming", "responses in a rush", "revert to the active version",
 	"start timeout", "timeout that leaves the old version serving", "wait ended by a rejection or removal",
 	"wait for health checks", "wait timed out",
+	"lack closes a serving listener", "lack in a route table", "overdue guard closes a serving listener", "update of a closed listener",
+	"rejected version asks for what it names",
 }
 
 func seeded(seed uint64) script { return generate(rand.New(rand.NewPCG(seed, 0)).IntN) }

@@ -13,7 +13,7 @@ const lookupLimit = time.Minute
 
 // settle draws every conclusion that the present instant allows.
 func (m *model) settle() {
-	for m.each(m.begin) || m.each(m.finish) || m.each(m.expire) || m.each(m.applyCap) || m.each(m.releaseLate) || m.nextPhase() {
+	for m.beginFollowers() || m.each(m.begin) || m.each(m.finish) || m.each(m.expire) || m.each(m.applyCap) || m.each(m.releaseLate) || m.nextPhase() {
 		continue
 	}
 }
@@ -42,10 +42,9 @@ func (m *model) begin(s *slot, v *version) bool {
 		v.lookupAt = m.now
 	}
 	for _, k := range v.needs() {
-		h := cmp.Or(m.held[k], &holding{usedIn: m.batch})
-		m.racy = m.racy || h.usedIn != m.batch // its last user left a moment ago, so it may or may not have been dropped
-		m.held[k], h.usedIn = h, m.batch
+		h := m.hold(k)
 		switch {
+		case v.lack: // a closed chain waits for nothing (U8)
 		case h.value == nil:
 			if w := m.await(s, k.typ, k, v.fetchTimeout()); h.failed {
 				m.giveUp(s, w)
@@ -79,7 +78,9 @@ func (m *model) await(s *slot, kind string, on key, timeout time.Duration) *wait
 }
 
 func (m *model) giveUp(s *slot, w *wait) {
-	if w.gaveUp = true; s.blocks {
+	w.gaveUp, s.overdue = true, true
+	m.note("overdue guard closes a serving listener", s.unguarded())
+	if s.blocks {
 		m.timedOut[s.key] = true
 	}
 }
@@ -239,6 +240,11 @@ func (m *model) newBatch() {
 	for k, h := range m.held {
 		for v := range m.versions {
 			if v.uses(k) {
+				h.usedIn = m.batch
+			}
+		}
+		for _, f := range m.followers {
+			if f.begun && f.uses(k) {
 				h.usedIn = m.batch
 			}
 		}

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -110,7 +111,10 @@ func (s *socket) Accept() (net.Conn, error) {
 	return nil, net.ErrClosed
 }
 
-const refused = "bound, but refuses"
+const (
+	refused = "bound, but refuses"
+	nothing = "nothing, and closes the connection"
+)
 
 // greet returns what a client of the socket is told.
 func (s *socket) greet() string {
@@ -120,7 +124,7 @@ func (s *socket) greet() string {
 	ours, theirs := net.Pipe()
 	defer ours.Close()
 	s.conns <- theirs
-	return string(must(io.ReadAll(ours)))
+	return cmp.Or(string(must(io.ReadAll(ours))), nothing)
 }
 
 // journal is the server's log handler.

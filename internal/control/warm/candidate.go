@@ -19,12 +19,15 @@ type Candidate struct {
 	closed bool
 	warm   bool // its entry is complete
 	dirty  bool // it is in env.dirty, and has not been looked at
+
+	follower bool // see [Env.Follow]
 }
 
 // owner is the name that a candidate is a version of.
 type owner interface {
 	serving() bool
 	promote()
+	overdue()
 }
 
 // need is one thing that a candidate waits for.
@@ -97,6 +100,9 @@ func (c *Candidate) resolve(number int, err error) {
 func (c *Candidate) advance(now time.Time) {
 	init := c.env.init
 	c.dirty = false
+	if c.owner != nil && init.Failed(c.ticket) {
+		c.owner.overdue()
+	}
 	switch outcome := init.Outcome(c.ticket); {
 	case outcome == initmgr.Waiting:
 	case outcome == initmgr.GaveUp && c.owner != nil && c.owner.serving():
@@ -120,6 +126,7 @@ func (c *Candidate) advance(now time.Time) {
 
 func (c *Candidate) close() {
 	c.closed = true
+	delete(c.env.early, c)
 	for _, n := range c.needs {
 		n.close()
 	}

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/hearth/hearth/internal/control/guard"
-	"github.com/hearth/hearth/xds"
 )
 
 // round is one update on its way to the users of a feed. Once it is decoded, only the loop touches it.
@@ -22,7 +21,8 @@ type round[T any] struct {
 type delivery[T any] struct {
 	resource
 	value    T
-	err      error     // from decoding, or the first from a user
+	err      error     // from decoding, or the first from a user that refuses it
+	lacks    error     // from the first user that has taken it with parts closed
 	entry    *entry[T] // nil if nothing uses the name any more
 	accepted bool      // by at least one user
 
@@ -40,7 +40,8 @@ func (s *stream[T]) update(u update) error {
 		d, report := &r.deliveries[i], f.env.Rules.Fork()
 		d.resource = u.Changed[i]
 		d.value = f.opts.Decode(d.Value, report)
-		if d.err = report.Err(); d.err == nil {
+		d.err = report.Err()
+		if d.err == nil {
 			f.env.Ignored.Note(f.opts.Service, d.Name, report.Ignored())
 		}
 	})
@@ -48,7 +49,8 @@ func (s *stream[T]) update(u update) error {
 	answer := errClosed
 	var answered <-chan struct{}
 	f.env.Loop.Do(func() {
-		if r.apply(u); r.unanswered == 0 {
+		r.apply(u)
+		if r.unanswered == 0 {
 			answer = r.finish()
 			return
 		}
@@ -74,7 +76,12 @@ func (r *round[T]) apply(u update) {
 	s.lastErr = nil
 	for i := range r.deliveries {
 		d := &r.deliveries[i]
-		if d.entry = s.entries[d.Name]; d.entry != nil && d.err == nil {
+		d.entry = s.entries[d.Name]
+		if d.entry == nil || d.err != nil {
+			continue
+		}
+		d.err = s.feed.env.room(len(d.Value) - len(d.entry.Wire))
+		if d.err == nil {
 			r.deliver(d, cmp.Or(d.Version, u.Version), now)
 		}
 	}
@@ -97,24 +104,30 @@ func (r *round[T]) apply(u update) {
 func (r *round[T]) deliver(d *delivery[T], version string, now time.Time) {
 	e := d.entry
 	d.before, d.beforeValue = e.Resource, e.value
-	e.value, e.Wire, e.Err = d.value, d.Value, nil
+	e.hold(Resource{Name: e.Name, Wire: d.Value, Counters: e.Counters}, d.value)
 	e.accept(version, now)
 	done := func(err error) {
 		switch {
 		case errors.Is(err, errOvertaken):
 		case err == nil:
 			d.accepted = true
-		case !r.finished:
+		case r.finished:
+			e.rejectLate(err)
+		case isApplied(err):
+			d.accepted, d.lacks = true, cmp.Or(d.lacks, err)
+		default:
 			d.err = cmp.Or(d.err, err)
-		case e.stream.sub != nil:
-			e.reject(err)
-			e.stream.sub.Reject(e.Name, err)
 		}
-		if r.unanswered--; r.unanswered == 0 && r.answered != nil {
+		r.unanswered--
+		if r.unanswered == 0 && r.answered != nil {
 			close(r.answered)
 		}
 	}
 	for _, user := range e.users {
+		if user.c.follower {
+			user.offer(d.value, nil)
+			continue
+		}
 		r.unanswered++
 		user.inGrace = false
 		user.offer(d.value, done)
@@ -139,16 +152,17 @@ func (r *round[T]) finish() error {
 	var errs []error
 	for i := range r.deliveries {
 		d := &r.deliveries[i]
+		d.err = cmp.Or(d.err, d.lacks)
 		if d.err == nil {
 			continue
 		}
-		errs = append(errs, &xds.ResourceError{Name: d.Name, Err: d.err})
+		errs = append(errs, refusal(d.Name, d.err))
 		e := d.entry
-		if e == nil {
+		if e == nil || r.stream.entries[d.Name] != e {
 			continue
 		}
 		if offered := d.before.Name != ""; offered && !d.accepted {
-			e.Resource, e.value = d.before, d.beforeValue
+			e.hold(d.before, d.beforeValue)
 			for _, user := range e.users { // one may have joined while the refused value was held
 				if !user.filled && e.usable(time.Now()) {
 					user.offer(e.value, nil)

@@ -1,11 +1,3 @@
-// Package warm is the one mechanism by which configuration is watched, warmed and swapped.
-//
-// A [Set] follows a wildcard subscription (CDS, LDS) and holds the active and the warming version of each name. A
-// [Feed] follows named resources (EDS, RDS, SDS) and holds the last good one of each for all its users. A [Candidate]
-// joins them: it is one version's entry in the start-up state machine, with all that the version waits for.
-//
-// Decoding runs on the goroutine of each watch, in parallel. All state belongs to the loop, and methods are to be
-// called on it unless they say otherwise.
 package warm
 
 import (
@@ -27,13 +19,17 @@ type Env struct {
 	Ignored *config.Log
 	Rules   config.Report // fork it to judge a resource
 	Sources *source.Set   // set it before anything is built
+	MaxHeld int           // limits the sum of the encoded sizes of all resources; set it before Start
 
 	init       *initmgr.Manager
-	phase      atomic.Uint32              // a copy of init's
-	updating   atomic.Int32               // watch callbacks that are running
-	candidates map[initmgr.Key]*Candidate // the current generation of each pending name
-	dirty      []*Candidate               // those whose waits changed in this batch
-	settling   bool                       // settle is deferred or running
+	phase      atomic.Uint32                // a copy of init's
+	updating   atomic.Int32                 // watch callbacks that are running
+	candidates map[initmgr.Key]*Candidate   // the current generation of each pending name
+	dirty      []*Candidate                 // those whose waits changed in this batch
+	settling   bool                         // settle is queued or running
+	early      map[*Candidate]initmgr.Phase // followers whose phase has not come
+	board      noticeBoard
+	held       int // bytes, against MaxHeld
 	timer      *loop.Timer
 	timerAt    time.Time
 	reminder   *loop.Timer
@@ -45,7 +41,11 @@ type Env struct {
 
 // NewEnv returns an environment in which nothing warms until [Env.Start]. It suits any goroutine.
 func NewEnv(l *loop.Loop, log *slog.Logger, rules config.Report) *Env {
-	return &Env{Loop: l, Log: log, Rules: rules, Ignored: config.NewLog(log), init: initmgr.New(), candidates: map[initmgr.Key]*Candidate{}}
+	return &Env{
+		Loop: l, Log: log, Rules: rules, Ignored: config.NewLog(log), MaxHeld: defaultMaxHeld,
+		init: initmgr.New(), candidates: map[initmgr.Key]*Candidate{}, early: map[*Candidate]initmgr.Phase{},
+		board: noticeBoard{posted: map[subject][]Notice{}},
+	}
 }
 
 // Start begins start-up, capped by timeout unless that is 0. It calls finish once, on the loop: with nil after the last
@@ -111,7 +111,8 @@ func (e *Env) remove(key initmgr.Key) {
 }
 
 func (e *Env) forget(key initmgr.Key) {
-	if delete(e.candidates, key); len(e.candidates) == 0 {
+	delete(e.candidates, key)
+	if len(e.candidates) == 0 {
 		e.candidates = map[initmgr.Key]*Candidate{} // a map never shrinks
 	}
 }
@@ -123,7 +124,7 @@ func (e *Env) touch(c *Candidate) {
 	}
 	if !e.settling {
 		e.settling = true
-		e.Loop.Defer(e.settle)
+		e.Loop.At(loop.Settle, e.settle)
 	}
 }
 
@@ -155,6 +156,9 @@ func (e *Env) entered(phase initmgr.Phase, now time.Time) {
 	e.phase.Store(uint32(phase))
 	e.progress.enter(phase, now)
 	e.Log.Debug("start-up phase", "phase", phase.String())
+	for c, own := range e.early {
+		e.beginFollower(c, own)
+	}
 	if phase != initmgr.Ready {
 		return
 	}
@@ -175,7 +179,8 @@ func (e *Env) end(err error) {
 func (e *Env) arm(now time.Time) {
 	if at := e.init.Deadline(); !at.Equal(e.timerAt) {
 		e.timer.Stop()
-		if e.timerAt = at; !at.IsZero() {
+		e.timerAt = at
+		if !at.IsZero() {
 			e.timer = e.Loop.AfterFunc(at.Sub(now), func() { e.timerAt = time.Time{}; e.touch(nil) })
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/xds"
 )
@@ -19,6 +20,7 @@ var ErrRemoved = errors.New("the control plane removed it, or does not have it")
 
 // FeedOptions describes a kind of named resource.
 type FeedOptions[T any] struct {
+	Kind    string // for notices, such as "route table"
 	Service string // "EDS", "RDS" or "SDS"
 	Message protoreflect.MessageDescriptor
 	// Decode runs off the loop, in parallel. The resource is rejected if r has an error afterwards.
@@ -88,6 +90,12 @@ type entry[T any] struct {
 	users      []*Usage[T]
 }
 
+// hold replaces the value.
+func (e *entry[T]) hold(r Resource, value T) {
+	e.stream.feed.env.held += len(r.Wire) - len(e.Wire)
+	e.Resource, e.value = r, value
+}
+
 func (e *entry[T]) describe() Resource {
 	r := e.Resource
 	r.Failure = e.stream.failures
@@ -117,6 +125,9 @@ func (e *entry[T]) leave(u *Usage[T]) {
 	e.users[u.slot] = e.users[last]
 	e.users[u.slot].slot = u.slot
 	e.users[last], e.users = nil, e.users[:last]
+	if u.verdict != nil {
+		e.stream.feed.env.reconsider(e)
+	}
 	if last == 0 {
 		e.stream.touch(e)
 	}
@@ -124,9 +135,7 @@ func (e *entry[T]) leave(u *Usage[T]) {
 
 func (s *stream[T]) touch(e *entry[T]) {
 	if s.touched == nil {
-		// Twice deferred, so that it follows the settling of this batch, in which replacements take up their names.
-		l := s.feed.env.Loop
-		l.Defer(func() { l.Defer(s.flush) })
+		s.feed.env.Loop.At(loop.Subscribe, s.flush)
 	}
 	s.touched = append(s.touched, e)
 }
@@ -139,12 +148,15 @@ func (s *stream[T]) flush() {
 		case used && !e.subscribed:
 			add, e.subscribed = append(add, e.Name), true
 		case !used:
-			if delete(s.entries, e.Name); e.subscribed {
+			e.hold(Resource{Name: e.Name}, *new(T))
+			delete(s.entries, e.Name)
+			if e.subscribed {
 				drop, e.subscribed = append(drop, e.Name), false
 			}
 		}
 	}
-	if s.touched = nil; len(add) > 0 {
+	s.touched = nil
+	if len(add) > 0 {
 		s.asked = time.Now()
 	}
 	switch f := s.feed; {
@@ -190,7 +202,19 @@ func (s *stream[T]) failed(name string, err error, final bool) {
 
 func (e *entry[T]) reject(err error) {
 	e.Rejected++
-	e.fail(err)
+	if isApplied(err) {
+		e.Err = err
+	} else {
+		e.fail(err)
+	}
+}
+
+// rejectLate NACKs a value whose update has been answered.
+func (e *entry[T]) rejectLate(err error) {
+	if sub := e.stream.sub; sub != nil {
+		e.reject(err)
+		sub.Reject(e.Name, lateRefusal{refusal(e.Name, err)})
+	}
 }
 
 // fail ends the waits of users that have no value. Those with one keep it.

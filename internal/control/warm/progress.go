@@ -24,6 +24,7 @@ type Progress struct {
 	Slowest  []Warmed     // the resources that took longest during start-up, slowest first
 	Pending  []initmgr.Status
 	TimedOut []initmgr.Status
+	Notices  []Notice
 }
 
 // PhaseStart is when a phase began.
@@ -59,7 +60,7 @@ func (p *progress) warmed(w Warmed) {
 func (e *Env) Progress() Progress {
 	return Progress{
 		Phase: e.Phase(), Timeline: slices.Clone(e.progress.timeline), Slowest: slices.Clone(e.progress.slowest),
-		Pending: e.explain(e.init.Pending()), TimedOut: e.init.TimedOut(),
+		Pending: e.explain(e.init.Pending()), TimedOut: e.init.TimedOut(), Notices: e.Notices(),
 	}
 }
 

@@ -2,7 +2,6 @@ package warm
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
 	"maps"
 	"slices"
@@ -19,7 +18,7 @@ import (
 // Each non-nil V from Build ends in exactly one of three ways: Discard, Remove, or as the old of a successful Activate.
 type Driver[V comparable] interface {
 	// Build decodes and checks a resource, and starts nothing. It runs off the loop, in parallel. The resource is
-	// rejected if r has an error afterwards.
+	// rejected unless r is usable afterwards. If r has closed parts, the value must let no traffic through them.
 	Build(name string, wire []byte, r config.Report) V
 	// Admit takes what v must hold while it warms, declares its waits on c, and names its phase. Active and warming
 	// are the name's present versions; on success the warming one is then discarded. On an error both stay.
@@ -52,24 +51,7 @@ type Version[V comparable] struct {
 	Updated time.Time
 
 	candidate *Candidate
-}
-
-// Rejection is the latest version of a name, if that was refused.
-type Rejection struct {
-	Wire    []byte
-	Version string
-	At      time.Time
-	Err     error
-}
-
-// Pair is all that a [Set] holds for a name. Its fields are for reading, on the loop, and each pointer may be nil.
-type Pair[V comparable] struct {
-	Name            string
-	Static          bool
-	Active, Warming *Version[V]
-	Rejected        *Rejection
-
-	set *Set[V]
+	verdict   *Verdict
 }
 
 // Totals counts a set's changes.
@@ -107,7 +89,11 @@ func (s *Set[V]) AddStatic(name string, wire []byte, r config.Report) {
 		r.Invalid("name", "there is another %s named %q", s.opts.Kind, name)
 	}
 	s.pairs[name] = &Pair[V]{Name: name, Static: true, set: s}
-	s.statics = append(s.statics, static[V]{name, &Version[V]{Value: s.driver.Build(name, wire, r), Wire: wire, Updated: time.Now()}})
+	own := r.Fork()
+	v := &Version[V]{Value: s.driver.Build(name, wire, own), Wire: wire, Updated: time.Now()}
+	v.verdict, _ = Judge(own) // a fault is in r, and the caller does not start
+	r.Merge(own)
+	s.statics = append(s.statics, static[V]{name, v})
 }
 
 // Start admits the static resources, and stops at the first that fails.
@@ -167,6 +153,7 @@ func (s *Set[V]) Close() {
 	}
 	for _, p := range s.pairs {
 		p.cancelWarming()
+		p.forgive()
 		p.retire()
 	}
 	s.statics, s.pairs, s.closed = nil, map[string]*Pair[V]{}, true
@@ -177,81 +164,4 @@ func (s *Set[V]) discard(v V) {
 	if v != none {
 		s.driver.Discard(v)
 	}
-}
-
-func value[V comparable](v *Version[V]) (value V) {
-	if v != nil {
-		value = v.Value
-	}
-	return value
-}
-
-func (p *Pair[V]) key() initmgr.Key { return initmgr.Key{Kind: p.set.opts.Kind, Name: p.Name} }
-
-func (p *Pair[V]) named(err error) error { return fmt.Errorf("%s: %w", p.key(), err) }
-
-// admit makes v the warming version. The new entry replaces the old one before that is destroyed.
-func (p *Pair[V]) admit(v *Version[V]) error {
-	s := p.set
-	v.candidate = &Candidate{env: s.env, owner: p}
-	phase, err := s.driver.Admit(v.candidate, v.Value, value(p.Active), value(p.Warming), p.Static)
-	if err != nil {
-		s.discard(v.Value)
-		return err
-	}
-	if p.Active == nil && p.Warming == nil {
-		s.totals.Added++
-	} else {
-		s.totals.Modified++
-	}
-	s.env.add(p.key(), phase, v.candidate)
-	p.discardWarming()
-	p.Warming = v
-	return nil
-}
-
-func (p *Pair[V]) discardWarming() {
-	if v := p.Warming; v != nil {
-		p.Warming = nil
-		v.candidate.close()
-		p.set.discard(v.Value)
-	}
-}
-
-func (p *Pair[V]) cancelWarming() {
-	p.set.env.remove(p.key())
-	p.discardWarming()
-}
-
-func (p *Pair[V]) retire() {
-	if v := p.Active; v != nil {
-		p.Active = nil
-		v.candidate.close()
-		p.set.driver.Remove(v.Value)
-	}
-}
-
-func (p *Pair[V]) serving() bool { return p.Active != nil }
-
-func (p *Pair[V]) promote() {
-	v, old := p.Warming, p.Active
-	if err := p.set.driver.Activate(v.Value, value(old)); err != nil {
-		p.discardWarming()
-		p.fail(v, err)
-		return
-	}
-	p.Active, p.Warming = v, nil
-	if old != nil {
-		old.candidate.close()
-	}
-}
-
-// fail rejects a version that had been accepted.
-func (p *Pair[V]) fail(v *Version[V], err error) {
-	if p.Static {
-		p.set.env.end(p.named(err))
-		return
-	}
-	p.Rejected = &Rejection{Wire: v.Wire, Version: v.Version, At: time.Now(), Err: err}
-	p.set.stream.reject(p.Name, err)
 }

@@ -17,11 +17,17 @@ type Use[T any] struct {
 	Name   string
 	// Apply runs on the loop. An error rejects the value, and the user keeps the one before.
 	Apply func(T) error
-	// Prepare is Apply for an embedder's code. It runs off the loop, one call at a time, and may panic. Its commit
-	// function then runs on the loop, unless the version has gone.
-	Prepare func(T) (commit func(), err error)
+	// Prepare is Apply for an embedder's code. It runs off the loop, one call at a time, and may panic. Its result
+	// is then committed on the loop, unless the version has gone.
+	Prepare func(T) (Prepared, error)
 	// Grace, if a value is held already, is how long the version waits for the control plane to send a fresh one.
 	Grace time.Duration
+}
+
+// Prepared is a value that a user is ready to take.
+type Prepared struct {
+	Commit  func()
+	Verdict *Verdict // may be nil
 }
 
 // Usage is one version's use of one named resource.
@@ -31,6 +37,7 @@ type Usage[T any] struct {
 	c       *Candidate
 	entry   *entry[T] // nil until the wait begins
 	queue   *queue[T] // set while Prepare runs
+	verdict *Verdict  // of the value that it has
 	slot    int32     // place in entry.users
 	number  int32     // of the candidate's wait
 	graced  bool      // that wait is a grace
@@ -102,10 +109,12 @@ func (u *Usage[T]) begin(now time.Time) {
 	e := u.feed.join(u.use.Source, u.use.Name, u)
 	u.entry = e
 	held := e.usable(now)
-	u.graced = held && u.use.Grace > 0
-	u.inGrace, u.local = u.graced, held && u.use.Prepare != nil
-	what, timeout := u.wait()
-	u.number = int32(u.c.env.init.Await(u.c.ticket, what, timeout, now))
+	if !u.c.follower {
+		u.graced = held && u.use.Grace > 0
+		u.inGrace, u.local = u.graced, held && u.use.Prepare != nil
+		what, timeout := u.wait()
+		u.number = int32(u.c.env.init.Await(u.c.ticket, what, timeout, now))
+	}
 	switch {
 	case held:
 		u.offer(e.value, nil)
@@ -135,22 +144,28 @@ func (u *Usage[T]) offer(value T, done func(error)) {
 func (u *Usage[T]) prepare(o offer[T]) {
 	l := u.c.env.Loop
 	l.Go(func(context.Context) {
-		commit, err := guard.Call(func() (func(), error) { return u.use.Prepare(o.value) })
-		l.Post(func() { u.prepared(o, commit, err) })
+		result, err := guard.Call(func() (Prepared, error) { return u.use.Prepare(o.value) })
+		l.Post(func() { u.prepared(o, result, err) })
 	})
 }
 
-func (u *Usage[T]) prepared(o offer[T], commit func(), err error) {
+func (u *Usage[T]) prepared(o offer[T], result Prepared, err error) {
 	next := u.queue.next
 	u.queue.next = nil
 	switch {
 	case u.c.closed && err != nil && next == nil: // or the NACK would depend on which table of a response compiled first
 		o.answer(err)
+	case u.c.closed && err == nil && next == nil:
+		o.answer(cmp.Or(result.Verdict.nack(), errOvertaken))
 	case u.c.closed:
 		o.answer(errOvertaken)
 	case err == nil: // also with a newer value queued: that may be refused, and updates may never pause
-		commit()
-		o.answer(u.took(nil))
+		u.commit(result)
+		nack := result.Verdict.nack()
+		o.answer(nack)
+		if nack != nil && o.done == nil && next == nil && !u.c.follower && u.entry.Err == nil {
+			u.entry.rejectLate(nack) // its earlier users lacked nothing
+		}
 	case next != nil:
 		o.answer(errOvertaken)
 	default:
@@ -166,13 +181,23 @@ func (u *Usage[T]) prepared(o offer[T], commit func(), err error) {
 	}
 }
 
+func (u *Usage[T]) commit(result Prepared) {
+	result.Commit()
+	if u.verdict != result.Verdict {
+		u.verdict = result.Verdict
+		u.c.env.reconsider(u.entry)
+	}
+	_ = u.took(nil)
+}
+
 // took records the result of applying a value, and returns it.
 func (u *Usage[T]) took(err error) error {
 	if err != nil {
 		u.missed(err)
 		return err
 	}
-	if u.filled = true; !u.inGrace {
+	u.filled = true
+	if !u.inGrace {
 		u.c.resolve(int(u.number), nil)
 	}
 	return nil

@@ -2,14 +2,18 @@ package warm
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"time"
 
 	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/proto/protoeq"
 	"github.com/hearth/hearth/xds"
 )
+
+var errIncomplete = errors.New("the xDS cache lacks some, and the control plane does not answer")
 
 // wildcard is the subscription that fills a Set.
 type wildcard struct {
@@ -23,10 +27,10 @@ type wildcard struct {
 
 func (w *wildcard) reject(name string, err error) {
 	if w.applying {
-		w.rejected = append(w.rejected, &xds.ResourceError{Name: name, Err: err})
+		w.rejected = append(w.rejected, refusal(name, err))
 	} else if w.sub != nil {
 		w.counters.Rejected++
-		w.sub.Reject(name, err)
+		w.sub.Reject(name, lateRefusal{refusal(name, err)})
 	}
 }
 
@@ -34,8 +38,12 @@ func (w *wildcard) reject(name string, err error) {
 func (s *Set[V]) Subscribe(ref source.Ref) {
 	w := new(wildcard)
 	s.stream = w
-	onError := func(_ string, err error, final bool) {
-		w.counters.Failure++
+	onError := func(name string, err error, final bool) {
+		if name != "" {
+			w.counters.Rejected++
+		} else {
+			w.counters.Failure++
+		}
 		if final {
 			w.fetched(err)
 		}
@@ -44,7 +52,8 @@ func (s *Set[V]) Subscribe(ref source.Ref) {
 	c.needs = []need{&task{
 		c: c, what: firstResponse, timeout: ref.Timeout,
 		start: func(report func(error)) {
-			if w.fetched = report; w.frozen {
+			w.fetched = report
+			if w.frozen {
 				return
 			}
 			if err := w.open(s.env, ref, s.opts.Message, xds.WatchOptions[[]byte]{Wildcard: true}, s.update, onError); err != nil {
@@ -81,6 +90,7 @@ type change[V comparable] struct {
 	activeWire, warmingWire []byte
 	same                    *Version[V] // the one of those that it equals
 	value                   V
+	verdict                 *Verdict
 	err                     error
 }
 
@@ -89,9 +99,7 @@ type change[V comparable] struct {
 func (s *Set[V]) update(u update) error {
 	changes := make([]change[V], len(u.Changed))
 	if len(changes) > 0 && !s.env.Loop.Do(func() {
-		for i, r := range u.Changed {
-			changes[i] = s.snapshot(r)
-		}
+		s.snapshot(u, changes)
 	}) {
 		return errClosed
 	}
@@ -99,7 +107,8 @@ func (s *Set[V]) update(u update) error {
 
 	applied := false
 	s.env.Loop.Do(func() {
-		if applied = !s.stream.frozen; applied {
+		applied = !s.stream.frozen
+		if applied {
 			s.apply(u, changes)
 			return
 		}
@@ -118,7 +127,8 @@ func (s *Set[V]) update(u update) error {
 	err := errClosed
 	s.env.Loop.Do(func() {
 		w := s.stream
-		if err = errors.Join(w.rejected...); err != nil {
+		err = errors.Join(w.rejected...)
+		if err != nil {
 			w.counters.Rejected++
 		} else {
 			w.counters.accept(u.Version, time.Now())
@@ -128,18 +138,34 @@ func (s *Set[V]) update(u update) error {
 	return err
 }
 
-func (s *Set[V]) snapshot(r resource) change[V] {
-	c := change[V]{resource: r}
-	if p := s.pairs[r.Name]; p != nil {
-		c.static, c.active, c.warming = p.Static, p.Active, p.Warming
+// snapshot fills in the changes with what is held for their names, and refuses those for which there is no room.
+func (s *Set[V]) snapshot(u update, changes []change[V]) {
+	growth := 0
+	for _, name := range u.Removed {
+		if p := s.pairs[name]; p != nil && !p.Static {
+			growth -= p.size
+		}
 	}
-	if c.active != nil {
-		c.activeWire = c.active.Wire
+	for i, r := range u.Changed {
+		c, more := &changes[i], len(r.Value)
+		c.resource = r
+		if p := s.pairs[r.Name]; p != nil {
+			c.static, c.active, c.warming = p.Static, p.Active, p.Warming
+			more -= p.size
+		}
+		if c.active != nil {
+			c.activeWire = c.active.Wire
+		}
+		if c.warming != nil {
+			c.warmingWire = c.warming.Wire
+		}
+		if more > 0 {
+			c.err = s.env.room(growth + more)
+		}
+		if c.err == nil && !c.static {
+			growth += more
+		}
 	}
-	if c.warming != nil {
-		c.warmingWire = c.warming.Wire
-	}
-	return c
 }
 
 func (s *Set[V]) build(c *change[V]) {
@@ -147,27 +173,33 @@ func (s *Set[V]) build(c *change[V]) {
 		return bytes.Equal(wire, c.Value) || protoeq.Equal(s.opts.Message, wire, c.Value)
 	}
 	switch {
-	case c.static:
+	case c.static, c.err != nil:
 		return
 	case c.warming != nil && equals(c.warmingWire):
 		c.same = c.warming
 		return
 	case c.active != nil && equals(c.activeWire):
 		// With another version warming, that may take over before the update is applied. Then this one is needed anew.
-		if c.same = c.active; c.warming == nil {
+		c.same = c.active
+		if c.warming == nil {
 			return
 		}
 	}
 	r := s.env.Rules.Fork()
 	c.value = s.driver.Build(c.Name, c.Value, r)
-	if c.err = r.Err(); c.err == nil {
+	c.verdict, c.err = Judge(r)
+	if c.err == nil {
 		s.env.Ignored.Note(s.opts.Kind, c.Name, r.Ignored())
 	}
 }
 
 func (s *Set[V]) apply(u update, changes []change[V]) {
 	s.stream.applying, s.stream.lastErr = true, nil
-	s.stream.fetched(nil)
+	if u.Incomplete {
+		s.stream.lastErr = errIncomplete
+	} else {
+		s.stream.fetched(nil)
+	}
 	var gone []*Pair[V]
 	for _, name := range u.Removed {
 		if p := s.pairs[name]; p != nil && !p.Static {
@@ -176,6 +208,7 @@ func (s *Set[V]) apply(u update, changes []change[V]) {
 			}
 			delete(s.pairs, name)
 			p.cancelWarming()
+			p.forgive()
 			gone = append(gone, p)
 		}
 	}
@@ -187,8 +220,7 @@ func (s *Set[V]) apply(u update, changes []change[V]) {
 	if s.opts.RemoveFirst {
 		retire()
 	} else {
-		s.env.touch(nil)
-		s.env.Loop.Defer(retire) // behind the settling that touch deferred
+		s.env.Loop.At(loop.Retire, retire)
 	}
 	now := time.Now()
 	for i := range changes {
@@ -206,26 +238,41 @@ func (s *Set[V]) applyOne(c *change[V], now time.Time) {
 		p = &Pair[V]{Name: c.Name, set: s}
 		s.pairs[c.Name] = p
 	}
-	v := &Version[V]{Value: c.value, Wire: c.Value, Version: c.Version, Updated: now}
+	v := &Version[V]{Value: c.value, Wire: c.Value, Version: c.Version, Updated: now, verdict: c.verdict}
 	var none V
 	switch {
 	case c.same != nil && (c.same == p.Warming || c.same == p.Active):
 		s.discard(c.value)
-		c.same.Wire = c.Value // the client keeps these bytes, so let the older ones go
+		c.same.rebind(c.Value)
 		if c.same == p.Active && p.Warming != nil {
 			s.totals.Modified++
 			s.env.withdraw(p.Warming.candidate)
-			p.discardWarming()
+			p.replaceWarming(nil)
 		}
-		c.err = nil
+		c.err = c.same.verdict.nack()
 	case c.err != nil:
 		s.discard(c.value)
 	case c.value == none: // it equals a version that has failed since
-		c.err = p.Rejected.Err
+		v.Value, c.err = p.Refused, p.Rejected.Err
 	default:
-		c.err = p.admit(v)
+		c.err = cmp.Or(p.admit(v), v.verdict.nack())
 	}
-	if p.Rejected = nil; c.err != nil {
+	p.forgive()
+	if c.err != nil {
 		p.fail(v, c.err)
+	}
+}
+
+// Rebinder is a driver's value that keeps parts of its encoding.
+type Rebinder interface {
+	// Rebind gives it another encoding of the same meaning, to keep instead.
+	Rebind(wire []byte)
+}
+
+// rebind lets go of the version's bytes for equal ones that the client keeps anyway.
+func (v *Version[V]) rebind(wire []byte) {
+	v.Wire = wire
+	if r, ok := any(v.Value).(Rebinder); ok {
+		r.Rebind(wire)
 	}
 }

@@ -5,13 +5,13 @@ import (
 	"iter"
 	"sync"
 	"sync/atomic"
+	"weak"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/stats"
 )
@@ -30,13 +30,16 @@ type table struct {
 	wire   []byte
 	serial uint64                                     // higher is later
 	spare  atomic.Pointer[routev3.RouteConfiguration] // what validation decoded, until the first user takes it
+
+	mu     sync.Mutex
+	shared map[Share]weak.Pointer[compilation] // each lasts while a watch has it
 }
 
 // NewManager returns a manager with no users. It suits any goroutine.
 func NewManager(env *warm.Env) *Manager {
 	m := &Manager{env: env}
 	m.feed = warm.NewFeed(env, warm.FeedOptions[*table]{
-		Service: "RDS", Message: message, Decode: m.decode,
+		Kind: "route table", Service: "RDS", Message: message, Decode: m.decode,
 	})
 	return m
 }
@@ -46,69 +49,11 @@ func (m *Manager) decode(wire []byte, r config.Report) *table {
 	if !r.CheckSize(cfg.ProtoReflect().Descriptor(), wire) {
 		return t
 	}
-	if r.Fail("", proto.Unmarshal(wire, cfg)); r.Err() == nil && r.Validate(cfg) {
+	r.Fail("", proto.Unmarshal(wire, cfg))
+	if r.Err() == nil && r.Validate(cfg) {
 		t.spare.Store(cfg)
 	}
 	return t
-}
-
-// Watch is one filter's interest in a route table. A filter that an update leaves unchanged belongs to two versions of
-// its listener for a while, and both deliver to its Watch.
-type Watch struct {
-	Name, StatPrefix string
-	Source           source.Ref
-	// Compile runs off the loop, one call at a time. Unless r rejects the table, commit may then run on the loop.
-	Compile func(config *routev3.RouteConfiguration, r config.Report) (commit func())
-
-	mu       sync.Mutex
-	compiled uint64 // the serial of the last table that Compile accepted
-	commit   func() // and its result
-
-	serving uint64 // the serial of the last table committed; owned by the loop, as is reloads
-	reloads uint64
-}
-
-// Use is one listener version's use of a Watch.
-type Use struct {
-	watch *Watch
-	usage *warm.Usage[*table]
-}
-
-// Want makes c wait for the watch's table, and delivers its updates for as long as c's version lives.
-func (m *Manager) Want(c *warm.Candidate, w *Watch) Use {
-	return Use{w, m.feed.Want(c, warm.Use[*table]{
-		Source: w.Source, Name: w.Name,
-		Prepare: func(t *table) (func(), error) { return w.prepare(t, m.env.Ignored) },
-	})}
-}
-
-func (w *Watch) prepare(t *table, ignored *config.Log) (func(), error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.compiled != t.serial {
-		cfg := t.spare.Swap(nil)
-		if cfg == nil {
-			cfg = new(routev3.RouteConfiguration)
-			if err := proto.Unmarshal(t.wire, cfg); err != nil {
-				return nil, err
-			}
-		}
-		r := config.NewReport()
-		commit := w.Compile(cfg, r)
-		if err := r.Err(); err != nil {
-			return nil, err
-		}
-		ignored.Note("route table", w.Name, r.Ignored())
-		w.compiled, w.commit = t.serial, commit
-	}
-	commit := w.commit
-	return func() {
-		if t.serial > w.serving { // the other version's delivery may have come first, even of a later table
-			w.serving = t.serial
-			w.reloads++
-			commit()
-		}
-	}, nil
 }
 
 // Stats returns the statistics of the uses, with one row for each pair of prefix and name.

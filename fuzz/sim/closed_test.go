@@ -1,0 +1,65 @@
+package sim
+
+import (
+	"cmp"
+
+	initmgr "github.com/hearth/hearth/init"
+)
+
+// This file is the part of the model about refusals: what is closed (U8), and what a refused version still asks for (U2).
+
+// closed says whether a listener lets nobody in: its chain holds a lack, or its update adds a guard and is overdue.
+func (s *slot) closed() bool { return s.active.lack || s.unguarded() }
+
+func (s *slot) unguarded() bool {
+	return s.overdue && s.active != nil && !s.active.guard && !s.active.lack && s.warming != nil && s.warming.guard && !s.warming.lack
+}
+
+// follower is a rejected version. It waits for nothing, but asks for what it names, since a control plane may withhold a
+// whole type until every name in it is asked for.
+type follower struct {
+	spec
+	phase initmgr.Phase
+	begun bool
+}
+
+func (m *model) reject(k key, value spec) {
+	if k.typ == lds {
+		m.followers[k] = &follower{spec: value, phase: initmgr.FirstLDS}
+	}
+}
+
+func (m *model) beginFollowers() (changed bool) {
+	for _, f := range m.followers {
+		if f.begun || m.phase < f.phase {
+			continue
+		}
+		f.begun, changed = true, true
+		for _, k := range f.needs() {
+			m.note("rejected version asks for what it names", true)
+			m.hold(k)
+		}
+	}
+	return changed
+}
+
+// hold subscribes to a resource, unless that is done.
+func (m *model) hold(k key) *holding {
+	h := cmp.Or(m.held[k], &holding{usedIn: m.batch})
+	m.racy = m.racy || h.usedIn != m.batch // its last user left a moment ago, so it may or may not have been dropped
+	m.held[k], h.usedIn = h, m.batch
+	return h
+}
+
+// taken says whether some version that can serve uses a resource.
+func (m *model) taken(k key) bool {
+	for v := range m.versions {
+		if v.uses(k) && !v.lack {
+			return true
+		}
+	}
+	return false
+}
+
+// judgedByUsers says that a route table or secret is sound in itself, so that only a version that takes it finds its fault.
+func judgedByUsers(k key, s spec) bool { return k.typ != eds && (s.lack || s.bad && s.rev != "") }
