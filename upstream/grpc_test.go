@@ -29,7 +29,7 @@ func TestGRPCStatusCountsAgainstTheHost(t *testing.T) {
 	} {
 		t.Run(c.contentType+" "+c.query, func(t *testing.T) {
 			r := newRig(t, ManagerOptions{})
-			v := r.serve("api", static(endpoint), "outlier_detection: {consecutive_5xx: 1, always_eject_one_host: true}")
+			v := r.serve("api", static(endpoint), "outlier_detection: {consecutive_5xx: 1, always_eject_one_host: true}, http_protocol_options: {enable_trailers: true}")
 			req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://api.test/?"+c.query, nil)
 			must(t, err)
 			req.Header.Set("Content-Type", c.contentType)

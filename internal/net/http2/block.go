@@ -25,9 +25,6 @@ type pseudoFields struct {
 	method, scheme, authority, path, protocol, status string
 }
 
-// field has a canonical name.
-type field struct{ name, value string }
-
 // block decodes the header block that is arriving, and checks what holds for every kind of message. The reader owns it.
 type block struct {
 	options *Options
@@ -39,7 +36,7 @@ type block struct {
 	wire    int    // their size with frame headers
 
 	pseudo       pseudoFields
-	fields       []field
+	fields       []httpio.Field
 	cookies      []string
 	count, bytes int
 	fault        *violation // the first; it concerns only the stream
@@ -163,7 +160,7 @@ func (b *block) addRegular(name, value string) *violation {
 	case name == "cookie":
 		b.cookies = append(b.cookies, value)
 	default:
-		b.fields = append(b.fields, field{canonical, value})
+		b.fields = append(b.fields, httpio.Field{Name: canonical, Value: value})
 	}
 	return nil
 }
@@ -171,19 +168,10 @@ func (b *block) addRegular(name, value string) *violation {
 // header returns the regular fields, with room for so many more.
 func (b *block) header(room int) http.Header {
 	if b.cookies != nil {
-		b.fields = append(b.fields, field{"Cookie", strings.Join(b.cookies, "; ")})
+		b.fields = append(b.fields, httpio.Field{Name: "Cookie", Value: strings.Join(b.cookies, "; ")})
 		b.cookies = nil
 	}
-	header, values := make(http.Header, len(b.fields)+room), make([]string, len(b.fields))
-	for i, f := range b.fields {
-		if earlier, repeated := header[f.name]; repeated {
-			header[f.name] = append(earlier, f.value)
-		} else {
-			values[i] = f.value
-			header[f.name] = values[i : i+1 : i+1]
-		}
-	}
-	return header
+	return httpio.NewHeader(b.fields, room)
 }
 
 // declaredLength reads Content-Length.

@@ -1,12 +1,14 @@
 package http2
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
-	"sync/atomic"
+	"sync"
+	"syscall"
 	"time"
 
 	h2 "golang.org/x/net/http2"
@@ -18,20 +20,22 @@ import (
 type ClientConn struct {
 	conn
 	observer httpio.ClientObserver
-	scheme   string        // for a request whose URL has none
-	greeting chan struct{} // closed when the host's first settings apply
+	raw      syscall.RawConn // may be nil
+	scheme   string          // for a request whose URL has none
+	greeting chan struct{}   // closed for AwaitCapacity
+	greet    func()
 	done     chan struct{} // closed when the socket is, and the observer knows
-	told     atomic.Int64  // the capacity that the observer knows of; -1 for a connection that is not open
 	hostCode h2.ErrCode    // of the host's GOAWAY
 }
 
 // NewClientConn takes over a socket, and greets the host. The capacity is 0 until the host's settings have come, since
 // streams sent before them could pass its limit.
 func NewClientConn(socket net.Conn, observer httpio.ClientObserver, o *Options) *ClientConn {
-	c := &ClientConn{observer: observer, scheme: "http", greeting: make(chan struct{}), done: make(chan struct{})}
+	c := &ClientConn{observer: observer, raw: rawSocket(socket), scheme: "http", greeting: make(chan struct{}), done: make(chan struct{})}
 	if _, secure := socket.(interface{ ConnectionState() tls.ConnectionState }); secure {
 		c.scheme = "https"
 	}
+	c.greet = sync.OnceFunc(func() { close(c.greeting) })
 	c.count = observer.Transferred
 	c.init(socket, o, c)
 	go func() {
@@ -61,13 +65,13 @@ func (c *ClientConn) connectionError(cause error) error {
 	return cause
 }
 
-// AwaitSettings returns when the host has greeted, the connection has ended or ctx has.
-func (c *ClientConn) AwaitSettings(ctx context.Context) error {
+// AwaitCapacity returns nil when the host's settings first allow a request, or when the host has greeted and will take none.
+func (c *ClientConn) AwaitCapacity(ctx context.Context) error {
 	select {
 	case <-c.greeting:
 		return nil
 	case <-ctx.Done():
-		return fmt.Errorf("waiting for HTTP/2 settings: %w", httpio.Cause(ctx))
+		return fmt.Errorf("waiting for HTTP/2 settings that allow a stream: %w", httpio.Cause(ctx))
 	case <-c.done:
 	}
 	c.mu.Lock()
@@ -75,10 +79,7 @@ func (c *ClientConn) AwaitSettings(ctx context.Context) error {
 	if c.greeted {
 		return nil
 	}
-	if err := c.connectionError(c.cause); err != nil {
-		return fmt.Errorf("waiting for HTTP/2 settings: %w", err)
-	}
-	return errClosed
+	return fmt.Errorf("waiting for HTTP/2 settings: %w", cmp.Or(c.connectionError(c.cause), errClosed))
 }
 
 // Capacity implements [httpio.ClientConn].
@@ -107,24 +108,14 @@ func (c *ClientConn) Close() error {
 	return nil
 }
 
-// afterFrame runs on the reader's goroutine, which alone closes greeting.
-func (c *ClientConn) afterFrame() {
-	c.mu.Lock()
-	greeted, capacity := c.greeted, int64(c.capacity())
-	if c.retired {
-		capacity = -1
+func (c *ClientConn) afterFrame(kind h2.FrameType) {
+	if kind != h2.FrameSettings && kind != h2.FrameGoAway {
+		return
 	}
-	c.mu.Unlock()
-	if c.told.Swap(capacity) != capacity {
-		c.observer.CapacityChanged()
+	if requests, open := c.Capacity(); requests > 0 || !open && c.greeted {
+		c.greet()
 	}
-	select {
-	case <-c.greeting:
-	default:
-		if greeted {
-			close(c.greeting)
-		}
-	}
+	c.observer.CapacityChanged()
 }
 
 func (c *ClientConn) onGoAway(last uint32, code h2.ErrCode) {

@@ -87,6 +87,9 @@ func (s *clientStream) start(fields []hpack.HeaderField) error {
 	if v := c.checkOutput(); v != nil { // the host has stopped reading, and requests keep being given up
 		c.fail(v)
 	}
+	if len(c.streams) == 0 && !httpio.Idempotent(req.Method) && c.hungUp() { // it could not be repeated, so it is worth a system call
+		c.lose(io.EOF)
+	}
 	if len(c.streams) >= c.capacity() {
 		return httpio.ErrUnusable
 	}
@@ -147,7 +150,7 @@ func (s *clientStream) onAbort(cause error) error {
 		kind := httpio.ErrNoResponse
 		if s.heard {
 			kind = httpio.ErrReset
-		} else if s.batch == c.out.batch {
+		} else if s.batch >= c.out.batch {
 			kind = httpio.ErrUnprocessed
 		}
 		return fmt.Errorf("%w: %w", kind, c.connectionError(cause))

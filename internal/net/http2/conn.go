@@ -38,7 +38,7 @@ type side interface {
 	// onMalformed follows the reset of a stream whose message was malformed, unless the options confine that to the stream.
 	onMalformed(v *violation)
 	// afterFrame follows each frame that is not DATA.
-	afterFrame()
+	afterFrame(h2.FrameType)
 }
 
 // conn is the core of both sides. A method is called with the lock held, unless its comment says otherwise.

@@ -109,6 +109,9 @@ func (o *Options) readCustom(r config.Report, m *corev3.Http2ProtocolOptions) {
 // MaxStreams is the most requests that a connection carries at a time, whatever the peer allows.
 func (o *Options) MaxStreams() int { return int(o.maxStreams) }
 
+// AllowsConnect reports whether allow_connect is set. A client's connection needs only the host's consent.
+func (o *Options) AllowsConnect() bool { return o.allowConnect }
+
 func (o *Options) settings(server bool) []h2.Setting {
 	first := h2.Setting{ID: h2.SettingEnablePush, Val: 0}
 	if server {

@@ -23,7 +23,7 @@ type output struct {
 	bytes   *[]byte // nil while there are none
 	frames  int
 	answers int    // frames that the peer has provoked
-	batch   uint64 // how many batches the writer has taken
+	batch   uint64 // how many batches the writer has taken; once broken, the first of which nothing was written
 	wanted  bool   // somebody needs the batch sent
 	broken  bool   // nothing more will be written
 }
@@ -87,7 +87,7 @@ func (o *output) take() *[]byte {
 	return bytes
 }
 
-// drop gives up what is queued, and what will be. The batch keeps its number, which marks what was never written.
+// drop gives up what is queued, and what will be.
 func (o *output) drop() {
 	o.broken = true
 	recycle(o.take())
@@ -161,6 +161,9 @@ func (c *conn) write(batch []byte) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if n == 0 && !c.out.broken {
+		c.out.batch--
+	}
 	c.out.drop()
 	if c.ending {
 		c.wakeWriter()

@@ -66,7 +66,7 @@ func (c *conn) onFrame(header h2.FrameHeader) *violation {
 	if header.Type == h2.FrameData {
 		return c.onData(header, c.in.take(int(header.Length)))
 	}
-	defer c.side.afterFrame()
+	defer c.side.afterFrame(header.Type)
 	frame, err := c.framer.ReadFrameForHeader(header)
 	switch f := frame.(type) {
 	case *h2.HeadersFrame:

@@ -311,7 +311,7 @@ func pair(t testing.TB, text string, h handler) *ClientConn {
 func clientOn(t testing.TB, socket net.Conn, text string) *ClientConn {
 	c := NewClientConn(socket, newObserver(), options(t, text))
 	t.Cleanup(func() { c.Close() })
-	must(t, c.AwaitSettings(t.Context()))
+	must(t, c.AwaitCapacity(t.Context()))
 	return c
 }
 

@@ -83,7 +83,7 @@ func (c *ServerConn) onMalformed(v *violation) {
 // onGoAway does nothing: a server opens no streams, and the client closes the connection when it is done.
 func (c *ServerConn) onGoAway(uint32, h2.ErrCode) {}
 
-func (c *ServerConn) afterFrame() {}
+func (c *ServerConn) afterFrame(h2.FrameType) {}
 
 func (c *ServerConn) onHead(b *block) *violation {
 	s := &serverStream{opened: time.Now()}

@@ -49,7 +49,8 @@ type ClientConn interface {
 type ClientObserver interface {
 	// Transferred counts bytes read from the socket and written to it.
 	Transferred(read, written int)
-	// CapacityChanged says that Capacity has changed, other than by closing. Only HTTP/2 calls it.
+	// CapacityChanged says that the host may have changed Capacity. Only HTTP/2 calls it. A request can change it too, so
+	// look again after each.
 	CapacityChanged()
 	// Closed is called once, when the socket has been closed. The cause is nil if this side chose to close it, wraps
 	// [ErrProtocol] if the host broke the rules, and is otherwise how the host or the network ended it.
@@ -82,6 +83,15 @@ var (
 
 // ContinueTimeout is how long a request's body waits for 100 Continue, which a host need not send.
 const ContinueTimeout = time.Second
+
+// Idempotent reports whether a request of this method may be sent again although the host may have acted on it.
+func Idempotent(method string) bool {
+	switch method {
+	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:
+		return true
+	}
+	return false
+}
 
 // Cause is [context.Cause], but never io.EOF, with which half a body would pass for the whole.
 func Cause(ctx context.Context) error {

@@ -24,7 +24,7 @@ func BenchmarkRequest(b *testing.B) {
 	for _, name := range []string{"http1/GET", "http1/POST", "http2/GET", "http2/POST"} {
 		b.Run(name, func(b *testing.B) {
 			version, method, _ := strings.Cut(name, "/")
-			p := onLoopback(b, map[string]string{"http1": useHTTP1, "http2": useHTTP2}[version], echo(nil))
+			p := onLoopback(b, map[string]string{"http1": overHTTP1, "http2": overHTTP2}[version], echo(nil))
 			peer := &http.Transport{DisableCompression: true, Protocols: new(http.Protocols),
 				DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return p.cfg.Dial(ctx, tlsconf.Peer{}) }}
 			peer.Protocols.SetHTTP1(version == "http1")

@@ -5,61 +5,41 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"slices"
 	"sync/atomic"
-	"syscall"
 	"time"
 
-	h1 "github.com/hearth/hearth/internal/net/http1"
+	"github.com/hearth/hearth/internal/net/http1"
+	"github.com/hearth/hearth/internal/net/http2"
+	"github.com/hearth/hearth/internal/net/httpio"
 )
 
-const (
-	settingsTimeout = 15 * time.Second       // for an HTTP/2 server's first frame
-	lingerTimeout   = 250 * time.Millisecond // for writing TLS's closing alert
-)
+// settingsTimeout is how long an HTTP/2 host may take to allow a first stream.
+const settingsTimeout = 15 * time.Second
 
-// client speaks HTTP on a connection.
-type client interface {
-	http.RoundTripper
-	io.Closer
-}
-
-// conn is one pooled connection. It is also the socket that its client uses, and so sees its traffic and its end.
+// conn is one pooled connection, and the observer of its codec.
 type conn struct {
-	net.Conn
-	pool *Pool
-	part *partition
-	tls  *tls.ConnectionState
-	h2   bool
+	pool        *Pool
+	part        *partition
+	codec       httpio.ClientConn
+	tls         *tls.ConnectionState
+	multiplexed bool
 
-	client  client
-	single  *h1.Conn         // the client, for HTTP/1
-	streams *http.ClientConn // the client, for HTTP/2
-
-	rx, tx atomic.Int64 // bytes
-	broken atomic.Bool  // a read or write failed before this side closed
-	wasCut atomic.Bool  // the pool closed it regardless of its requests
-	closed atomic.Bool
-
-	// sending is the streamed body of an HTTP/1 request that awaits its response. When the connection ends, the client
-	// waits for a read of that body before it reports the failure, and does not close it.
-	sending atomic.Pointer[uploadReader]
-
-	writes  atomic.Int32  // counted only until HTTP/2 is set up
-	greeted chan struct{} // HTTP/2: has a value once the server's settings apply, or the connection is closed
+	wasCut    atomic.Bool // the pool closed it regardless of its requests
+	malformed atomic.Bool // it has been counted as a protocol error
 
 	// Guarded by the pool's lock.
 	established bool
 	slots       int // how many requests it takes at a time
 	active      int
 	served      int
-	full        bool
 	retired     bool
 	removed     bool
-	listed      bool // in part.ready
+	listed      bool  // in part.ready
+	interrupted bool  // a request has failed with it
+	closed      bool  // the codec has said so
+	cause       error // and why
 	idleSince   time.Time
 	idleTimer   *time.Timer // not reset by each request: it looks at idleSince when it fires
 	ageTimer    *time.Timer
@@ -68,187 +48,149 @@ type conn struct {
 // connect makes one connection for the partition. If it fails, so do all the waiters, as in Envoy.
 func (p *Pool) connect(ctx context.Context, part *partition) {
 	defer p.unhold()
-	s := p.cfg.Stats
-	s[CxTotal].Add(1)
-	s[CxActive].Add(1)
+	p.cfg.Stats[CxTotal].Add(1)
+	p.cfg.Stats[CxActive].Add(1)
 	p.cfg.Host.Total.Add(1)
-	c := &conn{pool: p, part: part, slots: 1}
+	c := &conn{pool: p, part: part}
 	err := c.open(ctx)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	part.dialing--
 	if err != nil {
-		timeout, _ := errors.AsType[net.Error](err)
-		timedOut, blamed := timeout != nil && timeout.Timeout(), !p.closed && !IsLocalFault(err)
-		p.destroyed(blamed && !timedOut, false)
-		if blamed {
-			if timedOut {
-				s[CxConnectTimeout].Add(1)
-			}
-			s[CxConnectFail].Add(1)
-			p.cfg.Host.ConnectFail.Add(1)
-		}
-		if !p.closed {
-			s[RqPendingFailureEject].Add(int64(part.waiters.Len()))
-			p.failWaiters(part, fmt.Errorf("%w: %w", ErrConnect, err))
-		}
-		p.prune(part)
+		p.failConnect(part, err)
 		return
 	}
 	c.established, c.retired = true, p.closed
 	part.conns[c] = struct{}{}
-	part.capacity = min(c.slots, p.cfg.Options.maxRequests)
 	if age := p.cfg.Options.maxDuration; age > 0 {
 		c.ageTimer = time.AfterFunc(age, c.expire)
 	}
-	p.settle(c) // even if it is dead already: a waiter must learn of that, or the pool would dial for ever
-	if c.closed.Load() {
-		p.remove(c)
+	// Even if it is dead already it gets a slot: a waiter must learn of that, or the pool would dial for ever.
+	slots, open := c.codec.Capacity()
+	c.setSlots(max(slots, 1))
+	p.settle(c)
+	if c.closed {
+		p.bury(c)
+	} else if !open {
+		p.retire(c)
 	}
 }
 
-func (c *conn) open(ctx context.Context) (err error) {
+func (p *Pool) failConnect(part *partition, err error) {
+	s := p.cfg.Stats
+	timeout, _ := errors.AsType[net.Error](err)
+	timedOut, blamed := timeout != nil && timeout.Timeout(), !p.closed && !IsLocalFault(err)
+	p.returnConnection()
+	s[CxActive].Add(-1)
+	s.countDestroyed(blamed && !timedOut, false)
+	if blamed {
+		if timedOut {
+			s[CxConnectTimeout].Add(1)
+		}
+		s[CxConnectFail].Add(1)
+		p.cfg.Host.ConnectFail.Add(1)
+	}
+	if !p.closed {
+		s[RqPendingFailureEject].Add(int64(part.waiters.Len()))
+		p.failWaiters(part, fmt.Errorf("%w: %w", ErrConnect, err))
+	}
+	p.prune(part)
+}
+
+func (c *conn) open(ctx context.Context) error {
 	p, k := c.pool, c.part.key
-	if c.Conn, err = p.cfg.Dial(ctx, k.peer()); err != nil {
+	p.cfg.Group.makeRoom()
+	socket, err := p.cfg.Dial(ctx, k.peer())
+	if OutOfDescriptors(err) {
+		p.cfg.Group.CloseIdle()
+		socket, err = p.cfg.Dial(ctx, k.peer())
+	}
+	if err != nil {
 		return err
 	}
 	p.mu.Lock()
-	p.hold() // until Close
+	p.hold() // until Closed
 	p.mu.Unlock()
-	if secure, ok := c.Conn.(interface{ ConnectionState() tls.ConnectionState }); ok {
+	p.cfg.Group.countSockets(1)
+	if secure, ok := socket.(interface{ ConnectionState() tls.ConnectionState }); ok {
 		c.tls = new(secure.ConnectionState())
 	}
-	c.h2 = k.protocol == http2 || k.protocol == negotiated && c.tls != nil && c.tls.NegotiatedProtocol == "h2"
-	if !c.h2 {
+	c.multiplexed = k.protocol == useHTTP2 || k.protocol == negotiated && c.tls != nil && c.tls.NegotiatedProtocol == "h2"
+	if !c.multiplexed {
 		p.cfg.Stats[CxHTTP1Total].Add(1)
-		c.single = h1.New(c, p.cfg.Options.headerBytes)
-		c.client = c.single
+		c.codec = http1.NewClientConn(socket, c, &p.cfg.Options.http1)
 		return nil
 	}
-	p.cfg.Stats[CxHTTP2Total].Add(1)
-	if err = c.startHTTP2(ctx); err != nil {
-		c.Close()
-	}
-	return err
-}
 
-// startHTTP2 waits for the server's settings. Streams sent before them could exceed its limit, and be refused.
-func (c *conn) startHTTP2(ctx context.Context) (err error) {
-	c.greeted = make(chan struct{}, 1)
+	p.cfg.Stats[CxHTTP2Total].Add(1)
+	codec := http2.NewClientConn(socket, c, p.cfg.Options.http2)
+	c.codec = codec
 	ctx, cancel := context.WithTimeout(ctx, settingsTimeout)
 	defer cancel()
-	stop := context.AfterFunc(ctx, func() { c.Close() })
-	t := &http.Transport{ // which takes the socket for plaintext
-		DialContext:            func(context.Context, string, string) (net.Conn, error) { return c, nil },
-		Protocols:              new(http.Protocols),
-		HTTP2:                  c.pool.cfg.Options.h2,
-		DisableCompression:     true,
-		MaxResponseHeaderBytes: c.pool.cfg.Options.headerBytes,
-		ExpectContinueTimeout:  time.Second,
-	}
-	t.Protocols.SetUnencryptedHTTP2(true)
-	if c.streams, err = t.NewClientConn(ctx, "http", "upstream:80"); err == nil {
-		c.client = c.streams
-		<-c.greeted
-		if c.slots = min(c.streams.Available(), c.pool.cfg.Options.maxStreams); c.slots == 0 || c.closed.Load() {
-			err = errors.New("the server closed the connection, takes no streams or does not speak HTTP/2")
-		}
-	}
-	if !stop() {
-		return fmt.Errorf("waiting for HTTP/2 settings: %w", ctx.Err())
+	if err = codec.AwaitCapacity(ctx); err != nil {
+		_ = codec.Close()
 	}
 	return err
 }
 
-func (c *conn) greet() {
-	select {
-	case c.greeted <- struct{}{}:
-	default:
+// Transferred implements [httpio.ClientObserver].
+func (c *conn) Transferred(read, written int) {
+	if read > 0 {
+		c.pool.cfg.Stats[CxRxBytesTotal].Add(int64(read))
+	}
+	if written > 0 {
+		c.pool.cfg.Stats[CxTxBytesTotal].Add(int64(written))
 	}
 }
 
-func (c *conn) Read(b []byte) (int, error) {
-	n, err := c.Conn.Read(b)
-	c.count(&c.rx, CxRxBytesTotal, n, err)
-	return n, err
-}
-
-func (c *conn) Write(b []byte) (int, error) {
-	// An HTTP/2 client first writes its preface, and next its acknowledgement of the server's settings.
-	if c.h2 && c.writes.Load() < 2 && c.writes.Add(1) == 2 {
-		c.greet()
-	}
-	n, err := c.Conn.Write(b)
-	c.count(&c.tx, CxTxBytesTotal, n, err)
-	return n, err
-}
-
-func (c *conn) count(own *atomic.Int64, total Stat, n int, err error) {
-	own.Add(int64(n))
-	c.pool.cfg.Stats[total].Add(int64(n))
-	if err != nil && !c.closed.Load() {
-		c.broken.Store(true)
+// CapacityChanged implements [httpio.ClientObserver].
+func (c *conn) CapacityChanged() {
+	c.pool.mu.Lock()
+	defer c.pool.mu.Unlock()
+	if c.established {
+		c.refresh()
+		c.pool.settle(c)
 	}
 }
 
-// CloseWrite half-closes an upgraded connection.
-func (c *conn) CloseWrite() error {
-	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return errors.ErrUnsupported
-}
-
-// Close is where every connection ends, whoever decided it.
-func (c *conn) Close() error {
-	if c.closed.Swap(true) {
-		return nil
-	}
+// Closed implements [httpio.ClientObserver]. Every connection ends here, whoever decided it.
+func (c *conn) Closed(cause error) {
 	p := c.pool
 	defer p.unhold()
+	p.cfg.Group.countSockets(-1)
+	c.countIfMalformed(cause)
 	p.mu.Lock()
+	defer p.mu.Unlock()
+	c.closed, c.cause = true, cause
 	if c.established {
-		p.remove(c)
+		p.bury(c)
 	}
-	p.mu.Unlock()
-	c.greet()
-	if body := c.sending.Load(); body != nil {
-		body.Close()
-	}
-	if c.tls != nil {
-		defer time.AfterFunc(lingerTimeout, func() { c.socket().Close() }).Stop()
-	}
-	return c.Conn.Close()
 }
 
-// socket returns what is below TLS.
-func (c *conn) socket() net.Conn {
-	if secure, ok := c.Conn.(interface{ NetConn() net.Conn }); ok {
-		return secure.NetConn()
+func (c *conn) countIfMalformed(err error) {
+	if errors.Is(err, httpio.ErrProtocol) && !c.malformed.Swap(true) {
+		c.pool.cfg.Stats[CxProtocolError].Add(1)
 	}
-	return c.Conn
 }
 
-// hungUp asks the kernel whether the server has closed the connection, which its client may not have seen yet.
-func (c *conn) hungUp() (gone bool) {
-	socket, ok := c.socket().(syscall.Conn)
-	if !ok {
-		return false
+// refresh asks the codec what the connection can take now.
+func (c *conn) refresh() {
+	slots, open := c.codec.Capacity()
+	c.retired = c.retired || !open
+	if open && slots != c.slots {
+		c.setSlots(slots)
 	}
-	raw, err := socket.SyscallConn()
-	if err == nil {
-		err = raw.Control(func(fd uintptr) {
-			var b [1]byte
-			n, _, err := syscall.Recvfrom(int(fd), b[:], syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
-			// All that an idle HTTP/1 server has to say is goodbye.
-			gone = err == nil && (n == 0 || !c.h2) || errors.Is(err, syscall.ECONNRESET)
-		})
-	}
-	return gone || err != nil || c.broken.Load()
 }
 
-func (c *conn) available() bool { return !c.removed && !c.retired && !c.full && c.active < c.slots }
+func (c *conn) setSlots(slots int) {
+	c.slots = slots
+	if slots > 0 {
+		c.part.capacity = min(slots, c.pool.cfg.Options.maxRequests)
+	}
+}
+
+func (c *conn) available() bool { return !c.removed && !c.retired && c.active < c.slots }
 
 // relist keeps c in its partition's ready list exactly while it is available.
 func (c *conn) relist() {
@@ -256,7 +198,8 @@ func (c *conn) relist() {
 		return
 	}
 	ready := &c.part.ready
-	if c.listed = !c.listed; c.listed {
+	c.listed = !c.listed
+	if c.listed {
 		*ready = append(*ready, c)
 		return
 	}

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
@@ -13,9 +14,10 @@ import (
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/upstream_codec/v3" // so that files and dumps can name it
 	httpv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/upstreams/http/v3"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/net/http1"
+	"github.com/hearth/hearth/internal/net/http2"
 )
 
 // OptionsField is where a cluster has its typed HTTP options.
@@ -29,8 +31,8 @@ const (
 type protocol uint8
 
 const (
-	http1 protocol = iota
-	http2
+	useHTTP1 protocol = iota
+	useHTTP2
 	negotiated   // by ALPN
 	asDownstream // that of the request
 )
@@ -42,22 +44,23 @@ type Options struct {
 	autoSAN     bool
 	sniHeader   string // canonical; overrides the authority as the source of those two
 	maxRequests int    // for one connection
-	maxStreams  int    // at a time, for one HTTP/2 connection
-	maxHeaders  int    // in a response
-	headerBytes int64  // in a response
 
 	// Zero turns each of these off.
 	idleTimeout    time.Duration
 	maxDuration    time.Duration
 	streamDuration time.Duration
 
-	h2         *http.HTTP2Config
+	http1      http1.Options
+	http2      *http2.Options
 	hashPolicy []*routev3.RouteAction_HashPolicy
 }
 
-func defaultOptions() *Options {
-	return &Options{maxRequests: math.MaxInt32, maxStreams: 1024, maxHeaders: 100, headerBytes: 60 << 10, idleTimeout: time.Hour}
+func newOptions() *Options {
+	return &Options{maxRequests: math.MaxInt32, idleTimeout: time.Hour, http2: http2.ReadOptions(config.NewReport(), nil)}
 }
+
+// defaultOptions returns what a nil Options stands for. Nobody changes it.
+var defaultOptions = sync.OnceValue(newOptions)
 
 // ParseOptions reads a cluster's typed_extension_protocol_options or, without those, its deprecated protocol fields.
 // The report stands at the cluster.
@@ -81,37 +84,36 @@ func ParseOptions(c *clusterv3.Cluster, r config.Report) *Options {
 	case deprecated:
 		o = parseDeprecated(c, r)
 	}
-	if n := c.GetMaxRequestsPerConnection().GetValue(); n > 0 {
+	if c.GetMaxRequestsPerConnection().GetValue() > 0 {
 		if o == nil {
-			o = defaultOptions()
+			o = newOptions()
 		}
 		if o.maxRequests != math.MaxInt32 {
 			r.Invalid("max_requests_per_connection", "is also set in common_http_protocol_options")
 		}
-		o.maxRequests = count(n)
+		o.maxRequests = config.Count(c.GetMaxRequestsPerConnection(), 0)
 	}
 	return o
 }
 
 func parseDeprecated(c *clusterv3.Cluster, r config.Report) *Options {
-	o := defaultOptions()
+	o := newOptions()
 	switch {
 	case c.GetProtocolSelection() == clusterv3.Cluster_USE_DOWNSTREAM_PROTOCOL:
 		o.protocol = asDownstream
 	case c.GetHttp2ProtocolOptions() != nil && c.GetHttpProtocolOptions() != nil:
 		r.Invalid("protocol_selection", "must be USE_DOWNSTREAM_PROTOCOL when both HTTP/1 and HTTP/2 are configured")
 	case c.GetHttp2ProtocolOptions() != nil:
-		o.protocol = http2
+		o.protocol = useHTTP2
 	}
-	o.readCommon(c, r)
 	o.readVersions(c, r)
+	o.readCommon(c, r)
 	return o
 }
 
 func parseTyped(m *httpv3.HttpProtocolOptions, r config.Report) *Options {
-	o := defaultOptions()
+	o := newOptions()
 	o.hashPolicy = m.GetHashPolicy()
-	o.readCommon(m, r)
 	switch {
 	case m.GetAutoConfig() != nil:
 		o.protocol = negotiated
@@ -121,17 +123,14 @@ func parseTyped(m *httpv3.HttpProtocolOptions, r config.Report) *Options {
 		o.readVersions(m.GetUseDownstreamProtocolConfig(), r.At("use_downstream_protocol_config"))
 	default:
 		if m.GetExplicitHttpConfig().GetHttp2ProtocolOptions() != nil {
-			o.protocol = http2
+			o.protocol = useHTTP2
 		}
 		o.readVersions(m.GetExplicitHttpConfig(), r.At("explicit_http_config"))
 	}
+	o.readCommon(m, r)
 	for i, f := range m.GetHttpFilters() {
-		switch at := r.Index("http_filters", i); {
-		case config.TypeName(f.GetTypedConfig()) == codecType:
-		case f.GetIsOptional():
-			at.Ignore("", "optional upstream HTTP filters are skipped")
-		default:
-			at.Skip(f.GetName(), f.GetTypedConfig(), false)
+		if config.TypeName(f.GetTypedConfig()) != codecType {
+			r.Index("http_filters", i).Skip(f.GetName(), f.GetTypedConfig(), f.GetIsOptional())
 		}
 	}
 	return o
@@ -149,6 +148,7 @@ type (
 	}
 )
 
+// readCommon follows readVersions.
 func (o *Options) readCommon(m commonFields, r config.Report) {
 	names := m.GetUpstreamHttpProtocolOptions()
 	o.autoSNI, o.autoSAN = names.GetAutoSni(), names.GetAutoSanValidation()
@@ -159,19 +159,16 @@ func (o *Options) readCommon(m commonFields, r config.Report) {
 		return
 	}
 	r = r.At("common_http_protocol_options")
-	duration := func(field string, d *durationpb.Duration, into *time.Duration) {
-		if d.AsDuration() < 0 {
-			r.Invalid(field, "must not be negative")
-		} else if d != nil {
-			*into = d.AsDuration()
-		}
+	o.idleTimeout = r.Duration("idle_timeout", common.GetIdleTimeout(), o.idleTimeout)
+	o.maxDuration = r.Duration("max_connection_duration", common.GetMaxConnectionDuration(), 0)
+	o.streamDuration = r.Duration("max_stream_duration", common.GetMaxStreamDuration(), 0)
+	o.maxRequests = cmp.Or(config.Count(common.GetMaxRequestsPerConnection(), 0), o.maxRequests)
+	if n := config.Count(common.GetMaxHeadersCount(), 0); n > 0 {
+		o.http1.MaxHeaders, o.http2.MaxHeaders = n, n
 	}
-	duration("idle_timeout", common.GetIdleTimeout(), &o.idleTimeout)
-	duration("max_connection_duration", common.GetMaxConnectionDuration(), &o.maxDuration)
-	duration("max_stream_duration", common.GetMaxStreamDuration(), &o.streamDuration)
-	o.maxRequests = cmp.Or(count(common.GetMaxRequestsPerConnection().GetValue()), o.maxRequests)
-	o.maxHeaders = cmp.Or(count(common.GetMaxHeadersCount().GetValue()), o.maxHeaders)
-	o.headerBytes = cmp.Or(int64(common.GetMaxResponseHeadersKb().GetValue())<<10, o.headerBytes)
+	if size := config.Count(common.GetMaxResponseHeadersKb(), 0) << 10; size > 0 {
+		o.http1.MaxHeaderBytes, o.http2.MaxHeaderBytes = size, size
+	}
 	if common.GetHeadersWithUnderscoresAction() != corev3.HttpProtocolOptions_ALLOW {
 		r.Ignore("headers_with_underscores_action", "headers_with_underscores_action has no effect on a cluster")
 	}
@@ -181,28 +178,9 @@ func (o *Options) readVersions(m versionFields, r config.Report) {
 	if h1 := m.GetHttpProtocolOptions(); h1.GetAcceptHttp_10() || h1.GetDefaultHostForHttp_10() != "" || h1.GetAllowAbsoluteUrl() != nil {
 		r.Ignore("http_protocol_options", "the options for HTTP/1.0 and absolute URLs have no effect on a cluster")
 	}
-	h2 := m.GetHttp2ProtocolOptions()
-	if h2 == nil {
-		return
-	}
-	o.maxStreams = cmp.Or(count(h2.GetMaxConcurrentStreams().GetValue()), o.maxStreams)
-	o.h2 = &http.HTTP2Config{
-		MaxReceiveBufferPerStream: count(h2.GetInitialStreamWindowSize().GetValue()),
-		SendPingTimeout:           h2.GetConnectionKeepalive().GetInterval().AsDuration(),
-		PingTimeout:               h2.GetConnectionKeepalive().GetTimeout().AsDuration(),
-	}
-	if size := h2.GetInitialConnectionWindowSize(); size != nil {
-		// Go adds this to the protocol's initial window, and takes anything less than that for unset.
-		const initialWindow = 65535
-		o.h2.MaxReceiveBufferPerConnection = max(count(size.GetValue())-initialWindow, initialWindow)
-	}
-	if size := h2.GetHpackTableSize(); size != nil {
-		n := max(count(size.GetValue()), 1) // Go takes 0 for unset; no entry fits in 1 byte either
-		o.h2.MaxDecoderHeaderTableSize, o.h2.MaxEncoderHeaderTableSize = n, n
-	}
+	o.http1 = http1.ReadOptions(r.At("http_protocol_options"), m.GetHttpProtocolOptions())
+	o.http2 = http2.ReadOptions(r.At("http2_protocol_options"), m.GetHttp2ProtocolOptions())
 }
-
-func count(n uint32) int { return int(min(n, math.MaxInt32)) }
 
 // HashPolicy returns the cluster's own hash policy, which displaces a route's.
 func (o *Options) HashPolicy() []*routev3.RouteAction_HashPolicy {

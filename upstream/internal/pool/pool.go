@@ -1,8 +1,3 @@
-// Package pool keeps the HTTP connections of one host, under limits that its whole cluster shares.
-//
-// It does its own accounting instead of following [http.ClientConn]'s state hook, which can miss a change that is undone
-// while the hook runs. A connection's methods may close it, and closing takes the pool's lock, so they are never called
-// with that lock held.
 package pool
 
 import (
@@ -10,11 +5,11 @@ import (
 	"errors"
 	"maps"
 	"net"
-	"net/netip"
 	"slices"
 	"sync"
 	"syscall"
 
+	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/internal/net/secret"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 )
@@ -25,6 +20,7 @@ var (
 	ErrConnect       = errors.New("upstream connect error")
 	ErrReset         = errors.New("upstream reset")
 	ErrRefused       = errors.New("stream refused") // comes with ErrReset; the host did not process the request
+	ErrProtocol      = httpio.ErrProtocol           // comes with ErrReset; the response is malformed, or beyond the limits
 	ErrStreamTimeout = errors.New("max_stream_duration reached")
 	ErrWaiting       = errors.New("while waiting for a connection") // comes with the cause of the context's end, unless the host was slow to connect
 	ErrClosed        = errors.New("connection pool closed")
@@ -49,16 +45,13 @@ type Config struct {
 	OnRequest func()
 }
 
-// Downstream is the client's connection. Requests share an upstream connection only if theirs are equal, so leave it
-// zero unless the transport socket sends it in a PROXY header.
-type Downstream struct{ Source, Destination netip.AddrPort }
-
 // Pool holds the connections to one host. While it has none, it has no goroutine or timer.
 type Pool struct {
 	cfg Config
 
 	mu       sync.Mutex
 	parts    map[key]*partition
+	latest   *partition // the one of parts that was last asked for, which spares most requests the hashing of a key
 	draining bool
 	closed   bool
 	holds    int             // goroutines and open sockets; the pool is in its group while there are any
@@ -150,78 +143,11 @@ func (p *Pool) hold() bool {
 func (p *Pool) unhold() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.holds--; p.holds == 0 {
+	p.holds--
+	if p.holds == 0 {
 		p.cancel()
 		p.dialCtx, p.cancel = nil, nil
 		p.cfg.Group.leave(p)
 	}
 	p.held.Done()
-}
-
-// Group knows the pools that have connections, so that their owner may forget one that drains. The zero value is ready.
-type Group struct {
-	mu     sync.Mutex
-	pools  map[*Pool]struct{}
-	closed bool
-}
-
-// Close closes every pool of the group, also those that would connect later, and waits for their connections.
-func (g *Group) Close() {
-	g.mu.Lock()
-	g.closed = true
-	pools := slices.Collect(maps.Keys(g.pools))
-	g.mu.Unlock()
-	for _, p := range pools {
-		p.shut()
-	}
-	for _, p := range pools {
-		p.held.Wait()
-	}
-}
-
-func (g *Group) join(p *Pool) bool {
-	if g == nil {
-		return true
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.pools == nil {
-		g.pools = map[*Pool]struct{}{}
-	}
-	if !g.closed {
-		g.pools[p] = struct{}{}
-	}
-	return !g.closed
-}
-
-func (g *Group) leave(p *Pool) {
-	if g != nil {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		delete(g.pools, p)
-	}
-}
-
-// key is what a connection is made for. Only requests with equal keys share one.
-type key struct {
-	protocol   protocol // never asDownstream
-	http1Only  bool     // ALPN must not choose HTTP/2
-	serverName string
-	verifyName string
-	downstream Downstream
-}
-
-func (k key) peer() tlsconf.Peer {
-	peer := tlsconf.Peer{ServerName: k.serverName, VerifyName: k.verifyName, Source: k.downstream.Source, Destination: k.downstream.Destination}
-	switch {
-	case k.http1Only:
-		peer.ALPN = []string{"http/1.1"}
-	case k.protocol == http1:
-		peer.DefaultALPN = []string{"http/1.1"}
-	case k.protocol == http2:
-		peer.DefaultALPN = []string{"h2"}
-	default:
-		peer.DefaultALPN = []string{"h2", "http/1.1"}
-	}
-	return peer
 }

@@ -35,8 +35,8 @@ func inBubbles(t *testing.T, f func(t *testing.T, version string)) {
 func TestLimitsSpanTheCluster(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		gate := make(chan struct{})
-		a, _ := inMemory(t, useHTTP1, echo(gate))
-		b, _ := inMemory(t, useHTTP1, echo(gate))
+		a, _ := inMemory(t, overHTTP1, echo(gate))
+		b, _ := inMemory(t, overHTTP1, echo(gate))
 		limits := a.cfg.Limits
 		b.cfg.Limits, limits.MaxConnections, limits.MaxPending = limits, 2, 2
 		first := hold(t.Context(), a, 2)
@@ -64,7 +64,7 @@ func TestLimitsSpanTheCluster(t *testing.T) {
 func TestHostLimitAndCancelledWaiter(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		gate := make(chan struct{})
-		p, _ := inMemory(t, useHTTP1, echo(gate))
+		p, _ := inMemory(t, overHTTP1, echo(gate))
 		p.cfg.Limits.MaxHostConnections = 1
 		held := hold(t.Context(), p, 1)
 		synctest.Wait()
@@ -84,10 +84,10 @@ func TestStreamsPerConnection(t *testing.T) {
 		cluster       string
 		server, conns int
 	}{
-		"no limit":     {useHTTP2, 0, 1},
+		"no limit":     {overHTTP2, 0, 1},
 		"our limit":    {"http2_protocol_options {max_concurrent_streams {value: 4}}", 0, 3},
-		"their limit":  {useHTTP2, 2, 5},
-		"max requests": {useHTTP2 + "max_requests_per_connection {value: 5}", 0, 2},
+		"their limit":  {overHTTP2, 2, 5},
+		"max requests": {overHTTP2 + "max_requests_per_connection {value: 5}", 0, 2},
 	} {
 		t.Run(name, func(t *testing.T) {
 			bubble.Test(t, func(t *testing.T) {
@@ -181,14 +181,14 @@ func TestEndingConnections(t *testing.T) {
 }
 
 func TestClosedGroupAdmitsNoPool(t *testing.T) {
-	p := newPool(t, useHTTP1, nil)
+	p := newPool(t, overHTTP1, nil)
 	p.cfg.Group.Close()
 	all(t, hold(t.Context(), p, 1), ErrClosed)
 }
 
 func TestConnectFailureFailsTheWaiters(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
-		p := newPool(t, useHTTP2, func(context.Context, tlsconf.Peer) (net.Conn, error) {
+		p := newPool(t, overHTTP2, func(context.Context, tlsconf.Peer) (net.Conn, error) {
 			time.Sleep(time.Second)
 			return nil, os.ErrDeadlineExceeded
 		})
@@ -199,7 +199,7 @@ func TestConnectFailureFailsTheWaiters(t *testing.T) {
 
 func TestSilentHTTP2Server(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
-		p := newPool(t, useHTTP2, func(context.Context, tlsconf.Peer) (net.Conn, error) {
+		p := newPool(t, overHTTP2, func(context.Context, tlsconf.Peer) (net.Conn, error) {
 			near, far := net.Pipe()
 			go func() { _, _ = io.Copy(io.Discard, far) }()
 			return near, nil
@@ -225,7 +225,7 @@ func (d deaf) Read(b []byte) (int, error) {
 
 func TestKeepaliveEndsADeadConnection(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
-		p, m := inMemory(t, "http2_protocol_options {connection_keepalive {interval {seconds: 10} timeout {seconds: 2}}}", echo(nil))
+		p, m := inMemory(t, "http2_protocol_options {connection_keepalive {interval {seconds: 10} interval_jitter {} timeout {seconds: 2}}}", echo(nil))
 		start := time.Now()
 		p.cfg.Dial = func(ctx context.Context, peer tlsconf.Peer) (net.Conn, error) {
 			conn, err := m.dial(ctx, peer)
@@ -240,7 +240,7 @@ func TestKeepaliveEndsADeadConnection(t *testing.T) {
 
 func TestDownstreamsDoNotShareOrPileUpConnections(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
-		p, _ := inMemory(t, useHTTP1, echo(nil))
+		p, _ := inMemory(t, overHTTP1, echo(nil))
 		p.cfg.Limits.MaxConnections = 3
 		for i := range uint16(20) {
 			from := Downstream{Source: netip.AddrPortFrom(netip.IPv6Loopback(), i/2)}

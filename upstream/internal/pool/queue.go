@@ -3,9 +3,12 @@ package pool
 import (
 	"container/list"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/hearth/hearth/internal/net/httpio"
 )
 
 // partition holds the connections and the waiting requests of one key. The pool's lock guards it, and the methods in
@@ -38,7 +41,10 @@ var (
 )
 
 // acquire finds a slot, and waits for one if it must.
-func (p *Pool) acquire(ctx context.Context, k key) grant {
+func (p *Pool) acquire(ctx context.Context, k *key) grant {
+	if ctx.Err() != nil {
+		return grant{err: fmt.Errorf("%w %w", httpio.Cause(ctx), ErrWaiting)}
+	}
 	p.mu.Lock()
 	g, part, w := p.enqueue(k)
 	p.mu.Unlock()
@@ -59,20 +65,23 @@ func (p *Pool) acquire(ctx context.Context, k key) grant {
 	}
 	p.mu.Unlock()
 	if g = <-w.answer; g.conn != nil {
-		p.release(g.conn, reusable)
+		p.release(g.conn, nil)
 	}
 	if connecting { // only the host kept it waiting
-		return grant{err: fmt.Errorf("%w while connecting", context.Cause(ctx))}
+		return grant{err: fmt.Errorf("%w while connecting", httpio.Cause(ctx))}
 	}
-	return grant{err: fmt.Errorf("%w %w", context.Cause(ctx), ErrWaiting)}
+	return grant{err: fmt.Errorf("%w %w", httpio.Cause(ctx), ErrWaiting)}
 }
 
 // enqueue returns a grant at once, or else a waiter.
-func (p *Pool) enqueue(k key) (grant, *partition, *waiter) {
+func (p *Pool) enqueue(k *key) (grant, *partition, *waiter) {
 	if p.closed {
 		return grant{err: ErrClosed}, nil, nil
 	}
-	part := p.parts[k]
+	if p.latest == nil || p.latest.key != *k {
+		p.latest = p.parts[*k]
+	}
+	part := p.latest
 	if part != nil && len(part.ready) > 0 {
 		return p.assign(part.ready[len(part.ready)-1], false), nil, nil
 	}
@@ -81,17 +90,18 @@ func (p *Pool) enqueue(k key) (grant, *partition, *waiter) {
 		return grant{err: errTooManyPending}, nil, nil
 	}
 	if part == nil {
-		part = &partition{key: k, conns: map[*conn]struct{}{}, capacity: 1}
-		if k.protocol != http1 {
-			part.capacity = min(p.cfg.Options.maxStreams, p.cfg.Options.maxRequests)
+		part = &partition{key: *k, conns: map[*conn]struct{}{}, capacity: 1}
+		if k.protocol != useHTTP1 {
+			part.capacity = min(p.cfg.Options.http2.MaxStreams(), p.cfg.Options.maxRequests)
 		}
-		p.parts[k] = part
+		p.parts[*k] = part
 	}
 	p.cfg.Stats[RqPendingTotal].Add(1)
 	p.cfg.Stats[RqPendingActive].Add(1)
 	w := &waiter{answer: make(chan grant, 1)}
 	w.place = part.waiters.PushBack(w)
-	if w.limited = p.grow(part); w.limited {
+	w.limited = p.grow(part)
+	if w.limited {
 		p.cfg.Stats[CxOverflow].Add(1)
 	}
 	return grant{}, part, w
@@ -120,7 +130,8 @@ func (part *partition) short() bool {
 func (p *Pool) grow(part *partition) (limited bool) {
 	for part.short() {
 		if !p.takeConnection() {
-			if limited = true; len(part.conns)+part.dialing > 0 {
+			limited = true
+			if len(part.conns)+part.dialing > 0 {
 				break
 			}
 			// With no connection at all the waiters would starve, so the limit gives way.
@@ -169,6 +180,7 @@ func (p *Pool) evictIdle() {
 func (p *Pool) prune(part *partition) {
 	if len(part.conns)+part.dialing+part.waiters.Len() == 0 && p.parts[part.key] == part {
 		delete(p.parts, part.key)
+		p.latest = nil
 	}
 }
 
@@ -180,7 +192,8 @@ func (p *Pool) assign(c *conn, fresh bool) grant {
 		return grant{err: errTooManyRequests}
 	}
 	c.active++
-	if c.served++; c.served == p.cfg.Options.maxRequests {
+	c.served++
+	if c.served == p.cfg.Options.maxRequests {
 		c.retired = true
 		p.cfg.Stats[CxMaxRequests].Add(1)
 	}
@@ -188,32 +201,36 @@ func (p *Pool) assign(c *conn, fresh bool) grant {
 	return grant{conn: c, fresh: fresh}
 }
 
-// condition is what a request learnt about its connection.
-type condition uint8
-
-const (
-	reusable condition = iota
-	full               // it takes no request now, but may when another ends
-	spent              // it takes no more requests
-	stale              // it died while idle, as have those that were idle for longer
-)
-
-// release gives back a slot.
-func (p *Pool) release(c *conn, found condition) {
+// release gives back a slot, with the codec's error if the request has failed.
+func (p *Pool) release(c *conn, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.cfg.Limits.Requests.Add(-1)
 	c.active--
-	c.full = found == full
-	c.retired = c.retired || found >= spent || c.full && c.active == 0
-	if found == stale {
-		for _, other := range slices.Clone(c.part.ready) {
-			if other.active == 0 && !other.idleSince.After(c.idleSince) {
-				p.retire(other)
-			}
-		}
+	c.refresh()
+	switch {
+	case err == nil:
+	case errors.Is(err, httpio.ErrUnusable):
+		c.retired = c.retired || !c.multiplexed // it is about to close
+	case errors.Is(err, httpio.ErrNoResponse):
+		c.interrupted = true
+		p.retireIdleSince(c)
+	case errors.Is(err, httpio.ErrUnprocessed) && c.retired:
+		p.retireIdleSince(c)
+	case errors.Is(err, httpio.ErrReset) && c.retired:
+		c.interrupted = true
 	}
 	p.settle(c)
+}
+
+// retireIdleSince gives up the connections that have been idle for as long as one that proved dead, so that a repeat
+// does not meet the next of them.
+func (p *Pool) retireIdleSince(dead *conn) {
+	for _, c := range slices.Clone(dead.part.ready) {
+		if c != dead && c.active == 0 && !c.idleSince.After(dead.idleSince) {
+			p.retire(c)
+		}
+	}
 }
 
 // settle acts on a change of c's state: it serves waiters, then lets c idle or closes it.
@@ -256,11 +273,10 @@ func (p *Pool) discard(c *conn) {
 	if c.removed {
 		return
 	}
-	p.hold() // never the first: c's socket has one
+	p.hold() // never the first: c's socket has one, or its dial
 	go func() {
 		defer p.unhold()
-		c.client.Close()
-		c.Close() // net/http may leave that to one of its goroutines
+		_ = c.codec.Close()
 	}()
 	p.remove(c)
 }
@@ -278,22 +294,14 @@ func (p *Pool) remove(c *conn) {
 			t.Stop()
 		}
 	}
-	p.destroyed(c.broken.Load(), c.active > 0 && (c.broken.Load() || c.wasCut.Load()))
+	p.returnConnection()
+	p.cfg.Stats[CxActive].Add(-1)
 	p.grow(c.part)
 }
 
-func (p *Pool) destroyed(remote, busy bool) {
-	p.returnConnection()
-	side, sideBusy := CxDestroyLocal, CxDestroyLocalWithActiveRq
-	if remote {
-		side, sideBusy = CxDestroyRemote, CxDestroyRemoteWithActiveRq
-	}
-	s := p.cfg.Stats
-	s[CxDestroy].Add(1)
-	s[side].Add(1)
-	if busy {
-		s[CxDestroyWithActiveRq].Add(1)
-		s[sideBusy].Add(1)
-	}
-	s[CxActive].Add(-1)
+// bury follows the closing of an established connection.
+func (p *Pool) bury(c *conn) {
+	busy := c.interrupted || c.active > 0 && (c.cause != nil || c.wasCut.Load())
+	p.cfg.Stats.countDestroyed(c.cause != nil && !errors.Is(c.cause, httpio.ErrProtocol), busy)
+	p.remove(c)
 }

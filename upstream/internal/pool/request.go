@@ -1,327 +1,215 @@
 package pool
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"net/http"
-	"net/netip"
-	"net/url"
+	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
-	h2 "golang.org/x/net/http2"
-
-	h1 "github.com/hearth/hearth/internal/net/http1"
+	"github.com/hearth/hearth/internal/net/httpio"
 )
 
-// maxSetbacks bounds the repeats of a request that might otherwise go on for ever: after a failure on a new connection,
-// or one that the request itself may have caused.
-const maxSetbacks = 3
+const (
+	// maxSetbacks bounds the repeats of a request that the host has not acted on, which might otherwise go on for ever.
+	maxSetbacks = 3
+	// maxKeptBytes is how much of a body without GetBody is kept for a repeat.
+	maxKeptBytes = 64 << 10
+)
 
 // exchange is one request's way through the pool. Afterwards it is the body of the response.
 type exchange struct {
-	pool   *Pool
-	out    http.Request // the caller's request, adapted
-	upload *upload      // nil if there is no body, or GetBody can repeat it
-	cancel func()       // ends max_stream_duration's timer; may be nil
-	conn   *conn
-	// schemeless says that the caller's URL has no scheme, so the connection gives it one.
-	schemeless bool
-	handedOver bool // an HTTP/1 client has taken out.Body, and closes it
-	response
+	pool *Pool
+	ctx  context.Context
+	conn *conn // of the latest attempt
+
+	deadline time.Time // by max_stream_duration
+	cancel   func()    // ends its timer; nil if there is none
+
+	body     httpio.Body // the codec's
+	bodiless bool        // closing it unread loses nothing
+	finished atomic.Bool // the slot is given back
+	over     atomic.Bool // the caller has met the end of the body, or closed it
+	end      error       // what Read has ended with; owned by the reader
 }
 
-// RoundTrip sends the request on a pooled connection. It does not change req, and always closes its body. The response's
-// body must be closed; that of a 101 response is an io.ReadWriteCloser with CloseWrite.
-//
-// A request that meets a connection which died while idle is sent again, unless it is not idempotent and the server
-// may have seen it.
+// RoundTrip sends the request on a pooled connection, as [httpio.ClientConn] describes. It does not change req, and always
+// closes its body. The response's body must be closed. It is [http.NoBody], an [httpio.Body] or an [httpio.ClientTunnel].
 func (p *Pool) RoundTrip(req *http.Request, down Downstream) (*http.Response, error) {
-	x := &exchange{pool: p, out: *req}
-	resp, err := x.run(down)
+	x, out := &exchange{pool: p, ctx: req.Context()}, req
+	if d := p.cfg.Options.streamDuration; d > 0 {
+		x.deadline = time.Now().Add(d)
+		x.ctx, x.cancel = context.WithDeadlineCause(x.ctx, x.deadline, ErrStreamTimeout)
+		out = out.WithContext(x.ctx)
+	}
+	// A proxy's request has the header if its client sent it, and its Trailer may be being filled.
+	if req.RequestURI == "" && len(req.Trailer) > 0 && req.Header["Trailer"] == nil {
+		out = announceTrailers(out)
+	}
+	var replay *httpio.Replay
+	if hasBody(req) && req.GetBody == nil {
+		out, replay = keepBody(out)
+	}
+	resp, err := x.run(out, down)
 	if err != nil {
+		if replay != nil {
+			replay.Close()
+		}
 		if x.cancel != nil {
 			x.cancel()
 		}
-		if x.upload != nil {
-			x.upload.close()
-		} else {
-			x.closeBody()
-		}
 		return nil, err
 	}
-	if x.upload != nil {
-		x.upload.commit()
+	if replay != nil {
+		replay.Commit()
 	}
 	resp.Request, resp.TLS = req, x.conn.tls
 	x.adopt(resp)
 	return resp, nil
 }
 
-func (x *exchange) run(down Downstream) (*http.Response, error) {
-	if x.out.URL == nil {
-		return nil, errors.New("the request has no URL")
+func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
+
+// announceTrailers returns a copy of the request with a Trailer header, without which net/http's server drops them.
+func announceTrailers(req *http.Request) *http.Request {
+	out := *req
+	out.Header = http.Header{"Trailer": {strings.Join(slices.Sorted(maps.Keys(req.Trailer)), ",")}}
+	maps.Copy(out.Header, req.Header)
+	return &out
+}
+
+// keepBody returns a copy of the request that has GetBody.
+func keepBody(req *http.Request) (*http.Request, *httpio.Replay) {
+	limit := int64(maxKeptBytes)
+	if req.ContentLength > limit {
+		limit = 0
 	}
-	k, err := x.pool.cfg.Options.key(&x.out, down)
+	replay, out := httpio.NewReplay(req.Body, limit), *req
+	out.GetBody = replay.Body
+	out.Body, _ = replay.Body() // the first cannot fail
+	return &out, replay
+}
+
+// rewound returns the request for another attempt, or nil if its body is lost. The codec may still be reading req.
+func rewound(req *http.Request) *http.Request {
+	if !hasBody(req) {
+		return req
+	}
+	body, err := req.GetBody()
 	if err != nil {
+		return nil
+	}
+	out := *req
+	out.Body = body
+	return &out
+}
+
+func closeBody(req *http.Request) {
+	if req.Body != nil {
+		_ = req.Body.Close()
+	}
+}
+
+// run makes attempts, and holds a slot if it succeeds.
+func (x *exchange) run(req *http.Request, down Downstream) (*http.Response, error) {
+	p := x.pool
+	k, err := p.cfg.Options.key(req, down)
+	if err != nil {
+		closeBody(req)
 		return nil, err
 	}
-	x.prepare()
-	for setbacks, first := 0, true; ; first = false {
-		if x.out.Context().Err() != nil {
-			return nil, fmt.Errorf("%w %w", x.contextError(), ErrWaiting)
-		}
-		g := x.pool.acquire(x.out.Context(), k)
+	var tried history
+	for {
+		g := p.acquire(x.ctx, &k)
 		if g.err != nil {
+			closeBody(req)
 			return nil, g.err
 		}
-		if first && x.pool.cfg.OnRequest != nil {
-			x.pool.cfg.OnRequest()
+		if x.conn == nil && p.cfg.OnRequest != nil {
+			p.cfg.OnRequest()
 		}
-		resp, again, err := x.attempt(g)
+		x.conn = g.conn
+		resp, err := g.conn.codec.RoundTrip(req)
 		if err == nil {
 			return resp, nil
 		}
-		if g.fresh || again == ifIdempotent {
-			setbacks++
+		p.release(g.conn, err)
+
+		var next *http.Request
+		switch again, untouched := x.ctx.Err() == nil && tried.allowsAnother(req, g, err), errors.Is(err, httpio.ErrUnusable); {
+		case again && untouched:
+			next = req
+		case again:
+			next = rewound(req)
+		case untouched:
+			closeBody(req)
 		}
-		if again == never || setbacks > maxSetbacks || again != untouched && !x.rewind() {
-			return nil, x.blame(g.conn, err)
+		if next == nil {
+			return nil, x.blame(err)
 		}
+		req = next
 	}
 }
 
-func (o *Options) key(req *http.Request, down Downstream) (key, error) {
-	k := key{protocol: o.protocol, downstream: down}
-	if o.protocol != http1 {
-		switch upgrade := len(req.Header["Upgrade"]) > 0; {
-		case upgrade && o.protocol == http2:
-			return k, fmt.Errorf("an upgrade over HTTP/2: %w", errors.ErrUnsupported)
-		case upgrade:
-			k.protocol, k.http1Only = http1, o.protocol == negotiated
-		case o.protocol == asDownstream && req.ProtoMajor >= 2:
-			k.protocol = http2
-		case o.protocol == asDownstream:
-			k.protocol = http1
-		}
-	}
-	if o.autoSNI || o.autoSAN {
-		authority := url.URL{Host: cmp.Or(req.Header.Get(o.sniHeader), req.Host, req.URL.Host)}
-		name := strings.ToLower(authority.Hostname())
-		if len(name) > 255 || name == "" && o.autoSAN {
-			return k, errors.New("the request's authority is not a server name")
-		}
-		if o.autoSAN {
-			k.verifyName = name
-		}
-		if _, err := netip.ParseAddr(name); err != nil && o.autoSNI {
-			k.serverName = name
-		}
-	}
-	return k, nil
+// history is what has gone wrong with a request so far.
+type history struct {
+	setbacks int
+	repeated bool // although the host may have acted
 }
 
-// prepare adapts the copy of the request to what net/http demands, and to what it would add.
-func (x *exchange) prepare() {
-	out := &x.out
-	if out.Cancel != nil { //nolint:staticcheck // deprecated, but still set
-		// An http.Client closes this at the deadline too, and would race the context with an error that names no cause.
-		if _, limited := out.Context().Deadline(); limited {
-			out.Cancel = nil //nolint:staticcheck // as above
-		}
-	}
-	if d := x.pool.cfg.Options.streamDuration; d > 0 {
-		ctx, cancel := context.WithTimeoutCause(out.Context(), d, ErrStreamTimeout)
-		*out, x.cancel = *out.WithContext(ctx), cancel
-	}
-	if _, ok := out.Header["User-Agent"]; !ok {
-		header := make(http.Header, len(out.Header)+1)
-		maps.Copy(header, out.Header)
-		header["User-Agent"] = nil
-		out.Header = header
-	}
-	if out.URL.Host == "" || out.URL.Scheme == "" {
-		out.URL, x.schemeless = new(*out.URL), out.URL.Scheme == ""
-		out.URL.Host, out.URL.Scheme = cmp.Or(out.URL.Host, out.Host), cmp.Or(out.URL.Scheme, "http")
-	}
-	if x.hasBody() && out.GetBody == nil {
-		x.upload = &upload{source: out.Body, lost: out.ContentLength > maxKeptBytes}
-		out.Body = x.upload.reader()
-	}
-}
-
-// request returns what to give net/http, which may go on reading it after a failure, while rewind replaces the body.
-func (x *exchange) request() *http.Request {
-	if x.hasBody() {
-		return new(x.out)
-	}
-	return &x.out
-}
-
-func (x *exchange) hasBody() bool { return x.out.Body != nil && x.out.Body != http.NoBody }
-
-func (x *exchange) closeBody() {
-	if x.out.Body != nil && !x.handedOver {
-		x.out.Body.Close()
-	}
-}
-
-// rewind gets the body ready for another attempt, if it can.
-func (x *exchange) rewind() bool {
+// allowsAnother notes a failure, and reports whether the request is sent again.
+func (h *history) allowsAnother(req *http.Request, g grant, err error) bool {
 	switch {
-	case x.upload != nil:
-		if !x.upload.rewind() {
-			return false
-		}
-		x.out.Body = x.upload.reader()
-	case x.hasBody():
-		body, err := x.out.GetBody()
-		if err != nil {
-			return false
-		}
-		x.closeBody()
-		x.out.Body, x.handedOver = body, false
-	}
-	return true
-}
-
-func (x *exchange) idempotent() bool {
-	switch x.out.Method {
-	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
+	case errors.Is(err, httpio.ErrUnusable) && !g.fresh: // each time there is one such connection less
 		return true
-	}
-	return x.out.Header["Idempotency-Key"] != nil || x.out.Header["X-Idempotency-Key"] != nil
-}
-
-// repeat says why a failed attempt may be made again.
-type repeat uint8
-
-const (
-	never        repeat = iota
-	untouched           // net/http never got the request
-	unprocessed         // the server has not acted on it
-	ifIdempotent        // the server may have, but that does no harm
-)
-
-var errUnusable = fmt.Errorf("%w: the connection takes no requests", ErrReset)
-
-// attempt sends the request on the granted slot, and gives that back if it fails.
-func (x *exchange) attempt(g grant) (*http.Response, repeat, error) {
-	p, c := x.pool, g.conn
-	// A request that could not be repeated is worth a system call.
-	if !g.fresh && (!x.idempotent() || x.upload != nil) && c.hungUp() {
-		c.broken.Store(true)
-		p.release(c, spent)
-		return nil, untouched, errUnusable
-	}
-	if c.h2 && c.streams.Reserve() != nil {
-		p.release(c, full)
-		return nil, untouched, errUnusable
-	}
-	if x.schemeless && c.tls != nil && x.out.URL.Scheme != "https" {
-		x.out.URL = new(*x.out.URL)
-		x.out.URL.Scheme = "https"
-	}
-	rx, tx := c.rx.Load(), c.tx.Load()
-	if body, streamed := x.out.Body.(*uploadReader); streamed && !c.h2 {
-		c.sending.Store(body)
-		defer c.sending.CompareAndSwap(body, nil)
-	}
-	x.handedOver = !c.h2
-	resp, err := c.client.RoundTrip(x.request())
-	if err == nil {
-		x.conn = c
-		if countValues(resp.Header) <= p.cfg.Options.maxHeaders {
-			return resp, never, nil
-		}
-		resp.Body.Close()
-		p.cfg.Stats[CxProtocolError].Add(1)
-		p.release(c, c.condition())
-		return nil, never, fmt.Errorf("%w: the response has more than %d headers", ErrReset, p.cfg.Options.maxHeaders)
-	}
-
-	if errors.Is(err, h1.ErrUnusable) {
-		c.broken.Store(true)
-	}
-	again, found := never, c.condition()
-	silent, unsent := c.rx.Load() == rx, c.tx.Load() == tx
-	switch {
-	case x.out.Context().Err() != nil || x.upload.failed():
-	case c.h2 && turnedAway(err):
-		again, found, err = unprocessed, full, fmt.Errorf("%w: %w: %w", ErrReset, ErrRefused, err)
-	case !c.h2 && !silent && !unsent && !c.broken.Load() && !c.wasCut.Load():
-		p.cfg.Stats[CxProtocolError].Add(1)
-		err = fmt.Errorf("%w: %w", ErrReset, err)
-	case g.fresh || c.wasCut.Load():
-	case unsent && c.broken.Load():
-		again, err = unprocessed, fmt.Errorf("%w: %w", ErrReset, err)
-	case silent && c.lost() && x.idempotent():
-		again, found = ifIdempotent, stale
-	}
-	p.release(c, found)
-	return nil, again, err
-}
-
-// turnedAway recognises the errors with which net/http says that an HTTP/2 request was not sent, or came after the
-// server's GOAWAY. It does not export them.
-func turnedAway(err error) bool {
-	switch err.Error() {
-	case "http2: client conn not usable", "http2: client conn could not be established",
-		"http2: Transport received Server's graceful shutdown GOAWAY":
+	case errors.Is(err, httpio.ErrUnusable), errors.Is(err, httpio.ErrUnprocessed):
+		h.setbacks++
+		return h.setbacks <= maxSetbacks
+	case errors.Is(err, httpio.ErrNoResponse) && !g.fresh && !g.conn.wasCut.Load() && !h.repeated && httpio.Idempotent(req.Method):
+		h.repeated = true
 		return true
 	}
 	return false
 }
 
-func countValues(h http.Header) (n int) {
-	for _, values := range h {
-		n += len(values)
-	}
-	return n
+// hostsDoing reports whether a codec's error is the host's or the network's fault.
+func hostsDoing(err error) bool {
+	return notActedOn(err) || errors.Is(err, httpio.ErrNoResponse) || errors.Is(err, httpio.ErrReset) || errors.Is(err, httpio.ErrProtocol)
 }
 
-// condition judges the connection after a request has left it.
-func (c *conn) condition() condition {
-	if c.broken.Load() || !c.h2 && !c.single.Idle() {
-		return spent
-	}
-	return reusable
+func notActedOn(err error) bool {
+	return errors.Is(err, httpio.ErrUnusable) || errors.Is(err, httpio.ErrUnprocessed)
 }
-
-// lost reports whether the connection failed. An HTTP/2 client closes its own only for the server's faults.
-func (c *conn) lost() bool { return c.broken.Load() || c.h2 && c.streams.Err() != nil }
 
 func (x *exchange) contextError() error {
-	err := h1.Cause(x.out.Context())
+	err := httpio.Cause(x.ctx)
 	if errors.Is(err, ErrStreamTimeout) {
 		x.pool.cfg.Stats[RqMaxDurationReached].Add(1)
 	}
 	return err
 }
 
-// blame counts a failure on c, and marks it with ErrReset if it was not the caller's doing.
-func (x *exchange) blame(c *conn, err error) error {
+// blame counts a failure, and marks it with ErrReset if it was not the caller's doing.
+func (x *exchange) blame(err error) error {
 	s := x.pool.cfg.Stats
-	stream, isStream := errors.AsType[h2.StreamError](err)
 	switch {
-	case x.out.Context().Err() != nil:
+	case x.ctx.Err() != nil:
 		s[RqTxReset].Add(1)
 		return x.contextError()
-	case c.wasCut.Load() && x.pool.isClosed():
+	case x.conn.wasCut.Load() && x.pool.isClosed():
 		return ErrClosed
-	case x.upload.failed():
+	case !hostsDoing(err):
 		s[RqTxReset].Add(1)
-		return err
-	case errors.Is(err, ErrReset):
-	case isStream && stream.Code == h2.ErrCodeRefusedStream:
-		err = fmt.Errorf("%w: %w: %w", ErrReset, ErrRefused, err)
-	case isStream || x.body != nil || c.lost() || c.wasCut.Load() || c.h2 && strings.Contains(err.Error(), "GOAWAY"):
-		err = fmt.Errorf("%w: %w", ErrReset, err)
-	default:
 		return err
 	}
 	s[RqRxReset].Add(1)
-	return err
+	x.conn.countIfMalformed(err)
+	if notActedOn(err) {
+		return fmt.Errorf("%w: %w: %w", ErrReset, ErrRefused, err)
+	}
+	return fmt.Errorf("%w: %w", ErrReset, err)
 }

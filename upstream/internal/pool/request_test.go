@@ -3,6 +3,7 @@ package pool
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -19,10 +20,13 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	h2 "golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/net/http2"
+	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/internal/net/secret"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/internal/test/bubble"
@@ -45,7 +49,7 @@ func TestNothingIsAdded(t *testing.T) {
 
 func TestFullDuplexWithTrailers(t *testing.T) {
 	bothVersions(t, func(t *testing.T, version string) {
-		p := onLoopback(t, version, handle(func(w http.ResponseWriter, r *http.Request) {
+		p := onLoopback(t, cmp.Or(version, "http_protocol_options {enable_trailers: true}"), handle(func(w http.ResponseWriter, r *http.Request) {
 			control := http.NewResponseController(w)
 			_ = control.EnableFullDuplex()
 			control.Flush()
@@ -104,6 +108,72 @@ func TestUpgrade(t *testing.T) {
 	counts(t, p, map[Stat]int64{CxActive: 0})
 }
 
+// tunnelHost accepts upgrades and CONNECT over HTTP/2, and sends back what it gets.
+type tunnelHost struct{}
+
+func (tunnelHost) ServeStream(s httpio.ServerStream) {
+	tunnel, err := s.Tunnel(map[string]int{"GET": 101, "CONNECT": 200}[s.Request().Method], nil)
+	if err != nil {
+		return
+	}
+	if _, err := io.Copy(tunnel, tunnel); err == nil {
+		_ = tunnel.CloseWrite()
+	}
+}
+
+func TestTunnelsOverHTTP2(t *testing.T) {
+	for method, status := range map[string]int{"GET": 101, "CONNECT": 200} {
+		bubble.Test(t, func(t *testing.T) {
+			o := http2.ReadOptions(config.NewReport(), &corev3.Http2ProtocolOptions{AllowConnect: true})
+			p := newPool(t, overHTTP2+"common_http_protocol_options {max_stream_duration {seconds: 5}}", func(context.Context, tlsconf.Peer) (net.Conn, error) {
+				near, far := net.Pipe()
+				go func() { _ = http2.NewServerConn(far, nil, o).Serve(tunnelHost{}) }()
+				return near, nil
+			})
+			ctx, cancel := context.WithCancel(t.Context())
+			req := request(ctx, method, "/", nil)
+			req.Host = "web.test:80"
+			if method == "GET" {
+				req.Header = http.Header{"Connection": {"upgrade"}, "Upgrade": {"websocket"}}
+			}
+			resp, err := p.RoundTrip(req, Downstream{})
+			cancel()
+			if err != nil || resp.StatusCode != status {
+				t.Fatalf("%s got %v and %v", method, resp, err)
+			}
+			start, tunnel := time.Now(), resp.Body.(httpio.ClientTunnel)
+			_, _ = io.WriteString(tunnel, "hi")
+			if got, err := io.ReadAll(tunnel); string(got) != "hi" || err == nil || time.Since(start) != 5*time.Second {
+				t.Errorf("got %q and %v after %v", got, err, time.Since(start))
+			}
+			if n := p.cfg.Limits.Requests.Load(); n != 1 {
+				t.Errorf("%d requests are counted", n)
+			}
+			tunnel.Close()
+			counts(t, p, map[Stat]int64{RqMaxDurationReached: 1, CxActive: 1})
+		})
+	}
+}
+
+func TestRequestsShareAConnectionOnlyIfTheyOfferTheSame(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		p, m := inMemory(t, overHTTP1, echo(nil))
+		var offers []string
+		p.cfg.Dial = func(ctx context.Context, peer tlsconf.Peer) (net.Conn, error) {
+			offers = append(offers, fmt.Sprint(peer.ALPN, peer.DefaultALPN))
+			return m.dial(ctx, peer)
+		}
+		for _, alpn := range [][]string{nil, {"istio-http/1.1", "istio"}, nil, {"istio"}, {"istio-http/1.1", "istio"}} {
+			if _, err := p.RoundTrip(request(t.Context(), "HEAD", "/", nil), Downstream{ALPN: alpn}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if got := strings.Join(offers, ", "); got != "[] [http/1.1], [istio-http/1.1 istio] [], [istio] []" {
+			t.Errorf("the connections offered %s", got)
+		}
+	})
+}
+
 func TestProtocolOfTheDownstream(t *testing.T) {
 	for _, options := range []string{"", "http_protocol_options {}", "http2_protocol_options {}"} {
 		p := onLoopback(t, typed("use_downstream_protocol_config {"+options+"}"),
@@ -159,7 +229,7 @@ func TestStaleConnection(t *testing.T) {
 	}{
 		"unsent stream":       {writeFails, "POST", stream, nil},
 		"unsent with GetBody": {writeFails, "POST", func(s string) io.Reader { return strings.NewReader(s) }, nil},
-		"sent and idempotent": {writeVanishes, "OPTIONS", stream, nil},
+		"sent and idempotent": {writeVanishes, "PUT", stream, nil},
 		"perhaps processed":   {writeVanishes, "POST", stream, ErrReset},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -178,7 +248,7 @@ func TestStaleConnection(t *testing.T) {
 				if got, err := fetch(p, req); !errors.Is(err, c.want) || err == nil && got != "payload" {
 					t.Errorf("got %q and %v, want %v", got, err, c.want)
 				}
-				if synctest.Wait(); body.closed.Load() == 0 || version == useHTTP1 && body.closed.Load() > 1 {
+				if synctest.Wait(); body.closed.Load() != 1 {
 					t.Errorf("the body was closed %d times", body.closed.Load())
 				}
 			})
@@ -186,23 +256,48 @@ func TestStaleConnection(t *testing.T) {
 	}
 }
 
-func TestStaleHTTP2ConnectionDuringARead(t *testing.T) {
-	for delay, want := range map[time.Duration]error{readGrace / 2: nil, time.Hour: ErrReset} {
-		bubble.Test(t, func(t *testing.T) {
-			p, m := inMemory(t, useHTTP2, echo(nil))
-			get(t, p)
-			far := m.dialed[0].far
-			time.AfterFunc(time.Millisecond, func() { far.Close() }) // by then the body is being read
-			body, send := io.Pipe()
-			defer time.AfterFunc(delay, func() {
-				_, _ = io.WriteString(send, "late")
-				send.Close()
-			}).Stop()
-			start := time.Now()
-			got, err := fetch(p, request(t.Context(), "OPTIONS", "/", body))
-			if !errors.Is(err, want) || err == nil && got != "late" || time.Since(start) > readGrace+time.Millisecond {
-				t.Errorf("got %q and %v after %v, want %v", got, err, time.Since(start), want)
+func TestStaleConnectionDuringARead(t *testing.T) {
+	inBubbles(t, func(t *testing.T, version string) {
+		p, m := inMemory(t, version, echo(nil))
+		get(t, p)
+		far := m.dialed[0].far
+		time.AfterFunc(time.Millisecond, func() { far.Close() }) // by then the body is being read
+		body, send := io.Pipe()
+		time.AfterFunc(time.Minute, func() {
+			_, _ = io.WriteString(send, "late")
+			send.Close()
+		})
+		expect(t, p, request(t.Context(), "PUT", "/", body), "late")
+	})
+}
+
+func TestRequestThatKillsItsConnectionIsRepeatedOnce(t *testing.T) {
+	for method, want := range map[string]int32{"GET": 2, "DELETE": 2, "POST": 1} {
+		inBubbles(t, func(t *testing.T, version string) {
+			var kills atomic.Int32
+			gate := make(chan struct{})
+			s := echo(gate)
+			s.ConnContext = func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, s, c) }
+			ordinary := s.Handler
+			s.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if r.URL.Path == "/kill" {
+					kills.Add(1)
+					r.Context().Value(s).(net.Conn).Close()
+				}
+				ordinary.ServeHTTP(w, r)
+			})
+			p, _ := inMemory(t, version, s)
+			held := hold(t.Context(), p, 5)
+			synctest.Wait()
+			close(gate)
+			all(t, held, nil)
+			req := request(t.Context(), method, "/kill", nil)
+			req.Header.Set("Idempotency-Key", "7")
+			if _, err := fetch(p, req); !errors.Is(err, ErrReset) || errors.Is(err, ErrRefused) || kills.Load() != want {
+				t.Errorf("%s was sent %d times, and gave %v", method, kills.Load(), err)
 			}
+			synctest.Wait()
+			counts(t, p, map[Stat]int64{CxDestroyRemoteWithActiveRq: int64(want), RqRxReset: 1})
 		})
 	}
 }
@@ -229,7 +324,7 @@ func scriptedHTTP2(t *testing.T, second func(f *h2.Framer, stream uint32) error)
 		defer conn.Close()
 		_, _ = io.ReadFull(conn, make([]byte, len(h2.ClientPreface)))
 		f, body := h2.NewFramer(conn, conn), []byte{}
-		for err := f.WriteSettings(); err == nil; {
+		for err := errors.Join(f.WriteSettings(h2.Setting{ID: h2.SettingInitialWindowSize, Val: 1 << 20}), f.WriteWindowUpdate(0, 1<<20)); err == nil; {
 			var frame h2.Frame
 			frame, err = f.ReadFrame()
 			data, isData := frame.(*h2.DataFrame)
@@ -248,7 +343,7 @@ func scriptedHTTP2(t *testing.T, second func(f *h2.Framer, stream uint32) error)
 			go speak(conn)
 		}
 	}()
-	p := newPool(t, useHTTP2, dial)
+	p := newPool(t, overHTTP2, dial)
 	expect(t, p, request(t.Context(), "POST", "/", stream("first")), "first")
 	return p
 }
@@ -264,10 +359,15 @@ func TestGoAwayCrossesARequest(t *testing.T) {
 }
 
 func TestStreamReset(t *testing.T) {
-	for code, refused := range map[h2.ErrCode]bool{h2.ErrCodeRefusedStream: true, h2.ErrCodeInternal: false} {
-		p := scriptedHTTP2(t, func(f *h2.Framer, stream uint32) error { return f.WriteRSTStream(stream, code) })
-		if _, err := fetch(p, request(t.Context(), "POST", "/", stream("x"))); !errors.Is(err, ErrReset) || errors.Is(err, ErrRefused) != refused {
-			t.Errorf("%v gave %v", code, err)
+	for code, want := range map[h2.ErrCode]int32{h2.ErrCodeRefusedStream: 1 + maxSetbacks, h2.ErrCodeInternal: 1} {
+		var attempts atomic.Int32
+		p := scriptedHTTP2(t, func(f *h2.Framer, stream uint32) error {
+			attempts.Add(1)
+			return f.WriteRSTStream(stream, code)
+		})
+		_, err := fetch(p, request(t.Context(), "POST", "/", stream("x")))
+		if !errors.Is(err, ErrReset) || errors.Is(err, ErrRefused) != (want > 1) || attempts.Load() != want {
+			t.Errorf("%v gave %v after %d attempts", code, err, attempts.Load())
 		}
 		counts(t, p, map[Stat]int64{RqRxReset: 1, CxActive: 1})
 	}
@@ -281,7 +381,7 @@ func TestWhoIsToBlame(t *testing.T) {
 			case "/many":
 				w.Header()["A"] = make([]string, 101)
 			case "/big":
-				w.Header().Set("A", strings.Repeat("a", 70<<10))
+				w.Header().Set("A", strings.Repeat("a", 81<<10))
 			case "/during":
 				_, _ = io.WriteString(w, "half")
 				http.NewResponseController(w).Flush()
@@ -304,7 +404,7 @@ func TestWhoIsToBlame(t *testing.T) {
 		req := request(t.Context(), "GET", "/", nil)
 		req.Header.Set("A", "b\r\nC: d")
 		try("a bad header", req, false)
-		counts(t, p, map[Stat]int64{RqRxReset: 4})
+		counts(t, p, map[Stat]int64{RqRxReset: 4, CxProtocolError: map[string]int64{overHTTP1: 2, overHTTP2: 1}[version]})
 	})
 }
 
@@ -325,7 +425,7 @@ func TestCancellationByEOFIsNoEndOfTheBody(t *testing.T) {
 
 func TestLocalFaultIsNoConnectFailure(t *testing.T) {
 	for _, fault := range []error{secret.ErrAbsent, syscall.EMFILE} {
-		p := newPool(t, useHTTP1, func(context.Context, tlsconf.Peer) (net.Conn, error) { return nil, fmt.Errorf("dial: %w", fault) })
+		p := newPool(t, overHTTP1, func(context.Context, tlsconf.Peer) (net.Conn, error) { return nil, fmt.Errorf("dial: %w", fault) })
 		if _, err := fetch(p, request(t.Context(), "GET", "/", nil)); !errors.Is(err, ErrConnect) || !errors.Is(err, fault) {
 			t.Errorf("got %v", err)
 		}
@@ -339,7 +439,7 @@ func TestLocalFaultIsNoConnectFailure(t *testing.T) {
 
 // Requests that end in every way share a few connections, and each must get its own answer.
 func TestMixedTrafficOnFewConnections(t *testing.T) {
-	p := onLoopback(t, useHTTP1, handle(func(w http.ResponseWriter, r *http.Request) {
+	p := onLoopback(t, overHTTP1, handle(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/early" {
 			_, _ = io.Copy(io.Discard, r.Body)
 		}
@@ -380,15 +480,14 @@ func TestParseOptions(t *testing.T) {
 	if o, _ := parse(t, `name: "plain"`); o != nil || o.HashPolicy() != nil {
 		t.Errorf("a plain cluster got %v", o)
 	}
-	o, r := parse(t, typed(`explicit_http_config {http2_protocol_options {initial_connection_window_size {value: 1048576}
-		initial_stream_window_size {value: 65536}}} common_http_protocol_options {idle_timeout {}}`))
-	want := &http.HTTP2Config{MaxReceiveBufferPerConnection: 1048576 - 65535, MaxReceiveBufferPerStream: 65536}
-	if diff := cmp.Diff(want, o.h2); diff != "" || o.idleTimeout != 0 || o.protocol != http2 || r.Err() != nil {
-		t.Errorf("got %+v and %v\n%s", o, r.Err(), diff)
+	o, r := parse(t, typed(`use_downstream_protocol_config {http2_protocol_options {max_concurrent_streams {value: 7}}
+		http_protocol_options {enable_trailers: true}} common_http_protocol_options {idle_timeout {} max_headers_count {value: 9}}`))
+	if o.idleTimeout != 0 || o.http2.MaxStreams() != 7 || !o.http1.Trailers || o.http1.MaxHeaders != 9 || o.http2.MaxHeaders != 9 || r.Err() != nil {
+		t.Errorf("got %+v and %v", o, r.Err())
 	}
 	for cluster, want := range map[string]string{
 		"http_protocol_options {} http2_protocol_options {}":        "protocol_selection: must be",
-		"common_http_protocol_options {idle_timeout {seconds: -1}}": "common_http_protocol_options.idle_timeout: must not",
+		"common_http_protocol_options {idle_timeout {seconds: -1}}": "common_http_protocol_options.idle_timeout: -1s is negative",
 		typed("explicit_http_config {http3_protocol_options {}}"):   "explicit_http_config.http3_protocol_options: unsupported",
 		typed(`auto_config {} http_filters {name: "signer"}`):       "http_filters[0]: unsupported: signer",
 		`typed_extension_protocol_options {key: "thrift" value {}}`: "typed_extension_protocol_options[thrift]: unsupported",

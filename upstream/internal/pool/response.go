@@ -1,60 +1,47 @@
 package pool
 
 import (
-	"context"
-	"errors"
 	"io"
 	"net/http"
-	"sync/atomic"
+	"time"
+
+	"github.com/hearth/hearth/internal/net/httpio"
 )
 
-// response is the part of an exchange that outlives RoundTrip. It holds the connection's slot until the body ends.
-type response struct {
-	body     io.ReadCloser // net/http's
-	finished atomic.Bool   // the slot is given back
-	over     atomic.Bool   // the caller has met the end of the body, or closed it
-	closing  atomic.Bool
-	bodiless bool  // closing it unread loses nothing
-	end      error // what Read has ended with; owned by the reader
-}
-
-// adopt takes over the response's body.
+// adopt takes over the response's body, which holds the connection's slot until it ends.
 func (x *exchange) adopt(resp *http.Response) {
-	x.body, x.bodiless = resp.Body, resp.ContentLength == 0 || x.out.Method == http.MethodHead
-	if stream, ok := resp.Body.(io.Writer); ok && resp.StatusCode == http.StatusSwitchingProtocols {
-		u := &upgraded{exchange: x, Writer: stream, stop: func() bool { return false }}
-		if ctx := x.out.Context(); x.cancel != nil {
-			u.stop = context.AfterFunc(ctx, func() {
-				if errors.Is(x.contextError(), ErrStreamTimeout) {
-					x.conn.Close()
-				}
-			})
-		}
-		resp.Body = u
-	} else if resp.Body == http.NoBody {
-		x.finish()
-	} else {
+	switch body := resp.Body.(type) {
+	case httpio.ClientTunnel:
+		resp.Body = x.newTunnel(body)
+	case httpio.Body:
+		x.body, x.bodiless = body, resp.ContentLength == 0 || resp.Request.Method == http.MethodHead
 		resp.Body = x
+	default:
+		x.finish(nil)
 	}
 }
 
 // Abandon frees what a response's body holds, after the request's context has ended. Reading and closing still work.
 func Abandon(body io.ReadCloser) {
 	if x, ok := body.(*exchange); ok {
-		x.finish()
+		_ = x.body.Close()
+		x.finish(nil)
 	}
 }
 
-// finish gives back the slot, once.
-func (x *exchange) finish() {
+// finish gives back the slot, once. By then the codec has freed its own.
+func (x *exchange) finish(err error) {
 	if x.finished.Swap(true) {
 		return
 	}
-	x.pool.release(x.conn, x.conn.condition())
+	x.pool.release(x.conn, err)
 	if x.cancel != nil {
 		x.cancel()
 	}
 }
+
+func (x *exchange) Ready() bool { return x.body.Ready() }
+func (x *exchange) Wait()       { x.body.Wait() }
 
 func (x *exchange) Read(b []byte) (int, error) {
 	if x.end != nil {
@@ -62,46 +49,52 @@ func (x *exchange) Read(b []byte) (int, error) {
 	}
 	n, err := x.body.Read(b)
 	switch {
-	case err == nil || x.closing.Load():
+	case err == nil || x.over.Swap(true):
+		return n, err
 	case err == io.EOF: //nolint:errorlint // readers return io.EOF itself
 		x.end = err
-		x.over.Store(true)
-		if x.conn.h2 && !x.hasBody() {
-			x.body.Close() // waits until net/http has freed the stream too; with an upload that could block
-		}
-		x.finish()
+		x.finish(nil)
 	default:
-		err = x.blame(x.conn, err)
-		x.end = err
-		x.over.Store(true)
-		x.finish()
+		x.end = x.blame(err)
+		x.finish(err)
 	}
-	return n, err
+	return n, x.end
 }
 
 func (x *exchange) Close() error {
-	x.closing.Store(true)
-	err := x.body.Close()
-	x.finish()
 	if !x.over.Swap(true) && !x.bodiless {
 		x.pool.cfg.Stats[RqTxReset].Add(1)
 	}
+	err := x.body.Close()
+	x.finish(nil)
 	return err
 }
 
-// upgraded is the body of a 101 response: the connection itself, which counts against the limits until it is closed.
-type upgraded struct {
+// tunnel counts against the limits until it is closed.
+type tunnel struct {
+	httpio.ClientTunnel
 	exchange *exchange
-	io.Writer
-	stop func() bool // ends the watch for max_stream_duration
 }
 
-func (u *upgraded) Read(b []byte) (int, error) { return u.exchange.body.Read(b) }
+// newTunnel keeps max_stream_duration running, although the request's context ends no tunnel.
+func (x *exchange) newTunnel(codec httpio.ClientTunnel) *tunnel {
+	if x.cancel != nil {
+		x.cancel()
+		timer := time.AfterFunc(time.Until(x.deadline), func() {
+			x.pool.cfg.Stats[RqMaxDurationReached].Add(1)
+			codec.Abort()
+		})
+		x.cancel = func() { timer.Stop() }
+	}
+	return &tunnel{codec, x}
+}
 
-func (u *upgraded) CloseWrite() error { return u.exchange.conn.CloseWrite() }
+func (t *tunnel) Close() error {
+	defer t.exchange.finish(nil)
+	return t.ClientTunnel.Close()
+}
 
-func (u *upgraded) Close() error {
-	u.stop()
-	u.exchange.finish()
-	return u.exchange.body.Close()
+func (t *tunnel) Abort() {
+	t.ClientTunnel.Abort()
+	t.exchange.finish(nil)
 }

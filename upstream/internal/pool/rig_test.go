@@ -22,13 +22,13 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
-	useHTTP1 = ""
-	useHTTP2 = "http2_protocol_options {}"
+	overHTTP1 = ""
+	overHTTP2 = "http2_protocol_options {}"
 )
 
 func bothVersions(t *testing.T, f func(t *testing.T, version string)) {
-	t.Run("http1", func(t *testing.T) { f(t, useHTTP1) })
-	t.Run("http2", func(t *testing.T) { f(t, useHTTP2) })
+	t.Run("http1", func(t *testing.T) { f(t, overHTTP1) })
+	t.Run("http2", func(t *testing.T) { f(t, overHTTP2) })
 }
 
 func typed(fields string) string {

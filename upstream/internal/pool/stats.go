@@ -107,6 +107,19 @@ func (s *Stats) AppendValues(values []uint64) []uint64 {
 	return values
 }
 
+func (s *Stats) countDestroyed(remote, busy bool) {
+	side, sideBusy := CxDestroyLocal, CxDestroyLocalWithActiveRq
+	if remote {
+		side, sideBusy = CxDestroyRemote, CxDestroyRemoteWithActiveRq
+	}
+	s[CxDestroy].Add(1)
+	s[side].Add(1)
+	if busy {
+		s[CxDestroyWithActiveRq].Add(1)
+		s[sideBusy].Add(1)
+	}
+}
+
 // Take adds one to n unless it has reached the limit.
 func Take(n *atomic.Int64, limit uint32) bool {
 	for {

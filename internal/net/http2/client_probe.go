@@ -1,0 +1,28 @@
+package http2
+
+import (
+	"errors"
+	"net"
+	"syscall"
+)
+
+// rawSocket returns the system's socket below any TLS, or nil.
+func rawSocket(socket net.Conn) syscall.RawConn {
+	if secure, ok := socket.(interface{ NetConn() net.Conn }); ok {
+		return rawSocket(secure.NetConn())
+	}
+	if system, ok := socket.(syscall.Conn); ok {
+		raw, _ := system.SyscallConn()
+		return raw
+	}
+	return nil
+}
+
+// hungUp asks the system whether the host has closed the connection, which the reader may not have seen yet.
+func (c *ClientConn) hungUp() (gone bool) {
+	return c.raw != nil && (c.raw.Control(func(fd uintptr) {
+		var b [1]byte
+		n, _, err := syscall.Recvfrom(int(fd), b[:], syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
+		gone = err == nil && n == 0 || errors.Is(err, syscall.ECONNRESET)
+	}) != nil || gone)
+}
