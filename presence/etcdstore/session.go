@@ -36,12 +36,10 @@ func (s *Store) Join(ctx context.Context) (presence.Session, error) {
 	if err := s.checkFormat(ctx); err != nil {
 		return presence.Session{}, fmt.Errorf("etcdstore: %w", err)
 	}
-	return onAnyMember(ctx, s.join)
-}
-
-func (s *Store) join(ctx context.Context) (presence.Session, error) {
 	ttl := int64(s.timing.ttl / time.Second)
-	lease, err := s.client.Grant(ctx, ttl)
+	lease, err := onAnyMember(ctx, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
+		return s.client.Grant(ctx, ttl)
+	})
 	if err != nil {
 		return presence.Session{}, fmt.Errorf("etcdstore: taking a lease: %w", err)
 	}
@@ -51,7 +49,12 @@ func (s *Store) join(ctx context.Context) (presence.Session, error) {
 	}
 	id, txn := fmt.Sprintf("%016x", int64(lease.ID)), s.txns.Add(1)
 	sn := &session{id: id, key: s.sessions + id, lease: lease.ID}
-	if _, err := s.client.Put(ctx, sn.key, txnText(txn), clientv3.WithLease(lease.ID)); err != nil {
+	// However many attempts arrive, and however late, the key is put once.
+	_, err = onAnyMember(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+		absent := clientv3.Compare(clientv3.CreateRevision(sn.key), "=", 0)
+		return s.client.Txn(ctx).If(absent).Then(clientv3.OpPut(sn.key, txnText(txn), clientv3.WithLease(lease.ID))).Commit()
+	})
+	if err != nil {
 		return presence.Session{}, fmt.Errorf("etcdstore: starting a session: %w", err)
 	}
 	sn.committed.Store(txn)
@@ -111,8 +114,9 @@ func (s *Store) Write(ctx context.Context, session string, writes []presence.Wri
 		for ; n < len(writes) && n < maxTxnWrites && size < maxTxnBytes; n++ {
 			size += len(writes[n].Value)
 		}
+		txn := s.txns.Add(1)
 		_, err := onAnyMember(ctx, func(ctx context.Context) (struct{}, error) {
-			return struct{}{}, s.commit(ctx, sn, s.txns.Add(1), writes[:n])
+			return struct{}{}, s.commit(ctx, sn, txn, writes[:n])
 		})
 		if err != nil {
 			return err
@@ -126,7 +130,8 @@ func (s *Store) Write(ctx context.Context, session string, writes []presence.Wri
 
 // commit applies writes only if the session is intact and its key holds a lower
 // transaction number. So a transaction that timed out here, and reaches etcd
-// after its successor or after the session's end, does nothing.
+// after its successor or after the session's end, does nothing. One that is
+// repeated after it has landed succeeds, and does nothing more.
 func (s *Store) commit(ctx context.Context, sn *session, txn uint64, writes []presence.Write) error {
 	ops := []clientv3.Op{clientv3.OpPut(sn.key, txnText(txn), clientv3.WithLease(sn.lease))}
 	for _, w := range writes {
@@ -141,8 +146,9 @@ func (s *Store) commit(ctx context.Context, sn *session, txn uint64, writes []pr
 		}
 		ops = append(ops, op)
 	}
-	inOrder := clientv3.Compare(clientv3.Value(sn.key), "<", txnText(txn))
-	resp, err := s.client.Txn(ctx).If(sn.intact(), inOrder).Then(ops...).Commit()
+	inOrder := clientv3.Compare(clientv3.Value(sn.key), "<", txnText(txn+1))
+	isNew := clientv3.Compare(clientv3.Value(sn.key), "<", txnText(txn))
+	resp, err := s.client.Txn(ctx).If(sn.intact(), inOrder).Then(clientv3.OpTxn([]clientv3.Cmp{isNew}, ops, nil)).Commit()
 	if err := s.outcome(ctx, sn, resp, err); err != nil {
 		return err
 	}

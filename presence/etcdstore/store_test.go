@@ -42,6 +42,36 @@ func open(t *testing.T, etcd *etcdtest.Server, opts Options) *Store {
 	return s
 }
 
+// slowAnswers lets every other transaction land, and withholds its answer.
+type slowAnswers struct {
+	clientv3.KV
+	count int
+}
+
+func (kv *slowAnswers) Txn(ctx context.Context) clientv3.Txn {
+	kv.count++
+	if kv.count%2 == 0 {
+		return kv.KV.Txn(ctx)
+	}
+	return unanswered{kv.KV.Txn(ctx), ctx}
+}
+
+type unanswered struct {
+	clientv3.Txn
+	ctx context.Context
+}
+
+func (u unanswered) If(cs ...clientv3.Cmp) clientv3.Txn { return unanswered{u.Txn.If(cs...), u.ctx} }
+func (u unanswered) Then(ops ...clientv3.Op) clientv3.Txn {
+	return unanswered{u.Txn.Then(ops...), u.ctx}
+}
+
+func (u unanswered) Commit() (*clientv3.TxnResponse, error) {
+	_, _ = u.Txn.Commit()
+	<-u.ctx.Done()
+	return nil, u.ctx.Err()
+}
+
 func TestOnEtcd(t *testing.T) {
 	etcd := etcdtest.Start(t)
 
@@ -49,6 +79,19 @@ func TestOnEtcd(t *testing.T) {
 		storetest.Run(t, func(t *testing.T, lease time.Duration) presence.Store {
 			return open(t, etcd, Options{Prefix: t.Name(), Lease: lease})
 		})
+	})
+
+	t.Run("CallsThatAreRepeatedTakeEffectOnce", func(t *testing.T) {
+		s := open(t, etcd, Options{Prefix: "repeated", Lease: long})
+		s.client.KV = &slowAnswers{KV: s.client.KV}
+		session, err := s.Join(t.Context())
+		must(t, err)
+		must(t, s.Write(t.Context(), session.ID, []presence.Write{{Key: "a", Value: []byte("1")}}))
+		all, err := s.client.Get(t.Context(), s.root, clientv3.WithPrefix())
+		must(t, err)
+		if len(all.Kvs) != 2 || all.Kvs[0].Version != 1 || all.Kvs[1].Version != 2 {
+			t.Errorf("want one entry written once, and one session that wrote once; the keys are %v", all.Kvs)
+		}
 	})
 
 	t.Run("NewerFormatIsRefused", func(t *testing.T) {
