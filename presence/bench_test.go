@@ -22,6 +22,7 @@ import (
 // time runs until all are online, for a shared store as a second instance sees
 // them. Then it counts the calls on the store while the nodes are idle.
 func BenchmarkConnect10000(b *testing.B) {
+	var onEtcd time.Duration
 	b.Run("bbolt", func(b *testing.B) {
 		for b.Loop() {
 			connectAll(b, openBolt(b), nil)
@@ -45,7 +46,16 @@ func BenchmarkConnect10000(b *testing.B) {
 					b.Cleanup(func() { must(b, s.Close()) })
 					stores[i] = s
 				}
-				connectAll(b, stores[0], stores[1])
+				took := connectAll(b, stores[0], stores[1])
+				if shared.name == "etcd" {
+					onEtcd = took
+				} else if onEtcd > 0 {
+					ratio := float64(took) / float64(onEtcd)
+					b.ReportMetric(ratio, "times-etcd")
+					if ratio > 3 {
+						b.Errorf("it took %.1f times as long as on etcd; the target is 3", ratio)
+					}
+				}
 			}
 		})
 	}
@@ -83,7 +93,7 @@ func BenchmarkIdlePostgres(b *testing.B) {
 	}
 }
 
-func connectAll(b *testing.B, store, other presence.Store) {
+func connectAll(b *testing.B, store, other presence.Store) time.Duration {
 	const nodes, idle = 10_000, 6 * time.Second
 	b.StopTimer()
 	defer b.StartTimer()
@@ -155,4 +165,5 @@ func connectAll(b *testing.B, store, other presence.Store) {
 	if visible > 5*time.Second || writes > 0 {
 		b.Errorf("visible after %v, then %d idle writes; the targets are 5s and none", visible, writes)
 	}
+	return visible
 }
