@@ -14,7 +14,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/hearth/hearth/internal/test/testcert"
-	"github.com/hearth/hearth/proxy/internal/stream"
+	"github.com/hearth/hearth/proxy/stream"
 )
 
 func TestOnlyEnvoysHeadersAreAdded(t *testing.T) {

@@ -1,24 +1,32 @@
 // Package proxy is a small reference data plane: Envoy's tcp_proxy, and its HTTP connection manager with the router.
 // It uses only what packages lds and upstream offer to any embedder.
 //
-// Give the result of [Filters] to the server. Further HTTP filters are net/http middleware: see [HTTPFilter].
+// Give the result of [Filters] to the server. It has the router and the health check filter. Further filters are
+// values of [filter.Definition], such as those of package filter/all, or net/http middleware: see [HTTPFilter].
 package proxy
 
 import (
 	"net/http"
+	"strings"
 
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/proxy/filter"
+	"github.com/hearth/hearth/proxy/filter/healthcheck"
 	"github.com/hearth/hearth/proxy/internal/accesslog"
-	"github.com/hearth/hearth/proxy/internal/chain"
 	"github.com/hearth/hearth/proxy/internal/hcm"
+	"github.com/hearth/hearth/proxy/internal/middleware"
+	"github.com/hearth/hearth/proxy/internal/router"
 	"github.com/hearth/hearth/proxy/internal/tcpproxy"
 )
 
 // Options configures [Filters]. The zero value is ready to use.
 type Options struct {
-	// HTTPFilters adds HTTP filters, by the type URL of their configuration ("type.googleapis.com/full.Name").
+	// Filters adds HTTP and network filters.
+	Filters []filter.Definition
+	// HTTPFilters adds HTTP filters that are middleware, by the type URL of their configuration ("type.googleapis.com/full.Name").
 	HTTPFilters map[string]HTTPFactory
 }
 
@@ -45,25 +53,56 @@ type HTTPFilter struct {
 	ForRoute func(config *anypb.Any) (Middleware, error)
 }
 
-// Filters returns the factories of tcp_proxy and the HTTP connection manager, by type URL. The caller may add its own.
+// Filters returns the factories of tcp_proxy, the HTTP connection manager and the network filters in opts, by type URL. The
+// caller may add its own.
 func Filters(opts Options) map[string]lds.Factory {
-	files := new(accesslog.Files)
-	factories := map[string]chain.Factory{}
-	for typeURL, factory := range opts.HTTPFilters {
-		factories[typeURL] = func(fc *lds.FilterContext, config *anypb.Any) (chain.Filter, error) {
-			filter, err := factory(fc, config)
-			return chain.Filter(filter), err
+	const network = "type.googleapis.com/envoy.extensions.filters.network."
+	shared := router.Options{Filters: map[string]*filter.Definition{}, Files: new(accesslog.Files)}
+	factories := map[string]lds.Factory{
+		network + "tcp_proxy.v3.TcpProxy": judged(Fields, func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
+			return tcpproxy.New(fc, config, shared.Files), nil
+		}),
+		network + "http_connection_manager.v3.HttpConnectionManager": judged(Fields, func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
+			return hcm.New(fc, config, shared), nil
+		}),
+	}
+	for _, def := range opts.definitions() {
+		for _, typeURL := range def.TypeURLs {
+			if def.Network == nil {
+				shared.Filters[typeURL] = &def
+				continue
+			}
+			factories[typeURL] = judged(def.Fields, func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
+				if def.Denies {
+					fc.Guard(typeURL[strings.LastIndexByte(typeURL, '/')+1:])
+				}
+				return def.Network(fc, config)
+			})
 		}
 	}
-	const network = "type.googleapis.com/envoy.extensions.filters.network."
-	return map[string]lds.Factory{
-		network + "tcp_proxy.v3.TcpProxy": func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
-			fc.Report = fc.Report.With(Fields)
-			return tcpproxy.New(fc, config, files), nil
-		},
-		network + "http_connection_manager.v3.HttpConnectionManager": func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
-			fc.Report = fc.Report.With(Fields)
-			return hcm.New(fc, config, factories, files), nil
-		},
+	return factories
+}
+
+// definitions lists every filter. Of two with one type, the later counts.
+func (o Options) definitions() []filter.Definition {
+	defs := append([]filter.Definition{healthcheck.Definition()}, o.Filters...)
+	for typeURL, factory := range o.HTTPFilters {
+		// Nothing says what a middleware does, so it is taken for one that can deny.
+		defs = append(defs, filter.Definition{TypeURLs: []string{typeURL}, Denies: true, Build: func(ctx *filter.Context, config *anypb.Any) *filter.Filter {
+			built, err := factory(ctx.FilterContext, config)
+			ctx.Report.Fail("", err)
+			return middleware.New(ctx, built.Middleware, built.ForRoute)
+		}})
+	}
+	return defs
+}
+
+// judged gives a factory's report more rules, if there are any.
+func judged(fields *config.Fields, factory lds.Factory) lds.Factory {
+	return func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
+		if fields != nil {
+			fc.Report = fc.Report.With(fields)
+		}
+		return factory(fc, config)
 	}
 }

@@ -74,7 +74,7 @@ func testGRPC(t *testing.T, routes string) {
 	receive(t, hanging)
 	service.Stop()
 	equal(t, "lost before the headers", status.Code(waiting.RecvMsg(&got)), codes.Unavailable)
-	equal(t, "lost after them", status.Code(talking.RecvMsg(&got)), codes.Internal)
+	equal(t, "lost after them", status.Code(talking.RecvMsg(&got)), codes.Unavailable)
 }
 
 func TestWebSocket(t *testing.T) {
@@ -303,7 +303,7 @@ func TestHeadOfAResponseDoesNotWaitForItsBody(t *testing.T) {
 		start := time.Now()
 		resp, err := http.ReadResponse(f.dial().send(request("GET", "/")).in, nil)
 		must(t, err)
-		equal(t, "the head's delay", time.Since(start), 25*time.Millisecond)
+		equal(t, "the head's delay", time.Since(start), 0)
 		body, err := io.ReadAll(resp.Body)
 		must(t, err)
 		equal(t, "body", string(body), "late")

@@ -2,10 +2,12 @@ package proxy_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -52,7 +54,9 @@ func TestTCPHalfCloseByServer(t *testing.T) {
 func TestTCPTimeouts(t *testing.T) {
 	for field, stat := range map[string]string{"idle_timeout": "idle_timeout", "max_downstream_connection_duration": "max_downstream_connection_duration"} {
 		f := setup{tcp: "cluster: web, " + field + ": 0.05s", clusters: web(tcpBackend(t, echo))}.start(t)
-		equal(t, field, f.dial().rest(), "")
+		if _, err := f.dial().in.ReadByte(); !errors.Is(err, syscall.ECONNRESET) {
+			t.Errorf("%s: a stream that was cut ended with %v", field, err)
+		}
 		f.counts("tcp.test."+stat, 1)
 	}
 }

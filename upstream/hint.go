@@ -62,7 +62,13 @@ func WithHint(ctx context.Context, h Hint) context.Context {
 	return context.WithValue(ctx, hintKey{}, h)
 }
 
+// HintFrom returns the hint that ctx carries, and whether there is one.
+func HintFrom(ctx context.Context) (Hint, bool) {
+	h, ok := ctx.Value(hintKey{}).(Hint)
+	return h, ok
+}
+
 func hintFrom(ctx context.Context) Hint {
-	h, _ := ctx.Value(hintKey{}).(Hint)
+	h, _ := HintFrom(ctx)
 	return h
 }

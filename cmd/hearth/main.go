@@ -28,6 +28,7 @@ import (
 
 	"github.com/hearth/hearth/internal/launcher"
 	"github.com/hearth/hearth/proxy"
+	"github.com/hearth/hearth/proxy/filter/all"
 	"github.com/hearth/hearth/server"
 )
 
@@ -85,7 +86,7 @@ func proxyMain(args []string, stdout, stderr io.Writer, trap func() <-chan os.Si
 		return err
 	}
 	opts := f.options
-	opts.Filters = proxy.Filters(proxy.Options{})
+	opts.Filters = proxy.Filters(proxy.Options{Filters: all.Filters()})
 	switch {
 	case f.version:
 		fmt.Fprintf(stdout, "\nhearth  version: %s\n\n", launcher.EnvoyVersion())

@@ -17,12 +17,12 @@ func Rewrite(m *matcherv3.RegexMatchAndSubstitute, r config.Report) func(string)
 	if m == nil || parse(m.GetPattern().GetRegex(), r.At("pattern")) == nil {
 		return nil
 	}
-	re, err := regexp.Compile(m.GetPattern().GetRegex())
+	re, err := regexp.Compile(widen(m.GetPattern().GetRegex()))
 	if err != nil {
 		r.Fail("pattern.regex", err)
 		return nil
 	}
-	template := special.ReplaceAllStringFunc(m.GetSubstitution(), func(s string) string {
+	template := special.ReplaceAllStringFunc(widen(m.GetSubstitution()), func(s string) string {
 		switch {
 		case s == "$":
 			return "$$"
@@ -34,5 +34,5 @@ func Rewrite(m *matcherv3.RegexMatchAndSubstitute, r config.Report) func(string)
 		r.Invalid("substitution", "%q names no group of the pattern", s)
 		return ""
 	})
-	return func(s string) string { return re.ReplaceAllString(s, template) }
+	return func(s string) string { return narrow(re.ReplaceAllString(widen(s), template)) }
 }

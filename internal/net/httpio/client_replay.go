@@ -47,6 +47,13 @@ func (r *Replay) Body() (io.ReadCloser, error) {
 	return r.current, nil
 }
 
+// Repeatable reports whether Body would succeed now.
+func (r *Replay) Repeatable() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.repeatable()
+}
+
 func (r *Replay) repeatable() bool {
 	return r.keeping && !r.closed && (r.end == nil || r.end == io.EOF) //nolint:errorlint // only the bare one ends a body
 }

@@ -11,11 +11,18 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/proxy"
+	"github.com/hearth/hearth/proxy/filter/all"
 	"github.com/hearth/hearth/server"
 )
 
 // binaryFields is all that the hearth binary declares.
-var binaryFields = &config.Fields{Include: []*config.Fields{config.Core, server.Fields, proxy.Fields}}
+var binaryFields = func() *config.Fields {
+	joined := &config.Fields{Include: []*config.Fields{config.Core, server.Fields, proxy.Fields}}
+	for _, def := range all.Filters() {
+		joined.Include = append(joined.Include, def.Fields)
+	}
+	return joined
+}()
 
 // outcome is what the rules say of a field. The greatest holds.
 type outcome struct {

@@ -13,16 +13,16 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/lds"
-	"github.com/hearth/hearth/proxy/internal/stream"
+	"github.com/hearth/hearth/proxy/stream"
 )
 
 // Logs are the access logs of one filter.
 type Logs []log
 
 type log struct {
-	wanted filter
-	render renderer
-	file   *file
+	wanted   Filter
+	template *stream.Template
+	file     *file
 }
 
 // New builds the logs of a filter's access_log field. Their files stay open for the life of the filter.
@@ -34,7 +34,7 @@ func New(fc *lds.FilterContext, files *Files, configs []*accesslogv3.AccessLog) 
 		if path == "" {
 			continue
 		}
-		l := log{wanted: newFilter(r.At("filter"), cfg.GetFilter()), render: newRenderer(r.At("typed_config.log_format"), format)}
+		l := log{wanted: NewFilter(r.At("filter"), cfg.GetFilter()), template: newTemplate(r.At("typed_config.log_format"), format)}
 		if fc.Validating {
 			continue
 		}
@@ -50,7 +50,7 @@ func New(fc *lds.FilterContext, files *Files, configs []*accesslogv3.AccessLog) 
 }
 
 // destination returns an empty path for a log that cannot be written.
-func destination(r lds.Report, cfg *anypb.Any) (string, *corev3.SubstitutionFormatString) {
+func destination(r config.Report, cfg *anypb.Any) (string, *corev3.SubstitutionFormatString) {
 	switch typeURL := config.TypeURL(cfg); typeURL {
 	case "type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog":
 		if m := new(streamv3.StdoutAccessLog); r.Unpack(cfg, m) {
@@ -81,6 +81,17 @@ func fileFormat(m *filev3.FileAccessLog) *corev3.SubstitutionFormatString {
 	return m.GetLogFormat()
 }
 
+const defaultFormat = `[%START_TIME%] "%REQ(:METHOD)% %REQ(X-ENVOY-ORIGINAL-PATH?:PATH)% %PROTOCOL%" ` +
+	`%RESPONSE_CODE% %RESPONSE_FLAGS% %BYTES_RECEIVED% %BYTES_SENT% %DURATION% %RESP(X-ENVOY-UPSTREAM-SERVICE-TIME)% ` +
+	`"%REQ(X-FORWARDED-FOR)%" "%REQ(USER-AGENT)%" "%REQ(X-REQUEST-ID)%" "%REQ(:AUTHORITY)%" "%UPSTREAM_HOST%"` + "\n"
+
+func newTemplate(r config.Report, format *corev3.SubstitutionFormatString) *stream.Template {
+	if format.GetFormat() == nil {
+		format = &corev3.SubstitutionFormatString{Format: &corev3.SubstitutionFormatString_TextFormat{TextFormat: defaultFormat}}
+	}
+	return stream.NewLogTemplate(format, r)
+}
+
 var lines = sync.Pool{New: func() any { return new([]byte) }}
 
 // Write logs a request or connection that has ended.
@@ -88,7 +99,7 @@ func (logs Logs) Write(info *stream.Info) {
 	for _, l := range logs {
 		if l.wanted(info) {
 			line := lines.Get().(*[]byte)
-			*line = l.render((*line)[:0], info)
+			*line = l.template.Append((*line)[:0], info)
 			l.file.write(*line)
 			lines.Put(line)
 		}

@@ -2,6 +2,8 @@ package accesslog
 
 import (
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/config/match"
+	"github.com/hearth/hearth/proxy/stream"
 )
 
 const (
@@ -10,6 +12,7 @@ const (
 
 // Fields judges access logs.
 var Fields = &config.Fields{
+	Include: []*config.Fields{match.Fields, stream.Fields},
 	Rules: []config.Rule{
 		{Message: accessLogPackage + "AccessLog", Works: "name filter",
 			Partly: map[string]string{"typed_config": "files, stdout and stderr; other logs are reported and left out"}},
@@ -20,7 +23,7 @@ var Fields = &config.Fields{
 		{Message: accessLogPackage + "StatusCodeFilter", Works: "comparison"},
 		{Message: accessLogPackage + "DurationFilter", Works: "comparison"},
 		{Message: accessLogPackage + "NotHealthCheckFilter"},
-		{Message: accessLogPackage + "RuntimeFilter", Works: "percent_sampled", Ignored: "runtime_key use_independent_randomness"},
+		{Message: accessLogPackage + "RuntimeFilter", Works: "percent_sampled runtime_key", Ignored: "use_independent_randomness"},
 		{Message: accessLogPackage + "AndFilter", Works: "filters"},
 		{Message: accessLogPackage + "OrFilter", Works: "filters"},
 		{Message: accessLogPackage + "HeaderFilter", Works: "header"},
@@ -28,7 +31,5 @@ var Fields = &config.Fields{
 		{Message: "envoy.extensions.access_loggers.file.v3.FileAccessLog", Works: "path format json_format typed_json_format log_format"},
 		{Message: "envoy.extensions.access_loggers.stream.v3.StdoutAccessLog", Works: "log_format"},
 		{Message: "envoy.extensions.access_loggers.stream.v3.StderrAccessLog", Works: "log_format"},
-		{Message: "envoy.config.core.v3.SubstitutionFormatString", Works: "text_format json_format text_format_source omit_empty_values",
-			Ignored: "content_type formatters json_format_options"},
 	},
 }

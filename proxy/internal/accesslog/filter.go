@@ -5,33 +5,29 @@ import (
 
 	accesslogv3 "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
 
-	"github.com/hearth/hearth/lds"
-	"github.com/hearth/hearth/proxy/internal/matcher"
-	"github.com/hearth/hearth/proxy/internal/setting"
-	"github.com/hearth/hearth/proxy/internal/stream"
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/config/match"
+	"github.com/hearth/hearth/proxy/stream"
 )
 
-// filter says whether to log.
-type filter func(*stream.Info) bool
+// Filter says whether to log.
+type Filter func(*stream.Info) bool
 
-// newFilter lets everything through a kind of filter that is not implemented. The support table reports those.
-func newFilter(r lds.Report, cfg *accesslogv3.AccessLogFilter) filter {
+// NewFilter lets everything through a kind of filter that is not implemented. The support table reports those.
+func NewFilter(r config.Report, cfg *accesslogv3.AccessLogFilter) Filter {
 	switch f := cfg.GetFilterSpecifier().(type) {
 	case *accesslogv3.AccessLogFilter_StatusCodeFilter:
-		return compare(f.StatusCodeFilter.GetComparison(), func(i *stream.Info) int64 { return int64(i.Status) })
+		return compare(r, f.StatusCodeFilter.GetComparison(), func(i *stream.Info) int64 { return int64(i.Status) })
 	case *accesslogv3.AccessLogFilter_DurationFilter:
-		return compare(f.DurationFilter.GetComparison(), func(i *stream.Info) int64 { return i.Duration.Milliseconds() })
+		return compare(r, f.DurationFilter.GetComparison(), func(i *stream.Info) int64 { return i.Duration.Milliseconds() })
 	case *accesslogv3.AccessLogFilter_NotHealthCheckFilter:
 		return func(i *stream.Info) bool { return !i.HealthCheck }
 	case *accesslogv3.AccessLogFilter_RuntimeFilter:
-		var chance setting.Chance
-		if p := f.RuntimeFilter.GetPercentSampled(); p != nil {
-			chance = setting.NewChance(p)
-		}
+		chance := config.RuntimeChance{Runtime: r.Runtime(), Key: f.RuntimeFilter.GetRuntimeKey(), Default: config.Fraction(f.RuntimeFilter.GetPercentSampled(), 0)}
 		return func(*stream.Info) bool { return chance.Hit() }
 	case *accesslogv3.AccessLogFilter_HeaderFilter:
-		holds := matcher.Header(r.At("header_filter.header"), f.HeaderFilter.GetHeader())
-		return func(i *stream.Info) bool { return holds(&i.Request) }
+		header := match.NewHeader(f.HeaderFilter.GetHeader(), r.At("header_filter.header"))
+		return func(i *stream.Info) bool { return header.Match(i.Head()) }
 	case *accesslogv3.AccessLogFilter_ResponseFlagFilter:
 		wanted := f.ResponseFlagFilter.GetFlags()
 		return func(i *stream.Info) bool {
@@ -46,19 +42,20 @@ func newFilter(r lds.Report, cfg *accesslogv3.AccessLogFilter) filter {
 }
 
 // combine answers decisive as soon as one of the filters does.
-func combine(r lds.Report, configs []*accesslogv3.AccessLogFilter, decisive bool) filter {
-	filters := make([]filter, len(configs))
+func combine(r config.Report, configs []*accesslogv3.AccessLogFilter, decisive bool) Filter {
+	filters := make([]Filter, len(configs))
 	for i, cfg := range configs {
-		filters[i] = newFilter(r.Index("filters", i), cfg)
+		filters[i] = NewFilter(r.Index("filters", i), cfg)
 	}
 	return func(i *stream.Info) bool {
-		return slices.ContainsFunc(filters, func(f filter) bool { return f(i) == decisive }) == decisive
+		return slices.ContainsFunc(filters, func(f Filter) bool { return f(i) == decisive }) == decisive
 	}
 }
 
-func compare(c *accesslogv3.ComparisonFilter, of func(*stream.Info) int64) filter {
-	op, bound := c.GetOp(), int64(c.GetValue().GetDefaultValue())
+func compare(r config.Report, c *accesslogv3.ComparisonFilter, of func(*stream.Info) int64) Filter {
+	op, runtime, key, unset := c.GetOp(), r.Runtime(), c.GetValue().GetRuntimeKey(), uint64(c.GetValue().GetDefaultValue())
 	return func(i *stream.Info) bool {
+		bound := int64(runtime.Uint(key, unset))
 		switch op {
 		case accesslogv3.ComparisonFilter_GE:
 			return of(i) >= bound

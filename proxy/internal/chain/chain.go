@@ -1,11 +1,10 @@
-// Package chain builds the HTTP filters of a connection manager as middleware, and judges those that nobody implements.
+// Package chain builds the HTTP filters of a connection manager, follows them down a route table, and judges those that
+// nobody implements.
 package chain
 
 import (
-	"errors"
-	"fmt"
+	"cmp"
 	"maps"
-	"net/http"
 	"slices"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
@@ -13,96 +12,81 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/proxy/filter"
 )
-
-// Middleware wraps the rest of a chain.
-type Middleware = func(next http.Handler) http.Handler
-
-// Filter is proxy.HTTPFilter.
-type Filter struct {
-	Middleware Middleware
-	ForRoute   func(config *anypb.Any) (Middleware, error)
-}
-
-// Factory is proxy.HTTPFactory.
-type Factory func(fc *lds.FilterContext, config *anypb.Any) (Filter, error)
-
-// link is one entry of http_filters, as it stands at some level of a route table.
-type link struct {
-	config  *hcmv3.HttpFilter
-	filter  *Filter    // nil if nobody implements it
-	wrap    Middleware // for the most specific configuration so far
-	enabled bool
-}
 
 // Chain is the filters in force at one level of a route table. It does not change.
 type Chain struct {
-	links  []link
-	router http.Handler
-	cors   bool // a level above has the deprecated cors field
-	// Handler runs the middleware and then the router. It is nil if there is no middleware.
-	Handler http.Handler
+	// Steps are the filters that are enabled and have a hook.
+	Steps []Step
+
+	links []link
+	cors  bool // this level or one above has the deprecated cors field
 }
+
+// Step is a filter that runs.
+type Step struct {
+	filter.Hooks
+	Name  string
+	Index int // in http_filters
+}
+
+// link is one entry of http_filters, as it stands at some level.
+type link struct {
+	name    string
+	filter  *filter.Filter    // nil if it is left out
+	missing *hcmv3.HttpFilter // its entry, in that case
+	enabled bool
+}
+
+// Scope is a level of a route table that has something to say to filters. It belongs to no connection manager.
+type Scope struct {
+	filter.Level
+	Configs map[string]*anypb.Any // typed_per_filter_config
+}
+
+// Empty reports whether the level leaves every chain as it is.
+func (s *Scope) Empty() bool { return len(s.Configs) == 0 && !s.hasFields() }
+
+func (s *Scope) hasFields() bool { return s.Cors != nil || len(s.RateLimits) > 0 }
 
 // New builds the filters that come before the router.
-func New(fc *lds.FilterContext, configs []*hcmv3.HttpFilter, factories map[string]Factory, router http.Handler) *Chain {
-	links := make([]link, len(configs))
+func (b *Builder) New(configs []*hcmv3.HttpFilter) *Chain {
+	c := &Chain{links: make([]link, len(configs))}
 	for i, cfg := range configs {
-		links[i] = newLink(fc, fc.Report.Index("http_filters", i), cfg, factories[config.TypeURL(cfg.GetTypedConfig())])
-	}
-	return assemble(fc.Report.At("http_filters"), Chain{links: links, router: router})
-}
-
-func newLink(fc *lds.FilterContext, r lds.Report, cfg *hcmv3.HttpFilter, factory Factory) link {
-	l := link{config: cfg, enabled: !cfg.GetDisabled()}
-	if factory == nil {
-		r.Skip(cfg.GetName(), r.Unwrap(cfg.GetTypedConfig()), cfg.GetIsOptional() || cfg.GetDisabled())
-		return l
-	}
-	outer := fc.Report
-	defer func() { fc.Report = outer }()
-	fc.Report = r.At("typed_config")
-	if typed := fc.Report.Unwrap(cfg.GetTypedConfig()); typed != nil {
-		filter, err := factory(fc, typed)
-		fc.Report.Fail("", err)
-		l.filter, l.wrap = &filter, filter.Middleware
-	}
-	return l
-}
-
-// assemble fills in c's handler.
-func assemble(r lds.Report, c Chain) *Chain {
-	next := c.router
-	for _, l := range slices.Backward(c.links) {
-		if !l.enabled || l.wrap == nil {
-			continue
+		r, inert := b.Context.Report.Index("http_filters", i), cfg.GetIsOptional() || cfg.GetDisabled()
+		l := link{name: cfg.GetName(), enabled: !cfg.GetDisabled(), filter: b.build(r, "typed_config", cfg.GetName(), cfg.GetTypedConfig(), inert)}
+		if l.filter == nil {
+			l.missing = cfg
 		}
-		if next = l.wrap(next); next == nil { // as the chain's handler, it would let requests past every filter
-			r.Fail("", fmt.Errorf("the middleware of filter %s returned a nil handler", l.config.GetName()))
-			break
-		}
-		c.Handler = next
+		c.links[i] = l
 	}
-	return &c
+	c.listSteps()
+	return c
 }
 
-// With returns the chain below a level that has the given typed_per_filter_config.
-func (c *Chain) With(r lds.Report, configs map[string]*anypb.Any) *Chain {
-	if len(configs) == 0 {
-		return c
+func (c *Chain) listSteps() {
+	for i, l := range c.links {
+		if f := l.filter; l.enabled && f != nil && (f.Request != nil || f.Response != nil || f.End != nil) {
+			c.Steps = append(c.Steps, Step{f.Hooks, l.name, i})
+		}
 	}
-	links := slices.Clone(c.links)
-	for _, name := range slices.Sorted(maps.Keys(configs)) {
+}
+
+// Below returns the chain for the routes below a level, at which the report stands.
+func (c *Chain) Below(s *Scope, r config.Report) *Chain {
+	below := &Chain{links: slices.Clone(c.links), cors: c.cors || s.Cors != nil}
+	configured := make([]bool, len(c.links))
+	for _, name := range slices.Sorted(maps.Keys(s.Configs)) {
 		r := r.At("typed_per_filter_config[" + name + "]")
-		entry := &routev3.FilterConfig{Config: configs[name]}
-		if config.TypeURL(entry.Config) == "type.googleapis.com/envoy.config.route.v3.FilterConfig" && !r.Unpack(entry.Config, entry) {
+		entry := &routev3.FilterConfig{Config: s.Configs[name]}
+		if config.TypeName(entry.GetConfig()) == "envoy.config.route.v3.FilterConfig" && !r.Unpack(s.Configs[name], entry) {
 			continue
 		}
 		named := false
-		for i := range links {
-			if links[i].config.GetName() == name {
-				links[i].override(r, entry)
+		for i := range below.links {
+			if below.links[i].name == name {
+				configured[i] = below.links[i].override(entry, s.Level, r)
 				named = true
 			}
 		}
@@ -110,56 +94,60 @@ func (c *Chain) With(r lds.Report, configs map[string]*anypb.Any) *Chain {
 			r.Ignore("", "per-route configuration for a filter that is not in http_filters has no effect")
 		}
 	}
-	r = r.At("typed_per_filter_config")
-	below := assemble(r, Chain{links: links, router: c.router, cors: c.cors})
-	below.judgeCORS(r)
+	for i := range below.links {
+		l := &below.links[i]
+		if l.filter != nil && l.filter.ReadsLevels && s.hasFields() && !configured[i] {
+			l.filter = cmp.Or(l.filter.PerRoute(r, nil, s.Level), l.filter)
+		}
+		if l.filter == nil && l.enabled && below.cors {
+			l.judgeCORS(s, r)
+		}
+	}
+	below.listSteps()
 	return below
 }
 
-func (l *link) override(r lds.Report, entry *routev3.FilterConfig) {
-	if l.enabled = !entry.GetDisabled(); !l.enabled {
-		return
+// override applies an entry of typed_per_filter_config, and reports whether it called PerRoute.
+func (l *link) override(entry *routev3.FilterConfig, level filter.Level, r config.Report) bool {
+	l.enabled = !entry.GetDisabled()
+	if !l.enabled {
+		return false
 	}
-	name, cfg := l.config.GetName(), r.Unwrap(entry.GetConfig())
-	configured := cfg.GetTypeUrl() != ""
+	typed := r.Unwrap(entry.GetConfig())
+	configured := typed.GetTypeUrl() != ""
 	switch {
 	case l.filter == nil:
 		// It was left out while it did nothing. This may switch it on.
-		optional := l.config.GetIsOptional()
-		if l.config.GetDisabled() && !r.Skip(name, r.Unwrap(l.config.GetTypedConfig()), optional) {
-			return
+		optional := l.missing.GetIsOptional()
+		if l.missing.GetDisabled() && !r.Skip(l.name, r.Unwrap(l.missing.GetTypedConfig()), optional) {
+			return false
 		}
 		if configured {
-			r.Skip(name, cfg, optional || entry.GetIsOptional())
+			r.Skip(l.name, typed, optional || entry.GetIsOptional())
 		}
 	case !configured: // it only switches the filter on, with the configuration from above
-	case l.filter.ForRoute != nil:
-		var err error
-		l.wrap, err = l.filter.ForRoute(cfg)
-		r.Fail("", err)
+	case l.filter.PerRoute != nil:
+		l.filter = cmp.Or(l.filter.PerRoute(r, typed, level), l.filter)
+		return true
 	case entry.GetIsOptional():
-		r.Skip(name, cfg, true)
+		r.Skip(l.name, typed, true)
 	default:
-		r.Fail("", errors.New("the filter takes no per-route configuration"))
+		r.Invalid("", "the filter takes no per-route configuration")
 	}
+	return false
 }
 
-// WithLegacyCORS returns the chain below a virtual host or route whose deprecated cors field has the given value.
-func (c *Chain) WithLegacyCORS(r lds.Report, policy *routev3.CorsPolicy) *Chain {
-	if policy == nil {
-		return c
+// judgeCORS makes a policy in the deprecated field a lack, if the filter that was left out would act on it.
+func (l *link) judgeCORS(s *Scope, r config.Report) {
+	if config.TypeName(l.missing.GetTypedConfig()) != "envoy.extensions.filters.http.cors.v3.Cors" {
+		return
 	}
-	below := *c
-	below.cors = true
-	below.judgeCORS(r.At("cors"))
-	return &below
-}
-
-// judgeCORS rejects a policy in the deprecated field if a CORS filter would act on it.
-func (c *Chain) judgeCORS(r lds.Report) {
-	for _, l := range c.links {
-		if c.cors && l.enabled && config.TypeURL(l.config.GetTypedConfig()) == "type.googleapis.com/envoy.extensions.filters.http.cors.v3.Cors" {
-			r.Skip(l.config.GetName(), &anypb.Any{TypeUrl: "type.googleapis.com/envoy.config.route.v3.CorsPolicy"}, l.config.GetIsOptional())
-		}
+	field := "typed_per_filter_config"
+	switch {
+	case s.Cors != nil && s.Kind == filter.Route:
+		field = "route.cors"
+	case s.Cors != nil:
+		field = "cors"
 	}
+	r.At(field).Skip(l.name, &anypb.Any{TypeUrl: "type.googleapis.com/envoy.config.route.v3.CorsPolicy"}, l.missing.GetIsOptional())
 }

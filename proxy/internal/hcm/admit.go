@@ -8,38 +8,26 @@ import (
 	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/hearth/hearth/lds"
-	"github.com/hearth/hearth/proxy/internal/matcher"
-	"github.com/hearth/hearth/proxy/internal/route"
+	"github.com/hearth/hearth/config/match"
+	"github.com/hearth/hearth/proxy/filter"
+	"github.com/hearth/hearth/proxy/internal/router"
 	"github.com/hearth/hearth/proxy/internal/urlpath"
 )
 
-// targetRules say how a request's host and path are normalised.
-type targetRules struct {
-	normalize, mergeSlashes              bool
-	escapedSlashes                       hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction
-	stripAnyPort, stripOwnPort, stripDot bool
-}
+var (
+	oldProtocol      = &filter.Reply{Status: http.StatusUpgradeRequired, Body: "Upgrade Required", Details: "low_version"}
+	headersTooLarge  = router.Refusal(http.StatusRequestHeaderFieldsTooLarge, "headers_too_large")
+	httpsInPlaintext = router.Refusal(http.StatusForbidden, "http1.https_url_on_plaintext_connection")
+)
 
-func newTargetRules(r lds.Report, cfg *hcmv3.HttpConnectionManager) targetRules {
-	t := targetRules{
-		normalize: cfg.GetNormalizePath().GetValue(), mergeSlashes: cfg.GetMergeSlashes(),
-		escapedSlashes: cfg.GetPathWithEscapedSlashesAction(),
-		stripAnyPort:   cfg.GetStripAnyHostPort(), stripOwnPort: cfg.GetStripMatchingHostPort(), stripDot: cfg.GetStripTrailingHostDot(),
-	}
-	if _, known := hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction_name[int32(t.escapedSlashes)]; !known {
-		r.Unsupported("path_with_escaped_slashes_action", "action "+t.escapedSlashes.String())
-	}
-	return t
-}
+func badRequest(details string) *filter.Reply { return router.Refusal(http.StatusBadRequest, details) }
 
-// admit checks a request and brings it into the form in which it is matched, or returns the reply that it gets instead.
-func (x *exchange) admit(r *http.Request) *localReply {
-	for _, step := range [...]func(*exchange, *http.Request) *localReply{
-		(*exchange).checkFraming, (*exchange).checkHeaders, (*exchange).checkTarget, (*exchange).dropHopHeaders, (*exchange).normalize,
+// admit checks a request, and returns the reply that it gets if it is malformed.
+func (x *exchange) admit(r *http.Request) *filter.Reply {
+	for _, step := range [...]func(*exchange, *http.Request) *filter.Reply{
+		(*exchange).checkFraming, (*exchange).checkHeaders, (*exchange).checkTarget, (*exchange).dropHopHeaders,
 	} {
 		if refusal := step(x, r); refusal != nil {
 			x.last = true
@@ -49,7 +37,7 @@ func (x *exchange) admit(r *http.Request) *localReply {
 	return nil
 }
 
-func (x *exchange) checkFraming(r *http.Request) *localReply {
+func (x *exchange) checkFraming(r *http.Request) *filter.Reply {
 	p := &x.m.protocol
 	switch {
 	case !x.http1:
@@ -69,7 +57,7 @@ func (x *exchange) checkFraming(r *http.Request) *localReply {
 			return badRequest("http1.invalid_transfer_encoding")
 		}
 		x.last = true // net/http ignores Transfer-Encoding here, so a body might pass for the next request
-		x.info.Request.Host = cmp.Or(r.Host, p.http10Host)
+		r.Host = cmp.Or(r.Host, p.http10Host)
 	case len(r.TransferEncoding) > 0 && x.conn.framing.ambiguous.Load():
 		return badRequest("http1.content_length_and_chunked_not_allowed")
 	}
@@ -79,7 +67,7 @@ func (x *exchange) checkFraming(r *http.Request) *localReply {
 	return nil
 }
 
-func (x *exchange) checkHeaders(r *http.Request) *localReply {
+func (x *exchange) checkHeaders(r *http.Request) *filter.Reply {
 	p := &x.m.protocol
 	count, size := 0, len(r.RequestURI)+len(r.Host)
 	for name, values := range r.Header {
@@ -87,7 +75,6 @@ func (x *exchange) checkHeaders(r *http.Request) *localReply {
 		for _, value := range values {
 			size += len(name) + len(value)
 		}
-		x.control = x.control || strings.HasPrefix(name, "X-Envoy-")
 		if p.underscores != corev3.HttpProtocolOptions_ALLOW && strings.Contains(name, "_") {
 			if p.underscores != corev3.HttpProtocolOptions_DROP_HEADER {
 				return badRequest("unexpected_underscore")
@@ -102,32 +89,31 @@ func (x *exchange) checkHeaders(r *http.Request) *localReply {
 }
 
 // checkTarget refuses what HTTP/2 lets through but would break an HTTP/1 request line, and reduces an absolute URL.
-func (x *exchange) checkTarget(r *http.Request) *localReply {
-	head := &x.info.Request
+func (x *exchange) checkTarget(r *http.Request) *filter.Reply {
 	switch {
-	case head.Host == "" || !httpguts.ValidHostHeader(head.Host):
+	case r.Host == "" || !httpguts.ValidHostHeader(r.Host):
 		return badRequest("invalid_authority")
 	case !httpguts.ValidHeaderFieldName(r.Method):
 		return badRequest("invalid_method")
-	case head.Path == "" || !urlpath.Valid(head.Path):
+	case r.RequestURI == "" || !urlpath.Valid(r.RequestURI):
 		return badRequest("invalid_path")
-	case head.Path[0] == '/' || head.Path == "*" || r.Method == http.MethodConnect:
+	case r.RequestURI[0] == '/' || r.RequestURI == "*" || r.Method == http.MethodConnect:
 		return nil
-	case !x.http1 || !x.m.protocol.absoluteURL || r.URL.Host == "" || r.URL.User != nil || r.URL.Scheme != "http" && r.URL.Scheme != "https":
+	case !x.http1 || !x.m.protocol.absoluteURL || x.given.Host == "" || x.given.User != nil || x.given.Scheme != "http" && x.given.Scheme != "https":
 		return badRequest("http1.invalid_url")
-	case r.URL.Scheme == "https" && x.conn.peer.TLS == nil:
+	case x.given.Scheme == "https" && x.Peer.TLS == nil:
 		return httpsInPlaintext
 	}
-	_, rest, _ := strings.Cut(head.Path, "://")
-	head.Path = "/"
+	_, rest, _ := strings.Cut(r.RequestURI, "://")
+	r.RequestURI = "/"
 	if i := strings.IndexAny(rest, "/?"); i >= 0 {
-		head.Path += strings.TrimPrefix(rest[i:], "/")
+		r.RequestURI += strings.TrimPrefix(rest[i:], "/")
 	}
 	return nil
 }
 
 // dropHopHeaders removes the headers that concern only the client's connection. An upgrade keeps its two.
-func (x *exchange) dropHopHeaders(r *http.Request) *localReply {
+func (x *exchange) dropHopHeaders(r *http.Request) *filter.Reply {
 	h := r.Header
 	if connection := h["Connection"]; len(connection) > 0 {
 		// A client must not be able to strip what a trusted hop has said about it.
@@ -141,18 +127,18 @@ func (x *exchange) dropHopHeaders(r *http.Request) *localReply {
 		}
 	}
 	trailers := httpguts.HeaderValuesContainsToken(h["Te"], "trailers")
-	removeHopHeaders(h)
+	router.RemoveHopHeaders(h)
 	delete(h, "Expect") // net/http answers it when the body is first read
 	if trailers {
-		x.set(h, "Te", "trailers")
+		h.Set("Te", "trailers")
 	}
 	if x.upgrade != "" {
 		if r.ContentLength != 0 {
 			return badRequest("http1.upgrade_with_body")
 		}
 		x.last = true // if it is refused, the client may have sent the new protocol's first bytes
-		x.set(h, "Connection", "Upgrade")
-		x.set(h, "Upgrade", x.upgrade)
+		h.Set("Connection", "Upgrade")
+		h.Set("Upgrade", x.upgrade)
 	}
 	return nil
 }
@@ -162,79 +148,9 @@ func (p *protocol) wantedUpgrade(offers []string) string {
 	var wanted []string
 	for offer := range strings.SplitSeq(strings.Join(offers, ","), ",") {
 		offer = strings.TrimSpace(offer)
-		if offer != "" && !strings.EqualFold(offer, "h2c") && !slices.ContainsFunc(p.ignoredUpgrades, func(ignored func(string) bool) bool { return ignored(offer) }) {
+		if offer != "" && !strings.EqualFold(offer, "h2c") && !slices.ContainsFunc(p.ignoredUpgrades, func(ignored match.String) bool { return ignored.Match(offer) }) {
 			wanted = append(wanted, offer)
 		}
 	}
 	return strings.Join(wanted, ",")
-}
-
-func (x *exchange) mayUpgrade() bool {
-	name := matcher.Lower(x.upgrade)
-	if x.target != nil {
-		if enabled, ok := x.route.Forward.Upgrades[name]; ok {
-			return enabled
-		}
-	}
-	return x.m.upgrades[name]
-}
-
-func removeHopHeaders(h http.Header) {
-	for _, list := range h["Connection"] {
-		for name := range strings.SplitSeq(list, ",") {
-			if name = strings.TrimSpace(name); !strings.EqualFold(name, "keep-alive") { // spares the commonest an allocation
-				h.Del(name)
-			}
-		}
-	}
-	for _, name := range [...]string{"Connection", "Keep-Alive", "Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade"} {
-		delete(h, name)
-	}
-}
-
-func (x *exchange) normalize(*http.Request) *localReply {
-	rules, head := &x.m.target, &x.info.Request
-	if rules.stripDot || rules.stripAnyPort || rules.stripOwnPort {
-		host, port := route.SplitPort(head.Host)
-		suffix := head.Host[len(host):]
-		if n, err := strconv.ParseUint(port, 10, 16); err == nil && (rules.stripAnyPort || rules.stripOwnPort && uint16(n) == x.conn.peer.Local.Port()) {
-			suffix = ""
-		}
-		if rules.stripDot {
-			host = strings.TrimSuffix(host, ".")
-		}
-		head.Host = host + suffix
-	}
-	if head.Path[0] != '/' {
-		return nil
-	}
-
-	given, query := urlpath.Split(head.Path)
-	path, redirect := given, false
-	if action := rules.escapedSlashes; action > hcmv3.HttpConnectionManager_KEEP_UNCHANGED {
-		if path = urlpath.UnescapeSlashes(path); path != given {
-			redirect = action == hcmv3.HttpConnectionManager_UNESCAPE_AND_REDIRECT
-			if action == hcmv3.HttpConnectionManager_REJECT_REQUEST || redirect && head.IsGRPC() {
-				return badRequest("path_normalization_failed")
-			}
-		}
-	}
-	if rules.normalize {
-		var ok bool
-		if path, ok = urlpath.Normalize(path); !ok {
-			return badRequest("path_normalization_failed")
-		}
-	}
-	if rules.mergeSlashes {
-		path = urlpath.MergeSlashes(path)
-	}
-	if redirect {
-		// With a second slash, a browser would take the location for another site.
-		x.set(x.Header(), "Location", "/"+strings.TrimLeft(path, `/\`)+query)
-		return pathRedirect
-	}
-	if path != given {
-		head.Path = path + query
-	}
-	return nil
 }

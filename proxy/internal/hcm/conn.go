@@ -12,17 +12,17 @@ import (
 	"time"
 
 	"github.com/hearth/hearth/lds"
-	"github.com/hearth/hearth/proxy/internal/stream"
+	"github.com/hearth/hearth/proxy/internal/router"
+	"github.com/hearth/hearth/proxy/stream"
 )
 
 // conn is a client's connection as net/http sees it. Each has a server of its own, so that it can be shut down alone
 // and nothing runs while there is no connection.
 type conn struct {
 	net.Conn
-	m          *manager
-	peer       *stream.Peer
-	clientCert string // this hop's element of x-forwarded-client-cert, if it adds one
-	server     http.Server
+	m       *manager
+	routing router.Conn
+	server  http.Server
 
 	draining context.Context
 	expired  atomic.Bool // max_connection_duration has passed
@@ -36,7 +36,7 @@ type conn struct {
 
 	reading, writing deadline
 	shared           sharedContext
-	keeper           keeper // of the clocks of HTTP/1 requests
+	timer            router.Timer // of HTTP/1 requests
 
 	stopGoAway func() bool     // set by the first HTTP/2 request
 	ctx        context.Context // ends when net/http, or the listener, is done with the connection
@@ -51,9 +51,10 @@ func (m *manager) serveConn(ctx context.Context, client *lds.Conn) {
 	ctx, release := context.WithCancel(ctx)
 	defer release()
 	c := &conn{
-		Conn: client.Conn, m: m, peer: stream.NewPeer(client), clientCert: m.trust.describeClient(client),
+		Conn: client.Conn, m: m,
 		draining: m.fc.Draining(), ctx: ctx, release: release,
 	}
+	c.routing.Open(m.router, stream.NewPeer(client))
 	c.shared.attended, c.shared.gone = context.WithCancel(ctx)
 	c.reading.init(c.Conn.SetReadDeadline)
 	c.writing.init(c.Conn.SetWriteDeadline)
@@ -83,7 +84,7 @@ func (m *manager) serveConn(ctx context.Context, client *lds.Conn) {
 	c.handlers.Lock()
 	c.reading.stop()
 	c.writing.stop()
-	c.keeper.stop()
+	c.timer.Stop()
 	if c.stopGoAway != nil {
 		c.stopGoAway()
 	}
@@ -100,7 +101,7 @@ func (c *conn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		c.stopGoAway = context.AfterFunc(c.draining, c.goAway)
 	}
 	c.requests.Add(1)
-	newExchange(c, w, r).serve(r)
+	(&exchange{conn: c, m: c.m, client: w, http1: !c.http2.Load()}).serve(r)
 }
 
 // leaving reports whether the next response should ask the client to use a new connection.

@@ -23,34 +23,37 @@ func (s *sharedContext) get() (context.Context, context.CancelCauseFunc) {
 	return s.ctx, s.cancel
 }
 
-// openContext gives the exchange its context, which the clock can cancel. Middleware needs one that ends with the request.
-func (x *exchange) openContext(r *http.Request, middleware bool) {
+// openContext gives the exchange its context, which the router can cancel.
+func (x *exchange) openContext(r *http.Request) {
 	switch {
 	case x.http1 && r.ContentLength != 0:
 		x.outliveInterruption(r.Context())
-	case x.http1 && !middleware:
-		x.ctx, x.clock.cancel = x.conn.shared.get()
+	case x.http1:
+		x.ctx, x.cancel = x.conn.shared.get()
 		x.borrowed = true
 	default:
-		x.ctx, x.clock.cancel = context.WithCancelCause(r.Context())
+		x.ctx, x.cancel = context.WithCancelCause(r.Context())
 	}
 }
 
-// outliveInterruption gives the exchange a context that ends with net/http's, unless that ended because the clock
-// interrupted a read. net/http takes that for the client's going, but the response may still be on its way.
+// outliveInterruption gives the exchange a context that ends with net/http's, unless that ended because a read
+// was interrupted. net/http takes that for the client's going, but the response may still be on its way.
 func (x *exchange) outliveInterruption(given context.Context) {
-	x.ctx, x.clock.cancel = context.WithCancelCause(context.WithoutCancel(given))
+	x.ctx, x.cancel = context.WithCancelCause(context.WithoutCancel(given))
 	x.unwatch = context.AfterFunc(given, func() {
-		if x.clock.wasInterrupted() {
-			context.AfterFunc(x.conn.ctx, func() { x.clock.cancel(nil) }) // the connection ends with this request
+		if x.body.interrupted.Load() {
+			context.AfterFunc(x.conn.ctx, func() { x.cancel(nil) }) // the connection ends with this request
 		} else {
-			x.clock.cancel(nil)
+			x.cancel(nil)
 		}
 	})
 }
 
 func (x *exchange) closeContext() {
-	if x.ctx != nil && !x.borrowed {
-		x.clock.cancel(nil)
+	if x.unwatch != nil {
+		x.unwatch()
+	}
+	if !x.borrowed {
+		x.cancel(nil)
 	}
 }

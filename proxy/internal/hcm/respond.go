@@ -1,172 +1,121 @@
 package hcm
 
 import (
-	"bufio"
-	"context"
 	"errors"
 	"io"
+	"maps"
+	"net"
 	"net/http"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/hearth/hearth/proxy/internal/relay"
-	"github.com/hearth/hearth/proxy/internal/stream"
+	"github.com/hearth/hearth/internal/net/httpio"
 )
 
-// respond passes the upstream's response on.
-func (f *forwarding) respond(ctx context.Context, w http.ResponseWriter, resp *http.Response, began time.Time) {
-	defer f.abandonTry(resp)
-	now := time.Now()
-	f.clock.touch()
-	f.info.Details, f.info.UpstreamProtocol, f.info.ResponseDuration = "via_upstream", protocolName(resp.Proto), now.Sub(f.info.Start)
-
-	server, duplex := resp.Body.(io.ReadWriteCloser)
-	switched := duplex && resp.StatusCode == http.StatusSwitchingProtocols && f.upgrade != "" && strings.EqualFold(resp.Header.Get("Upgrade"), f.upgrade)
-	if resp.StatusCode < http.StatusOK && !switched {
-		f.reply(w, badUpstream)
-		return
+// respond sends a response, and reports whether all of it went.
+func (x *exchange) respond(resp *http.Response) bool {
+	if x.Tunnel() {
+		return x.tunnel(resp)
 	}
-
-	h := w.Header()
-	removeHopHeaders(resp.Header)
-	for name, values := range resp.Header {
-		if set := h[name]; len(set) > 0 { // by a middleware
-			values = append(set[:len(set):len(set)], values...)
-		}
-		h[name] = values
+	h := x.client.Header()
+	maps.Copy(h, resp.Header)
+	if h["Content-Type"] == nil {
+		h["Content-Type"] = nil // or net/http adds one
 	}
-	if !f.m.quiet {
-		f.set(h, "X-Envoy-Upstream-Service-Time", strconv.FormatInt(now.Sub(began).Milliseconds(), 10))
-	}
-	f.annotate(h)
-	f.info.Status = resp.StatusCode // for %RESPONSE_CODE%; it is final only once WriteHeader has seen it
-	f.editResponse(h)
-	f.info.Status = 0
-	if switched {
-		f.tunnel(ctx, w, server)
-		return
-	}
-
-	if _, ok := h["Content-Length"]; !ok && !f.http1 {
+	if h["Content-Length"] == nil && !x.http1 {
 		h["Content-Length"] = nil // or net/http adds one to gRPC's trailers-only response
 	}
-	w.WriteHeader(resp.StatusCode)
-	if resp.Body != http.NoBody {
-		f.copyBody(ctx, w, resp)
+	// What is left of an unread body must never be taken for the next request.
+	if leaving := x.conn.leaving(); leaving && !x.http1 {
+		x.conn.goAway()
+	} else if x.http1 && (leaving || x.last || !x.RequestReceived()) {
+		h.Set("Connection", "close")
 	}
-	if f.info.Trailer = resp.Trailer; !f.http1 || f.m.protocol.trailers {
+	x.client.WriteHeader(resp.StatusCode)
+	if resp.Body != http.NoBody && !x.copyBody(resp) {
+		return false
+	}
+	if !x.http1 || x.m.protocol.trailers {
 		for name, values := range resp.Trailer {
 			h[http.TrailerPrefix+name] = values
 		}
 	}
+	// The end of the response, which net/http sends after the handler returns, stays under the idle timeout.
+	if idle := x.m.timeouts.streamIdle; idle > 0 && x.http1 {
+		_ = x.conn.SetWriteDeadline(time.Now().Add(idle)) // fails only if the client has gone
+	}
+	return true
 }
 
-var buffers = sync.Pool{New: func() any { return new([maxRead]byte) }}
+var buffers = sync.Pool{New: func() any { return new([32 << 10]byte) }}
 
-// copyBody sends each piece as it comes. If the body breaks off, so does the response: it never looks complete.
-func (f *forwarding) copyBody(ctx context.Context, w http.ResponseWriter, resp *http.Response) {
-	buf := buffers.Get().(*[maxRead]byte)
+// copyBody sends each piece as it comes.
+func (x *exchange) copyBody(resp *http.Response) bool {
+	buf := buffers.Get().(*[32 << 10]byte)
 	defer buffers.Put(buf)
-	flush := func() { _ = http.NewResponseController(w).Flush() } // a failure shows in the next write
-	var n int
-	var err error
-	switch {
-	case resp.ContentLength == 0 || f.info.Request.Method == http.MethodHead:
-		n, err = resp.Body.Read(buf[:]) // a flush would split gRPC's trailers-only response in two
-	case resp.ContentLength < 0:
-		flush() // a stream's first message may be long in coming
-		n, err = resp.Body.Read(buf[:])
-	default:
-		n, err = readOrFlush(resp.Body, buf[:], flush)
-	}
-	for left := resp.ContentLength; ; n, err = resp.Body.Read(buf[:]) {
-		if n > 0 {
-			if _, err := w.Write(buf[:n]); err != nil && !errors.Is(err, http.ErrBodyNotAllowed) {
-				f.clock.cancel(context.Canceled)
-				f.cutShort(ctx, err)
-			}
-		}
-		if err == io.EOF { //nolint:errorlint // an error that wraps EOF is a body cut short
-			return
-		}
-		if left -= int64(n); left != 0 {
+	flush := x.client.(http.Flusher).Flush // both of net/http's writers are
+	// A flush would split gRPC's trailers-only response in two.
+	for left := resp.ContentLength; ; {
+		if left != 0 && !httpio.Ready(resp.Body) {
 			flush()
 		}
+		n, err := resp.Body.Read(buf[:])
+		if n > 0 {
+			if _, err := x.client.Write(buf[:n]); err != nil && !errors.Is(err, http.ErrBodyNotAllowed) {
+				return false
+			}
+			x.Wrote(n)
+			left -= int64(n)
+		}
 		if err != nil {
-			f.cutShort(ctx, err)
+			if err != io.EOF || x.Sent > 0 && !x.http1 { //nolint:errorlint // an error that wraps EOF is a body cut short
+				flush()
+			}
+			return err == io.EOF //nolint:errorlint // as above
 		}
 	}
 }
 
-// headDelay is how long a response's head waits for the start of a body of known length, to share a packet with it.
-const headDelay = 25 * time.Millisecond
-
-// readOrFlush reads, and calls flush meanwhile if that takes longer than headDelay.
-func readOrFlush(body io.Reader, p []byte, flush func()) (int, error) {
-	var late struct {
-		sync.WaitGroup
-		failure any // a middleware's panic, which must reach the request's goroutine
-	}
-	late.Add(1)
-	timer := time.AfterFunc(headDelay, func() {
-		defer late.Done()
-		defer func() { late.failure = recover() }()
-		flush()
-	})
-	n, err := body.Read(p)
-	if !timer.Stop() {
-		if late.Wait(); late.failure != nil {
-			panic(late.failure)
-		}
-	}
-	return n, err
-}
-
-// cutShort ends a response that has begun, and does not return.
-func (f *forwarding) cutShort(ctx context.Context, err error) {
-	if reply := f.explain(ctx, err); reply != nil {
-		f.note(reply)
-		f.info.Details = strings.Replace(f.info.Details, "_before_", "_after_", 1)
-	}
-	panic(http.ErrAbortHandler)
-}
-
-// tunnel completes an upgrade, and relays until both sides have finished.
-func (f *forwarding) tunnel(ctx context.Context, w http.ResponseWriter, server io.ReadWriteCloser) {
-	f.clock.set(responseLimit, 0)
-	f.clock.set(tryIdle, 0)
-	h := w.Header()
-	_, buffered, err := http.NewResponseController(w).Hijack()
+// tunnel completes an upgrade or CONNECT, and relays until both sides have finished.
+func (x *exchange) tunnel(resp *http.Response) bool {
+	_, client, err := http.NewResponseController(x.client).Hijack()
 	if err != nil {
-		f.m.fc.Logger.Error("an HTTP filter's ResponseWriter does not allow an upgrade: give it an Unwrap method", "error", err)
-		clear(h)
-		f.reply(w, &localReply{status: http.StatusInternalServerError, details: "upgrade_failed"})
-		return
+		return false
 	}
-	f.finalize(h, http.StatusSwitchingProtocols)
-	h.Set("Connection", "Upgrade")
-	h.Set("Upgrade", f.upgrade)
-	early, err := switchProtocols(buffered, h, server)
-	if err != nil {
-		f.cutShort(ctx, err)
-	}
-	result := relay.Run(ctx, f.conn.Conn, server, f.idle)
-	f.info.Received, f.info.Sent = early+result.Received, result.Sent
-	if result.Idle {
-		f.info.Flag(stream.IdleTimeout)
-	}
-}
-
-// switchProtocols answers the client, and passes on what it has sent ahead of the answer.
-func switchProtocols(client *bufio.ReadWriter, h http.Header, server io.Writer) (int64, error) {
+	defer x.conn.release()
 	// A bufio.Writer keeps its first error for Flush.
-	_, _ = client.WriteString("HTTP/1.1 101 Switching Protocols\r\n")
-	_ = h.Write(client)
+	_, _ = client.WriteString("HTTP/1.1 " + strconv.Itoa(resp.StatusCode) + " " + http.StatusText(resp.StatusCode) + "\r\n")
+	_ = resp.Header.Write(client)
 	_, _ = client.WriteString("\r\n")
-	if err := client.Flush(); err != nil {
-		return 0, err
+	if client.Flush() != nil {
+		return false
 	}
-	return io.CopyN(server, client, int64(client.Reader.Buffered()))
+	early, _ := client.Peek(client.Reader.Buffered())
+	x.Relay(&tunnelEnd{x.conn.Conn, early})
+	return true
+}
+
+// tunnelEnd is the client's socket, after what it has sent ahead of the answer.
+type tunnelEnd struct {
+	net.Conn
+	early []byte
+}
+
+func (t *tunnelEnd) Read(p []byte) (int, error) {
+	if len(t.early) == 0 {
+		return t.Conn.Read(p)
+	}
+	n := copy(p, t.early)
+	t.early = t.early[n:]
+	return n, nil
+}
+
+func (t *tunnelEnd) NetConn() net.Conn { return t.Conn }
+
+func (t *tunnelEnd) CloseWrite() error {
+	if half, ok := t.Conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
 }

@@ -12,7 +12,6 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -26,7 +25,7 @@ type avoidance struct {
 	priorityEvery int // attempts between updates of the excluded priorities; 0 excludes none
 }
 
-func newAvoidance(r lds.Report, cfg *routev3.RetryPolicy) avoidance {
+func newAvoidance(r config.Report, cfg *routev3.RetryPolicy) avoidance {
 	a := avoidance{repicks: int(min(max(cfg.GetHostSelectionRetryMaxAttempts(), 1), maxRepicks))}
 	for i, predicate := range cfg.GetRetryHostPredicate() {
 		r := r.Index("retry_host_predicate", i)

@@ -2,18 +2,19 @@ package route
 
 import (
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/config/match"
+	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/upstream"
 )
 
 const (
 	routePackage     = "envoy.config.route.v3."
 	routeLevelFields = " request_headers_to_add request_headers_to_remove response_headers_to_add response_headers_to_remove typed_per_filter_config"
-	corsOnlySkipped  = "rejected where the CORS filter would act on it"
 )
 
-// Fields judges route tables.
+// Fields judges route tables. Only filters read cors and rate_limits, and their rules outrank these where they are configured.
 var Fields = &config.Fields{
-	Include: []*config.Fields{upstream.Fields}, // for hash policies
+	Include: []*config.Fields{match.Fields, stream.Fields, upstream.Fields}, // the last for hash policies
 	Rules: []config.Rule{
 		{Message: routePackage + "RouteConfiguration",
 			Works: `name virtual_hosts internal_only_headers most_specific_header_mutations_wins max_direct_response_body_size_bytes
@@ -21,42 +22,37 @@ var Fields = &config.Fields{
 			Ignored: "validate_clusters metadata"},
 		{Message: routePackage + "VirtualHost",
 			Works: `name domains routes require_tls include_request_attempt_count include_attempt_count_in_response retry_policy
-			include_is_timeout_retry_header per_request_buffer_limit_bytes request_body_buffer_limit request_mirror_policies` + routeLevelFields,
-			Ignored: "virtual_clusters rate_limits metadata", OffOnly: "hedge_policy",
-			Partly: map[string]string{"cors": corsOnlySkipped}},
+			include_is_timeout_retry_header per_request_buffer_limit_bytes request_body_buffer_limit request_mirror_policies metadata` + routeLevelFields,
+			Ignored: "virtual_clusters rate_limits cors", OffOnly: "hedge_policy"},
 		{Message: routePackage + "Route",
-			Works:   "name match route redirect direct_response per_request_buffer_limit_bytes request_body_buffer_limit" + routeLevelFields,
-			Ignored: "metadata decorator tracing stat_prefix"},
+			Works:   "name metadata match route redirect direct_response per_request_buffer_limit_bytes request_body_buffer_limit" + routeLevelFields,
+			Ignored: "decorator tracing stat_prefix"},
 		{Message: routePackage + "FilterConfig", Works: "config is_optional disabled"},
-		{Message: routePackage + "CorsPolicy",
-			Ignored: `allow_origin_string_match allow_methods allow_headers expose_headers max_age allow_credentials filter_enabled
-			shadow_enabled allow_private_network_access forward_not_matching_preflights`},
 
 		{Message: routePackage + "RouteMatch",
-			Works: "prefix path safe_regex path_separated_prefix case_sensitive runtime_fraction headers query_parameters cookies grpc"},
+			Works: `prefix path safe_regex path_separated_prefix connect_matcher case_sensitive runtime_fraction headers query_parameters
+			cookies grpc tls_context dynamic_metadata filter_state`},
+		{Message: routePackage + "RouteMatch.ConnectMatcher"},
+		{Message: routePackage + "RouteMatch.TlsContextMatchOptions", Works: "presented validated"},
 		{Message: routePackage + "RouteMatch.GrpcRouteMatchOptions"},
-		{Message: routePackage + "HeaderMatcher",
-			Works: `name exact_match safe_regex_match range_match present_match prefix_match suffix_match contains_match string_match
-			invert_match treat_missing_header_as_empty`},
-		{Message: routePackage + "QueryParameterMatcher", Works: "name string_match present_match"},
 		{Message: routePackage + "CookieMatcher", Works: "name string_match invert_match"},
 
 		{Message: routePackage + "RedirectAction",
-			Works: "https_redirect scheme_redirect host_redirect port_redirect path_redirect prefix_rewrite regex_rewrite response_code strip_query"},
-		{Message: routePackage + "DirectResponseAction", Works: "status body"},
+			Works: "https_redirect scheme_redirect host_redirect port_redirect path_redirect path_rewrite prefix_rewrite regex_rewrite response_code strip_query"},
+		{Message: routePackage + "DirectResponseAction", Works: "status body body_format"},
 		{Message: routePackage + "RouteAction",
 			Works: `cluster cluster_header weighted_clusters cluster_not_found_response_code metadata_match prefix_rewrite regex_rewrite
 			path_rewrite host_rewrite_literal auto_host_rewrite host_rewrite_header host_rewrite_path_regex host_rewrite
 			append_x_forwarded_host timeout idle_timeout retry_policy request_mirror_policies priority hash_policy max_grpc_timeout
 			grpc_timeout_offset upgrade_configs max_stream_duration`,
-			Ignored: "flush_timeout early_data_policy rate_limits include_vh_rate_limits max_internal_redirects", OffOnly: "hedge_policy",
-			Partly: map[string]string{"cors": corsOnlySkipped}},
+			Ignored: "flush_timeout early_data_policy cors rate_limits include_vh_rate_limits max_internal_redirects", OffOnly: "hedge_policy"},
 		{Message: routePackage + "WeightedCluster", Works: "clusters header_name use_hash_policy", Ignored: "total_weight runtime_key_prefix"},
 		{Message: routePackage + "WeightedCluster.ClusterWeight", Works: "name cluster_header weight metadata_match host_rewrite_literal" + routeLevelFields},
 		{Message: routePackage + "RouteAction.RequestMirrorPolicy",
-			Works: "cluster cluster_header runtime_fraction disable_shadow_host_suffix_append host_rewrite_literal", Ignored: "trace_sampled"},
+			Works: "cluster cluster_header runtime_fraction disable_shadow_host_suffix_append host_rewrite_literal request_headers_mutations", Ignored: "trace_sampled"},
 		{Message: routePackage + "RouteAction.UpgradeConfig", Works: "enabled",
-			Partly: map[string]string{"upgrade_type": "HTTP/1.1 upgrades; not CONNECT"}},
+			Partly: map[string]string{"upgrade_type": "not connect-udp", "connect_config": "for CONNECT only"}},
+		{Message: routePackage + "RouteAction.UpgradeConfig.ConnectConfig"},
 		{Message: routePackage + "RouteAction.MaxStreamDuration", Works: "max_stream_duration grpc_timeout_header_max grpc_timeout_header_offset"},
 
 		{Message: routePackage + "RetryPolicy",

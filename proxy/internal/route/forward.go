@@ -1,23 +1,20 @@
 package route
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"math"
-	"math/rand/v2"
 	"net/http"
 	"strconv"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	"golang.org/x/net/http/httpguts"
 
-	"github.com/hearth/hearth/lds"
-	"github.com/hearth/hearth/proxy/internal/chain"
-	"github.com/hearth/hearth/proxy/internal/matcher"
+	"math/bits"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/config/match"
+	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/internal/setting"
-	"github.com/hearth/hearth/proxy/internal/stream"
-	"github.com/hearth/hearth/proxy/internal/urlpath"
+	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -28,7 +25,7 @@ type Forward struct {
 	Hash         *upstream.HashPolicy
 	Mirrors      []Mirror
 	Upgrades     map[string]bool // by lower-case type; overrides the connection manager
-	BufferLimit  int64           // bytes of body kept for retries and mirrors
+	Terminate    bool            // a CONNECT request's bytes go to the cluster as they are
 	NotFound     int             // the status if the cluster does not exist
 	HighPriority bool
 
@@ -37,7 +34,7 @@ type Forward struct {
 	TimeoutRetryHeader                    bool
 
 	targets      setting.Weighted[*Target]
-	weightHeader stream.Name // holds the number that chooses among targets
+	weightHeader match.Name // holds the number that chooses among targets
 	weightByHash bool
 	rewritePath  func(*stream.Info) string // "" leaves it
 	rewriteHost  func(*stream.Info) string
@@ -46,9 +43,9 @@ type Forward struct {
 // Target is a cluster of a route, and what goes with it.
 type Target struct {
 	Destination
-	Subset *upstream.Subset
-	Edits  Edits
-	Chain  *chain.Chain
+	Subset
+	Edits Edits
+	Chain int
 
 	host string // host_rewrite_literal of a weighted cluster
 }
@@ -56,22 +53,22 @@ type Target struct {
 // Destination names a cluster, outright or through a request header.
 type Destination struct {
 	fixed  *upstream.Cluster
-	header stream.Name
+	header match.Name
 	lookup func(name string) *upstream.Cluster
 }
 
-func (l level) newDestination(r lds.Report, name, header string) Destination {
+func (l level) newDestination(r config.Report, name, header string) Destination {
 	switch {
 	case (name == "") == (header == ""):
 		r.Fail("", errors.New("needs either a cluster's name or cluster_header"))
 	case name != "":
-		return Destination{fixed: l.env.Cluster(name)}
+		return Destination{fixed: l.Cluster(name)}
 	}
-	return Destination{header: stream.NewName(header), lookup: l.env.Cluster}
+	return Destination{header: match.NewName(header), lookup: l.Cluster}
 }
 
 // Cluster returns the cluster for a request.
-func (d *Destination) Cluster(req *stream.Head) *upstream.Cluster {
+func (d *Destination) Cluster(req *match.Head) *upstream.Cluster {
 	if d.fixed != nil {
 		return d.fixed
 	}
@@ -84,8 +81,7 @@ var notFoundStatus = map[routev3.RouteAction_ClusterNotFoundResponseCode]int{
 	routev3.RouteAction_INTERNAL_SERVER_ERROR: http.StatusInternalServerError,
 }
 
-func (l level) newForward(r lds.Report, cfg *routev3.RouteAction, path pathMatch) *Forward {
-	l.env.Chain = l.env.Chain.WithLegacyCORS(r, cfg.GetCors())
+func (l level) newForward(r config.Report, cfg *routev3.RouteAction, path pathMatch) *Forward {
 	hash, err := upstream.NewHashPolicy(cfg.GetHashPolicy())
 	r.Fail("", err)
 	f := &Forward{
@@ -93,7 +89,6 @@ func (l level) newForward(r lds.Report, cfg *routev3.RouteAction, path pathMatch
 		Retry:               newRetryPolicy(r.At("retry_policy"), cfg.GetRetryPolicy(), l.retry),
 		Hash:                hash,
 		Mirrors:             l.newMirrors(r, cfg.GetRequestMirrorPolicies()),
-		BufferLimit:         l.bufferLimit,
 		NotFound:            notFoundStatus[cfg.GetClusterNotFoundResponseCode()],
 		HighPriority:        cfg.GetPriority() != 0,
 		AutoHost:            cfg.GetAutoHostRewrite().GetValue(),
@@ -101,11 +96,17 @@ func (l level) newForward(r lds.Report, cfg *routev3.RouteAction, path pathMatch
 		AttemptsInRequest:   l.host.GetIncludeRequestAttemptCount(),
 		AttemptsInResponse:  l.host.GetIncludeAttemptCountInResponse(),
 		TimeoutRetryHeader:  l.host.GetIncludeIsTimeoutRetryHeader(),
-		rewritePath:         newPathRewrite(r, cfg, path),
+		rewritePath:         l.newPathRewrite(r, cfg, path),
 		rewriteHost:         newHostRewrite(r, cfg),
 	}
 	for i, upgrade := range cfg.GetUpgradeConfigs() {
 		f.Upgrades = AddUpgrade(r.Index("upgrade_configs", i), f.Upgrades, upgrade)
+		if upgrade.GetConnectConfig() != nil {
+			if match.Lower(upgrade.GetUpgradeType()) != Connect {
+				r.Index("upgrade_configs", i).Unsupported("connect_config", "terminating an upgrade other than CONNECT")
+			}
+			f.Terminate = true
+		}
 	}
 	switch specifier := cfg.GetClusterSpecifier().(type) {
 	case *routev3.RouteAction_WeightedClusters:
@@ -113,21 +114,21 @@ func (l level) newForward(r lds.Report, cfg *routev3.RouteAction, path pathMatch
 	case *routev3.RouteAction_Cluster, *routev3.RouteAction_ClusterHeader:
 		f.targets.Add(1, &Target{
 			Destination: l.newDestination(r, cfg.GetCluster(), cfg.GetClusterHeader()),
-			Subset:      setting.Subset(cfg.GetMetadataMatch()), Edits: l.edits, Chain: l.env.Chain,
+			Subset:      newSubset(cfg.GetMetadataMatch()), Edits: l.edits, Chain: l.chain,
 		})
 	}
 	return f
 }
 
-func (l level) addWeighted(r lds.Report, f *Forward, action *routev3.RouteAction, cfg *routev3.WeightedCluster) {
-	f.weightHeader, f.weightByHash = stream.NewName(cfg.GetHeaderName()), cfg.GetUseHashPolicy().GetValue()
+func (l level) addWeighted(r config.Report, f *Forward, action *routev3.RouteAction, cfg *routev3.WeightedCluster) {
+	f.weightHeader, f.weightByHash = match.NewName(cfg.GetHeaderName()), cfg.GetUseHashPolicy().GetValue()
 	for i, cluster := range cfg.GetClusters() {
 		r := r.Index("clusters", i)
-		l := l.below(r, cluster)
+		l := l.below(r, cluster, filter.Level{Kind: filter.WeightedCluster})
 		f.targets.Add(cluster.GetWeight().GetValue(), &Target{
 			Destination: l.newDestination(r, cluster.GetName(), cluster.GetClusterHeader()),
-			Subset:      setting.Subset(action.GetMetadataMatch(), cluster.GetMetadataMatch()),
-			Edits:       l.edits, Chain: l.env.Chain, host: literalHost(r, cluster.GetHostRewriteLiteral()),
+			Subset:      newSubset(action.GetMetadataMatch(), cluster.GetMetadataMatch()),
+			Edits:       l.edits, Chain: l.chain, host: literalHost(r, cluster.GetHostRewriteLiteral()),
 		})
 	}
 	if total := f.targets.Total(); total == 0 || total > math.MaxUint32 {
@@ -136,113 +137,16 @@ func (l level) addWeighted(r lds.Report, f *Forward, action *routev3.RouteAction
 }
 
 // Target chooses among the route's clusters.
-func (f *Forward) Target(info *stream.Info) *Target {
+func (f *Forward) Target(q Query) *Target {
 	if f.weightByHash {
-		if hash, ok, _ := Hash(f.Hash, info, nil); ok {
+		if hash, ok, _ := Hash(f.Hash, q.Info, nil); ok {
 			return f.targets.At(hash)
 		}
 	} else if f.weightHeader != "" {
-		value, _ := info.Request.Get(f.weightHeader)
+		value, _ := q.Head.Get(f.weightHeader)
 		if n, err := strconv.ParseUint(value, 10, 64); err == nil {
 			return f.targets.At(n)
 		}
 	}
-	return f.targets.At(rand.Uint64())
-}
-
-func newPathRewrite(r lds.Report, cfg *routev3.RouteAction, path pathMatch) func(*stream.Info) string {
-	prefix, regex := cfg.GetPrefixRewrite(), matcher.Rewrite(r.At("regex_rewrite"), cfg.GetRegexRewrite())
-	rewrite := path.newRewrite(prefix, regex)
-	if prefix != "" && regex != nil || rewrite != nil && cfg.GetPathRewrite() != "" {
-		r.Fail("", errors.New("only one of prefix_rewrite, regex_rewrite and path_rewrite may be set"))
-	}
-	if rewrite != nil {
-		return func(info *stream.Info) string { return rooted(rewrite(info.Request.Path)) }
-	}
-	if cfg.GetPathRewrite() == "" {
-		return nil
-	}
-	format := headerFormat(r.At("path_rewrite"), cfg.GetPathRewrite())
-	return func(info *stream.Info) string {
-		rewritten := format.String(info)
-		if rewritten == "" {
-			return ""
-		}
-		_, query := urlpath.Split(info.Request.Path)
-		return rooted(rewritten) + query
-	}
-}
-
-func newHostRewrite(r lds.Report, cfg *routev3.RouteAction) func(*stream.Info) string {
-	switch s := cfg.GetHostRewriteSpecifier().(type) {
-	case *routev3.RouteAction_HostRewriteLiteral:
-		host := literalHost(r, s.HostRewriteLiteral)
-		return func(*stream.Info) string { return host }
-	case *routev3.RouteAction_HostRewriteHeader:
-		name := stream.NewName(s.HostRewriteHeader)
-		return func(info *stream.Info) string { return info.Request.First(name) }
-	case *routev3.RouteAction_HostRewritePathRegex:
-		rewrite := matcher.Rewrite(r.At("host_rewrite_path_regex"), s.HostRewritePathRegex)
-		return func(info *stream.Info) string {
-			path, _ := urlpath.Split(info.Request.Path)
-			return rewrite(path)
-		}
-	case *routev3.RouteAction_HostRewrite:
-		return headerFormat(r.At("host_rewrite"), s.HostRewrite).String
-	}
-	return nil
-}
-
-// literalHost rejects a host_rewrite_literal that no request could carry.
-func literalHost(r lds.Report, host string) string {
-	if !httpguts.ValidHostHeader(host) {
-		r.Fail("host_rewrite_literal", fmt.Errorf("%q is not a valid host", host))
-	}
-	return host
-}
-
-// Rewrite returns the authority and target that the request has upstream.
-func (f *Forward) Rewrite(t *Target, info *stream.Info) (host, path string) {
-	if host = t.host; host == "" && f.rewriteHost != nil {
-		host = f.rewriteHost(info)
-	}
-	if f.rewritePath != nil {
-		path = f.rewritePath(info)
-	}
-	return cmp.Or(host, info.Request.Host), cmp.Or(path, info.Request.Path)
-}
-
-// Mirror sends a copy of some requests to another cluster.
-type Mirror struct {
-	Destination
-	Chance setting.Chance
-
-	host   string
-	suffix bool
-}
-
-// newMirrors returns a level's mirrors, which replace the inherited ones.
-func (l level) newMirrors(r lds.Report, configs []*routev3.RouteAction_RequestMirrorPolicy) []Mirror {
-	if len(configs) == 0 {
-		return l.mirrors
-	}
-	mirrors := make([]Mirror, len(configs))
-	for i, c := range configs {
-		r := r.Index("request_mirror_policies", i)
-		mirrors[i] = Mirror{
-			Destination: l.newDestination(r, c.GetCluster(), c.GetClusterHeader()),
-			Chance:      setting.NewChance(c.GetRuntimeFraction().GetDefaultValue()),
-			host:        literalHost(r, c.GetHostRewriteLiteral()), suffix: !c.GetDisableShadowHostSuffixAppend(),
-		}
-	}
-	return mirrors
-}
-
-// Host returns the authority of the copy.
-func (m *Mirror) Host(authority string) string {
-	if m.host != "" || !m.suffix {
-		return cmp.Or(m.host, authority)
-	}
-	host, _ := SplitPort(authority)
-	return host + "-shadow" + authority[len(host):]
+	return f.targets.At(bits.RotateLeft64(q.Random, 32))
 }

@@ -2,9 +2,9 @@ package route
 
 import (
 	"net/http"
+	"net/url"
 
-	"github.com/hearth/hearth/proxy/internal/stream"
-	"github.com/hearth/hearth/proxy/internal/urlpath"
+	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -13,9 +13,8 @@ func Hash(p *upstream.HashPolicy, info *stream.Info, d *upstream.Downstream) (ha
 	if p == nil {
 		return 0, false, nil
 	}
-	head := &info.Request
-	target := urlpath.ForTransport(head.Path)
+	head := info.Head()
+	target := url.URL{Scheme: head.Scheme, Opaque: head.Path}
 	req := http.Request{Method: head.Method, URL: &target, Host: head.Host, Header: head.Header, RemoteAddr: info.Client.String()}
-	target.Scheme = head.Scheme
 	return p.Hash(&req, d)
 }

@@ -11,10 +11,12 @@ import (
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 
-	"github.com/hearth/hearth/lds"
-	"github.com/hearth/hearth/proxy/internal/matcher"
+	"google.golang.org/grpc/codes"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/config/match"
+	"github.com/hearth/hearth/internal/net/backoff"
 	"github.com/hearth/hearth/proxy/internal/setting"
-	"github.com/hearth/hearth/proxy/internal/stream"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -39,14 +41,15 @@ var retryConditions = map[string]retryOn{
 	"5xx": on5xx, "gateway-error": onGatewayError, "reset": onReset, "reset-before-request": onResetBeforeRequest,
 	"connect-failure": onConnectFailure, "envoy-ratelimited": onRateLimited, "retriable-4xx": onConflict,
 	"refused-stream": onRefusedStream, "retriable-status-codes": onStatusCodes, "retriable-headers": onHeaders,
-	"cancelled": onGRPC << 1, "deadline-exceeded": onGRPC << 4, "resource-exhausted": onGRPC << 8,
-	"internal": onGRPC << 13, "unavailable": onGRPC << 14,
+	"cancelled": onGRPC << codes.Canceled, "deadline-exceeded": onGRPC << codes.DeadlineExceeded, "resource-exhausted": onGRPC << codes.ResourceExhausted,
+	"internal": onGRPC << codes.Internal, "unavailable": onGRPC << codes.Unavailable,
 }
 
 func parseRetryOn(list string) (on retryOn, unknown []string) {
 	for name := range strings.SplitSeq(list, ",") {
 		name = strings.TrimSpace(name)
-		if on |= retryConditions[name]; retryConditions[name] == 0 && name != "" {
+		on |= retryConditions[name]
+		if retryConditions[name] == 0 && name != "" {
 			unknown = append(unknown, name)
 		}
 	}
@@ -60,9 +63,9 @@ type RetryPolicy struct {
 
 	on           retryOn
 	statuses     []uint32
-	headers      matcher.Conditions
-	requests     matcher.Conditions
-	backoff      setting.Backoff
+	headers      match.Headers
+	requests     match.Headers
+	backoff      backoff.Policy
 	resetHeaders []resetHeader
 	maxReset     time.Duration
 	avoid        avoidance
@@ -70,26 +73,26 @@ type RetryPolicy struct {
 
 // resetHeader names a response header that says when to come back.
 type resetHeader struct {
-	name      stream.Name
+	name      match.Name
 	timestamp bool
 }
 
 const defaultBackoff = 25 * time.Millisecond
 
-func newRetryPolicy(r lds.Report, cfg *routev3.RetryPolicy, inherited *RetryPolicy) *RetryPolicy {
+func newRetryPolicy(r config.Report, cfg *routev3.RetryPolicy, inherited *RetryPolicy) *RetryPolicy {
 	if cfg == nil {
 		return inherited
 	}
-	backoff, limited := cfg.GetRetryBackOff(), cfg.GetRateLimitedRetryBackOff()
+	intervals, limited := cfg.GetRetryBackOff(), cfg.GetRateLimitedRetryBackOff()
 	p := &RetryPolicy{
-		Retries:    setting.Count(cfg.GetNumRetries(), 1),
-		PerTry:     setting.Duration(r, "per_try_timeout", cfg.GetPerTryTimeout(), 0),
-		PerTryIdle: setting.Duration(r, "per_try_idle_timeout", cfg.GetPerTryIdleTimeout(), 0),
+		Retries:    config.Count(cfg.GetNumRetries(), 1),
+		PerTry:     r.Duration("per_try_timeout", cfg.GetPerTryTimeout(), 0),
+		PerTryIdle: r.Duration("per_try_idle_timeout", cfg.GetPerTryIdleTimeout(), 0),
 		statuses:   cfg.GetRetriableStatusCodes(),
-		headers:    matcher.Headers(r, "retriable_headers", cfg.GetRetriableHeaders()),
-		requests:   matcher.Headers(r, "retriable_request_headers", cfg.GetRetriableRequestHeaders()),
-		backoff:    setting.NewBackoff(r.At("retry_back_off"), backoff.GetBaseInterval(), backoff.GetMaxInterval(), defaultBackoff),
-		maxReset:   setting.Duration(r, "rate_limited_retry_back_off.max_interval", limited.GetMaxInterval(), 300*time.Second),
+		headers:    match.NewHeaders(cfg.GetRetriableHeaders(), r, "retriable_headers"),
+		requests:   match.NewHeaders(cfg.GetRetriableRequestHeaders(), r, "retriable_request_headers"),
+		backoff:    setting.NewBackoff(r.At("retry_back_off"), intervals.GetBaseInterval(), intervals.GetMaxInterval(), defaultBackoff),
+		maxReset:   r.Duration("rate_limited_retry_back_off.max_interval", limited.GetMaxInterval(), 300*time.Second),
 		avoid:      newAvoidance(r, cfg),
 	}
 	var unknown []string
@@ -98,14 +101,14 @@ func newRetryPolicy(r lds.Report, cfg *routev3.RetryPolicy, inherited *RetryPoli
 		r.Ignore("retry_on", "the retry condition "+strconv.Quote(name)+" never holds")
 	}
 	for _, h := range limited.GetResetHeaders() {
-		p.resetHeaders = append(p.resetHeaders, resetHeader{stream.NewName(h.GetName()), h.GetFormat() == routev3.RetryPolicy_UNIX_TIMESTAMP})
+		p.resetHeaders = append(p.resetHeaders, resetHeader{match.NewName(h.GetName()), h.GetFormat() == routev3.RetryPolicy_UNIX_TIMESTAMP})
 	}
 	return p
 }
 
 // WithHeaders returns the policy, which may be nil, as an internal request's x-envoy headers amend it.
-func (p *RetryPolicy) WithHeaders(req *stream.Head) *RetryPolicy {
-	amended := RetryPolicy{Retries: 1, backoff: setting.Backoff{Base: defaultBackoff, Max: 10 * defaultBackoff}}
+func (p *RetryPolicy) WithHeaders(req *match.Head) *RetryPolicy {
+	amended := RetryPolicy{Retries: 1, backoff: backoff.Policy{Base: defaultBackoff, Max: 10 * defaultBackoff}}
 	if p != nil {
 		amended = *p
 	}
@@ -124,14 +127,15 @@ func (p *RetryPolicy) WithHeaders(req *stream.Head) *RetryPolicy {
 		}
 	}
 	for text := range strings.SplitSeq(req.First("X-Envoy-Retriable-Header-Names"), ",") {
-		name := stream.NewName(strings.TrimSpace(text))
-		amended.headers = append(amended.headers, func(h *stream.Head) bool { return len(h.Header[string(name)]) > 0 })
+		if name := strings.TrimSpace(text); name != "" {
+			amended.headers = append(amended.headers, match.NewHeader(&routev3.HeaderMatcher{Name: name}, config.NewReport()))
+		}
 	}
 	return &amended
 }
 
 // Covers reports whether the request can be retried at all. The policy may be nil.
-func (p *RetryPolicy) Covers(req *stream.Head) bool {
+func (p *RetryPolicy) Covers(req *match.Head) bool {
 	return p != nil && p.on != 0 && (len(p.requests) == 0 || p.requests.Any(req))
 }
 
@@ -180,7 +184,7 @@ func (p *RetryPolicy) RetriesResponse(resp *http.Response) bool {
 	}
 	header := resp.Header.Clone()
 	header[":status"] = []string{strconv.Itoa(resp.StatusCode)}
-	return p.headers.Any(&stream.Head{Header: header})
+	return p.headers.Any(&match.Head{Header: header})
 }
 
 // Delay returns the wait before a retry, the first being 1. The response is nil if the last attempt got none.

@@ -1,56 +1,54 @@
 package route
 
 import (
-	"cmp"
-	"fmt"
-	"net/http"
-	"strconv"
-	"strings"
-
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	"golang.org/x/net/http/httpguts"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/hearth/hearth/lds"
-	"github.com/hearth/hearth/proxy/internal/chain"
-	"github.com/hearth/hearth/proxy/internal/matcher"
-	"github.com/hearth/hearth/proxy/internal/setting"
-	"github.com/hearth/hearth/proxy/internal/stream"
-	"github.com/hearth/hearth/proxy/internal/urlpath"
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/proxy/filter"
+	"github.com/hearth/hearth/proxy/stream"
 )
 
 // Limits, in bytes.
 const (
 	defaultBufferLimit = 1 << 20
 	maxBufferLimit     = 1 << 30
+	defaultDirectBody  = 4 << 10
 	maxDirectBody      = 16 << 20
 )
 
-// Route is one route. Exactly one of Forward, Redirect and Direct is set.
+// Route is one route. Exactly one of Closed, Forward, Redirect and Direct is set.
 type Route struct {
-	Name     string
+	Info stream.Route
+	// Closed says that the route, or what it stands for, needs something that is not implemented.
+	Closed   bool
 	Forward  *Forward
 	Redirect *Redirect
 	Direct   *Direct
 	// Edits and Chain apply unless the route forwards; then its [Target] has them.
 	Edits Edits
-	Chain *chain.Chain
+	Chain int
 
 	path       pathMatch
-	conditions matcher.Conditions
+	conditions []condition
 }
 
 // Direct is a response that the table itself holds.
 type Direct struct {
 	Status int
 	Body   string
+	Format *stream.Template // if set, renders the body, in which %LOCAL_REPLY_BODY% is Body
 }
 
-func (l level) newRoute(r lds.Report, cfg *routev3.Route) *Route {
-	l = l.below(r, cfg)
-	l.bufferLimit = bufferLimit(cfg, l.bufferLimit)
+func (l level) newRoute(r config.Report, cfg *routev3.Route, info stream.Route) *Route {
+	action := cfg.GetRoute()
+	l = l.below(r, cfg, filter.Level{
+		Kind: filter.Route, Cors: action.GetCors(), RateLimits: action.GetRateLimits(),
+		IncludeHostRateLimits: action.GetIncludeVhRateLimits().GetValue(),
+	})
+	info.Name, info.Metadata, info.BufferLimit = cfg.GetName(), cfg.GetMetadata(), bufferLimit(cfg, l.bufferLimit)
 	route := &Route{
-		Name: cfg.GetName(), Edits: l.edits, Chain: l.env.Chain,
+		Info: info, Edits: l.edits, Chain: l.chain,
 		path:       newPathMatch(r.At("match"), cfg.GetMatch()),
 		conditions: newConditions(r.At("match"), cfg.GetMatch()),
 	}
@@ -58,13 +56,36 @@ func (l level) newRoute(r lds.Report, cfg *routev3.Route) *Route {
 	case *routev3.Route_Route:
 		route.Forward = l.newForward(r.At("route"), action.Route, route.path)
 	case *routev3.Route_Redirect:
-		route.Redirect = newRedirect(r.At("redirect"), action.Redirect, route.path)
+		route.Redirect = l.newRedirect(r.At("redirect"), action.Redirect, route.path)
 	case *routev3.Route_DirectResponse:
-		body, err := setting.Text(action.DirectResponse.GetBody(), l.maxBody)
-		r.Fail("direct_response.body", err)
-		route.Direct = &Direct{Status: int(action.DirectResponse.GetStatus()), Body: body}
+		route.Direct = l.newDirect(r.At("direct_response"), action.DirectResponse)
+	}
+	if _, closed := r.Contain(describe("route", cfg.GetName())); closed {
+		return &Route{Info: info, Closed: true, path: route.path, conditions: route.conditions}
 	}
 	return route
+}
+
+func (r *Route) admits(q Query) bool {
+	for _, holds := range r.conditions {
+		if !holds(q) {
+			return false
+		}
+	}
+	return true
+}
+
+func (l level) newDirect(r config.Report, cfg *routev3.DirectResponseAction) *Direct {
+	d := &Direct{Status: int(cfg.GetStatus())}
+	if source := cfg.GetBody(); source != nil {
+		body, err := config.ReadDataSource(source, l.maxBody)
+		r.Fail("body", err)
+		d.Body = string(body)
+	}
+	if format := cfg.GetBodyFormat(); format != nil {
+		d.Format = stream.NewTemplate(format, r.At("body_format"))
+	}
+	return d
 }
 
 type buffering interface {
@@ -80,68 +101,4 @@ func bufferLimit(cfg buffering, inherited int64) int64 {
 		return int64(min(limit.GetValue(), maxBufferLimit))
 	}
 	return inherited
-}
-
-// Redirect sends the client elsewhere.
-type Redirect struct {
-	Status int
-
-	scheme, host, port, path string // empty keeps the request's
-	rewrite                  func(target string) string
-	stripQuery, keepPort     bool
-}
-
-var redirectStatus = map[routev3.RedirectAction_RedirectResponseCode]int{
-	routev3.RedirectAction_MOVED_PERMANENTLY:  http.StatusMovedPermanently,
-	routev3.RedirectAction_FOUND:              http.StatusFound,
-	routev3.RedirectAction_SEE_OTHER:          http.StatusSeeOther,
-	routev3.RedirectAction_TEMPORARY_REDIRECT: http.StatusTemporaryRedirect,
-	routev3.RedirectAction_PERMANENT_REDIRECT: http.StatusPermanentRedirect,
-}
-
-func newRedirect(r lds.Report, cfg *routev3.RedirectAction, path pathMatch) *Redirect {
-	d := &Redirect{
-		Status: redirectStatus[cfg.GetResponseCode()],
-		scheme: cfg.GetSchemeRedirect(), host: cfg.GetHostRedirect(), path: cfg.GetPathRedirect(),
-		rewrite:    path.newRewrite(cfg.GetPrefixRewrite(), matcher.Rewrite(r.At("regex_rewrite"), cfg.GetRegexRewrite())),
-		stripQuery: cfg.GetStripQuery(),
-	}
-	if !httpguts.ValidHeaderFieldValue(d.scheme) {
-		r.Fail("scheme_redirect", fmt.Errorf("%q has a control character", d.scheme))
-	}
-	if cfg.GetHttpsRedirect() {
-		d.scheme = "https"
-	}
-	if port := cfg.GetPortRedirect(); port > 65535 {
-		r.Fail("port_redirect", fmt.Errorf("%d is not a port", port))
-	} else if port != 0 {
-		d.port = strconv.Itoa(int(port))
-	}
-	return d
-}
-
-// Location returns where the request is sent.
-func (d *Redirect) Location(req *stream.Head) string {
-	scheme, authority := cmp.Or(d.scheme, req.Scheme), d.host
-	if authority == "" {
-		authority = req.Host
-		host, port := SplitPort(authority)
-		defaultPort := req.Scheme == "http" && port == "80" || req.Scheme == "https" && port == "443"
-		if d.port != "" || defaultPort && scheme != req.Scheme && !d.keepPort {
-			authority = host
-		}
-	}
-	if d.port != "" {
-		authority += ":" + d.port
-	}
-
-	target := req.Path
-	if d.rewrite != nil {
-		target = d.rewrite(target)
-	}
-	path, query := urlpath.Split(target)
-	if d.stripQuery || strings.Contains(d.path, "?") {
-		query = ""
-	}
-	return scheme + "://" + authority + rooted(cmp.Or(d.path, path)) + query
 }

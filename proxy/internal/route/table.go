@@ -7,15 +7,17 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 
-	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/config/match"
+	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/internal/chain"
-	"github.com/hearth/hearth/proxy/internal/matcher"
-	"github.com/hearth/hearth/proxy/internal/stream"
 	"github.com/hearth/hearth/proxy/internal/urlpath"
+	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -33,15 +35,18 @@ type Table struct {
 	exact              map[string]*virtualHost
 	suffixes, prefixes wildcards
 	fallback           *virtualHost
-	hostHeader         stream.Name
+	hostHeader         match.Name
 	ignorePort         bool
 	ignoreParameters   bool
+	scopes             []scope
+	closed             *Route // serves every request, if the table itself holds a lack
 }
 
 type virtualHost struct {
 	routes     []*Route
 	requireTLS routev3.VirtualHost_TlsRequirementType
 	toHTTPS    *Route
+	closed     *Route // serves every request, if the virtual host itself holds a lack
 }
 
 // wildcards holds domains without their asterisk.
@@ -50,40 +55,29 @@ type wildcards struct {
 	lengths []int // of the keys, longest first
 }
 
-// level is what a table, virtual host or route hands down.
-type level struct {
-	env          Env // with the chain as it stands here
-	edits        Edits
-	specificWins bool
-	maxBody      int
-	bufferLimit  int64
-	retry        *RetryPolicy
-	mirrors      []Mirror
-	host         *routev3.VirtualHost
-}
-
-// Compile builds a table from a valid configuration. It judges the values of fields; [lds.Report.Check] judges the rest.
-func Compile(r lds.Report, env Env, cfg *routev3.RouteConfiguration) *Table {
+// Compile builds a table from a valid configuration, and follows env's filters down it. It judges the values of fields;
+// [config.Report.Check] must have judged the rest. The smallest part that holds a lack is closed.
+func Compile(r config.Report, env Env, cfg *routev3.RouteConfiguration) (*Table, Chains) {
 	t := &Table{
 		exact:            map[string]*virtualHost{},
-		hostHeader:       stream.NewName(cmp.Or(cfg.GetVhostHeader(), ":authority")),
+		hostHeader:       match.NewName(cmp.Or(cfg.GetVhostHeader(), ":authority")),
 		ignorePort:       cfg.GetIgnorePortInHostMatching(),
 		ignoreParameters: cfg.GetIgnorePathParametersInPathMatching(),
 	}
 	for _, name := range cfg.GetInternalOnlyHeaders() {
 		t.InternalOnly = append(t.InternalOnly, http.CanonicalHeaderKey(name))
 	}
-	top := level{env: env, specificWins: cfg.GetMostSpecificHeaderMutationsWins(), maxBody: 4096, bufferLimit: defaultBufferLimit}
-	if limit := cfg.GetMaxDirectResponseBodySizeBytes(); limit != nil {
-		top.maxBody = int(min(limit.GetValue(), maxDirectBody))
+	c := &compiler{
+		Env: env, table: t, chains: Chains{env.Chain}, specificWins: cfg.GetMostSpecificHeaderMutationsWins(),
+		maxBody: min(config.Count(cfg.GetMaxDirectResponseBodySizeBytes(), defaultDirectBody), maxDirectBody),
 	}
-	top = top.below(r, cfg)
+	top := level{compiler: c, bufferLimit: defaultBufferLimit}.below(r, cfg, filter.Level{Kind: filter.RouteTable})
 	top.mirrors = top.newMirrors(r, cfg.GetRequestMirrorPolicies())
 	for i, hostConfig := range cfg.GetVirtualHosts() {
 		r := r.Index("virtual_hosts", i)
 		host := top.newVirtualHost(r, hostConfig)
 		for j, domain := range hostConfig.GetDomains() {
-			r.Index("domains", j).Fail("", t.add(matcher.Lower(domain), host))
+			r.Index("domains", j).Fail("", t.add(match.Lower(domain), host))
 		}
 	}
 	for _, w := range []*wildcards{&t.suffixes, &t.prefixes} {
@@ -91,22 +85,36 @@ func Compile(r lds.Report, env Env, cfg *routev3.RouteConfiguration) *Table {
 		w.lengths = slices.Compact(w.lengths)
 		slices.Reverse(w.lengths)
 	}
-	return t
+	if _, closed := r.Contain(describe("route table", cfg.GetName())); closed {
+		t.closed = &Route{Closed: true}
+	}
+	return t, c.chains
 }
 
-func (l level) newVirtualHost(r lds.Report, cfg *routev3.VirtualHost) *virtualHost {
-	host := &virtualHost{requireTLS: cfg.GetRequireTls()}
-	if host.requireTLS != routev3.VirtualHost_NONE {
-		host.toHTTPS = &Route{Redirect: &Redirect{Status: http.StatusMovedPermanently, scheme: "https", keepPort: true}, Chain: l.env.Chain}
+// describe names a part for the operator.
+func describe(kind, name string) string {
+	if name == "" {
+		return "unnamed " + kind
 	}
-	l = l.below(r, cfg)
-	l.env.Chain = l.env.Chain.WithLegacyCORS(r, cfg.GetCors())
+	return kind + " " + strconv.Quote(name)
+}
+
+func (l level) newVirtualHost(r config.Report, cfg *routev3.VirtualHost) *virtualHost {
+	host := &virtualHost{requireTLS: cfg.GetRequireTls()}
+	info := stream.Route{VirtualHost: cfg.GetName(), HostMetadata: cfg.GetMetadata(), IgnoresPathParameters: l.table.ignoreParameters, BufferLimit: l.bufferLimit}
+	if host.requireTLS != routev3.VirtualHost_NONE {
+		host.toHTTPS = &Route{Info: info, Redirect: &Redirect{Status: http.StatusMovedPermanently, scheme: "https", keepPort: true}, Chain: l.chain}
+	}
+	l = l.below(r, cfg, filter.Level{Kind: filter.VirtualHost, Cors: cfg.GetCors(), RateLimits: cfg.GetRateLimits()})
 	l.host = cfg
 	l.bufferLimit = bufferLimit(cfg, l.bufferLimit)
 	l.retry = newRetryPolicy(r.At("retry_policy"), cfg.GetRetryPolicy(), nil)
 	l.mirrors = l.newMirrors(r, cfg.GetRequestMirrorPolicies())
 	for i, route := range cfg.GetRoutes() {
-		host.routes = append(host.routes, l.newRoute(r.Index("routes", i), route))
+		host.routes = append(host.routes, l.newRoute(r.Index("routes", i), route, info))
+	}
+	if _, closed := r.Contain(describe("virtual host", cfg.GetName())); closed {
+		return &virtualHost{closed: &Route{Info: info, Closed: true}}
 	}
 	return host
 }
@@ -149,12 +157,12 @@ func SplitPort(authority string) (host, port string) {
 }
 
 // virtualHost prefers an exact name, then the longest suffix, then the longest prefix. An asterisk is never empty.
-func (t *Table) virtualHost(req *stream.Head) *virtualHost {
+func (t *Table) virtualHost(req *match.Head) *virtualHost {
 	name := req.First(t.hostHeader)
 	if t.ignorePort {
 		name, _ = SplitPort(name)
 	}
-	name = matcher.Lower(name)
+	name = match.Lower(name)
 	if host := t.exact[name]; host != nil {
 		return host
 	}
@@ -176,20 +184,25 @@ func (t *Table) virtualHost(req *stream.Head) *virtualHost {
 }
 
 // Match returns the first route that the request matches, or nil.
-func (t *Table) Match(req *stream.Head, internal bool) *Route {
-	host := t.virtualHost(req)
-	if host == nil {
-		return nil
+func (t *Table) Match(q Query) *Route {
+	if t.closed != nil {
+		return t.closed
 	}
-	if host.toHTTPS != nil && req.First("X-Forwarded-Proto") != "https" && (host.requireTLS == routev3.VirtualHost_ALL || !internal) {
+	host := t.virtualHost(q.Head)
+	switch {
+	case host == nil:
+		return nil
+	case host.closed != nil:
+		return host.closed
+	case host.toHTTPS != nil && q.Head.First("X-Forwarded-Proto") != "https" && (host.requireTLS == routev3.VirtualHost_ALL || !q.Internal):
 		return host.toHTTPS
 	}
-	path, _ := urlpath.Split(req.Path)
+	path, _ := urlpath.Split(q.Head.Path)
 	if t.ignoreParameters {
-		path, _, _ = strings.Cut(path, ";")
+		path = urlpath.WithoutParameters(path)
 	}
 	for _, route := range host.routes {
-		if route.path.matches(path) && route.conditions.All(req) {
+		if route.path.matches(q.Head.Method, path) && route.admits(q) {
 			return route
 		}
 	}

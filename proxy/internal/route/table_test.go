@@ -14,8 +14,9 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/config/match"
 	"github.com/hearth/hearth/proxy/internal/chain"
-	"github.com/hearth/hearth/proxy/internal/stream"
+	"github.com/hearth/hearth/proxy/stream"
 )
 
 // word draws from few letters, so that names often overlap.
@@ -67,7 +68,7 @@ func randomMatch(r *rand.Rand) *routev3.RouteMatch {
 }
 
 // modelMatch ranks every domain and tries every route, in the words of Envoy's documentation.
-func modelMatch(cfg *routev3.RouteConfiguration, req *stream.Head) string {
+func modelMatch(cfg *routev3.RouteConfiguration, req *match.Head) string {
 	name := strings.ToLower(req.Host)
 	if cfg.GetIgnorePortInHostMatching() {
 		name = regexp.MustCompile(`:[^:\]]*$`).ReplaceAllString(name, "")
@@ -98,7 +99,7 @@ func modelMatch(cfg *routev3.RouteConfiguration, req *stream.Head) string {
 	return ""
 }
 
-func modelRoute(m *routev3.RouteMatch, req *stream.Head) bool {
+func modelRoute(m *routev3.RouteMatch, req *match.Head) bool {
 	path, query, _ := strings.Cut(req.Path, "?")
 	if len(m.GetHeaders()) > 0 && (req.Header["X-Flag"] != nil) == m.GetHeaders()[0].GetInvertMatch() {
 		return false
@@ -119,13 +120,14 @@ func modelRoute(m *routev3.RouteMatch, req *stream.Head) bool {
 // compareWithModel reports whether a route matched.
 func compareWithModel(t *testing.T, seed uint64, host, path string, flag bool) bool {
 	cfg := randomTable(rand.New(rand.NewPCG(seed, 0)))
-	req := &stream.Head{Host: host, Path: "/" + path, Header: http.Header{}}
+	req := &match.Head{Host: host, Path: "/" + path, Header: http.Header{}}
 	if flag {
 		req.Header.Set("X-Flag", "")
 	}
 	var got string
-	if route := Compile(config.NewReport(), Env{Chain: new(chain.Chain)}, cfg).Match(req, false); route != nil {
-		got = route.Name
+	table, _ := Compile(config.NewReport(), Env{Chain: new(chain.Chain)}, cfg)
+	if route := table.Match(Query{Info: new(stream.Info), Head: req}); route != nil {
+		got = route.Info.Name
 	}
 	if want := modelMatch(cfg, req); got != want {
 		t.Fatalf("%+v matches %q, want %q, in %v", req, got, want, cfg)

@@ -6,9 +6,8 @@ import (
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 
-	"github.com/hearth/hearth/lds"
-	"github.com/hearth/hearth/proxy/internal/setting"
-	"github.com/hearth/hearth/proxy/internal/stream"
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/config/match"
 )
 
 // DefaultTimeout is the timeout of a route that names none.
@@ -25,28 +24,28 @@ type Timeouts struct {
 // grpcLimit says how to obey the grpc-timeout header.
 type grpcLimit struct{ max, offset time.Duration }
 
-func newTimeouts(r lds.Report, cfg *routev3.RouteAction) Timeouts {
+func newTimeouts(r config.Report, cfg *routev3.RouteAction) Timeouts {
 	whole, response := cfg.GetMaxStreamDuration(), DefaultTimeout
 	if whole != nil { // as in Envoy, it takes the place of the default
 		response = 0
 	}
 	return Timeouts{
-		response: setting.Duration(r, "timeout", cfg.GetTimeout(), response),
-		idle:     setting.Duration(r, "idle_timeout", cfg.GetIdleTimeout(), unset),
-		stream:   setting.Duration(r, "max_stream_duration.max_stream_duration", whole.GetMaxStreamDuration(), unset),
+		response: r.Duration("timeout", cfg.GetTimeout(), response),
+		idle:     r.Duration("idle_timeout", cfg.GetIdleTimeout(), unset),
+		stream:   r.Duration("max_stream_duration.max_stream_duration", whole.GetMaxStreamDuration(), unset),
 		grpcResponse: grpcLimit{
-			setting.Duration(r, "max_grpc_timeout", cfg.GetMaxGrpcTimeout(), unset),
-			setting.Duration(r, "grpc_timeout_offset", cfg.GetGrpcTimeoutOffset(), 0),
+			r.Duration("max_grpc_timeout", cfg.GetMaxGrpcTimeout(), unset),
+			r.Duration("grpc_timeout_offset", cfg.GetGrpcTimeoutOffset(), 0),
 		},
 		grpcStream: grpcLimit{
-			setting.Duration(r, "max_stream_duration.grpc_timeout_header_max", whole.GetGrpcTimeoutHeaderMax(), unset),
-			setting.Duration(r, "max_stream_duration.grpc_timeout_header_offset", whole.GetGrpcTimeoutHeaderOffset(), 0),
+			r.Duration("max_stream_duration.grpc_timeout_header_max", whole.GetGrpcTimeoutHeaderMax(), unset),
+			r.Duration("max_stream_duration.grpc_timeout_header_offset", whole.GetGrpcTimeoutHeaderOffset(), 0),
 		},
 	}
 }
 
 // Response is how long the whole response may take, once the request has been received.
-func (t *Timeouts) Response(req *stream.Head) time.Duration {
+func (t *Timeouts) Response(req *match.Head) time.Duration {
 	if !t.FollowsGRPCTimeout(req) {
 		return t.response
 	}
@@ -59,7 +58,7 @@ func (t *Timeouts) Response(req *stream.Head) time.Duration {
 }
 
 // FollowsGRPCTimeout reports whether the request's grpc-timeout decides on Response, under max_grpc_timeout.
-func (t *Timeouts) FollowsGRPCTimeout(req *stream.Head) bool {
+func (t *Timeouts) FollowsGRPCTimeout(req *match.Head) bool {
 	return t.grpcResponse.max != unset && t.grpcStream.max == unset && req.IsGRPC()
 }
 
@@ -72,7 +71,7 @@ func (t *Timeouts) Idle(inherited time.Duration) time.Duration {
 }
 
 // Stream is how long the exchange may last from its start.
-func (t *Timeouts) Stream(req *stream.Head, inherited time.Duration) time.Duration {
+func (t *Timeouts) Stream(req *match.Head, inherited time.Duration) time.Duration {
 	if limit := t.grpcStream; limit.max != unset {
 		if asked, ok := grpcTimeout(req.First("Grpc-Timeout")); ok {
 			if asked = limit.cap(asked); asked == 0 {
@@ -108,7 +107,10 @@ func grpcTimeout(text string) (time.Duration, bool) {
 	if err != nil || unit == 0 {
 		return 0, false
 	}
-	return setting.Clamp(min(time.Duration(n), (1<<63-1)/unit) * unit), true
+	if time.Duration(n) > config.Forever/unit {
+		return config.Forever, true
+	}
+	return time.Duration(n) * unit, true
 }
 
 // FormatGRPCTimeout writes milliseconds in the finest unit for which eight digits are enough.

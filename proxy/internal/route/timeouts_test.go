@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hearth/hearth/proxy/internal/setting"
+	"github.com/hearth/hearth/config"
 )
 
 func FuzzGRPCTimeout(f *testing.F) {
@@ -23,7 +23,7 @@ func FuzzGRPCTimeout(f *testing.F) {
 		if err != nil {
 			want = 1<<63 - 1 // it overflows
 		}
-		if ok && got != setting.Clamp(want) {
+		if ok && got != min(want, config.Forever) {
 			t.Fatalf("%q gives %v, want %v", text, got, want)
 		}
 	})

@@ -13,11 +13,13 @@ import (
 	tcpv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/net/backoff"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/internal/accesslog"
 	"github.com/hearth/hearth/proxy/internal/relay"
 	"github.com/hearth/hearth/proxy/internal/setting"
-	"github.com/hearth/hearth/proxy/internal/stream"
+	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -30,7 +32,7 @@ type proxy struct {
 	targets           setting.Weighted[target]
 	hashByIP          bool
 	attempts          int
-	backoff           setting.Backoff
+	backoff           backoff.Policy
 	idle, maxDuration time.Duration // 0 is no limit
 	logs              accesslog.Logs
 
@@ -39,29 +41,29 @@ type proxy struct {
 
 // New builds the filter. It returns nil if it rejects the configuration.
 func New(fc *lds.FilterContext, typed *anypb.Any, files *accesslog.Files) lds.Filter {
-	r, config := fc.Report, new(tcpv3.TcpProxy)
-	if !r.Unpack(typed, config) {
+	r, cfg := fc.Report, new(tcpv3.TcpProxy)
+	if !r.Unpack(typed, cfg) {
 		return nil
 	}
-	counter := func(name string) *atomic.Uint64 { return fc.Counter("tcp", config.GetStatPrefix(), name) }
-	backoff := config.GetBackoffOptions()
+	counter := func(name string) *atomic.Uint64 { return fc.Counter("tcp", cfg.GetStatPrefix(), name) }
+	intervals := cfg.GetBackoffOptions()
 	p := &proxy{
-		hashByIP:    len(config.GetHashPolicy()) > 0, // the support table lets only source_ip through
-		attempts:    setting.Count(config.GetMaxConnectAttempts(), 1),
-		backoff:     setting.NewBackoff(r.At("backoff_options"), backoff.GetBaseInterval(), backoff.GetMaxInterval(), 0),
-		idle:        setting.Duration(r, "idle_timeout", config.GetIdleTimeout(), time.Hour),
-		maxDuration: setting.Duration(r, "max_downstream_connection_duration", config.GetMaxDownstreamConnectionDuration(), 0),
-		logs:        accesslog.New(fc, files, config.GetAccessLog()),
+		hashByIP:    len(cfg.GetHashPolicy()) > 0, // the support table lets only source_ip through
+		attempts:    config.Count(cfg.GetMaxConnectAttempts(), 1),
+		backoff:     setting.NewBackoff(r.At("backoff_options"), intervals.GetBaseInterval(), intervals.GetMaxInterval(), 0),
+		idle:        r.Duration("idle_timeout", cfg.GetIdleTimeout(), time.Hour),
+		maxDuration: r.Duration("max_downstream_connection_duration", cfg.GetMaxDownstreamConnectionDuration(), 0),
+		logs:        accesslog.New(fc, files, cfg.GetAccessLog()),
 
 		total: counter("downstream_cx_total"), noRoute: counter("downstream_cx_no_route"),
 		idleTimeouts: counter("idle_timeout"), durationTimeouts: counter("max_downstream_connection_duration"),
 		received: counter("downstream_cx_rx_bytes_total"), sent: counter("downstream_cx_tx_bytes_total"),
 	}
-	if config.GetWeightedClusters() == nil {
-		p.targets.Add(1, target{fc.Cluster(config.GetCluster()), setting.Subset(config.GetMetadataMatch())})
+	if cfg.GetWeightedClusters() == nil {
+		p.targets.Add(1, target{fc.Cluster(cfg.GetCluster()), setting.Subset(cfg.GetMetadataMatch())})
 	}
-	for _, c := range config.GetWeightedClusters().GetClusters() {
-		p.targets.Add(c.GetWeight(), target{fc.Cluster(c.GetName()), setting.Subset(config.GetMetadataMatch(), c.GetMetadataMatch())})
+	for _, c := range cfg.GetWeightedClusters().GetClusters() {
+		p.targets.Add(c.GetWeight(), target{fc.Cluster(c.GetName()), setting.Subset(cfg.GetMetadataMatch(), c.GetMetadataMatch())})
 	}
 	return p.serve
 }
@@ -70,8 +72,7 @@ var errMaxDuration = errors.New("the connection reached its maximum duration")
 
 func (p *proxy) serve(ctx context.Context, client *lds.Conn) {
 	p.total.Add(1)
-	info := &stream.Info{Peer: stream.NewPeer(client), Start: time.Now()}
-	info.Client = info.Peer.Remote
+	info := stream.NewInfo(client)
 	if p.maxDuration > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, p.maxDuration, errMaxDuration)
@@ -98,7 +99,7 @@ func (p *proxy) serve(ctx context.Context, client *lds.Conn) {
 // connect returns nil if it fails, and leaves the reason in info.
 func (p *proxy) connect(ctx context.Context, info *stream.Info) net.Conn {
 	to := p.targets.At(rand.Uint64())
-	info.Cluster = to.cluster.Name()
+	info.Cluster = to.cluster
 	hint := info.Peer.Hint()
 	hint.Subset = to.subset
 	if p.hashByIP && info.Peer.RemoteIP != "" {
@@ -125,7 +126,7 @@ func (p *proxy) connect(ctx context.Context, info *stream.Info) net.Conn {
 			info.Flag(stream.RetriesExceeded)
 			return nil
 		}
-		if !setting.Sleep(ctx, p.backoff.Delay(info.Attempts)) {
+		if !backoff.Sleep(ctx, p.backoff.Delay(info.Attempts)) {
 			return nil
 		}
 	}

@@ -1,9 +1,8 @@
-// Package urlpath normalises request paths as Envoy does, and carries them through net/http unchanged.
+// Package urlpath normalises request paths as Envoy does.
 package urlpath
 
 import (
 	"bytes"
-	"net/url"
 	"strconv"
 	"strings"
 )
@@ -67,7 +66,8 @@ func Normalize(path string) (string, bool) {
 	for i := 0; i < len(path); i++ {
 		switch c := path[i]; {
 		case c == '/' || c == '\\':
-			if out = dropDots(out); len(out) == 0 || out[len(out)-1] != '/' || path[i-1] == '/' || path[i-1] == '\\' {
+			out = dropDots(out)
+			if len(out) == 0 || out[len(out)-1] != '/' || path[i-1] == '/' || path[i-1] == '\\' {
 				out = append(out, '/')
 			}
 		case c == '%':
@@ -101,13 +101,16 @@ func isNormal(path string) bool {
 	return !strings.Contains(path, "/.")
 }
 
-// dropDots resolves the last segment if it is "." or "..". The result then ends with a slash.
+// dropDots resolves the last segment if it is "." or "..". The result then ends with a slash. Parameters do not hide such
+// a segment, since some servers strip them.
 func dropDots(path []byte) []byte {
-	if bytes.HasSuffix(path, []byte("/.")) {
-		return path[:len(path)-1]
-	}
-	if parent, ok := bytes.CutSuffix(path, []byte("/..")); ok {
-		return path[:max(bytes.LastIndexByte(parent, '/'), 0)+1]
+	start := bytes.LastIndexByte(path, '/') + 1
+	segment, _, _ := bytes.Cut(path[start:], []byte(";"))
+	switch string(segment) {
+	case ".":
+		return path[:start]
+	case "..":
+		return path[:max(bytes.LastIndexByte(path[:start-1], '/'), 0)+1]
 	}
 	return path
 }
@@ -130,28 +133,40 @@ func UnescapeSlashes(path string) string {
 	return slashes.Replace(path)
 }
 
-// ForHandler returns the target as a handler expects to find it in a request.
-func ForHandler(target string) url.URL {
-	path, query := Split(target)
-	u := url.URL{Path: path, RawQuery: strings.TrimPrefix(query, "?"), ForceQuery: query == "?"}
-	if decoded, err := url.PathUnescape(path); err == nil && (decoded != path || u.EscapedPath() != path) {
-		// Package url trusts RawPath only if it is fully escaped. Otherwise it would turn %2F into a slash, and ( into %28.
-		u.Path, u.RawPath = decoded, escapeIf(path, func(c byte) bool { return c == '\\' || needsEscape(c) })
+// WithoutParameters removes the ";parameters" of each segment.
+func WithoutParameters(path string) string {
+	if !strings.Contains(path, ";") {
+		return path
 	}
-	return u
+	segments := strings.Split(path, "/")
+	for i := range segments {
+		segments[i], _, _ = strings.Cut(segments[i], ";")
+	}
+	return strings.Join(segments, "/")
 }
 
-// ForTransport returns a URL that net/http sends as the target, byte for byte. Only what would break the request line
-// is escaped, and in a path that starts with two slashes, also what RFC 3986 forbids. A missing first slash is added.
-func ForTransport(target string) url.URL {
+// WithParameters returns the length of the start of a path that has the length n without its parameters.
+func WithParameters(path string, n int) int {
+	inParameters := false
+	for i, c := range []byte(path) {
+		if n == 0 {
+			return i
+		}
+		inParameters = c == ';' || inParameters && c != '/'
+		if !inParameters {
+			n--
+		}
+	}
+	return len(path) + n
+}
+
+// Sendable escapes what would break a request line, and adds a missing first slash.
+func Sendable(target string) string {
 	if !Valid(target) {
 		target = escapeIf(target, breaksTarget)
 	}
 	if !strings.HasPrefix(target, "/") {
-		target = "/" + target
+		return "/" + target
 	}
-	if strings.HasPrefix(target, "//") { // as Opaque it would be sent as an absolute URL
-		return ForHandler(target)
-	}
-	return url.URL{Opaque: target}
+	return target
 }

@@ -2,6 +2,7 @@ package urlpath
 
 import (
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +13,7 @@ func TestNormalize(t *testing.T) {
 		"/": "/", "/a/b/../c": "/a/c", "/a/.": "/a/", "/a/..": "/", "/../../a": "/a", "/a//../b": "/a/b", "/a/.//b": "/a//b",
 		"/.a/..b/...": "/.a/..b/...", "/a/%2e%2E/b": "/b", `/a\..\b`: "/b", "/%41%7e%2f%2F%25%c0": "/A~%2f%2F%25%c0",
 		"/a b\"é": "/a%20b%22%C3%A9", "/%252e%252e/": "/%252e%252e/", "/a;b=c/..": "/",
+		"/a/..;x=y/b": "/b", "/.;/a": "/a", "/a/%2e%2e;": "/", "/a/...;/b": "/a/...;/b", "/a/..%3b": "/a/..%3b",
 		"/%00": "", "/%": "", "/%2": "", "/%%32%65": "", "/%+1": "",
 	} {
 		if got, ok := Normalize(path); got != want || ok != (want != "") {
@@ -41,6 +43,12 @@ func resolve(segments []string) []string {
 func decodedSegments(path string) ([]string, bool) {
 	segments := strings.Split(strings.ReplaceAll(path, `\`, "/"), "/")[1:]
 	for i := range segments {
+		name, _, _ := strings.Cut(segments[i], ";")
+		if dots, _ := url.PathUnescape(name); dots == "." || dots == ".." {
+			if rest, err := url.PathUnescape(segments[i]); err == nil && !strings.Contains(rest, "\x00") {
+				segments[i] = dots
+			}
+		}
 		var err error
 		if segments[i], err = url.PathUnescape(segments[i]); err != nil || strings.Contains(segments[i], "\x00") {
 			return nil, false
@@ -71,7 +79,7 @@ func FuzzNormalize(f *testing.F) {
 				t.Fatalf("%q, from %q, is normalised again to %q", stable, path, again)
 			}
 		}
-		if !strings.Contains(got, "//") && !strings.Contains(path, "//") && !strings.ContainsAny(path, `%\`) {
+		if !strings.Contains(got, "//") && !strings.Contains(path, "//") && !strings.ContainsAny(path, `%\;`) {
 			if want := new(url.URL).ResolveReference(&url.URL{Path: path}).Path; "/"+strings.Join(resolve(given), "/") != want {
 				t.Fatalf("Normalize(%q) = %q, but package url gives %q", path, got, want)
 			}
@@ -79,24 +87,27 @@ func FuzzNormalize(f *testing.F) {
 	})
 }
 
-func FuzzForTransport(f *testing.F) {
+func FuzzSendable(f *testing.F) {
 	for _, seed := range []string{"/a?b", "//a|%2f", "a b\r\n", "/?", "http://x/"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, target string) {
-		u := ForTransport(target)
-		u.Scheme, u.Host = "http", "host"
-		sent := u.RequestURI()
-		if !Valid(sent) || sent[0] != '/' {
+		sent := Sendable(target)
+		if !Valid(sent) || sent[0] != '/' || Valid(target) && strings.HasPrefix(target, "/") && sent != target {
 			t.Fatalf("%q is sent as %q", target, sent)
 		}
-		if Valid(target) && strings.HasPrefix(target, "/") && !strings.HasPrefix(target, "//") && sent != target {
-			t.Fatalf("%q is sent as %q", target, sent)
+	})
+}
+
+func FuzzParameters(f *testing.F) {
+	f.Add("/a;b=c;d/e;/f", uint8(4))
+	f.Fuzz(func(t *testing.T, path string, n uint8) {
+		want := regexp.MustCompile(`;[^/]*`).ReplaceAllString(path, "")
+		if got := WithoutParameters(path); got != want {
+			t.Fatalf("%q without parameters is %q", path, got)
 		}
-		if path, _ := Split(sent); strings.HasPrefix(target, "//") {
-			if given, _ := Split(target); strings.Count(path, "/") != strings.Count(given, "/") {
-				t.Fatalf("%q is sent with other segments, as %q", target, sent)
-			}
+		if length := WithParameters(path, int(n)); length <= len(path) && WithoutParameters(path[:length]) != want[:n] {
+			t.Fatalf("the first %d bytes of %q are in %q", n, want, path[:length])
 		}
 	})
 }

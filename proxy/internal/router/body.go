@@ -1,0 +1,105 @@
+package router
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
+
+	"github.com/hearth/hearth/internal/net/httpio"
+)
+
+var errBadBody = errors.New("the request's body is malformed or cut short")
+
+// requestBody is a request's body as filters and attempts read it. It tells the clock what happens.
+type requestBody struct {
+	from   io.ReadCloser
+	clock  *clock
+	count  atomic.Int64
+	closed atomic.Bool
+}
+
+func (b *requestBody) Read(p []byte) (int, error) {
+	n, err := b.from.Read(p)
+	b.count.Add(int64(n))
+	b.clock.touch()
+	switch {
+	case err == io.EOF: //nolint:errorlint // only the bare one ends a body
+		b.clock.markReceived()
+	case err != nil && !b.closed.Load(): // before the attempt fails, or the host would get the blame
+		b.clock.abort(fmt.Errorf("%w: %w", errBadBody, err))
+	}
+	return n, err
+}
+
+func (b *requestBody) Ready() bool { return httpio.Ready(b.from) }
+func (b *requestBody) Wait()       { httpio.Wait(b.from) }
+
+func (b *requestBody) Close() error {
+	if b.closed.Swap(true) {
+		return nil
+	}
+	return b.from.Close()
+}
+
+// firstError keeps the first error that it is given, from any goroutine.
+type firstError struct{ err atomic.Pointer[error] }
+
+func (f *firstError) fail(err error) { f.err.CompareAndSwap(nil, &err) }
+
+func (f *firstError) failure() error {
+	if err := f.err.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// filteredBody is a body that a filter has put in place. It turns a panic into an error.
+type filteredBody struct {
+	firstError
+	x       *Exchange
+	from    io.ReadCloser
+	request bool // its failure ends the exchange
+	closed  atomic.Bool
+}
+
+func (b *filteredBody) Read(p []byte) (n int, err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			n, err = 0, b.x.panicked("a filter's body", v)
+		}
+		if err == nil || err == io.EOF || b.closed.Load() { //nolint:errorlint // only the bare one ends a body
+			return
+		}
+		b.fail(err)
+		if b.request && !b.x.body.closed.Load() {
+			b.x.clock.abort(fmt.Errorf("%w: %w", errBadBody, err))
+		}
+	}()
+	return b.from.Read(p)
+}
+
+// guard is deferred by the methods that have no error to return.
+func (b *filteredBody) guard() {
+	if v := recover(); v != nil {
+		b.x.clock.abort(b.x.panicked("a filter's body", v))
+	}
+}
+
+func (b *filteredBody) Ready() bool {
+	defer b.guard()
+	return httpio.Ready(b.from)
+}
+
+func (b *filteredBody) Wait() {
+	defer b.guard()
+	httpio.Wait(b.from)
+}
+
+func (b *filteredBody) Close() error {
+	defer b.guard()
+	if b.closed.Swap(true) {
+		return nil
+	}
+	return b.from.Close()
+}

@@ -1,0 +1,86 @@
+package router
+
+import (
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/net/httpio"
+	"github.com/hearth/hearth/proxy/internal/accesslog"
+	"github.com/hearth/hearth/proxy/internal/route"
+)
+
+const (
+	managerPackage   = "envoy.extensions.filters.network.http_connection_manager.v3."
+	httpFilterPrefix = "envoy.extensions.filters.http."
+)
+
+// Fields judges the HTTP connection manager.
+var Fields = &config.Fields{
+	Include: []*config.Fields{accesslog.Fields, route.Fields, httpio.Fields},
+	Rules: []config.Rule{
+		{Message: managerPackage + "HttpConnectionManager",
+			Works: `stat_prefix rds route_config http_filters common_http_protocol_options http1_safe_max_connection_duration
+			http_protocol_options http2_protocol_options server_name server_header_transformation scheme_header_transformation
+			max_request_headers_kb stream_idle_timeout request_timeout request_headers_timeout delayed_close_timeout access_log
+			use_remote_address xff_num_trusted_hops internal_address_config skip_xff_append via generate_request_id
+			preserve_external_request_id always_set_request_id_in_response forward_client_cert_details
+			set_current_client_cert_details upgrade_configs normalize_path merge_slashes path_with_escaped_slashes_action
+			strip_matching_host_port strip_any_host_port strip_trailing_host_dot append_x_forwarded_port drain_timeout`,
+			Ignored: `tracing add_user_agent http3_protocol_options stream_flush_timeout drain_timeout_jitter
+			access_log_flush_interval flush_access_log_on_new_request access_log_options proxy_100_continue
+			stream_error_on_invalid_http_message proxy_status_config append_local_overload add_proxy_protocol_connection_state
+			record_route_resolution_stats`,
+			OffOnly: "local_reply_config path_normalization_options",
+			Partly:  map[string]string{"codec_type": "not HTTP3", "request_id_extension": "UUIDs only"}},
+		{Message: managerPackage + "HttpConnectionManager.InternalAddressConfig", Works: "unix_sockets cidr_ranges"},
+		{Message: managerPackage + "HttpConnectionManager.SetCurrentClientCertDetails", Works: "subject cert chain dns uri"},
+		{Message: managerPackage + "HttpConnectionManager.UpgradeConfig", Works: "enabled",
+			Partly: map[string]string{"upgrade_type": "not connect-udp"}},
+		{Message: managerPackage + "Rds", Works: "config_source route_config_name"},
+		{Message: managerPackage + "HttpFilter", Works: "name typed_config is_optional disabled"},
+		{Message: managerPackage + "RequestIDExtension", Works: "typed_config"},
+		{Message: "envoy.config.core.v3.SchemeHeaderTransformation", Works: "match_upstream"},
+		{Message: "envoy.extensions.request_id.uuid.v3.UuidRequestIdConfig", Ignored: "pack_trace_reason use_request_id_for_trace_sampling"},
+		{Message: httpFilterPrefix + "router.v3.Router", Works: "suppress_envoy_headers respect_expected_rq_timeout",
+			Ignored: `dynamic_stats start_child_span upstream_log upstream_log_options suppress_grpc_request_failure_code_stats
+			reject_connect_request_early_data`},
+	},
+	Skippable: []config.Skippable{
+		{Message: "io.istio.http.peer_metadata.Config", Why: "Istio's peer metadata only feeds telemetry"},
+		{Message: "istio.envoy.config.filter.http.alpn.v2alpha1.FilterConfig", Why: "Istio's ALPN override is tuning: the cluster's own protocols are offered"},
+		{Message: httpFilterPrefix + "grpc_stats.v3.FilterConfig", Why: "gRPC statistics are telemetry"},
+		{Message: httpFilterPrefix + "compressor.v3.Compressor", Why: "compression is tuning"},
+		{Message: httpFilterPrefix + "compressor.v3.CompressorPerRoute", Why: "compression is tuning"},
+		{Message: httpFilterPrefix + "cors.v3.Cors", Why: "it does nothing until a route has a CORS policy"},
+		{Message: httpFilterPrefix + "fault.v3.HTTPFault", Why: "it injects no fault", Inert: injectsNoFault,
+			Numbers: map[string]protowire.Number{
+				"delay": 1, "delay.percentage": 4, "delay.percentage.numerator": 1,
+				"abort": 2, "abort.percentage": 3, "abort.percentage.numerator": 1,
+				"response_rate_limit": 7, "response_rate_limit.percentage": 2, "response_rate_limit.percentage.numerator": 1,
+			}},
+	},
+}
+
+// injectsNoFault reports whether an HTTPFault's delay, abort and response_rate_limit all have a percentage of 0.
+func injectsNoFault(wire []byte) bool {
+	const numerator = 1
+	return !hasNested(wire, 1, 4, numerator) && !hasNested(wire, 2, 3, numerator) && !hasNested(wire, 7, 2, numerator)
+}
+
+// hasNested reports whether a message has the field that a path of field numbers leads to, or cannot be read.
+func hasNested(wire []byte, path ...protowire.Number) bool {
+	for len(wire) > 0 {
+		number, _, size := protowire.ConsumeField(wire)
+		if size < 0 {
+			return true
+		}
+		if number == path[0] {
+			_, _, tag := protowire.ConsumeTag(wire)
+			if inner, _ := protowire.ConsumeBytes(wire[tag:]); len(path) == 1 || hasNested(inner, path[1:]...) {
+				return true
+			}
+		}
+		wire = wire[size:]
+	}
+	return false
+}

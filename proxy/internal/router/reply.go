@@ -1,0 +1,116 @@
+package router
+
+import (
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/hearth/hearth/proxy/filter"
+)
+
+func (x *Exchange) note(reply *filter.Reply) {
+	x.Details = reply.Details
+	x.Flag(reply.Flag)
+}
+
+// answer returns the response for a filter's reply.
+func (x *Exchange) answer(reply *filter.Reply) *http.Response {
+	if reply.Response == nil {
+		return x.render(reply)
+	}
+	x.note(reply)
+	x.adopt(reply.Response)
+	return reply.Response
+}
+
+// render makes a local reply into a response, with the route's edits; for a gRPC client, into a status in the headers.
+// It returns nil for a reply that resets the stream.
+func (x *Exchange) render(reply *filter.Reply) *http.Response {
+	x.note(reply)
+	if resets(reply) {
+		return nil
+	}
+	h := make(http.Header, len(reply.Header)+4)
+	for name, values := range reply.Header {
+		h[name] = slices.Clone(values)
+	}
+	resp := &http.Response{StatusCode: reply.Status, Header: h, Body: http.NoBody, Request: x.Request}
+	x.LocalReply = reply.Body
+	x.editResponse(resp)
+	body := reply.Body
+
+	delete(h, "Content-Length")
+	switch {
+	case x.Head().IsGRPC():
+		x.set(h, "Content-Type", "application/grpc")
+		setGRPCStatus(h, grpcCode(reply, resp.StatusCode), body)
+		resp.StatusCode = http.StatusOK
+	case body != "":
+		if len(h["Content-Type"]) == 0 {
+			x.set(h, "Content-Type", "text/plain")
+		}
+		x.set(h, "Content-Length", strconv.Itoa(len(body)))
+		resp.ContentLength = int64(len(body))
+		if x.Request.Method != http.MethodHead {
+			resp.Body = &localBody{body}
+		}
+	}
+	x.Status = resp.StatusCode
+	return resp
+}
+
+// localBody is the body of a local reply.
+type localBody struct{ rest string }
+
+func (b *localBody) Read(p []byte) (int, error) {
+	n := copy(p, b.rest)
+	b.rest = b.rest[n:]
+	if b.rest == "" {
+		return n, io.EOF
+	}
+	return n, nil
+}
+
+func (b *localBody) Ready() bool  { return true }
+func (b *localBody) Wait()        {}
+func (b *localBody) Close() error { return nil }
+
+// grpcCode returns the reply's own code, or the one that gRPC's specification gives an HTTP status.
+func grpcCode(reply *filter.Reply, status int) codes.Code {
+	if reply.GRPC != nil {
+		return *reply.GRPC
+	}
+	switch status {
+	case http.StatusBadRequest:
+		return codes.Internal
+	case http.StatusUnauthorized:
+		return codes.Unauthenticated
+	case http.StatusForbidden:
+		return codes.PermissionDenied
+	case http.StatusNotFound:
+		return codes.Unimplemented
+	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return codes.Unavailable
+	}
+	return codes.Unknown
+}
+
+func setGRPCStatus(h http.Header, code codes.Code, message string) {
+	const hex = "0123456789ABCDEF"
+	h["Grpc-Status"] = []string{strconv.FormatUint(uint64(code), 10)}
+	if message == "" {
+		return
+	}
+	var text []byte
+	for _, c := range []byte(message) {
+		if c < ' ' || c > '~' || c == '%' {
+			text = append(text, '%', hex[c>>4], hex[c&15])
+		} else {
+			text = append(text, c)
+		}
+	}
+	h["Grpc-Message"] = []string{string(text)}
+}

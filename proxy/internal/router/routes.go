@@ -1,0 +1,92 @@
+package router
+
+import (
+	"sync"
+	"sync/atomic"
+
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/proxy/internal/chain"
+	"github.com/hearth/hearth/proxy/internal/route"
+)
+
+// boundTable is a route table with one router's filters at each of its levels.
+type boundTable struct {
+	*route.Table
+	chains route.Chains // nil if the filters failed, and then every route is closed
+}
+
+// routes follows a router's table. Routers whose filters are configured alike share one from RDS, which only one of them has
+// compiled. The others follow their own filters down it when their first request comes.
+type routes struct {
+	live  *lds.Live[*route.Table] // nil for an inline table
+	own   *chain.Chain
+	rules config.Report
+
+	serving atomic.Pointer[boundTable]
+
+	mu       sync.Mutex
+	compiled *boundTable // the latest that this router has compiled, until it serves
+}
+
+func (rs *routes) open(fc *lds.FilterContext, cfg *hcmv3.HttpConnectionManager, own *chain.Chain) {
+	env, rds := route.Env{Cluster: fc.Cluster, Chain: own}, cfg.GetRds()
+	if rds == nil {
+		r := fc.Report.At("route_config")
+		r.Check(cfg.GetRouteConfig())
+		table, chains := route.Compile(r, env, cfg.GetRouteConfig())
+		rs.serving.Store(&boundTable{table, chains})
+		return
+	}
+	rs.own, rs.rules = own, fc.Report.Fork()
+	source := lds.RouteSource{Name: rds.GetRouteConfigName(), Source: rds.GetConfigSource(), StatPrefix: cfg.GetStatPrefix()}
+	rs.live = lds.WatchRoutes(fc, source, func(r config.Report, cfg *routev3.RouteConfiguration) (*route.Table, error) {
+		r.Check(cfg)
+		table, chains := route.Compile(r, env, cfg)
+		if r.Usable() {
+			rs.mu.Lock()
+			defer rs.mu.Unlock()
+			rs.compiled = &boundTable{table, chains}
+		}
+		return table, nil
+	})
+}
+
+// load returns nil if no table has arrived.
+func (rs *routes) load() *boundTable {
+	bound := rs.serving.Load()
+	if rs.live == nil {
+		return bound
+	}
+	if table, ok := rs.live.Load(); !ok || bound != nil && bound.Table == table {
+		return bound
+	}
+	return rs.bind()
+}
+
+func (rs *routes) bind() *boundTable {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	table, _ := rs.live.Load()
+	bound := rs.serving.Load()
+	switch {
+	case bound != nil && bound.Table == table:
+	case rs.compiled != nil && rs.compiled.Table == table:
+		bound, rs.compiled = rs.compiled, nil
+	default:
+		r := rs.rules.Fork()
+		chains, err := guard.Call(func() (route.Chains, error) { return table.Chains(rs.own, r), nil })
+		if err != nil || !r.Valid() {
+			r.Fail("", err)
+			r.Logger().Error("the HTTP filters have refused a route table that they had accepted", "error", r.Err())
+			chains = nil
+		}
+		bound = &boundTable{table, chains}
+	}
+	rs.serving.Store(bound)
+	return bound
+}

@@ -1,0 +1,142 @@
+package stream
+
+import (
+	"cmp"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/config/match"
+	"github.com/hearth/hearth/internal/net/httpio"
+)
+
+// Edits are changes to headers. They cannot touch the host or a pseudo-header. Lists may be joined with append.
+type Edits []edit
+
+type edit struct {
+	name      string
+	remove    bool
+	matching  *match.String // if set, chooses the names to remove
+	action    corev3.HeaderValueOption_HeaderAppendAction
+	value     Format
+	keepEmpty bool
+}
+
+// NewRemovals compiles a repeated field of names, in the message at which the report stands.
+func NewRemovals(names []string, r config.Report, field string) Edits {
+	var edits Edits
+	for i, name := range names {
+		edits = append(edits, edit{name: editableName(name, r.Index(field, i)), remove: true})
+	}
+	return edits
+}
+
+// NewAdditions is [NewRemovals] for headers to add, whose values are format strings.
+func NewAdditions(options []*corev3.HeaderValueOption, r config.Report, field string) Edits {
+	var edits Edits
+	for i, option := range options {
+		edits = append(edits, newAddition(option, r.Index(field, i)))
+	}
+	return edits
+}
+
+// NewMutations is [NewRemovals] for mutations. Apply them with [Edits.ApplyInTurn].
+func NewMutations(mutations []*mutationv3.HeaderMutation, r config.Report, field string) Edits {
+	var edits Edits
+	for i, m := range mutations {
+		r := r.Index(field, i)
+		switch action := m.GetAction().(type) {
+		case *mutationv3.HeaderMutation_Remove:
+			edits = append(edits, edit{name: editableName(action.Remove, r.At("remove")), remove: true})
+		case *mutationv3.HeaderMutation_Append:
+			edits = append(edits, newAddition(action.Append, r.At("append")))
+		case *mutationv3.HeaderMutation_RemoveOnMatch_:
+			names := match.NewString(action.RemoveOnMatch.GetKeyMatcher(), r.At("remove_on_match.key_matcher"))
+			edits = append(edits, edit{matching: &names, remove: true})
+		}
+	}
+	return edits
+}
+
+func newAddition(option *corev3.HeaderValueOption, r config.Report) edit {
+	header := option.GetHeader()
+	return edit{
+		name: editableName(header.GetKey(), r.At("header.key")), action: AppendAction(option, r), keepEmpty: option.GetKeepEmptyValue(),
+		value: NewHeaderFormat(cmp.Or(header.GetValue(), string(header.GetRawValue())), r.At("header.value")),
+	}
+}
+
+// AppendAction returns an option's append_action, or what its deprecated append field stands for.
+func AppendAction(option *corev3.HeaderValueOption, r config.Report) corev3.HeaderValueOption_HeaderAppendAction {
+	action, legacy := option.GetAppendAction(), option.GetAppend()
+	switch {
+	case legacy == nil:
+	case action != corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD:
+		r.Invalid("append", "cannot be set together with append_action %v", action)
+	case !legacy.GetValue():
+		return corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD
+	}
+	return action
+}
+
+func editableName(name string, r config.Report) string {
+	if !httpio.ValidName(name) || strings.EqualFold(name, "host") {
+		r.Invalid("", "%q is not a header that may be edited", name)
+	}
+	return http.CanonicalHeaderKey(name)
+}
+
+// Apply edits h as a route does: it removes, then renders every value, and then adds them.
+func (es Edits) Apply(h http.Header, info *Info) {
+	if len(es) == 0 {
+		return
+	}
+	values := make([]string, len(es))
+	for i := range es {
+		if e := &es[i]; e.remove {
+			e.removeFrom(h)
+		} else {
+			values[i] = e.value.String(info)
+		}
+	}
+	for i := range es {
+		if e := &es[i]; !e.remove && (values[i] != "" || e.keepEmpty) {
+			AddHeader(h, e.name, values[i:i+1:i+1], e.action)
+		}
+	}
+}
+
+// ApplyInTurn edits h so that each change sees those before it.
+func (es Edits) ApplyInTurn(h http.Header, info *Info) {
+	for i := range es {
+		es[i:i+1].Apply(h, info)
+	}
+}
+
+func (e *edit) removeFrom(h http.Header) {
+	if e.matching == nil {
+		delete(h, e.name)
+		return
+	}
+	maps.DeleteFunc(h, func(name string, _ []string) bool {
+		return !strings.HasPrefix(name, ":") && e.matching.Match(match.Lower(name))
+	})
+}
+
+// AddHeader adds values under a canonical name, as the action says. It may keep the slice, and changes none that h has.
+func AddHeader(h http.Header, name string, values []string, action corev3.HeaderValueOption_HeaderAppendAction) {
+	old := h[name]
+	switch present := len(old) > 0; {
+	case present && action == corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD:
+		h[name] = slices.Concat(old, values)
+	case present && action == corev3.HeaderValueOption_ADD_IF_ABSENT:
+	case !present && action == corev3.HeaderValueOption_OVERWRITE_IF_EXISTS:
+	default:
+		h[name] = values
+	}
+}

@@ -1,0 +1,61 @@
+package stream
+
+import (
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+	"testing"
+	"time"
+)
+
+func sample() *Info {
+	peer := &Peer{ServerName: "line\nbreak"}
+	peer.Remote, peer.Local = netip.MustParseAddrPort("[::1]:1234"), netip.MustParseAddrPort("127.0.0.1:80")
+	return &Info{
+		Peer: peer, Client: peer.Remote, Start: time.Date(2024, 2, 3, 4, 5, 6, 789e6, time.UTC), Status: 503,
+		Flags:   []Flag{ConnectFailure, RetriesExceeded},
+		Request: &http.Request{Method: "GET", Host: "site.test", URL: &url.URL{Path: "/a", RawQuery: "b"}, Header: http.Header{"X-Many": {"1", "2"}}},
+		Trailer: http.Header{"Grpc-Status": {"14"}},
+	}
+}
+
+func TestFormat(t *testing.T) {
+	for format, want := range map[string]string{
+		"100%% %RESPONSE_CODE%%%":                            "100% 503%",
+		"%CEL(request.path.contains('a')):9% %REQ(:method)%": "- GET",
+		"%START_TIME%": "2024-02-03T04:05:06.789Z",
+		"%START_TIME(%Y/%m/%d 1 %T.%3f %z %s %E2S)%":                               "2024/02/03 1 04:05:06.789 +0000 1706933106 06.78",
+		"%REQ(X-MANY)% %REQ(none?:PATH):2% %REQ(host)% %RESP(none)%":               "1,2 /a site.test -",
+		"%REQ_WITHOUT_QUERY(:path)% %RESPONSE_FLAGS% %GRPC_STATUS_NUMBER%":         "/a UF,URX 14",
+		"%DOWNSTREAM_REMOTE_ADDRESS% %DOWNSTREAM_LOCAL_PORT% %UPSTREAM_HOST%":      "[::1]:1234 80 -",
+		"%REQUESTED_SERVER_NAME% %DOWNSTREAM_PEER_URI_SAN% %NOT_IMPLEMENTED(a:b)%": "line break - -",
+	} {
+		f, err := parseFormat(format)
+		if got := string(f.Append(nil, sample(), "-")); err != nil || got != want {
+			t.Errorf("%s gives %q, %v; want %q", format, got, err, want)
+		}
+	}
+	for _, format := range []string{"%", "50% off", "%REQ(a%", "%lower%", "%REQ(a):x%", "%REQ(a):99999999999999999999%"} {
+		if _, err := parseFormat(format); err == nil {
+			t.Errorf("%s was accepted", format)
+		}
+	}
+}
+
+func FuzzFormat(f *testing.F) {
+	for _, seed := range []string{"a%%b", "%REQ(a?b):3%", "%START_TIME(%9f%E9S%éf%)%", "%REQUESTED_SERVER_NAME%\n", "%"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		escaped, err := parseFormat(strings.ReplaceAll(text, "%", "%%"))
+		if got := escaped.String(sample()); err != nil || got != text {
+			t.Fatalf("%q, escaped, gives %q, %v", text, got, err)
+		}
+		if format, err := parseFormat(text); err == nil {
+			if got := format.String(sample()); strings.Count(got, "\n") > strings.Count(text, "\n") {
+				t.Fatalf("%q gives more lines: %q", text, got)
+			}
+		}
+	})
+}

@@ -1,0 +1,70 @@
+package stream
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/upstream"
+)
+
+// Peer is the client's connection. All its requests share it, so it must not be changed.
+type Peer struct {
+	// Downstream holds the two ends, which are invalid on a unix socket. Local is the original destination, if known.
+	upstream.Downstream
+	// RemoteIP is Remote's address as text, or empty.
+	RemoteIP string
+
+	// These are the fields of [lds.Conn].
+	OriginalDst netip.AddrPort
+	ServerName  string
+	TLS         *tls.ConnectionState
+	Certificate *x509.Certificate
+	Metadata    map[string]*structpb.Struct
+	State       map[string]fmt.Stringer
+}
+
+// NewPeer describes conn as it now is.
+func NewPeer(conn *lds.Conn) *Peer {
+	p := &Peer{
+		OriginalDst: conn.OriginalDst, ServerName: conn.ServerName, TLS: conn.TLS, Certificate: conn.Certificate,
+		Metadata: conn.Metadata, State: conn.FilterState,
+	}
+	p.Remote, p.Local = addrPort(conn.RemoteAddr()), addrPort(conn.LocalAddr())
+	if p.OriginalDst.IsValid() {
+		p.Local = p.OriginalDst
+	}
+	if p.Remote.IsValid() {
+		p.RemoteIP = p.Remote.Addr().String()
+	}
+	return p
+}
+
+func addrPort(addr net.Addr) netip.AddrPort {
+	tcp, ok := addr.(*net.TCPAddr)
+	if !ok {
+		return netip.AddrPort{}
+	}
+	return netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap().WithZone(""), tcp.AddrPort().Port())
+}
+
+// Hint returns what a cluster may want to know about the connection.
+func (p *Peer) Hint() upstream.Hint {
+	return upstream.Hint{OriginalDst: p.OriginalDst, Downstream: &p.Downstream}
+}
+
+// ClientCertificate returns the one that the client presented, or nil. It was validated only if [Peer.Validated] says so.
+func (p *Peer) ClientCertificate() *x509.Certificate {
+	if p.TLS == nil || len(p.TLS.PeerCertificates) == 0 {
+		return nil
+	}
+	return p.TLS.PeerCertificates[0]
+}
+
+// Validated reports whether the client presented a certificate that passed the listener's checks.
+func (p *Peer) Validated() bool { return p.TLS != nil && len(p.TLS.VerifiedChains) > 0 }
