@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net"
 	"time"
+
+	"github.com/hearth/hearth/lds/internal/overload"
 )
 
 const (
@@ -52,7 +54,13 @@ func (m *Manager) dispatch(s *socket, conn net.Conn, warn func(error)) {
 		conn.Close()
 		return
 	}
-	if !m.limits.admit(t.front) {
+	if t.front.overload.Applies(overload.RejectConnections) {
+		t.front.stats.overloadRejections.Add(1)
+		t.front.leave()
+		conn.Close()
+		return
+	}
+	if !t.front.overload.AwaitRelief(s.closed) || !m.limits.admit(t.front) {
 		t.front.leave()
 		conn.Close()
 		return

@@ -22,6 +22,7 @@ import (
 
 const (
 	defaultInspectTimeout = 15 * time.Second
+	defaultBufferLimit    = 1 << 20
 	maxAddresses          = 1024
 )
 
@@ -30,6 +31,7 @@ type builder struct {
 	manager  *Manager
 	name     string
 	log      *slog.Logger
+	front    *front            // set before any factory is called
 	reusable map[string]*chain // those of the serving version, if its front is taken over
 	stalled  bool              // a factory was abandoned, so the rest are not called
 }
@@ -40,7 +42,7 @@ func (m *Manager) build(name string, wire []byte, r config.Report) *listener {
 	b := &builder{manager: m, name: name, log: m.env.Log.With("listener", name)}
 	l := &listener{name: name, byMatch: map[string]*chain{}, byPort: map[uint16][]*chain{}}
 	cfg := new(listenerv3.Listener)
-	if !r.Decode(wire, cfg) {
+	if !decode(wire, cfg, r) {
 		l.front = b.buildFront(&listenerv3.Listener{
 			Address: cfg.GetAddress(), AdditionalAddresses: cfg.GetAdditionalAddresses(), BindToPort: cfg.GetBindToPort(),
 		}, nil, r.Fork())
@@ -54,7 +56,7 @@ func (m *Manager) build(name string, wire []byte, r config.Report) *listener {
 
 	frontWire := encode(cfg, r)
 	if old := m.serving.named(name); old != nil && same(cfg, old.front.wire, frontWire) && old.front.own() {
-		l.front, b.reusable = old.front, old.byMatch
+		l.front, b.front, b.reusable = old.front, old.front, old.byMatch
 		l.front.findings.repeat(r)
 	} else {
 		l.front = b.buildFront(cfg, frontWire, r)
@@ -79,6 +81,22 @@ func (m *Manager) build(name string, wire []byte, r config.Report) *listener {
 	_, l.closed = r.Contain("the whole listener")
 	l.valid, l.lacks = r.Valid(), r.Closed()
 	return l
+}
+
+// decode is [config.Report.Decode], but leaves the access logs for their factory to judge.
+func decode(wire []byte, cfg *listenerv3.Listener, r config.Report) bool {
+	if !r.CheckSize(message, wire) {
+		return false
+	}
+	if err := proto.Unmarshal(wire, cfg); err != nil {
+		r.Invalid("", "not a valid %s: %w", message.FullName(), err)
+		return false
+	}
+	logs := cfg.GetAccessLog()
+	cfg.AccessLog = nil
+	r.Check(cfg)
+	cfg.AccessLog = logs
+	return r.Validate(cfg)
 }
 
 // addChain gives l the serving version's chain if that is unchanged, and otherwise a new one.
@@ -116,18 +134,22 @@ func (b *builder) buildFront(cfg *listenerv3.Listener, wire []byte, whole config
 		ListenerFilters: cfg.GetListenerFilters(), UseOriginalDst: cfg.GetUseOriginalDst(),
 	}, r))
 	f := &front{
-		scope: newScope(m.ctx, m.config.DrainTime), name: b.name, wire: wire, log: b.log,
+		part: part{scope: newScope(m.ctx, m.config.DrainTime), wire: wire}, name: b.name, log: b.log,
 		addresses:         addresses(cfg, r),
 		binds:             config.Or(cmp.Or(cfg.GetBindToPort(), cfg.GetDeprecatedV1().GetBindToPort()), true),
 		inbound:           cfg.GetTrafficDirection() == corev3.TrafficDirection_INBOUND,
 		ignoresHealth:     cfg.GetDrainType() == listenerv3.Listener_MODIFY_ONLY,
-		inspectors:        inspectors(cfg, r),
+		overload:          m.overloadFor(cfg.GetBypassOverloadManager()),
+		bufferLimit:       int64(config.Or(cfg.GetPerConnectionBufferLimitBytes(), defaultBufferLimit)),
 		inspection:        string(inspection[:]),
 		inspectTimeout:    r.Duration("listener_filters_timeout", cfg.GetListenerFiltersTimeout(), defaultInspectTimeout),
 		continueOnTimeout: cfg.GetContinueOnListenerFiltersTimeout(),
 		handsOff:          cfg.GetUseOriginalDst().GetValue(),
 		statName:          cmp.Or(cfg.GetStatPrefix(), b.name),
 	}
+	b.front = f
+	f.inspectors = b.inspectors(cfg, r)
+	b.buildLogs(f, cfg.GetAccessLog(), r)
 	f.findings.keep(r, whole)
 	f.restoresDst = slices.ContainsFunc(f.inspectors, func(in inspector) bool { return in.restoresDst })
 	if cfg.GetStatPrefix() == "" && len(f.addresses) > 0 {
@@ -136,7 +158,7 @@ func (b *builder) buildFront(cfg *listenerv3.Listener, wire []byte, whole config
 	var release func()
 	f.stats, release = m.listenerStats.acquire(f.statName)
 	f.onEnd(release)
-	f.limit, release = m.limits.forListener(b.name, cfg.GetIgnoreGlobalConnLimit())
+	f.limit, release = m.limits.forListener(b.name, cfg.GetIgnoreGlobalConnLimit() || cfg.GetBypassOverloadManager())
 	f.onEnd(release)
 	return f
 }

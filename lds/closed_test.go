@@ -87,6 +87,7 @@ func TestLackClosesOnlyItsChain(t *testing.T) {
 			r.matches(r.notices(), `^listener "front": filter chain "first" is closed: .*rbac$`)
 			equal(r, "states", r.states(), "front:active+error")
 			r.stat("listener.127.0.0.1_1.downstream_cx_closed_part", 2)
+			r.stat("server.closed_parts", 1)
 
 			r.nack("rbac", twoPorts(lacking(say("private")), say("new"))) // the closed chain is taken over
 			equal(r, "after the other chain has changed", r.probe(one)+" "+r.probe(two)+" "+r.answer(public), "closed new old")
@@ -94,6 +95,7 @@ func TestLackClosesOnlyItsChain(t *testing.T) {
 
 			r.ack(twoPorts(say("private"), say("new")))
 			equal(r, "after a good update", r.probe(one)+r.notices(), "private")
+			r.stat("server.closed_parts", 0)
 		})
 	}
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/hearth/hearth/upstream"
 )
 
-// FilterContext is what a [Factory] may ask of the server. Cluster, ClusterExists, Node, Draining, Stopping and Unhealthy
-// may be called at any time; the rest only until the factory returns.
+// FilterContext is what a [Factory] may ask of the server. Cluster, ClusterExists, Node, Draining, Stopping, Unhealthy
+// and Overloaded may be called at any time; the rest only until the factory returns.
 type FilterContext struct {
 	// Report stands at the filter's typed_config.
 	Report Report
@@ -20,16 +20,24 @@ type FilterContext struct {
 	Logger *slog.Logger
 	// Listener is the listener's name.
 	Listener string
+	// Inbound says that the listener's traffic_direction is INBOUND.
+	Inbound bool
+	// BufferLimit is the listener's per_connection_buffer_limit_bytes: how much of a client's data a filter should keep.
+	BufferLimit int64
 	// Validating says that the filter will never serve: the factory should check its configuration, but create no
 	// file and touch no network.
 	Validating bool
 
-	manager *Manager
-	scope   *scope
-	next    *Filter // set once the factory has asked for it; filled in when the rest of the chain is built
-	needs   needs
-	guards  []string
-	closers []func()
+	manager   *Manager
+	front     *front
+	scope     *scope
+	role      role // of what the factory has built
+	inspector Inspector
+	log       func(*Ended)
+	next      *Filter // set once the factory has asked for it; filled in when the rest of the chain is built
+	needs     needs
+	guards    []string
+	closers   []func()
 }
 
 // needs is what a filter chain waits for and is kept current with. Each listener version that has the chain declares

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/lds/internal/overload"
 )
 
 // lastChance is the least that Shutdown gives connections whose drain time has run out before.
@@ -97,7 +98,8 @@ func (m *Manager) signalAll() {
 }
 
 func (m *Manager) signal(l *listener) {
-	leave := m.signalled.covers(l) || m.unhealthy.Load() && !l.front.ignoresHealth
+	leave := m.signalled.covers(l) || m.unhealthy.Load() && !l.front.ignoresHealth ||
+		l.front.overload.State(overload.DisableKeepAlive) > 0
 	l.front.askToLeave(leave)
 	for _, c := range l.chains {
 		c.askToLeave(leave)

@@ -27,22 +27,30 @@ func (d driver) Admit(c *warm.Candidate, l, active, warming *listener, _ bool) (
 	for _, chain := range l.chains {
 		if chain.closed || l.closed {
 			closed = append(closed, chain)
-			continue
+		} else {
+			d.await(c, l, chain.needs)
 		}
-		for _, w := range chain.needs.routes {
-			l.routes = append(l.routes, d.routes.Want(c, w))
-		}
-		for _, needs := range chain.needs.secrets {
-			d.secrets.Want(c, needs)
-		}
-		for _, g := range chain.needs.gates {
-			g.declare(c)
-		}
+	}
+	if !l.closed {
+		d.await(c, l, l.front.needs)
 	}
 	if closed != nil {
 		l.unfollow = d.env.Follow(func(c *warm.Candidate) { d.mention(c, closed) })
 	}
 	return initmgr.Listeners, nil
+}
+
+// await makes l wait for what one of its parts needs.
+func (m *Manager) await(c *warm.Candidate, l *listener, n needs) {
+	for _, w := range n.routes {
+		l.routes = append(l.routes, m.routes.Want(c, w))
+	}
+	for _, secrets := range n.secrets {
+		m.secrets.Want(c, secrets)
+	}
+	for _, g := range n.gates {
+		g.declare(c)
+	}
 }
 
 func (d driver) Follow(c *warm.Candidate, l *listener) initmgr.Phase {

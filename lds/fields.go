@@ -5,24 +5,26 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/net/tlsconf"
+	"github.com/hearth/hearth/lds/internal/overload"
 )
 
 // Fields judges listeners and filter chains.
 var Fields = &config.Fields{
-	Include:     []*config.Fields{tlsconf.Fields},
+	Include:     []*config.Fields{tlsconf.Fields, overload.Fields},
 	RuntimeKeys: []string{globalLimitKey, listenerLimitPrefix + "*" + listenerLimitSuffix},
 	Rules: []config.Rule{
 		{Message: "envoy.config.listener.v3.Listener",
 			Works: `name address additional_addresses stat_prefix filter_chains default_filter_chain use_original_dst metadata
 			deprecated_v1 drain_type listener_filters listener_filters_timeout continue_on_listener_filters_timeout
-			socket_options traffic_direction bind_to_port tcp_keepalive ignore_global_conn_limit`,
+			socket_options traffic_direction bind_to_port tcp_keepalive ignore_global_conn_limit bypass_overload_manager`,
 			Partly: map[string]string{
 				"transparent": "Linux only", "freebind": "Linux only",
 				"enable_reuse_port": "off unless set, so that a clash with another process is noticed", "reuse_port": "as enable_reuse_port",
+				"per_connection_buffer_limit_bytes": "it limits the request bodies that are kept for filters and retries",
 			},
-			Ignored: `stats_matcher per_connection_buffer_limit_bytes per_connection_buffer_high_watermark_timeout
-			tcp_fast_open_queue_length connection_balance_config access_log tcp_backlog_size
-			max_connections_to_accept_per_socket_event enable_mptcp bypass_overload_manager`},
+			Ignored: `stats_matcher tcp_fast_open_queue_length connection_balance_config access_log tcp_backlog_size
+			max_connections_to_accept_per_socket_event enable_mptcp`,
+			OffOnly: "per_connection_buffer_high_watermark_timeout"},
 		{Message: "envoy.config.listener.v3.Listener.DeprecatedV1", Works: "bind_to_port"},
 		{Message: "envoy.config.listener.v3.AdditionalAddress", Works: "address socket_options tcp_keepalive"},
 		{Message: "envoy.config.listener.v3.FilterChain",

@@ -22,7 +22,7 @@ import (
 	"github.com/hearth/hearth/internal/net/tcp"
 )
 
-// Factory builds a network filter. An error, a panic, a rejection through fc.Report or 5 s without returning rejects the
+// Factory builds a network filter, unless it comes from [ListenerFilter] or [AccessLog]. An error, a panic, a rejection through fc.Report or 5 s without returning rejects the
 // listener, whose last good version goes on serving. Wait for anything slow with [FilterContext.Await]. Factories may
 // run concurrently. An update that leaves a filter chain unchanged keeps its filters, unless the rest of the listener changed.
 //
@@ -52,13 +52,24 @@ type Conn struct {
 	// Certificate is the one that the listener presented in that handshake.
 	Certificate *x509.Certificate
 	// OriginalDst is where the client was connecting before it was redirected here. It is valid only if the listener
-	// has use_original_dst or the original_dst filter, and the system knows the answer.
+	// has use_original_dst or the original_dst filter and the system knows the answer, or if another listener filter has set it.
 	OriginalDst netip.AddrPort
+	// Source is valid if a listener filter has named the client, as from a PROXY protocol header. [Conn.RemoteAddr] then
+	// returns it, and c.Conn.RemoteAddr() is still the direct peer.
+	Source netip.AddrPort
 
 	// Metadata is the connection's dynamic metadata, by namespace, and FilterState what filters have noted about it, by key.
 	// Each is nil until a filter makes it. A filter may change them until it calls the next one.
 	Metadata    map[string]*structpb.Struct
 	FilterState map[string]fmt.Stringer
+}
+
+// RemoteAddr returns the client's address: c.Source, or else that of the direct peer.
+func (c *Conn) RemoteAddr() net.Addr {
+	if c.Source.IsValid() {
+		return net.TCPAddrFromAddrPort(c.Source)
+	}
+	return c.Conn.RemoteAddr()
 }
 
 // NetConn returns c.Conn.

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	httpinspectorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/http_inspector/v3"
@@ -14,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/guard"
 	"github.com/hearth/hearth/internal/net/listen"
 	"github.com/hearth/hearth/lds/internal/inspect"
 )
@@ -34,7 +36,7 @@ type inspector struct {
 
 func never(uint16) bool { return false }
 
-func inspectors(cfg *listenerv3.Listener, r Report) (list []inspector) {
+func (b *builder) inspectors(cfg *listenerv3.Listener, r Report) (list []inspector) {
 	transparent := cfg.GetTransparent().GetValue()
 	originalDst := func(a *arrival) error { a.restoreDestination(transparent); return nil }
 	if cfg.GetUseOriginalDst().GetValue() {
@@ -52,6 +54,7 @@ func inspectors(cfg *listenerv3.Listener, r Report) (list []inspector) {
 			return true
 		}
 		in := inspector{disabled: predicate(f.GetFilterDisabled())}
+		factory := b.manager.factories[config.TypeName(f.GetTypedConfig())]
 		switch tls := new(tlsinspectorv3.TlsInspector); {
 		case is("tls_inspector", tls):
 			limit := cmp.Or(int(tls.GetMaxClientHelloSize().GetValue()), maxClientHello)
@@ -61,6 +64,13 @@ func inspectors(cfg *listenerv3.Listener, r Report) (list []inspector) {
 			in.run = (*arrival).inspectHTTP
 		case is("original_dst", new(originaldstv3.OriginalDst)):
 			in.run, in.restoresDst = originalDst, true
+		case factory != nil && !at.Skipped(f.GetName()):
+			fc, _ := b.callFactory(&b.front.part, listenerFilter, factory, f.GetTypedConfig(), at.At("typed_config"))
+			if fc == nil {
+				continue
+			}
+			inspect := fc.inspector
+			in.run, in.restoresDst = func(a *arrival) error { return a.inspectWith(inspect) }, true
 		default:
 			at.Skip(f.GetName(), f.GetTypedConfig(), f.GetFilterDisabled().GetAnyMatch())
 			continue
@@ -95,6 +105,17 @@ func predicate(p *listenerv3.ListenerFilterChainMatchPredicate) func(port uint16
 	return never
 }
 
+// inspectWith runs an embedder's listener filter, and takes over what it has found.
+func (a *arrival) inspectWith(inspect Inspector) error {
+	conn := a.conn
+	conn.ServerName, conn.Protocols = a.ServerName, a.Protocols
+	_, err := guard.Call(func() (struct{}, error) { return struct{}{}, inspect(conn) })
+	logPanic(a.front.log, "a listener filter panicked, and its connection is closed", err)
+	a.ServerName, a.Protocols = strings.ToLower(conn.ServerName), conn.Protocols
+	a.Source, a.Destination = cmp.Or(conn.Source, a.Source), cmp.Or(conn.OriginalDst, a.Destination)
+	return err
+}
+
 func (a *arrival) restoreDestination(transparent bool) {
 	var dst netip.AddrPort
 	switch conn := a.raw.(type) {
@@ -116,9 +137,9 @@ func (a *arrival) restoreDestination(transparent bool) {
 	}
 }
 
-func (a *arrival) inspectTLS(limit int, strict bool) (err error) {
+func (a *arrival) inspectTLS(limit int, strict bool) error {
 	var hello inspect.Hello
-	a.conn.Conn, err = inspect.Peek(a.conn.Conn, limit, func(data []byte) (decided bool) {
+	err := a.conn.Peek(limit, func(data []byte) (decided bool) {
 		hello, decided = inspect.TLS(data)
 		return decided
 	})
@@ -132,12 +153,12 @@ func (a *arrival) inspectTLS(limit int, strict bool) (err error) {
 	return err
 }
 
-func (a *arrival) inspectHTTP() (err error) {
+func (a *arrival) inspectHTTP() error {
 	if a.Transport != plaintext {
 		return nil
 	}
 	var protocol string
-	a.conn.Conn, err = inspect.Peek(a.conn.Conn, maxRequestLine, func(data []byte) (decided bool) {
+	err := a.conn.Peek(maxRequestLine, func(data []byte) (decided bool) {
 		protocol, decided = inspect.HTTP(data)
 		return decided
 	})

@@ -7,8 +7,6 @@ import (
 
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 	"google.golang.org/protobuf/types/known/structpb"
-
-	"github.com/hearth/hearth/lds"
 )
 
 func (r *rig) setRuntime(key string, n float64) {
@@ -31,9 +29,14 @@ func TestListenerConnectionLimitSpansVersions(t *testing.T) {
 }
 
 func TestGlobalConnectionLimit(t *testing.T) {
-	for _, opts := range []lds.ManagerOptions{{}, {MaxConnections: 2}} {
-		inMemory(t, opts, func(r *rig) {
-			r.setRuntime("overload.global_downstream_max_connections", 2+10*float64(opts.MaxConnections))
+	for _, byMonitor := range []bool{false, true} {
+		inMemory(t, defaults, func(r *rig) {
+			r.setRuntime("overload.global_downstream_max_connections", 2)
+			if byMonitor { // which outranks the runtime
+				r.setRuntime("overload.global_downstream_max_connections", 20)
+				r.must(r.overloadManager(`resource_monitors: [{name: envoy.resource_monitors.global_downstream_max_connections, typed_config: {
+					"@type": %sdownstream_connections.v3.DownstreamConnectionsConfig, max_active_downstream_connections: 2}}]`, monitors))
+			}
 			r.serve(simple("a", one, say("a")), simple("b", two, say("b")),
 				listener("probes", three, "ignore_global_conn_limit: true, filter_chains: [{%s}]", say("probes")))
 			first, _ := r.connected(one), r.connected(two)

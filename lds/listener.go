@@ -11,6 +11,7 @@ import (
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/net/listen"
 	"github.com/hearth/hearth/lds/internal/chainmatch"
+	"github.com/hearth/hearth/lds/internal/overload"
 	"github.com/hearth/hearth/lds/internal/rds"
 )
 
@@ -57,16 +58,17 @@ func (l *listener) pathOf(i int) string {
 // front is all of a listener but its filter chains. Versions that differ only in their chains share one, and so the
 // connections that are still being inspected pass from one to the next.
 type front struct {
-	*scope
-	name     string
-	wire     []byte
-	findings findings
-	current  atomic.Pointer[listener] // the last version that was active with this front
-	log      *slog.Logger
+	part
+	name    string
+	current atomic.Pointer[listener] // the last version that was active with this front
+	log     *slog.Logger
 
-	statName string
-	stats    *listenerStats
-	limit    listenerLimit
+	statName    string
+	stats       *listenerStats
+	limit       listenerLimit
+	overload    *overload.Manager
+	logs        []func(*Ended)
+	bufferLimit int64
 
 	addresses []address // none for a kind of listener that Hearth lacks
 	binds     bool

@@ -20,6 +20,7 @@ import (
 	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/lds/internal/overload"
 	"github.com/hearth/hearth/lds/internal/rds"
 	"github.com/hearth/hearth/upstream"
 )
@@ -28,14 +29,13 @@ var message = (*listenerv3.Listener)(nil).ProtoReflect().Descriptor()
 
 // ManagerOptions is what package server gives a [Manager].
 type ManagerOptions struct {
-	Cluster        func(name string) *upstream.Cluster // suits any goroutine
-	ClusterExists  func(name string) bool              // is never called on the control goroutine
-	MaxConnections uint64                              // of all listeners together; 0 leaves it to the runtime
-	Node           *corev3.Node
-	Filters        map[string]Factory // by type URL
-	DrainTime      time.Duration      // 0 closes connections at once
-	Bind           Binder             // nil for the operating system
-	Validating     bool               // see [FilterContext]
+	Cluster       func(name string) *upstream.Cluster // suits any goroutine
+	ClusterExists func(name string) bool              // is never called on the control goroutine
+	Node          *corev3.Node
+	Filters       map[string]Factory // by type URL
+	DrainTime     time.Duration      // 0 closes connections at once
+	Bind          Binder             // nil for the operating system
+	Validating    bool               // see [FilterContext]
 }
 
 // Manager runs the listeners of one server. It is for package server; embedders cannot make one.
@@ -61,6 +61,7 @@ type Manager struct {
 	barrier       *barrier
 	limits        limits
 	listenerStats registry[string, listenerStats]
+	overload      *overload.Manager
 	filterStats   registry[statKey, stat]
 	staticClaims  staticClaims
 
@@ -83,8 +84,9 @@ func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manag
 		env: env, config: opts, secrets: secrets, routes: rds.NewManager(env), factories: map[protoreflect.FullName]Factory{},
 		staticClaims: staticClaims{}, claims: claims{}, sockets: map[place][]*socket{}, draining: map[*retired]struct{}{},
 		stopTimers: map[reach]*loop.Timer{}, stopping: newSignal(), barrier: newBarrier(),
-		limits: limits{runtime: env.Rules.Runtime(), max: opts.MaxConnections},
+		limits: limits{runtime: env.Rules.Runtime()}, overload: new(overload.Manager),
 	}
+	m.listenerStats.open, m.listenerStats.close = m.openStats, (*listenerStats).close
 	if opts.Bind == nil {
 		m.limits.places = clientPlaces()
 	}
@@ -125,6 +127,7 @@ func (m *Manager) Start(lds *source.Ref) error {
 	if lds != nil {
 		m.set.Subscribe(*lds)
 	}
+	m.watchOverload()
 	return nil
 }
 

@@ -44,6 +44,7 @@ import (
 	"github.com/hearth/hearth/internal/test/bubble"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy"
+	declared "github.com/hearth/hearth/stats"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -159,7 +160,7 @@ func withCustom(factory lds.Factory) lds.ManagerOptions {
 
 func newRig(t *testing.T, opts lds.ManagerOptions) *rig {
 	r := &rig{T: t, ready: make(chan error, 1)}
-	rules := (&config.Env{SkipFilters: []string{"left-out"}, Runtime: new(config.Runtime)}).NewReport(lds.Fields, proxy.Fields)
+	rules := (&config.Env{SkipFilters: []string{"left-out"}, Runtime: new(config.Runtime), Stats: new(declared.Registry)}).NewReport(lds.Fields, proxy.Fields)
 	r.env = warm.NewEnv(loop.New(), slog.New(slog.NewTextHandler(t.Output(), nil)), rules)
 	report := rules.Fork()
 	r.env.Sources = source.New(source.Options{
@@ -345,7 +346,7 @@ func (r *rig) stat(name string, want int) {
 
 func (r *rig) statsPage() string {
 	var tables []stats.Table
-	r.do(func() { tables = r.Stats() })
+	r.do(func() { tables = append(r.Stats(), stats.Tables(r.env.Rules.Stats())...) })
 	var page strings.Builder
 	r.must(stats.WriteText(&page, tables, stats.Query{}))
 	return "\n" + page.String()

@@ -3,6 +3,7 @@ package lds
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -29,19 +30,28 @@ type arrival struct {
 	front      *front // of the listener that has it now
 	chain      *chain
 	cut        context.CancelFunc
+	start      time.Time
+	err        error // why no network filter gets it
 }
 
 // serve runs a connection from accept to close. The caller has entered f and admitted the connection.
 func (m *Manager) serve(f *front, raw net.Conn) {
-	a := &arrival{raw: raw, conn: &Conn{Conn: raw}, entry: f.name, front: f}
-	defer raw.Close()
-	defer func() { m.limits.dismiss(a.front) }()
+	a := &arrival{raw: raw, conn: &Conn{Conn: raw}, entry: f.name, front: f, start: time.Now()}
 	a.Destination, a.Source, a.Transport = listen.IPOf(raw.LocalAddr()), listen.IPOf(raw.RemoteAddr()), plaintext
+	a.Direct = a.Source
 
 	if f.receive(a) && m.handOff(a) {
 		a.chain = a.front.enterChain(a)
 	}
-	a.front.leave()
+	a.conn.ServerName, a.conn.Protocols = a.ServerName, a.Protocols
+	if a.front.logs == nil {
+		a.front.leave()
+	} else {
+		defer a.front.leave()
+		defer a.front.writeLogs(a)
+	}
+	defer raw.Close()
+	defer m.limits.dismiss(a.front)
 	if a.chain == nil {
 		return
 	}
@@ -68,6 +78,7 @@ func (f *front) receive(a *arrival) bool {
 
 // deny ends a connection that is for a closed part.
 func (f *front) deny(a *arrival) {
+	a.err = ErrClosedPart
 	f.stats.closed.Add(1)
 	f.log.Debug("a connection is for a closed part of the configuration", "client", a.raw.RemoteAddr(), "destination", a.Destination)
 	tcp.Abort(a.raw)
@@ -86,6 +97,7 @@ func (m *Manager) handOff(a *arrival) bool {
 		return true
 	}
 	if !to.admit() {
+		a.err = errOverflow
 		to.leave()
 		return false
 	}
@@ -111,18 +123,22 @@ func (f *front) inspect(a *arrival) bool {
 		if in.disabled(a.Destination.Port()) {
 			continue
 		}
-		switch err := in.run(a); {
+		err := in.run(a)
+		switch {
 		case err == nil:
 			continue
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			f.stats.inspectTimeouts.Add(1)
-			return f.continueOnTimeout
+			if f.continueOnTimeout {
+				return true
+			}
 		case errors.Is(err, io.EOF):
 			f.stats.inspectEOFs.Add(1)
 		default:
 			f.stats.inspectErrors.Add(1)
 			f.log.Debug("a listener filter closed a connection", "client", a.raw.RemoteAddr(), "error", err)
 		}
+		a.err = err
 		return false
 	}
 	return true
@@ -138,6 +154,7 @@ func (f *front) enterChain(a *arrival) *chain {
 		}
 		c := l.find(a.Conn)
 		if c == nil {
+			a.err = ErrNoChain
 			f.stats.unmatched.Add(1)
 			f.log.Debug("no filter chain matches", "client", a.raw.RemoteAddr(), "server_name", a.ServerName)
 			return nil
@@ -158,8 +175,8 @@ func (c *chain) run(ctx context.Context, f *front, a *arrival) {
 	defer context.AfterFunc(ctx, func() { tcp.Abort(a.raw) })()
 
 	conn := a.conn
-	conn.ServerName, conn.Protocols = a.ServerName, a.Protocols
-	if c.tls != nil && !c.handshake(ctx, f, conn) {
+	a.err = c.handshake(ctx, f, conn)
+	if a.err != nil {
 		return
 	}
 	whole := false
@@ -175,7 +192,10 @@ func (c *chain) run(ctx context.Context, f *front, a *arrival) {
 	}
 }
 
-func (c *chain) handshake(ctx context.Context, f *front, conn *Conn) bool {
+func (c *chain) handshake(ctx context.Context, f *front, conn *Conn) error {
+	if c.tls == nil {
+		return nil
+	}
 	if c.handshakeTimeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, c.handshakeTimeout)
@@ -188,17 +208,19 @@ func (c *chain) handshake(ctx context.Context, f *front, conn *Conn) bool {
 			f.stats.handshakeTimeouts.Add(1)
 		} else {
 			f.stats.handshakeErrors.Add(1)
+			f.stats.tls.Failed(err)
 		}
 		f.log.Debug("a TLS handshake failed", "client", conn.RemoteAddr(), "error", err)
-		return false
+		return fmt.Errorf("%w: %w", ErrHandshake, err)
 	}
 	conn.Conn = secured
 	if session.State != nil {
 		f.stats.handshakes.Add(1)
+		f.stats.tls.Succeeded(session.State)
 		conn.TLS = session.State
 		conn.ServerName = strings.ToLower(conn.TLS.ServerName)
 	}
-	return true
+	return nil
 }
 
 // protect runs an embedder's code, and logs a panic.

@@ -188,6 +188,14 @@ func TestMutualTLSByServerName(t *testing.T) {
 	equal(r, "with another name", dial("b.test", me).ask(""), "closed")
 	r.stat("listener.front.ssl.connection_error", 1)
 	r.stat("listener.front.no_filter_chain_match", 1)
+	stranger := testcert.NewCA().Issue("me.test").TLS()
+	equal(r, "with another authority", newClient(tls.Client(r.open(r.addresses("front")[0]), &tls.Config{
+		RootCAs: ca.Pool(), ServerName: "a.web.test",
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &stranger, nil },
+	})).ask(""), "closed")
+	for _, name := range []string{"fail_verify_no_cert", "fail_verify_error", "versions.TLSv1.3", "curves.X25519MLKEM768"} {
+		r.stat("listener.front.ssl."+name, 1)
+	}
 
 	r.push(resource.SecretType, ca.Issue("a.web.test").Secret("identity"), ca.Secret("trust"))
 	r.matches(dial("a.web.test", me).ask("tls?"), `\[a.web.test\]$`)

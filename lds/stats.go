@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/lds/internal/rds"
 )
@@ -16,6 +17,8 @@ import (
 type registry[K comparable, V any] struct {
 	mu     sync.Mutex
 	values map[K]*V
+	open   func(K, *V) // if set, it prepares each new value
+	close  func(*V)    // if set, it is given each value that has lost its last user
 	users  map[K]int
 }
 
@@ -28,12 +31,18 @@ func (r *registry[K, V]) acquire(key K) (value *V, release func()) {
 	r.users[key]++
 	if r.users[key] == 1 {
 		r.values[key] = new(V)
+		if r.open != nil {
+			r.open(key, r.values[key])
+		}
 	}
 	return r.values[key], func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.users[key]--
 		if r.users[key] == 0 {
+			if r.close != nil {
+				r.close(r.values[key])
+			}
 			delete(r.users, key)
 			delete(r.values, key)
 		}
@@ -47,12 +56,19 @@ func (r *registry[K, V]) snapshot() map[K]*V {
 }
 
 type listenerStats struct {
-	active, inspecting                             atomic.Int64
-	closed, overflows, globalOverflows             atomic.Uint64
-	total, ended, unmatched                        atomic.Uint64
-	inspectTimeouts, inspectEOFs, inspectErrors    atomic.Uint64
-	handshakes, handshakeErrors, handshakeTimeouts atomic.Uint64
+	active, inspecting                                     atomic.Int64
+	closed, overflows, globalOverflows, overloadRejections atomic.Uint64
+	total, ended, unmatched                                atomic.Uint64
+	inspectTimeouts, inspectEOFs, inspectErrors            atomic.Uint64
+	handshakes, handshakeErrors, handshakeTimeouts         atomic.Uint64
+	tls                                                    tlsconf.Stats
 }
+
+func (m *Manager) openStats(name string, s *listenerStats) {
+	s.tls = tlsconf.Stats{Scope: m.env.Rules.Stats().NewScope(), Prefix: "listener.{envoy_listener_address}.ssl.", Owner: name}
+}
+
+func (s *listenerStats) close() { s.tls.Scope.Close() }
 
 // statKey names a filter's statistic.
 type statKey struct {
@@ -163,7 +179,7 @@ func (m *Manager) listenerTable() stats.Table {
 		{Name: "downstream_cx_active", Kind: stats.Gauge}, {Name: "downstream_pre_cx_active", Kind: stats.Gauge},
 		{Name: "downstream_cx_total"}, {Name: "downstream_cx_destroy"}, {Name: "no_filter_chain_match"},
 		{Name: "downstream_pre_cx_timeout"}, {Name: "downstream_listener_filter_remote_close"}, {Name: "downstream_listener_filter_error"},
-		{Name: "downstream_cx_closed_part"}, {Name: "downstream_cx_overflow"}, {Name: "downstream_global_cx_overflow"},
+		{Name: "downstream_cx_closed_part"}, {Name: "downstream_cx_overflow"}, {Name: "downstream_global_cx_overflow"}, {Name: "downstream_cx_overload_reject"},
 		{Name: "ssl.handshake"}, {Name: "ssl.connection_error"}, {Name: "downstream_cx_transport_socket_connect_timeout"},
 	}}
 	for name, s := range m.listenerStats.snapshot() {
@@ -171,7 +187,7 @@ func (m *Manager) listenerTable() stats.Table {
 			uint64(s.active.Load()), uint64(s.inspecting.Load()),
 			s.total.Load(), s.ended.Load(), s.unmatched.Load(),
 			s.inspectTimeouts.Load(), s.inspectEOFs.Load(), s.inspectErrors.Load(),
-			s.closed.Load(), s.overflows.Load(), s.globalOverflows.Load(),
+			s.closed.Load(), s.overflows.Load(), s.globalOverflows.Load(), s.overloadRejections.Load(),
 			s.handshakes.Load(), s.handshakeErrors.Load(), s.handshakeTimeouts.Load(),
 		}})
 	}

@@ -30,14 +30,13 @@ func (x *exchange) judge(req *http.Request, resp *http.Response) {
 	p, status := x.pick, resp.StatusCode
 	if status == http.StatusOK && isGRPC(req.Header) {
 		var present bool
-		status, present = grpcStatus(resp.Header)
-		if !present && resp.Body != http.NoBody {
-			p.answered(resp.StatusCode, resp.Header)
+		if status, present = grpcStatus(resp.Header); !present && resp.Body != http.NoBody {
+			p.answered(resp.StatusCode)
 			x.trailer = &resp.Trailer
 			return
 		}
 	}
-	if p.answered(status, resp.Header) {
+	if p.answered(status) {
 		p.host.usage().succeeded.Add(1)
 	}
 }

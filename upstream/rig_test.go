@@ -22,10 +22,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/assignment"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/proto/protoyaml"
-	"github.com/hearth/hearth/upstream/assignment"
-	"github.com/hearth/hearth/upstream/extension"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -43,9 +42,6 @@ type rig struct {
 
 func newRig(t testing.TB, o ManagerOptions) rig {
 	l := loop.New()
-	o.EDS.Build = func(x extension.Context, _ config.Report) extension.Source {
-		return extension.Assigned{ServiceName: x.Cluster.GetEdsClusterConfig().GetServiceName()}
-	}
 	r := rig{NewManager(l, o), t}
 	t.Cleanup(func() {
 		l.Do(r.Close)
@@ -75,8 +71,7 @@ func (r rig) buildWire(wire []byte) (*Version, config.Report) {
 	if !report.Decode(wire, c) {
 		return nil, report
 	}
-	v, _ := r.Build(c, wire, report)
-	return v, report
+	return r.Build(c, report), report
 }
 
 func (r rig) build(name string, fields ...string) *Version {
@@ -92,8 +87,7 @@ func (r rig) serve(name string, fields ...string) *Version {
 	v := r.build(name, fields...)
 	r.loop.Do(func() {
 		old := r.Cluster(name).serving.Load()
-		v.Activate()
-		if old != nil {
+		if v.Activate(); old != nil {
 			old.Close()
 		}
 	})

@@ -14,8 +14,10 @@ type patch struct{ dir, old, new string }
 type check struct{ pkg, test string }
 
 var (
-	exhaustive = check{"./fuzz/initcheck", "TestEverySequence"}
-	simulation = check{"./fuzz/sim", "TestHistories"}
+	exhaustive      = check{"./fuzz/initcheck", "TestEverySequence"}
+	simulation      = check{"./fuzz/sim", "TestHistories"}
+	keptConnections = check{"./lds", "TestLackClosesOnlyItsChain"}
+	redirects       = check{"./lds", "TestRedirectedConnectionIsNeverPassedThrough"}
 )
 
 var mutants = []mutant{
@@ -48,11 +50,32 @@ var mutants = []mutant{
 		{"init", "if w.until.IsZero() {", "if true {"},
 	}, []check{exhaustive, simulation}},
 	{"a version claimed after a rejection", []patch{
-		{"xds", "k.names = names; k.tainted {", "k.names = names; false {"},
+		{"xds", "if k.inexact {", "if false {"},
 	}, []check{simulation}},
 	{"hosts made anew by each update", []patch{
 		{"upstream", "known[v.identify(m.Endpoint, m.Host.origin)] =", "_ ="},
 	}, []check{simulation}},
+	{"U8: a lack leaves the old version serving", []patch{
+		{"internal/control/warm", "if !r.Usable() {", "if r.Err() != nil {"},
+	}, []check{simulation}},
+	{"U8: a chain serves without what it lacks", []patch{
+		{"lds", "_, c.closed = whole.Contain(", "whole.Contain("},
+	}, []check{simulation}},
+	{"U8: a route table serves with a lack that nothing contains", []patch{
+		{"lds", "return (*T)(nil), r", "return &value, r"},
+	}, []check{simulation}},
+	{"U8: a guard that misses its deadline closes nothing", []patch{
+		{"lds", "if p.Overdue && p.Active != nil {", "if false {"},
+	}, []check{simulation}},
+	{"U8: a closed part is not reported", []patch{
+		{"internal/control/warm", "e.logChanges(b.posted[s], notices)", ""},
+	}, []check{simulation}},
+	{"U8: clients that were connected stay", []patch{
+		{"lds", "a.cut()", ""},
+	}, []check{keptConnections}},
+	{"U8: a redirect to a refused listener is passed through", []patch{
+		{"lds", "return b.stopsByAddress(a)", "return false"},
+	}, []check{redirects}},
 	{"a subscription is left", []patch{
 		{"internal/control/warm", "s.sub.Unsubscribe(drop...)", ""},
 	}, []check{simulation}},

@@ -35,7 +35,13 @@ func run(selection string) error {
 	defer os.RemoveAll(dir)
 
 	// A check that fails anyway would seem to catch everything.
-	for _, c := range []check{exhaustive, simulation} {
+	checks := map[check]bool{}
+	for _, m := range selected {
+		for _, c := range m.checks {
+			checks[c] = true
+		}
+	}
+	for c := range checks {
 		if finding, err := c.run(dir, nil); err != nil || finding != "" {
 			return errors.Join(fmt.Errorf("%s does not pass without a fault: %s", c.test, finding), err)
 		}

@@ -15,6 +15,21 @@ func (s *slot) unguarded() bool {
 	return s.overdue && s.active != nil && !s.active.guard && !s.active.lack && s.warming != nil && s.warming.guard && !s.warming.lack
 }
 
+// closedResources lists those of which the operator must have been warned.
+func (m *model) closedResources() (list []initmgr.Key) {
+	for k, s := range m.slots {
+		if s.active != nil && s.closed() {
+			list = append(list, initmgr.Key{Kind: "listener", Name: k.name})
+		}
+	}
+	for k, h := range m.held {
+		if h.value != nil && h.value.lack && m.taken(k) {
+			list = append(list, initmgr.Key{Kind: "route table", Name: k.name})
+		}
+	}
+	return list
+}
+
 // follower is a rejected version. It waits for nothing, but asks for what it names, since a control plane may withhold a
 // whole type until every name in it is asked for.
 type follower struct {

@@ -32,6 +32,7 @@ const (
 	serves   = "serves (U1, U2, U4, U6)"
 	hasHosts = "has hosts (U3, U4, U5)"
 	answers  = "answers (S5, U1, U3, U4, U8)"
+	warnsOf  = "warns of a closed part in (U8)"
 	counted  = "has made (no leftover timer)"
 )
 
@@ -76,6 +77,9 @@ func (r *run) expect(add func(fact)) {
 		checks += v.unjudged()
 	}
 	add(fact{what: counted, text: activity(m.lookups, checks)})
+	for _, resource := range m.closedResources() {
+		add(fact{what: warnsOf, text: resource.String()})
+	}
 	for k, s := range m.slots {
 		if v := s.warming; v != nil {
 			add(fact{about: k, what: pending, text: standing(v.begun, s.blocks), from: s.since})
@@ -159,6 +163,9 @@ func (r *run) observe(add func(fact)) (timedOut []initmgr.Status) {
 		for _, h := range c.Hosts() {
 			add(fact{about: key{cds, name}, what: hasHosts, text: hostText(hostOf(h.Host.Addr().String()), h.Health == upstream.Healthy)})
 		}
+	}
+	for resource := range r.warned.Range {
+		add(fact{what: warnsOf, text: resource.(string)})
 	}
 	for _, s := range r.sockets.Range {
 		add(fact{about: key{"port", s.(*socket).port}, what: answers, text: s.(*socket).greet()})

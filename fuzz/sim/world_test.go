@@ -22,6 +22,7 @@ type world struct {
 	plane
 	network testnet.Network // leads to the control plane
 	edited  chan struct{}   // closed and replaced when DNS changes; guarded by the plane's lock
+	warned  sync.Map        // the resources that the log says have a closed part
 	sockets sync.Map        // *socket by port
 
 	lookups, checksRunning, readyLines atomic.Int64
@@ -140,6 +141,19 @@ func (j journal) Handle(_ context.Context, r slog.Record) error {
 		j.readyLines.Add(1)
 	case "start-up is waiting", "still warming":
 		j.lastReminder.Store(r.Time.UnixNano())
+	case "a part of the configuration is closed to traffic":
+		j.warned.Store(resourceOf(r), true)
+	case "no part is closed any more":
+		j.warned.Delete(resourceOf(r))
 	}
 	return nil
+}
+
+func resourceOf(r slog.Record) string {
+	for a := range r.Attrs {
+		if a.Key == "resource" {
+			return a.Value.String()
+		}
+	}
+	return ""
 }

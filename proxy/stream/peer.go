@@ -17,6 +17,8 @@ import (
 type Peer struct {
 	// Downstream holds the two ends, which are invalid on a unix socket. Local is the original destination, if known.
 	upstream.Downstream
+	// DirectRemote is the socket's own peer. It differs from Remote where a PROXY protocol header has named the client.
+	DirectRemote netip.AddrPort
 	// RemoteIP is Remote's address as text, or empty.
 	RemoteIP string
 
@@ -36,6 +38,7 @@ func NewPeer(conn *lds.Conn) *Peer {
 		Metadata: conn.Metadata, State: conn.FilterState,
 	}
 	p.Remote, p.Local = addrPort(conn.RemoteAddr()), addrPort(conn.LocalAddr())
+	p.DirectRemote = addrPort(conn.Conn.RemoteAddr())
 	if p.OriginalDst.IsValid() {
 		p.Local = p.OriginalDst
 	}

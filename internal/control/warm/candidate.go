@@ -23,7 +23,7 @@ type Candidate struct {
 	follower bool // see [Env.Follow]
 }
 
-// owner is the name that a candidate is a version of.
+// owner is the name that a candidate is a version of, or the usage that it is a value of.
 type owner interface {
 	serving() bool
 	promote()

@@ -12,6 +12,9 @@
 // waits for: resources of feeds, and tasks of the driver's own. Its uses of feeds go on delivering once it is active. A
 // follower ([Env.Follow]) is a candidate that waits for nothing and has no say in what is NACKed.
 //
+// A value from a feed may need further resources, as a scoped route needs its table ([Prepared.Needs]). It then gets a candidate
+// of its own, to any depth, under the rules for versions: the value before serves until it is warm, and it is pending by name.
+//
 // # The way of an update
 //
 //  1. On the watch's goroutine, each resource is compared with what is held and, if it differs, built. That runs in parallel.

@@ -2,7 +2,6 @@ package warm
 
 import (
 	"log/slog"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -44,7 +43,7 @@ func NewEnv(l *loop.Loop, log *slog.Logger, rules config.Report) *Env {
 	return &Env{
 		Loop: l, Log: log, Rules: rules, Ignored: config.NewLog(log), MaxHeld: defaultMaxHeld,
 		init: initmgr.New(), candidates: map[initmgr.Key]*Candidate{}, early: map[*Candidate]initmgr.Phase{},
-		board: noticeBoard{posted: map[subject][]Notice{}},
+		board: newNoticeBoard(rules.Stats().NewScope()),
 	}
 }
 
@@ -77,13 +76,7 @@ func (e *Env) Close() {
 func (e *Env) Hold(typeURL string, timeout time.Duration) (release func()) {
 	c := &Candidate{env: e}
 	c.Await(firstResponse, timeout, func(func(error)) {})
-	e.Loop.Post(func() {
-		key := initmgr.Key{Kind: "watch", Name: typeURL}
-		for n := 2; e.candidates[key] != nil; n++ {
-			key.Kind = "watch " + strconv.Itoa(n) + " of"
-		}
-		e.add(key, initmgr.Listeners, c)
-	})
+	e.Loop.Post(func() { e.add(e.freeKey("watch", typeURL), initmgr.Listeners, c) })
 	return func() { e.Loop.Post(func() { e.withdraw(c) }) }
 }
 

@@ -3,10 +3,12 @@ package warm
 import (
 	"cmp"
 	"slices"
+	"sync/atomic"
 
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/control/loop"
+	"github.com/hearth/hearth/stats"
 )
 
 // maxNoticesLogged limits the lines that one update of one resource adds to the log.
@@ -43,6 +45,25 @@ type noticeBoard struct {
 	posted map[subject][]Notice
 	queue  []subject // changed in this batch
 	queued map[subject]bool
+
+	closed, skipped *atomic.Int64 // gauges of what is posted
+}
+
+func newNoticeBoard(scope *stats.Scope) noticeBoard {
+	return noticeBoard{
+		posted: map[subject][]Notice{}, closed: scope.Gauge("server.closed_parts"), skipped: scope.Gauge("server.skipped_filters"),
+	}
+}
+
+// count adds each of the notices to its gauge, times a sign.
+func (b *noticeBoard) count(notices []Notice, sign int64) {
+	for _, n := range notices {
+		if n.Closed {
+			b.closed.Add(sign)
+		} else {
+			b.skipped.Add(sign)
+		}
+	}
 }
 
 // reconsider has s reviewed when this batch ends.
@@ -65,6 +86,8 @@ func (e *Env) review() {
 	for _, s := range queue {
 		notices := slices.Compact(slices.SortedFunc(slices.Values(s.review()), compareNotices))
 		e.logChanges(b.posted[s], notices)
+		b.count(notices, 1)
+		b.count(b.posted[s], -1)
 		if len(notices) == 0 {
 			delete(b.posted, s)
 		} else {

@@ -28,6 +28,17 @@ type Use[T any] struct {
 type Prepared struct {
 	Commit  func()
 	Verdict *Verdict // may be nil
+	// Needs, if not nil, declares on c what the value itself waits for, as [Driver.Admit] does for a version. Commit follows
+	// once that has come, and those uses go on delivering until the next value is committed.
+	Needs func(c *Candidate)
+	// Discard, if not nil, is called on the loop in place of Commit, for a value that is overtaken or whose user has gone.
+	Discard func()
+}
+
+func (p Prepared) discard() {
+	if p.Discard != nil {
+		p.Discard()
+	}
 }
 
 // Usage is one version's use of one named resource.
@@ -37,6 +48,7 @@ type Usage[T any] struct {
 	c       *Candidate
 	entry   *entry[T] // nil until the wait begins
 	queue   *queue[T] // set while Prepare runs
+	nest    *nest[T]  // set once a value has had needs
 	verdict *Verdict  // of the value that it has
 	slot    int32     // place in entry.users
 	number  int32     // of the candidate's wait
@@ -152,6 +164,9 @@ func (u *Usage[T]) prepare(o offer[T]) {
 func (u *Usage[T]) prepared(o offer[T], result Prepared, err error) {
 	next := u.queue.next
 	u.queue.next = nil
+	if u.c.closed && err == nil {
+		result.discard()
+	}
 	switch {
 	case u.c.closed && err != nil && next == nil: // or the NACK would depend on which table of a response compiled first
 		o.answer(err)
@@ -160,7 +175,7 @@ func (u *Usage[T]) prepared(o offer[T], result Prepared, err error) {
 	case u.c.closed:
 		o.answer(errOvertaken)
 	case err == nil: // also with a newer value queued: that may be refused, and updates may never pause
-		u.commit(result)
+		u.take(result)
 		nack := result.Verdict.nack()
 		o.answer(nack)
 		if nack != nil && o.done == nil && next == nil && !u.c.follower && u.entry.Err == nil {
@@ -203,9 +218,9 @@ func (u *Usage[T]) took(err error) error {
 	return nil
 }
 
-// missed gives up the wait, unless the user has a value.
+// missed gives up the wait, unless the user has a value or is warming one.
 func (u *Usage[T]) missed(err error) {
-	if !u.filled {
+	if !u.filled && !u.nest.waiting() {
 		u.c.resolve(int(u.number), err)
 	}
 }
@@ -217,5 +232,8 @@ func (u *Usage[T]) lastError() error { return u.entry.stream.lastErr }
 func (u *Usage[T]) close() {
 	if u.entry != nil {
 		u.entry.leave(u)
+	}
+	if u.nest != nil {
+		u.nest.close()
 	}
 }

@@ -14,6 +14,12 @@ import (
 	"github.com/hearth/hearth/identity"
 )
 
+// The reasons for which a certificate with a good chain is refused.
+var (
+	ErrName = errors.New("no subject alternative name matches")
+	ErrPin  = errors.New("the certificate matches no pin")
+)
+
 // Verify checks the certificates that a peer presented, leaf first. An incomplete v accepts none. It gives the verdict
 // also where [Validation.AcceptsUntrusted] would let the peer in.
 func (v Validation) Verify(presented []*x509.Certificate, usage x509.ExtKeyUsage) error {
@@ -44,11 +50,11 @@ func (v Validation) VerifiedChain(presented []*x509.Certificate, usage x509.ExtK
 	}
 	if len(v.SANs) > 0 && !matchSANs(v.SANs, leaf, v.spiffe != nil) {
 		names := slices.Concat(identity.DNSNames(leaf), identity.URIs(leaf), identity.IPs(leaf), identity.Emails(leaf))
-		return nil, fmt.Errorf("no subject alternative name matches: the certificate has %q", names)
+		return nil, fmt.Errorf("%w: the certificate has %q", ErrName, names)
 	}
 	if v.hasPins() && !slices.Contains(v.certPins, sha256.Sum256(leaf.Raw)) &&
 		!slices.Contains(v.keyPins, sha256.Sum256(leaf.RawSubjectPublicKeyInfo)) {
-		return nil, errors.New("the certificate matches no pin")
+		return nil, ErrPin
 	}
 	return chain, nil
 }

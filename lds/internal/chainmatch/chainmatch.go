@@ -5,6 +5,7 @@
 package chainmatch
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -22,8 +23,9 @@ const maxEdges = 1 << 20
 // Conn is what matching knows about a connection. Its addresses are zero on a unix socket.
 type Conn struct {
 	Destination, Source netip.AddrPort
-	ServerName          string // in lower case
-	Transport           string // "raw_buffer" or "tls"
+	Direct              netip.AddrPort // the socket's own peer, where a listener filter may have named another Source
+	ServerName          string         // in lower case
+	Transport           string         // "raw_buffer" or "tls"
 	Protocols           []string
 }
 
@@ -145,7 +147,7 @@ func (t *Table) Find(c Conn) (n int, ok bool) {
 	w.step(w.serverName(c.ServerName))
 	w.step(w.try(key{text: c.Transport}))
 	w.step(slices.ContainsFunc(c.Protocols, func(p string) bool { return p != "" && w.try(key{text: p}) }))
-	w.step(w.address(c.Source.Addr()))
+	w.step(w.address(cmp.Or(c.Direct, c.Source).Addr()))
 	w.step(w.try(key{number: uint32(sourceType(c))}))
 	w.step(w.address(c.Source.Addr()))
 	w.step(w.try(key{number: uint32(c.Source.Port())}))

@@ -3,13 +3,15 @@
 package all
 
 import (
+	"github.com/hearth/hearth/lds/proxyprotocol"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/filter/healthcheck"
 )
 
-// Filters returns the HTTP and network filters, for proxy.Options.
+// Filters returns the HTTP, network and listener filters, for proxy.Options.
 func Filters() []filter.Definition {
 	return []filter.Definition{
 		healthcheck.Definition(),
+		{TypeURLs: []string{proxyprotocol.TypeURL}, Fields: proxyprotocol.Fields, Network: proxyprotocol.Factory()},
 	}
 }

@@ -32,6 +32,7 @@ type overview struct {
 	Headline          string
 	Phases, Slowest   []span
 	Pending, TimedOut shortList[entry]
+	Closed, Skipped   shortList[string]
 	Streams           []stream
 	NACKs             []nack
 	Clusters          shortList[cluster]
@@ -86,6 +87,7 @@ func (h *handler) overview(search string) overview {
 		Ready: info.GetState() == Live, State: info.GetState(), Node: info.GetNode().GetId(), Version: info.GetVersion(), Search: search,
 		Pending: entries(progress.Pending, now), TimedOut: entries(progress.TimedOut, now), Clusters: h.clusterHealth(search),
 	}
+	o.Closed, o.Skipped = notices(progress.Notices)
 	o.Phases, o.Slowest = timeline(progress, now)
 	o.Streams, o.NACKs = streams(h.Streams(), now)
 	o.Headline = headline(o, progress)
@@ -96,6 +98,8 @@ func headline(o overview, p warm.Progress) string {
 	switch {
 	case o.State == adminv3.ServerInfo_DRAINING:
 		return "The server is shutting down, or was told to fail its health check."
+	case o.Ready && o.Closed.Total > 0:
+		return fmt.Sprintf("Serving, with %s of the configuration closed to traffic.", count(o.Closed.Total, "part"))
 	case o.Ready && o.TimedOut.Total > 0:
 		return fmt.Sprintf("Start-up ended without %s.", count(o.TimedOut.Total, "resource"))
 	case o.Ready && o.Pending.Total > 0:
@@ -157,6 +161,20 @@ func entries(list []initmgr.Status, now time.Time) shortList[entry] {
 		short.Items = append(short.Items, e)
 	}
 	return short
+}
+
+func notices(all []warm.Notice) (closed, skipped shortList[string]) {
+	for _, n := range all {
+		list := &skipped
+		if n.Closed {
+			list = &closed
+		}
+		list.Total++
+		if len(list.Items) < shownEntries {
+			list.Items = append(list.Items, clip(n.String()))
+		}
+	}
+	return closed, skipped
 }
 
 func timeline(p warm.Progress, now time.Time) (phases, slowest []span) {

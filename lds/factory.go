@@ -1,0 +1,75 @@
+package lds
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/guard"
+)
+
+// part is what a front and a chain have in common: factories build them, and listener versions share them.
+type part struct {
+	*scope
+	wire     []byte
+	findings findings
+	needs    needs
+	guards   []string // what may deny a client; a chain's are sorted, and include those of its front
+}
+
+// callFactory builds a filter of p. It returns nil for both if that is rejected.
+func (b *builder) callFactory(p *part, wanted role, factory Factory, cfg *anypb.Any, r config.Report) (*FilterContext, Filter) {
+	if b.stalled {
+		return nil, nil
+	}
+	// The factory gets a report and lists of its own, since it may be abandoned and run on.
+	m := b.manager
+	fc := &FilterContext{
+		Report: r.Fork(), Logger: b.log, Listener: b.name, Inbound: b.front.inbound, BufferLimit: b.front.bufferLimit,
+		Validating: m.config.Validating, manager: m, front: b.front, scope: p.scope, role: networkFilter,
+	}
+	filter, err := guard.Timed(func() (Filter, error) {
+		if cfg := fc.Report.Unwrap(cfg); cfg != nil {
+			return factory(fc, cfg)
+		}
+		return nil, nil
+	}, func(Filter) { fc.close() })
+	r.Fail("", err)
+	if errors.Is(err, guard.ErrSlow) {
+		b.stalled = true
+		return nil, nil
+	}
+	logPanic(b.log, "a filter's factory panicked", err)
+	p.onEnd(fc.close)
+	p.needs.add(fc.needs)
+	for _, name := range fc.guards {
+		p.guards = append(p.guards, "filter "+name)
+	}
+	r.Merge(fc.Report)
+	switch {
+	case err != nil || !fc.Report.Valid():
+	case fc.role != wanted:
+		r.Invalid("", "%s is %s, not %s", config.TypeName(cfg), fc.role, wanted)
+	case !fc.Report.Usable():
+	case filter == nil:
+		r.Invalid("", "the factory returned no filter")
+	default:
+		return fc, filter
+	}
+	return nil, nil
+}
+
+// close runs the filter's hooks, last first, away from the control goroutine.
+func (fc *FilterContext) close() {
+	run := func(context.Context) {
+		for _, f := range slices.Backward(fc.closers) {
+			protect(fc.Logger, "a filter panicked while closing", f)
+		}
+	}
+	if len(fc.closers) > 0 && !fc.manager.env.Loop.Go(run) {
+		run(context.Background())
+	}
+}
