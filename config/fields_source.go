@@ -2,14 +2,15 @@ package config
 
 // sourceFields judges configuration sources and gRPC services, which any resource may name.
 var sourceFields = &Fields{Rules: []Rule{
-	{Message: "envoy.config.core.v3.ConfigSource", Works: "path path_config_source api_config_source ads initial_fetch_timeout",
+	{Message: "envoy.config.core.v3.ConfigSource", Works: "path path_config_source api_config_source ads initial_fetch_timeout authorities",
 		Partly: map[string]string{"resource_api_version": "V3 or AUTO"}},
 	{Message: "envoy.config.core.v3.AggregatedConfigSource"},
+	{Message: "xds.core.v3.Authority", Works: "name"},
 	{Message: "envoy.config.core.v3.PathConfigSource", Works: "path watched_directory poll_interval"},
-	{Message: "envoy.config.core.v3.ApiConfigSource", Works: "rate_limit_settings set_node_on_first_message_only",
-		Ignored: "refresh_delay request_timeout",
+	{Message: "envoy.config.core.v3.ApiConfigSource", Works: "api_type cluster_names rate_limit_settings set_node_on_first_message_only",
 		Partly: map[string]string{
-			"api_type":              "the gRPC types, not REST",
+			"refresh_delay":         "for REST",
+			"request_timeout":       "for REST",
 			"transport_api_version": "V3 or AUTO",
 			"grpc_services":         "one, or two for failover",
 		}},

@@ -13,7 +13,6 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	runtimev3 "github.com/envoyproxy/go-control-plane/envoy/service/runtime/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/hearth/hearth/internal/test/testcert"
 	"github.com/hearth/hearth/server"
@@ -245,11 +244,9 @@ func TestRejectedRouteTableKeepsTheLastGoodForNewUsers(t *testing.T) {
 func TestUnsupportedSourceIsRefusedByName(t *testing.T) {
 	bothVariants(t, func(t *testing.T, r *rig) {
 		r.start(clustersOnly)
-		rest := edsCluster("red", "0s", "")
-		rest.EdsClusterConfig.EdsConfig.ConfigSourceSpecifier = &corev3.ConfigSource_ApiConfigSource{ApiConfigSource: &corev3.ApiConfigSource{
-			ApiType: corev3.ApiConfigSource_REST, ClusterNames: []string{"xds"}, RefreshDelay: durationpb.New(time.Second),
-		}}
-		mentions(t, r.push(cds, true, rest), "red", "eds_config", "REST")
+		self := edsCluster("red", "0s", "")
+		self.EdsClusterConfig.EdsConfig.ConfigSourceSpecifier = &corev3.ConfigSource_Self{Self: new(corev3.SelfConfigSource)}
+		mentions(t, r.push(cds, true, self), "red", "eds_config", "self")
 		r.wantReady(true)
 	})
 }

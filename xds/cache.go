@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hearth/hearth/internal/proto/xdstp"
 	"github.com/hearth/hearth/internal/proto/xdstype"
 )
 
@@ -211,7 +212,10 @@ func (ca *cache) replace(k *kind, name string, b *body) {
 	case b == nil:
 		delete(s.bodies, name)
 	case b.transient:
-		delete(s.bodies, name)
+		glob := xdstp.Collection(name)
+		maps.DeleteFunc(s.bodies, func(other string, _ *body) bool {
+			return other == name || glob != "" && xdstp.Collection(other) == glob
+		})
 		s.complete = false
 	case b.wire != nil:
 		s.bodies[name] = b
@@ -231,7 +235,9 @@ func (ca *cache) keep(k *kind) {
 	if ca == nil {
 		return
 	}
-	ca.stored[k.typ.URL] = newStored(ca.collect(k.typ.URL), time.Now())
+	t := ca.collect(k.typ.URL)
+	t.dropPartialCollections()
+	ca.stored[k.typ.URL] = newStored(t, time.Now())
 }
 
 // collect lists what belongs in the file for one type, credentials aside.
@@ -242,11 +248,12 @@ func (ca *cache) collect(url string) cachedType {
 	}
 	var entries map[string]*entry
 	var old map[string]*body
+	answered := false // so a stored member that a collection in use does not have has gone
 	if s := ca.stored[url]; s != nil {
 		t.version, t.complete, old = s.version, s.complete, s.bodies
 	}
 	if k := ca.c.kind(url); k != nil && len(k.watches) > 0 {
-		entries = k.entries
+		entries, answered = k.entries, k.serial > 0
 		t.complete = t.complete || slices.ContainsFunc(k.watches, func(w *watch) bool { return w.wildcard && w.delivered })
 		t.version = cmp.Or(k.received, t.version)
 	}
@@ -256,11 +263,11 @@ func (ca *cache) collect(url string) cachedType {
 		case b != nil && !b.transient:
 			t.resources = append(t.resources, cachedResource{name, b.version, b})
 		case b != nil, e.latest != nil && e.latest.wire == nil: // not to be cached, or only the embedder has it
-			t.complete = false
+			t.lack(name)
 		}
 	}
 	for name, b := range old {
-		if entries[name] == nil {
+		if entries[name] == nil && !(answered && entries[xdstp.Collection(name)] != nil) {
 			t.resources = append(t.resources, cachedResource{name, b.version, b})
 		}
 	}

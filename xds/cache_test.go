@@ -281,3 +281,25 @@ func TestCacheKeepsWhatWasAppliedThoughRejected(t *testing.T) {
 		watch(t, next, lds, rawOptions{Wildcard: true}).saw("first during=closed later=closed now=closed")
 	})
 }
+
+// A collection that lacks a member, or has one that has gone, would pass for the control plane's answer.
+func TestCacheHoldsACollectionWholeOrNotAtAll(t *testing.T) {
+	const whole, partial = "xdstp://cp/envoy.config.cluster.v3.Cluster/whole/", "xdstp://cp/envoy.config.cluster.v3.Cluster/partial/"
+	variant(t, true, func(t *testing.T, p *plane) {
+		opts, globs := xds.Options{CacheFile: filepath.Join(t.TempDir(), "cache")}, rawOptions{Names: list{whole + "*", partial + "*"}}
+		c := p.client(opts)
+		watch(t, c, cds, globs)
+		leased := res(cds, partial+"b=1")
+		leased.Ttl = durationpb.New(time.Hour)
+		p.push(cds, nil, res(cds, whole+"a=1"), res(cds, whole+"b=1"), res(cds, partial+"a=1"), leased)
+		c.Close()
+
+		c = p.client(opts)
+		watch(t, c, cds, globs)
+		p.send(cds, whole+"a=2")
+		c.Close()
+
+		_, c = offline(t, true, opts)
+		watch(t, c, cds, globs).saw("first " + whole + "a=2")
+	})
+}

@@ -34,6 +34,7 @@ type cachedType struct {
 	url, version string
 	complete     bool
 	resources    []cachedResource
+	partial      map[string]bool // the collections that lack a member; not stored
 }
 
 type cachedResource struct {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hearth/hearth/internal/net/backoff"
 	"github.com/hearth/hearth/internal/proto/credential"
+	"github.com/hearth/hearth/internal/proto/xdstp"
 )
 
 const (
@@ -85,9 +86,30 @@ func (ca *cache) withoutCredentials(types []cachedType) []cachedType {
 						"type", t.url, "first", r.name, "because_of", where)
 				}
 			}
-			t.complete = t.complete && !b.credential
+			if b.credential {
+				t.lack(r.name)
+			}
 			return b.credential
 		})
+		t.dropPartialCollections()
 	}
 	return types
+}
+
+// lack records that a resource is left out.
+func (t *cachedType) lack(name string) {
+	t.complete = false
+	if glob := xdstp.Collection(name); glob != "" {
+		if t.partial == nil {
+			t.partial = map[string]bool{}
+		}
+		t.partial[glob] = true
+	}
+}
+
+// dropPartialCollections leaves out each xdstp collection that lacks a member, since the rest would pass for the whole.
+func (t *cachedType) dropPartialCollections() {
+	if t.partial != nil {
+		t.resources = slices.DeleteFunc(t.resources, func(r cachedResource) bool { return t.partial[xdstp.Collection(r.name)] })
+	}
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/hearth/hearth/internal/proto/xdstp"
 )
 
 // A delta server learns what to remove from the claims in a type's first request (initial_resource_versions), and a
@@ -56,7 +58,7 @@ func (e *entry) listingSize() (size int) {
 func byUrgency(a, b *entry) int {
 	rank := func(e *entry) int {
 		switch {
-		case collection(e.name) == e.name:
+		case xdstp.Collection(e.name) == e.name:
 			return 0
 		case e.held():
 			return 1

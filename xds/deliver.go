@@ -117,7 +117,7 @@ func (b *batch) take() (update Update[[]byte], due bool) {
 		default:
 			update.Changed = append(update.Changed, Resource[[]byte]{Name: u.name, Version: it.body.version, Value: it.body.wire})
 		}
-		u.rejected, u.applied, u.prior = false, false, nil
+		u.rejected, u.applied, u.prior, u.reason = false, false, nil, nil
 		u.retried, u.retryDue = it.retry, false
 		if b.w.c.cache != nil && it.body != nil {
 			u.prior = u.kept
@@ -148,6 +148,7 @@ func (b *batch) settle(v verdict) {
 		if named && (!it.retry || !k.nacked) {
 			reject(why.text, it.first, it.last)
 		}
+		why.text = cmp.Or(why.text, v.all)
 		it.settle(why, named || v.all != "")
 		mended = mended || it.retry && !u.rejected
 	}
@@ -199,7 +200,7 @@ func (it item) settle(why rejection, refused bool) {
 
 // reject marks u's last delivery as rejected.
 func (u *use) reject(why rejection) {
-	u.rejected, u.applied = true, u.applied || why.applied
+	u.rejected, u.applied, u.reason = true, u.applied || why.applied, new(why.text)
 	u.retryDue = false
 	if !why.final && !u.applied {
 		u.retryLater()

@@ -13,6 +13,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/hearth/hearth/internal/proto/xdstp"
 	"github.com/hearth/hearth/internal/proto/xdstype"
 	"github.com/hearth/hearth/internal/proto/xdswire"
 )
@@ -75,7 +76,7 @@ func (in *intake) find(raw []byte) *entry {
 	if e != nil {
 		name = e.name
 	} else {
-		name = canonical(string(raw))
+		name = xdstp.Canonical(string(raw))
 		e = k.entries[name]
 	}
 	covered := false
@@ -135,7 +136,7 @@ func (in *intake) resource(i int, res *xdswire.Resource) {
 		in.take(e, res, err)
 	}
 	for _, alias := range res.Aliases {
-		if e := k.entries[canonical(alias)]; e != nil && e.named > 0 && in.mention(e) {
+		if e := k.entries[xdstp.Canonical(alias)]; e != nil && e.named > 0 && in.mention(e) {
 			in.take(e, res, err)
 			k.alias(string(res.Name), e)
 		}
@@ -229,7 +230,7 @@ func (k *kind) tidy(e *entry) {
 
 func (in *intake) removal(name string) {
 	k := in.k
-	if e := k.entries[canonical(name)]; e != nil {
+	if e := k.entries[xdstp.Canonical(name)]; e != nil {
 		switch {
 		case !in.mention(e):
 			in.refuse(e, errDuplicate)

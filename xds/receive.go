@@ -21,6 +21,12 @@ func (c *Client) receiveNext(s *stream, rpc Stream) error {
 		c.fail(source.Err, slog.LevelWarn)
 		return nil
 	}
+	if errors.Is(err, ErrNotModified) {
+		c.mu.Lock()
+		defer c.unlock()
+		c.status.LastResponse = time.Now()
+		return nil
+	}
 	if err != nil {
 		return err
 	}

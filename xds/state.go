@@ -86,19 +86,20 @@ type entry struct {
 type use struct {
 	w        *watch
 	e        *entry
-	name     string // as the watch spells it
-	kept     *body  // what the watch holds: the last that it accepted
-	prior    *body  // with a cache: what it held before the last delivery, and goes back to on Reject
-	queued   *batch // the last batch that has an item for this use, until it is taken
-	index    int32  // of that item
-	slot     int32  // in watch.uses
-	named    bool   // otherwise a wildcard or a collection covers it
-	awaited  bool   // counts in watch.awaited
-	rejected bool   // the last delivery was
-	applied  bool   // and is in use all the same
-	retried  bool   // the last delivery was a repeat of the client's own
-	retryDue bool   // it is to be offered again
-	dropped  bool   // is no longer in entry.uses
+	name     string  // as the watch spells it
+	kept     *body   // what the watch holds: the last that it accepted
+	prior    *body   // with a cache: what it held before the last delivery, and goes back to on Reject
+	queued   *batch  // the last batch that has an item for this use, until it is taken
+	reason   *string // set while rejected is
+	index    int32   // of that item
+	slot     int32   // in watch.uses
+	named    bool    // otherwise a wildcard or a collection covers it
+	awaited  bool    // counts in watch.awaited
+	rejected bool    // the last delivery was
+	applied  bool    // and is in use all the same
+	retried  bool    // the last delivery was a repeat of the client's own
+	retryDue bool    // it is to be offered again
+	dropped  bool    // is no longer in entry.uses
 }
 
 func (k *kind) wanted() bool { return k.wildcards > 0 || k.named > 0 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/hearth/hearth/internal/proto/xdstp"
 )
 
 // Subscription controls one watch. Its methods never block, and may be called from any goroutine or callback.
@@ -36,8 +38,8 @@ func (w *watch) subscribe(names []string) {
 			w.report(&ResourceError{Name: name, Err: errBadName})
 			continue
 		}
-		key := canonical(name)
-		glob := collection(key) == key
+		key := xdstp.Canonical(name)
+		glob := xdstp.Collection(key) == key
 		if e := k.entries[key]; glob && e != nil && e.told && e.named == 0 {
 			k.resync() // its members have been dropped, and the server does not know
 		}
@@ -145,7 +147,7 @@ func (s *Subscription) Cancel() {
 func (s *Subscription) Synced() <-chan struct{} { return s.w.synced }
 
 func (w *watch) find(name string) *use {
-	if e := w.k.entries[canonical(name)]; e != nil {
+	if e := w.k.entries[xdstp.Canonical(name)]; e != nil {
 		return e.useBy(w)
 	}
 	return nil
@@ -167,7 +169,7 @@ func without[T comparable](list []T, item T) []T {
 
 // covers says whether w wants a resource without naming it.
 func (w *watch) covers(name string) bool {
-	return w.wildcard || len(w.globs) > 0 && w.globs[collection(name)]
+	return w.wildcard || len(w.globs) > 0 && w.globs[xdstp.Collection(name)]
 }
 
 func (w *watch) sync() {

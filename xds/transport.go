@@ -2,6 +2,7 @@ package xds
 
 import (
 	"context"
+	"errors"
 
 	"google.golang.org/protobuf/proto"
 )
@@ -17,7 +18,8 @@ type Stream interface {
 	// Send passes on a DiscoveryRequest or DeltaDiscoveryRequest, and must not change it. After an error, Recv must fail.
 	Send(request proto.Message) error
 	// Recv returns the bytes of the next DiscoveryResponse or DeltaDiscoveryResponse, in any number of pieces. The client
-	// has finished with them when it calls again. Any error but a [*SourceError] ends the stream.
+	// has finished with them when it calls again. Any error but a [*SourceError] or
+	// [ErrNotModified] ends the stream.
 	Recv() (pieces [][]byte, err error)
 }
 
@@ -30,3 +32,6 @@ func (e *SourceError) Error() string { return e.Err.Error() }
 
 // Unwrap returns the cause.
 func (e *SourceError) Unwrap() error { return e.Err }
+
+// ErrNotModified is what [Stream.Recv] returns when a source that is polled has answered that nothing has changed.
+var ErrNotModified = errors.New("xds: not modified")

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/hearth/hearth/internal/proto/xdstp"
 	"github.com/hearth/hearth/internal/proto/xdstype"
 )
 
@@ -180,11 +181,11 @@ func (w *watch) seed(names []string, versions map[string]string) {
 	k := w.k
 	wanted := map[string]bool{}
 	for _, name := range names {
-		wanted[canonical(name)] = true
+		wanted[xdstp.Canonical(name)] = true
 	}
 	for name, version := range versions {
-		key := canonical(name)
-		if !w.wildcard && !wanted[key] && !wanted[collection(key)] {
+		key := xdstp.Canonical(name)
+		if !w.wildcard && !wanted[key] && !wanted[xdstp.Collection(key)] {
 			continue
 		}
 		if e := k.entries[key]; e == nil || e.latest == nil {

@@ -23,6 +23,7 @@ type apiSource struct {
 	rate                        float64
 	burst                       int
 	services                    []service // the primary, and perhaps the failover
+	polling                     *polling  // set for REST, in place of services
 }
 
 // service is a checked GrpcService.
@@ -108,13 +109,23 @@ func (s *Set) parseAPI(cfg *corev3.ApiConfigSource, outer config.Report) (api ap
 	case corev3.ApiConfigSource_AGGREGATED_DELTA_GRPC:
 		api.aggregated, api.delta = true, true
 	case corev3.ApiConfigSource_REST:
-		r.Unsupported("api_type", "a REST source")
-		return api, false
+		checkVersion(cfg.GetTransportApiVersion(), "transport_api_version", r)
+		api.polling = s.parsePolling(cfg, r)
+		return api, true
 	default:
-		r.Invalid("api_type", "must be GRPC or DELTA_GRPC")
+		r.Invalid("api_type", "must be GRPC, DELTA_GRPC or REST")
 		return api, false
 	}
 	checkVersion(cfg.GetTransportApiVersion(), "transport_api_version", r)
+	if len(cfg.GetClusterNames()) > 0 {
+		r.Invalid("cluster_names", "a gRPC source takes grpc_services instead")
+	}
+	if cfg.GetRefreshDelay() != nil {
+		r.Ignore("refresh_delay", "a gRPC source is not polled")
+	}
+	if cfg.GetRequestTimeout() != nil {
+		r.Ignore("request_timeout", "a gRPC stream has no timeout")
+	}
 	api.nodeOnce = cfg.GetSetNodeOnFirstMessageOnly()
 	if limit := cfg.GetRateLimitSettings(); limit != nil {
 		api.rate, api.burst = 10, 100
@@ -138,18 +149,33 @@ func (s *Set) parseAPI(cfg *corev3.ApiConfigSource, outer config.Report) (api ap
 	return api, true
 }
 
+// backing checks the cluster that leads to a control plane.
+func (s *Set) backing(name string, r config.Report) backing {
+	cluster, ok := s.clusters[name]
+	if !ok {
+		r.Invalid("", "%q is not a static cluster", name)
+	} else if !cluster.primary {
+		r.Invalid("", "%q gets its own hosts from a control plane, so it cannot lead to one", name)
+	}
+	return cluster
+}
+
+// checkStreaming is checkAPI for a source that cannot be polled.
+func (s *Set) checkStreaming(cfg *corev3.ApiConfigSource, r config.Report) (api apiSource, ok bool) {
+	if cfg.GetApiType() == corev3.ApiConfigSource_REST {
+		r.Invalid("api_type", "must be a type of gRPC, since this service is a stream")
+		return api, false
+	}
+	return s.checkAPI(cfg, r)
+}
+
 func (s *Set) parseService(g *corev3.GrpcService, r config.Report) service {
 	var svc service
 	svc.retry(g.GetRetryPolicy(), r.At("retry_policy"))
 	switch envoy := g.GetEnvoyGrpc(); {
 	case envoy != nil:
 		svc.name, svc.authority = envoy.GetClusterName(), envoy.GetAuthority()
-		cluster, ok := s.clusters[svc.name]
-		if !ok {
-			r.Invalid("envoy_grpc.cluster_name", "%q is not a static cluster", svc.name)
-		} else if !cluster.primary {
-			r.Invalid("envoy_grpc.cluster_name", "%q gets its own hosts from a control plane, so it cannot lead to one", svc.name)
-		}
+		cluster := s.backing(svc.name, r.At("envoy_grpc.cluster_name"))
 		svc.keepalive, svc.probe = cluster.keepalive, cluster.unwatched && s.ownDialer
 		svc.maxResponse = int(min(envoy.GetMaxReceiveMessageLength().GetValue(), math.MaxInt32))
 		svc.retry(envoy.GetRetryPolicy(), r.At("envoy_grpc.retry_policy"))

@@ -61,16 +61,12 @@ func (c *conn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method stri
 func (s *Set) connect(svc service) (*conn, error) {
 	pings := svc.keepalive
 	pings.Time = cmp.Or(pings.Time, defaultPingInterval)
-	authority := svc.name
-	if !httpguts.ValidHeaderFieldValue(authority) {
-		authority = url.PathEscape(authority)
-	}
 	c := &conn{metadata: svc.metadata, resolver: manual.NewBuilderWithScheme("source")}
 	c.resolver.InitialState(c.address())
 	opts := []grpc.DialOption{
 		grpc.WithResolvers(c.resolver),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return s.dial(ctx, svc) }),
-		grpc.WithAuthority(cmp.Or(svc.authority, authority)),
+		grpc.WithAuthority(cmp.Or(svc.authority, authorityOf(svc.name))),
 		grpc.WithKeepaliveParams(pings),
 		grpc.WithConnectParams(grpc.ConnectParams{MinConnectTimeout: 20 * time.Second, Backoff: backoff.Config{
 			BaseDelay: cmp.Or(svc.backoffBase, 500*time.Millisecond) / 2, MaxDelay: cmp.Or(svc.backoffMax, 30*time.Second) / 2,
@@ -89,6 +85,14 @@ func (s *Set) connect(svc service) (*conn, error) {
 	var err error
 	c.ClientConn, err = grpc.NewClient("source:///xds", opts...)
 	return c, err
+}
+
+// authorityOf makes a cluster's name fit for a header.
+func authorityOf(name string) string {
+	if httpguts.ValidHeaderFieldValue(name) {
+		return name
+	}
+	return url.PathEscape(name)
 }
 
 func (s *Set) dial(ctx context.Context, svc service) (net.Conn, error) {

@@ -84,6 +84,11 @@ func (f file) read(typ *xdstype.Type) (*contents, error) {
 	if err != nil {
 		return nil, err
 	}
+	return sortOut(f.path, &response, faults, typ), nil
+}
+
+// sortOut names the resources of a response, and sets apart those with a fault.
+func sortOut(origin string, response *discoveryv3.DiscoveryResponse, faults map[int]protoyaml.Errors, typ *xdstype.Type) *contents {
 	c := &contents{version: response.GetVersionInfo(), names: make(map[string]bool, len(response.GetResources()))}
 	for i, entry := range response.GetResources() {
 		res, err := wrap(entry, typ)
@@ -91,7 +96,7 @@ func (f file) read(typ *xdstype.Type) (*contents, error) {
 		if len(faults[i]) > 0 {
 			err = faults[i]
 		} else if err != nil {
-			err = fmt.Errorf("%s: resources[%d]: %w", f.path, i, err)
+			err = fmt.Errorf("%s: resources[%d]: %w", origin, i, err)
 		}
 		if err != nil {
 			c.faults = append(c.faults, &discoveryv3.ResourceError{
@@ -103,7 +108,7 @@ func (f file) read(typ *xdstype.Type) (*contents, error) {
 		res.Version = cmp.Or(res.GetVersion(), c.version)
 		c.resources = append(c.resources, res)
 	}
-	return c, nil
+	return c
 }
 
 // decode also returns, by position, the faults that lie within one resource.

@@ -13,6 +13,7 @@ import (
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/hearth/hearth/internal/proto/xdstp"
 	"github.com/hearth/hearth/internal/proto/xdstype"
 	"github.com/hearth/hearth/xds"
 )
@@ -174,7 +175,9 @@ func (s *fileStream) answer(c *contents, err error) ([][]byte, error) {
 	if err != nil {
 		return nil, &xds.SourceError{Err: err}
 	}
-	due := func(name string) bool { return whole || name == "" || asked[name] }
+	due := func(name string) bool {
+		return whole || name == "" || asked[name] || asked[xdstp.Collection(xdstp.Canonical(name))]
+	}
 	response := &discoveryv3.DeltaDiscoveryResponse{
 		TypeUrl: s.typ.URL, SystemVersionInfo: c.version,
 		Resources:      slices.DeleteFunc(c.resources, func(r *discoveryv3.Resource) bool { return !due(r.GetName()) }),

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/proto/xdstype"
 )
 
 const (
@@ -28,7 +29,8 @@ type Ref struct {
 	Timeout time.Duration // initial_fetch_timeout; 0 is for ever
 	File    bool
 
-	id unique.Handle[identity] // shared, since thousands of clusters name the same source
+	id         unique.Handle[identity] // shared, since thousands of clusters name the same source
+	collection unique.Handle[string]
 }
 
 // identity is all that it takes to open a source.
@@ -37,6 +39,7 @@ type identity struct {
 	file       file
 	api        string // an encoded ApiConfigSource
 	aggregated bool   // api asks for one stream for all types
+	delta      bool   // api is a delta stream
 }
 
 // Key identifies the stream or file. It holds no credentials.
@@ -84,6 +87,16 @@ func (s *Set) Resolve(cs *corev3.ConfigSource, r config.Report) Ref {
 	return ref
 }
 
+// RequireDelta rejects a source that speaks state of the world, for a type that has only delta. The report stands at the source.
+func (s *Set) RequireDelta(ref Ref, typ *xdstype.Type, r config.Report) {
+	switch {
+	case ref.Key() == "", ref.File:
+	case ref.id == adsID && s.adsDelta, ref.id.Value().delta:
+	default:
+		r.Invalid("", "%s needs a source whose api_type is DELTA_GRPC", typ.Service)
+	}
+}
+
 func checkVersion(v corev3.ApiVersion, field string, r config.Report) {
 	if v != corev3.ApiVersion_AUTO && v != corev3.ApiVersion_V3 {
 		r.Unsupported(field, "xDS version "+v.String())
@@ -112,5 +125,8 @@ func (s *Set) resolveAPI(cfg *corev3.ApiConfigSource, r config.Report) (id uniqu
 		r.Fail("", err)
 		return id
 	}
-	return unique.Make(identity{key: "grpc:" + api.services[0].name + "#" + digest(wire), api: string(wire), aggregated: api.aggregated})
+	if api.polling != nil {
+		return unique.Make(identity{key: "rest:" + api.polling.clusters[0] + "#" + digest(wire), api: string(wire)})
+	}
+	return unique.Make(identity{key: "grpc:" + api.services[0].name + "#" + digest(wire), api: string(wire), aggregated: api.aggregated, delta: api.delta})
 }

@@ -1,4 +1,4 @@
-// Package source turns Envoy's configuration sources into xDS clients: ADS, streams of one type, and files.
+// Package source turns Envoy's configuration sources into xDS clients: ADS, streams of one type, REST and files.
 package source
 
 import (
@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -31,6 +32,8 @@ type Options struct {
 	// DialCluster connects to a host of a static cluster, with the cluster's TLS, which should offer "h2" by ALPN. It may
 	// block until ctx ends.
 	DialCluster func(ctx context.Context, name string) (net.Conn, error)
+	// RoundTrip sends a request of a REST source to a static cluster. It may block until the request's context ends.
+	RoundTrip func(cluster string, req *http.Request) (*http.Response, error)
 	// Dial connects to a google_grpc target. The default is a [net.Dialer].
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
@@ -44,13 +47,15 @@ type Options struct {
 
 // Set holds a server's sources. It is safe for concurrent use.
 type Set struct {
-	opts      Options
-	ownDialer bool // the embedder gave none, so the settings of sockets are ours to choose
-	clusters  map[string]backing
-	ads       *open // nil without a valid ads_config
-	start     chan struct{}
-	closing   sync.WaitGroup
-	writers   writers
+	opts        Options
+	ownDialer   bool // the embedder gave none, so the settings of sockets are ours to choose
+	clusters    map[string]backing
+	ads         *open // nil without a valid ads_config
+	adsDelta    bool
+	authorities authorities
+	start       chan struct{}
+	closing     sync.WaitGroup
+	writers     writers
 
 	mu      sync.Mutex
 	started time.Time
@@ -90,7 +95,8 @@ func New(opts Options, r config.Report) *Set {
 	if opts.ADS == nil {
 		return s
 	}
-	if api, ok := s.checkAPI(opts.ADS, r); ok {
+	if api, ok := s.checkStreaming(opts.ADS, r); ok {
+		s.adsDelta = api.delta
 		var err error
 		s.ads, err = s.openStream(adsKey, api, xds.Options{Gate: opts.Gate, CacheFile: s.cacheFile(adsKey)})
 		r.Fail("", err)
@@ -168,16 +174,30 @@ func (s *Set) openRef(name string, id identity, typ *xdstype.Type) (*open, error
 		return nil, r.Err()
 	}
 	var opts xds.Options
+	if !typ.Secret || id.aggregated {
+		opts.CacheFile = s.cacheFile(name)
+	}
+	if api.polling != nil {
+		return s.openPolling(name, api.polling, typ, opts)
+	}
 	if !id.aggregated {
 		opts.Method = typ.Method(api.delta)
 		if opts.Method == "" {
 			return nil, fmt.Errorf("%s has no discovery service of its own; use ADS", typ.URL)
 		}
 	}
-	if !typ.Secret || id.aggregated {
-		opts.CacheFile = s.cacheFile(name)
-	}
 	return s.openStream(name, api, opts)
+}
+
+// openPolling is openStream for REST. After a failure it polls no later than it would have otherwise.
+func (s *Set) openPolling(name string, p *polling, typ *xdstype.Type, opts xds.Options) (*open, error) {
+	if typ.RESTPath == "" || s.opts.RoundTrip == nil {
+		return nil, fmt.Errorf("%s cannot be fetched by REST", typ.URL)
+	}
+	opts.Node, opts.Start, opts.Logger = s.opts.Node, s.start, s.opts.Logger.With("source", name)
+	opts.BackoffBase, opts.BackoffMax = min(p.refresh, 500*time.Millisecond), p.refresh
+	client, err := xds.NewTransportClient(&restTransport{polling: p, typ: typ, roundTrip: s.opts.RoundTrip}, opts)
+	return &open{name: name, client: client, since: time.Now()}, err
 }
 
 // openStream completes opts, and starts a client with them.
@@ -232,15 +252,15 @@ func (s *Set) ADS() *xds.Client {
 // for [Set.Start], and the Set closes it.
 func (s *Set) Conn(api *corev3.ApiConfigSource, r config.Report) grpc.ClientConnInterface {
 	if len(api.GetGrpcServices()) == 0 && len(api.GetClusterNames()) == 0 {
-		r.Ignore("", "load reports have no service to go to")
+		r.Ignore("", "reports have no service to go to")
 		return nil
 	}
-	parsed, ok := s.checkAPI(api, r)
+	parsed, ok := s.checkStreaming(api, r)
 	if !ok {
 		return nil
 	}
 	if len(parsed.services) > 1 {
-		r.Ignore("grpc_services[1]", "failover for load reports")
+		r.Ignore("grpc_services[1]", "failover for reports")
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -210,7 +210,7 @@ func TestResolve(t *testing.T) {
 		"{ads: {}, initial_fetch_timeout: -1s}":  "initial_fetch_timeout: must not",
 		"path_config_source: {path: absent.yml}": "path_config_source.path: stat absent.yml",
 		"path: .":                                "not a regular file",
-		"api_config_source: {api_type: REST}":    "api_config_source.api_type: unsupported: a REST source",
+		"api_config_source: {api_type: REST}":    "api_config_source.refresh_delay: is required",
 
 		service(""): "grpc_services: has 0 entries",
 		service("{envoy_grpc: {cluster_name: nowhere}}"):                                                                `grpc_services[0].envoy_grpc.cluster_name: "nowhere" is not a static`,

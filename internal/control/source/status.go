@@ -1,6 +1,7 @@
 package source
 
 import (
+	"iter"
 	"maps"
 	"slices"
 	"time"
@@ -43,6 +44,20 @@ func (s *Set) Status() []Status {
 		}
 	}
 	return list
+}
+
+// Resources yields [xds.Client.Resources] for each open source, with its name.
+func (s *Set) Resources(typeURLs ...string) iter.Seq2[string, []xds.ResourceStatus] {
+	return func(yield func(string, []xds.ResourceStatus) bool) {
+		s.mu.Lock()
+		all := s.all()
+		s.mu.Unlock()
+		for _, o := range all {
+			if !yield(o.name, o.client.Resources(typeURLs...)) {
+				return
+			}
+		}
+	}
 }
 
 // Caches says whether the streams keep their resources on disk.

@@ -30,6 +30,11 @@ type Type struct {
 	// not safe to use.
 	Overlapping bool
 
+	// DeltaOnly says that its own service has no SotW variant.
+	DeltaOnly bool
+	// RESTPath is where its service is polled; empty if it cannot be.
+	RESTPath string
+
 	grpcService, grpcNoun string // the parts of its methods' names
 }
 
@@ -39,29 +44,49 @@ const envoy = "type.googleapis.com/envoy."
 var (
 	Cluster = &Type{
 		URL: envoy + "config.cluster.v3.Cluster", Service: "CDS", Omission: Removes,
-		grpcService: "cluster.v3.Cluster", grpcNoun: "Clusters",
+		grpcService: "cluster.v3.Cluster", grpcNoun: "Clusters", RESTPath: "/v3/discovery:clusters",
 	}
 	Assignment = &Type{
 		URL: envoy + "config.endpoint.v3.ClusterLoadAssignment", Service: "EDS", Omission: MeansNothing,
-		grpcService: "endpoint.v3.Endpoint", grpcNoun: "Endpoints",
+		grpcService: "endpoint.v3.Endpoint", grpcNoun: "Endpoints", RESTPath: "/v3/discovery:endpoints",
 	}
 	Listener = &Type{
 		URL: envoy + "config.listener.v3.Listener", Service: "LDS", Omission: Removes, Overlapping: true,
-		grpcService: "listener.v3.Listener", grpcNoun: "Listeners",
+		grpcService: "listener.v3.Listener", grpcNoun: "Listeners", RESTPath: "/v3/discovery:listeners",
 	}
 	RouteTable = &Type{
 		URL: envoy + "config.route.v3.RouteConfiguration", Service: "RDS", Omission: MeansNothing,
-		grpcService: "route.v3.Route", grpcNoun: "Routes",
+		grpcService: "route.v3.Route", grpcNoun: "Routes", RESTPath: "/v3/discovery:routes",
 	}
 	Secret = &Type{
 		URL: envoy + "extensions.transport_sockets.tls.v3.Secret", Service: "SDS", Omission: MeansNothing, Secret: true,
-		grpcService: "secret.v3.Secret", grpcNoun: "Secrets",
+		grpcService: "secret.v3.Secret", grpcNoun: "Secrets", RESTPath: "/v3/discovery:secrets",
+	}
+	Runtime = &Type{
+		URL: envoy + "service.runtime.v3.Runtime", Service: "RTDS", Omission: MeansNothing,
+		grpcService: "runtime.v3.Runtime", grpcNoun: "Runtime", RESTPath: "/v3/discovery:runtime",
+	}
+	Extension = &Type{
+		URL: envoy + "config.core.v3.TypedExtensionConfig", Service: "ECDS", Omission: MeansNothing,
+		grpcService: "extension.v3.ExtensionConfig", grpcNoun: "ExtensionConfigs", RESTPath: "/v3/discovery:extension_configs",
+	}
+	Scope = &Type{
+		URL: envoy + "config.route.v3.ScopedRouteConfiguration", Service: "SRDS",
+		grpcService: "route.v3.ScopedRoutes", grpcNoun: "ScopedRoutes", RESTPath: "/v3/discovery:scoped-routes",
+	}
+	VirtualHost = &Type{
+		URL: envoy + "config.route.v3.VirtualHost", Service: "VHDS", Overlapping: true, DeltaOnly: true,
+		grpcService: "route.v3.VirtualHost", grpcNoun: "VirtualHosts",
+	}
+	Endpoint = &Type{
+		URL: envoy + "config.endpoint.v3.LbEndpoint", Service: "LEDS", DeltaOnly: true,
+		grpcService: "endpoint.v3.LocalityEndpoint", grpcNoun: "LocalityEndpoints",
 	}
 )
 
 // ByURL describes the type with that URL. One that is not listed has the protocol's defaults.
 func ByURL(url string) *Type {
-	for _, t := range []*Type{Cluster, Assignment, Listener, RouteTable, Secret} {
+	for _, t := range []*Type{Cluster, Assignment, Listener, RouteTable, Secret, Runtime, Extension, Scope, VirtualHost, Endpoint} {
 		if t.URL == url {
 			return t
 		}
@@ -83,7 +108,7 @@ func (t *Type) Message() protoreflect.MessageDescriptor {
 
 // Method is the gRPC method of the type's own discovery service, or empty if it has none.
 func (t *Type) Method(delta bool) string {
-	if t.grpcService == "" {
+	if t.grpcService == "" || t.DeltaOnly && !delta {
 		return ""
 	}
 	verb := "Stream"
