@@ -9,7 +9,6 @@ import (
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/eds"
 	initmgr "github.com/hearth/hearth/init"
-	"github.com/hearth/hearth/internal/assignment"
 	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
@@ -26,12 +25,12 @@ type Manager struct {
 	upstream    *upstream.Manager
 	secrets     *sds.Manager
 	decoder     decoder
-	assignments *warm.Feed[*assignment.Assignment]
+	assignments *eds.Manager
 }
 
 // NewManager returns a manager with no clusters.
 func NewManager(env *warm.Env, clusters *upstream.Manager, secrets *sds.Manager) *Manager {
-	m := &Manager{env: env, upstream: clusters, secrets: secrets, assignments: eds.NewFeed(env)}
+	m := &Manager{env: env, upstream: clusters, secrets: secrets, assignments: eds.NewManager(env)}
 	m.set = warm.NewSet(env, warm.SetOptions{Kind: "cluster", Service: "CDS", Message: message, Fetch: initmgr.FirstCDS}, driver{m})
 	return m
 }

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/assignment"
 	"github.com/hearth/hearth/internal/control/recent"
+	"github.com/hearth/hearth/upstream/assignment"
 )
 
 // The numbers of Cluster's fields, and last of one of TransportSocketMatch.
@@ -26,8 +26,8 @@ const (
 	matchField            = 2
 )
 
-// decoder decodes the clusters of a mesh for less than the usual cost. It leaves out their metadata, which nothing reads,
-// and unmarshals only once the fields that they have in common. It is safe for concurrent use.
+// decoder decodes the clusters of a mesh for less than the usual cost. It leaves out their metadata, which is read
+// from the bytes when asked for, and unmarshals only once the fields that they have in common. It is safe for concurrent use.
 type decoder struct {
 	known recent.List[commonPart]
 	spare sync.Pool // of *halves
@@ -102,7 +102,8 @@ func (h *halves) split(wire []byte) bool {
 			return false
 		}
 		field := wire[:size]
-		if wire = wire[size:]; typ != protowire.BytesType {
+		wire = wire[size:]
+		if typ != protowire.BytesType {
 			h.own = append(h.own, field...)
 			continue
 		}
@@ -116,9 +117,10 @@ func (h *halves) split(wire []byte) bool {
 		case socketMatchesField:
 			if matched {
 				h.common = append(h.common, field...)
-			} else if matched = true; !h.splitMatch(body(field)) {
+			} else if !h.splitMatch(body(field)) {
 				return false
 			}
+			matched = true
 		default:
 			h.own = append(h.own, field...)
 		}
@@ -134,7 +136,8 @@ func (h *halves) splitMatch(wire []byte) bool {
 		if size < 0 || number == matchField && (end > 0 || typ != protowire.BytesType) {
 			return false
 		}
-		if at += size; number == matchField {
+		at += size
+		if number == matchField {
 			start, end = at-size, at
 		}
 	}

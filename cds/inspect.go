@@ -60,13 +60,13 @@ func (m *Manager) Dump() *adminv3.ClustersConfigDump {
 }
 
 // DumpEndpoints describes the assignments of EDS clusters.
-func (m *Manager) DumpEndpoints() *adminv3.EndpointsConfigDump { return eds.Dump(m.assignments) }
+func (m *Manager) DumpEndpoints() *adminv3.EndpointsConfigDump { return m.assignments.Dump() }
 
 // Stats returns the statistics of the manager, of CDS, and of each cluster's warming and EDS subscription.
 func (m *Manager) Stats() []stats.Table {
 	label := []string{"envoy_cluster_name"}
 	warmingState := stats.Table{Pattern: "cluster.%s", Labels: label, Columns: []stats.Column{{Name: "warming_state", Kind: stats.Gauge}}}
-	subscriptions := warm.CountersTable("cluster.%s", label, stats.Column{Name: "assignment_use_cached"})
+	subscriptions := eds.Table()
 	var active, warming uint64
 	for p := range m.set.All() {
 		v := cmp.Or(p.Active, p.Warming)
@@ -82,9 +82,7 @@ func (m *Manager) Stats() []stats.Table {
 			row.Values = []uint64{1}
 		}
 		warmingState.Rows = append(warmingState.Rows, row)
-		if c := v.Value; c.endpoints != nil {
-			subscriptions.Rows = append(subscriptions.Rows, c.endpoints.Resource().Row(row.Keys, uint64(c.usedHeld)))
-		}
+		v.Value.endpoints.AddRow(&subscriptions, row.Keys)
 	}
 	totals := m.set.Totals()
 	tables := []stats.Table{warmingState, subscriptions, {

@@ -1,5 +1,5 @@
-// Package eds keeps the endpoints of EDS clusters current. Packages cds and server drive it; other programs have no
-// need to import it.
+// Package eds is the cluster type EDS, and keeps current the endpoints of every cluster whose source is
+// [extension.Assigned]. Packages cds and server drive it; other programs have no need to import it.
 //
 // An assignment is decoded once and held for all the clusters that use it, so a cluster that is added or changed does
 // not depend on the control plane sending it again.
@@ -11,26 +11,43 @@ import (
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 
-	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/upstream"
+	"github.com/hearth/hearth/upstream/assignment"
+	"github.com/hearth/hearth/upstream/extension"
 )
 
 var message = (*endpointv3.ClusterLoadAssignment)(nil).ProtoReflect().Descriptor()
 
-// NewFeed returns the feed of one server's assignments.
-func NewFeed(env *warm.Env) *warm.Feed[*assignment.Assignment] {
-	return warm.NewFeed(env, warm.FeedOptions[*assignment.Assignment]{
+// Discovery returns the cluster type.
+func Discovery() upstream.Discovery {
+	return upstream.Discovery{Build: func(x extension.Context, _ config.Report) extension.Source {
+		m := x.Cluster.GetEdsClusterConfig()
+		return extension.Assigned{From: m.GetEdsConfig(), Field: "eds_cluster_config.eds_config", ServiceName: m.GetServiceName()}
+	}}
+}
+
+// Manager holds the assignments of one server. Its methods are for the control goroutine, unless they say otherwise.
+type Manager struct {
+	env  *warm.Env
+	feed *warm.Feed[*assignment.Assignment]
+}
+
+// NewManager returns a manager with no subscriptions. It suits any goroutine.
+func NewManager(env *warm.Env) *Manager {
+	return &Manager{env, warm.NewFeed(env, warm.FeedOptions[*assignment.Assignment]{
 		Service: "EDS", Message: message, Decode: assignment.Decode,
 		// endpoint_stale_after runs from each arrival, even of the same endpoints.
 		MaxAge: func(a *assignment.Assignment) time.Duration { return a.StaleAfter },
 		Repeat: true,
-	})
+	})}
 }
 
 // Dump describes the assignments in use, as they were received.
-func Dump(feed *warm.Feed[*assignment.Assignment]) *adminv3.EndpointsConfigDump {
+func (m *Manager) Dump() *adminv3.EndpointsConfigDump {
 	dump := new(adminv3.EndpointsConfigDump)
-	for _, r := range feed.Sorted() {
+	for _, r := range m.feed.Sorted() {
 		if r.Wire == nil {
 			continue
 		}

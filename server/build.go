@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"slices"
 
@@ -15,6 +16,7 @@ import (
 
 	"github.com/hearth/hearth/cds"
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/eds"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/internal/control/source"
@@ -101,7 +103,11 @@ func (s *Server) buildManagers(r config.Report, validating bool) {
 	}
 	manager, dynamic := s.config.GetClusterManager(), s.config.GetDynamicResources()
 	s.upstream = upstream.NewManager(s.loop, upstream.ManagerOptions{
-		Logger: s.opts.Logger, Dial: s.opts.Dial, Lookup: s.opts.lookup(),
+		Logger: s.opts.Logger, Dial: s.opts.Dial, Resolve: s.opts.Resolve, EDS: eds.Discovery(), ReportsLoad: manager.GetLoadStatsConfig() != nil,
+		Extensions: upstream.Extensions{
+			Discovery: maps.Clone(s.opts.Discovery), Policies: maps.Clone(s.opts.Policies), Checkers: maps.Clone(s.opts.Checkers),
+			ProtocolOptions: maps.Clone(s.opts.ProtocolOptions),
+		},
 		Locality: s.node.GetLocality(), LocalCluster: manager.GetLocalClusterName(), Bind: manager.GetUpstreamBindConfig(),
 	})
 	s.env.Sources = source.New(source.Options{

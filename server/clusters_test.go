@@ -241,6 +241,7 @@ func TestRequestsOutliveTheirHostsAndClusters(t *testing.T) {
 			}
 			clients.Wait()
 			replace(100)
+			r.add(eds, assignment("red", 4)) // a host that stays would keep its idle connections
 			for name, want := range map[string]int{
 				"upstream_rq_total": 200, "upstream_rq_200": 200, "upstream_rq_active": 0, "upstream_rq_pending_active": 0,
 				"upstream_cx_active": 0, "circuit_breakers.default.remaining_cx": 2, "circuit_breakers.default.remaining_rq": 1024,
@@ -248,6 +249,7 @@ func TestRequestsOutliveTheirHostsAndClusters(t *testing.T) {
 				r.wantStat("cluster.red."+name, want)
 			}
 
+			r.add(eds, assignment("red", 1))
 			clients.Go(func() { must(r.fetch(t.Context(), "red")) })
 			r.set(cds)
 			clients.Wait()

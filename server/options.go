@@ -6,12 +6,12 @@ import (
 	"log/slog"
 	"net"
 	"net/netip"
-	"slices"
 	"time"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/logqueue"
-	"github.com/hearth/hearth/internal/dns"
 	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/upstream"
 )
 
 // Options configures a [Server]. Every field is optional.
@@ -28,6 +28,15 @@ type Options struct {
 	// SkipFilters names filters that nobody implements and that are left out, where otherwise they would reject their
 	// listener or route table. Leaving out a filter such as RBAC opens what it guards.
 	SkipFilters []string
+
+	// Discovery, Policies and Checkers add cluster types, balancing policies and health checks, by the type URL of their
+	// configuration. One under the type URL of a built-in replaces it.
+	Discovery map[string]upstream.Discovery
+	Policies  map[string]upstream.Policy
+	Checkers  map[string]upstream.Checker
+	// ProtocolOptions accepts entries of a cluster's typed_extension_protocol_options that the program reads itself, by type
+	// URL. Their fields are judged by the rules given, unless those are nil.
+	ProtocolOptions map[string]*config.Fields
 
 	// StartTimeout caps the whole of start-up: the server then goes ready with what it has. 0 is no cap.
 	StartTimeout time.Duration
@@ -48,7 +57,8 @@ type Options struct {
 	// Quit is called by the admin path /quitquitquit, which fails without it. It must not wait for Close.
 	Quit func()
 
-	// Dial replaces the system's dialer, for upstream hosts, control planes and DNS servers alike.
+	// Dial replaces the system's dialer, for upstream hosts, control planes and DNS servers alike. A cluster's source
+	// address and keepalive are in [upstream.DialerFrom]; a connection from another source than the configured one fails.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Resolve replaces the resolver of DNS clusters. It returns the name's addresses of both families, and their TTL or 0.
 	// A name without addresses is an empty answer, not an error.
@@ -64,36 +74,4 @@ func (o Options) withDefaults() Options {
 	o.Logger = o.logs.Logger()
 	o.DrainTime = max(cmp.Or(o.DrainTime, 10*time.Minute), 0)
 	return o
-}
-
-// lookup adapts Resolve to the look-up families of DNS clusters. It is nil without Resolve.
-func (o Options) lookup() func(context.Context, string, dns.Family, *dns.Config) (dns.Answer, error) {
-	if o.Resolve == nil {
-		return nil
-	}
-	return func(ctx context.Context, name string, family dns.Family, _ *dns.Config) (dns.Answer, error) {
-		if literal, err := netip.ParseAddr(name); err == nil {
-			return dns.Answer{Addrs: []netip.Addr{literal}}, nil
-		}
-		addrs, ttl, err := o.Resolve(ctx, name)
-		var v4, v6 []netip.Addr
-		for _, a := range addrs {
-			list := &v6
-			if a = a.Unmap(); a.Is4() {
-				list = &v4
-			}
-			if !slices.Contains(*list, a) {
-				*list = append(*list, a)
-			}
-		}
-		switch {
-		case family == dns.All:
-			addrs = append(v4, v6...)
-		case family == dns.V4Only, family == dns.V4Preferred && len(v4) > 0, family == dns.Auto && len(v6) == 0:
-			addrs = v4
-		default:
-			addrs = v6
-		}
-		return dns.Answer{Addrs: addrs, TTL: ttl}, err
-	}
 }

@@ -27,7 +27,6 @@ import (
 	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
-	"github.com/hearth/hearth/internal/lrs"
 	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/server/internal/admin"
@@ -109,7 +108,7 @@ func (s *Server) launch() error {
 	if s.loadReports != nil {
 		ctx, cancel := context.WithCancel(context.Background())
 		s.stopReports = cancel
-		s.loop.Go(func(context.Context) { lrs.Run(ctx, s.loadReports, s.node, s.upstream, s.opts.Logger) })
+		s.loop.Go(func(context.Context) { s.upstream.ReportLoad(ctx, s.loadReports, s.node, s.opts.Logger) })
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"sync/atomic"
 
@@ -11,8 +12,9 @@ import (
 // aggregate spreads traffic over other clusters, whose non-empty priorities it lays end to end. As in Envoy, members
 // that are unknown or have no hosts of their own are skipped, so there can be no cycle.
 type aggregate struct {
+	*Version
 	names    []string
-	clusters []*Cluster // set by open
+	clusters []*Cluster // set by start
 	layout   atomic.Pointer[layout]
 }
 
@@ -25,31 +27,36 @@ type layout struct {
 
 // basis tells whether a member has changed.
 type basis struct {
-	version *Version
+	set     *balanced
 	updates uint64
 }
 
 // tier is one priority of one member.
 type tier struct {
-	version  *Version
+	set      *balanced
 	priority int
 }
 
-func (a *aggregate) open(m *Manager) {
+func (*aggregate) members() []member { return nil }
+func (*aggregate) succeed(hostSet)   {}
+func (*aggregate) stop()             {}
+
+func (a *aggregate) start() {
 	for _, name := range a.names {
-		a.clusters = append(a.clusters, m.Cluster(name))
+		a.clusters = append(a.clusters, a.manager.Cluster(name))
 	}
 }
 
 func basisOf(c *Cluster) basis {
-	if v := c.serving.Load(); v != nil && v.balancer != nil {
-		v.wake()
-		return basis{v, v.balancer.Version()}
+	if v := c.serving.Load(); v != nil && v.balanced() != nil {
+		b := v.balanced()
+		b.wake()
+		return basis{b, b.balancer.Version()}
 	}
 	return basis{}
 }
 
-func (a *aggregate) current(policy *lb.Config) *layout {
+func (a *aggregate) current() *layout {
 	l := a.layout.Load()
 	if l != nil && slices.EqualFunc(l.basis, a.clusters, func(b basis, c *Cluster) bool { return b == basisOf(c) }) {
 		return l
@@ -58,27 +65,31 @@ func (a *aggregate) current(policy *lb.Config) *layout {
 	var levels []lb.Level // by tier
 	for _, c := range a.clusters {
 		b := basisOf(c)
-		if l.basis = append(l.basis, b); b.version == nil {
+		l.basis = append(l.basis, b)
+		if b.set == nil {
 			continue
 		}
-		for priority, level := range b.version.balancer.Levels() {
+		for priority, level := range b.set.balancer.Levels() {
 			if level.Hosts > 0 {
-				l.tiers, levels = append(l.tiers, tier{b.version, priority}), append(levels, level)
+				l.tiers, levels = append(l.tiers, tier{b.set, priority}), append(levels, level)
 			}
 		}
 	}
-	l.load = lb.PriorityLoad(levels, policy.PanicThreshold)
+	l.load = lb.PriorityLoad(levels, a.policy.PanicThreshold())
 	a.layout.Store(l)
 	return l
 }
 
-// choose picks a member, and pins the request to one of its priorities. It returns nil if no member has a host.
-func (a *aggregate) choose(request *lb.Request[*Host], policy *lb.Config) (member *Version, level uint32) {
-	l := a.current(policy)
+// pick chooses one priority of one member, which then picks there.
+func (a *aggregate) pick(h *Hint, req *http.Request) (Pick, error) {
+	l := a.current()
 	if len(l.tiers) == 0 {
-		return nil, 0
+		return Pick{}, ErrNoHealthyHost
 	}
+	request := h.request(req)
 	i, degraded := l.load.ChooseAvoiding(rand.Uint64(), request.AvoidPriorities)
-	request.Pinned, request.Priority, request.Degraded, request.AvoidPriorities = true, l.tiers[i].priority, degraded, nil
-	return l.tiers[i].version, uint32(i) + 1
+	t := l.tiers[i]
+	request.Pinned, request.Priority, request.Degraded, request.AvoidPriorities = true, t.priority, degraded, nil
+	host, err := t.set.pick(&request, h, a.hash)
+	return Pick{host: host, version: t.set.Version, level: uint32(i) + 1}, err
 }

@@ -7,7 +7,6 @@ import (
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/optional"
 	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
@@ -38,15 +37,15 @@ func parseLimits(c *clusterv3.CircuitBreakers, r config.Report) (all [routingPri
 	for priority := range all {
 		t := firstFor(c.GetThresholds(), priority)
 		l := limits{
-			connections:     optional.Uint32(t.GetMaxConnections(), 1024),
-			hostConnections: optional.Uint32(firstFor(c.GetPerHostThresholds(), priority).GetMaxConnections(), math.MaxUint32),
-			pending:         optional.Uint32(t.GetMaxPendingRequests(), 1024),
-			requests:        optional.Uint32(t.GetMaxRequests(), 1024),
-			retries:         optional.Uint32(t.GetMaxRetries(), 3),
+			connections:     config.Or(t.GetMaxConnections(), uint32(1024)),
+			hostConnections: config.Or(firstFor(c.GetPerHostThresholds(), priority).GetMaxConnections(), uint32(math.MaxUint32)),
+			pending:         config.Or(t.GetMaxPendingRequests(), uint32(1024)),
+			requests:        config.Or(t.GetMaxRequests(), uint32(1024)),
+			retries:         config.Or(t.GetMaxRetries(), uint32(3)),
 			trackRemaining:  t.GetTrackRemaining(),
 		}
 		if budget := t.GetRetryBudget(); budget != nil {
-			l.budgeted, l.budgetPercent, l.retries = true, 20, optional.Uint32(budget.GetMinRetryConcurrency(), 3)
+			l.budgeted, l.budgetPercent, l.retries = true, 20, config.Or(budget.GetMinRetryConcurrency(), uint32(3))
 			if percent := budget.GetBudgetPercent(); percent != nil {
 				l.budgetPercent = percent.GetValue()
 			}
@@ -79,32 +78,30 @@ type breaker struct {
 	retries atomic.Int64
 }
 
-// usage is what a version needs only once it has traffic.
-type usage struct {
-	counters *counters
-	breakers [routingPriorities]breaker
-	picks    atomic.Int64 // not yet ended; kept only for bounded load
+// applyLimits sets the maxima of the name's circuit breakers to those of its serving version. What they have admitted goes
+// on counting, whichever version it came through.
+func (c *Cluster) applyLimits() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	v, counted := c.serving.Load(), c.counters.Load()
+	if v != nil && counted != nil {
+		counted.setLimits(v.limits)
+	}
 }
 
-func (v *Version) usage() *usage {
-	if u := v.used.Load(); u != nil {
-		return u
+func (c *counters) setLimits(all *[routingPriorities]limits) {
+	for i, l := range all {
+		b := &c.breakers[i]
+		b.MaxConnections.Store(l.connections)
+		b.MaxHostConnections.Store(l.hostConnections)
+		b.MaxPending.Store(l.pending)
+		b.MaxRequests.Store(l.requests)
 	}
-	return ensure(&v.used, v.newUsage)
-}
-
-func (v *Version) newUsage() *usage {
-	u := &usage{counters: v.cluster.count()}
-	for i, l := range v.limits {
-		b := &u.breakers[i]
-		b.MaxConnections, b.MaxHostConnections, b.MaxPending, b.MaxRequests = l.connections, l.hostConnections, l.pending, l.requests
-	}
-	return u
 }
 
 // Retry is an admitted retry.
 type Retry struct {
-	usage    *usage
+	counters *counters
 	priority int
 }
 
@@ -114,30 +111,30 @@ func (c *Cluster) BeginRetry(h Hint) (Retry, error) {
 	if v == nil {
 		return Retry{}, c.refuse(ErrUnknownCluster)
 	}
-	u, priority := v.usage(), h.routingPriority()
+	u, priority := v.counters(), h.routingPriority()
 	b := &u.breakers[priority]
 	if !pool.Take(&b.retries, v.limits[priority].retryLimit(b.Requests.Load()+b.Pending.Load())) {
-		u.counters.own[rqRetryOverflow].Add(1)
+		u.own[rqRetryOverflow].Add(1)
 		return Retry{}, c.refuse(ErrOverflow)
 	}
-	u.counters.own[rqRetry].Add(1)
+	u.own[rqRetry].Add(1)
 	return Retry{u, priority}, nil
 }
 
 // Done ends the retry, once its attempt has a result. The zero Retry does nothing.
 func (r Retry) Done(succeeded bool) {
-	if r.usage == nil {
+	if r.counters == nil {
 		return
 	}
-	r.usage.breakers[r.priority].retries.Add(-1)
+	r.counters.breakers[r.priority].retries.Add(-1)
 	if succeeded {
-		r.usage.counters.own[rqRetrySuccess].Add(1)
+		r.counters.own[rqRetrySuccess].Add(1)
 	}
 }
 
 // RetriesExhausted counts a request that would have been retried, had it any attempts left.
 func (c *Cluster) RetriesExhausted() {
 	if v := c.serving.Load(); v != nil {
-		v.usage().counters.own[rqRetryLimitExceeded].Add(1)
+		v.counters().own[rqRetryLimitExceeded].Add(1)
 	}
 }

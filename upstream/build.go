@@ -2,159 +2,220 @@ package upstream
 
 import (
 	"cmp"
+	"maps"
+	"reflect"
+	"slices"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
-	aggregatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"
-	dnsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/dns/v3"
-	forwardv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/dynamic_forward_proxy/v3"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/upstream/assignment"
+	"github.com/hearth/hearth/upstream/extension"
 	"github.com/hearth/hearth/upstream/internal/health"
 	"github.com/hearth/hearth/upstream/internal/lb"
 	"github.com/hearth/hearth/upstream/internal/outlier"
 	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
-// Build reads a cluster that r has decoded. It has no side effects and keeps no reference to c, so call it on any
-// goroutine. If r then holds an error, drop the result.
-func (m *Manager) Build(c *clusterv3.Cluster, r config.Report) *Version {
+// builder makes one version.
+type builder struct {
+	*Version
+	cluster *clusterv3.Cluster
+	wire    []byte
+	context extension.Context
+}
+
+// Build reads a cluster that r has decoded from wire, and returns it with the source of its hosts. It has no side effects,
+// so call it on any goroutine. It keeps wire, and nothing of c, whose metadata may be left out. Unless r is then usable,
+// drop the result.
+func (m *Manager) Build(c *clusterv3.Cluster, wire []byte, r config.Report) (*Version, extension.Source) {
 	v := &Version{
-		manager:      m,
-		name:         c.GetName(),
-		statName:     cmp.Or(c.GetAltStatName(), c.GetName()),
-		policy:       lb.Parse(c, r),
-		limits:       new(parseLimits(c.GetCircuitBreakers(), r.At("circuit_breakers"))),
-		connector:    m.parseConnector(c, r),
-		http:         pool.ParseOptions(c, r),
-		cutOnFail:    c.GetCloseConnectionsOnHostHealthFailure(),
-		removeAtOnce: c.GetIgnoreHealthOnHostRemoval(),
+		manager:   m,
+		name:      c.GetName(),
+		statName:  cmp.Or(c.GetAltStatName(), c.GetName()),
+		connector: m.parseConnector(c, r),
+		cutOnFail: c.GetCloseConnectionsOnHostHealthFailure(),
 	}
-	v.shareSettings()
+	v.Rebind(wire)
+	b := &builder{v, c, wire, extension.Context{Cluster: c, TLS: v.connector.socket.IsTLS(), Go: m.goExtension}}
+	v.limits = m.limits.Share(new(parseLimits(c.GetCircuitBreakers(), r.At("circuit_breakers"))), func(a, b *[routingPriorities]limits) bool { return *a == *b })
+	b.parseProtocols(r)
 	for i, f := range c.GetFilters() {
 		r.Index("filters", i).Skip(f.GetName(), f.GetTypedConfig(), false)
 	}
-	v.parseType(c, r)
+	source := b.discover(r)
+	v.policy = m.policies.Share(lb.Parse(c, b, &m.tables, r), (*lb.Config).Same)
 	v.parseHashPolicy(r)
-
-	checks := health.Parse(c.GetHealthChecks(), r)
-	outliers := outlier.Parse(c.GetOutlierDetection(), r.At("outlier_detection"))
-	if v.aggregate != nil || v.originalDst != nil {
-		v.checkOwnPolicy(c, r)
-		return v
-	}
-	if v.policy.Policy == lb.ClusterProvided && (c.GetClusterType() == nil || v.dns != nil) { // an unknown type may provide one
-		r.Invalid("lb_policy", "CLUSTER_PROVIDED needs an ORIGINAL_DST, aggregate or dynamic forward proxy cluster")
-	}
-	v.balancer, v.bounded = lb.New[*Host](v.policy, m.zones), v.policy.Bounded()
-	if checks != nil {
-		v.checks = newChecks(checks, r)
-	}
-	if outliers != nil {
-		v.ejections = &ejections{config: outliers}
-	}
-	return v
+	v.hosts = b.hostsOf(source, r)
+	b.reportInert(source, r)
+	return v, source
 }
 
-// checkOwnPolicy judges a cluster of a type that picks hosts without a balancer.
-func (v *Version) checkOwnPolicy(c *clusterv3.Cluster, r config.Report) {
-	kind := "an aggregate cluster"
-	if v.originalDst != nil && v.originalDst.forward != nil {
-		kind = "a dynamic forward proxy"
-	} else if v.originalDst != nil {
-		kind = "an ORIGINAL_DST cluster"
+// parseProtocols leaves to the program the protocol options that it has declared, and reads the rest as HTTP's.
+func (b *builder) parseProtocols(r config.Report) {
+	c, declared := b.cluster, b.manager.options.Extensions.ProtocolOptions
+	all := c.GetTypedExtensionProtocolOptions()
+	if len(declared) > 0 {
+		c.TypedExtensionProtocolOptions = maps.Clone(all)
+		for _, name := range slices.Sorted(maps.Keys(all)) {
+			if fields, ok := declared[config.TypeURL(all[name])]; ok {
+				checkOptions(all[name], fields, r.At("typed_extension_protocol_options["+name+"]"))
+				delete(c.TypedExtensionProtocolOptions, name)
+			}
+		}
 	}
-	if v.originalDst != nil && v.policy.Policy != lb.ClusterProvided {
-		r.Unsupported("lb_policy", kind+" with a policy other than CLUSTER_PROVIDED")
+	b.http = pool.ParseOptions(c, r)
+	c.TypedExtensionProtocolOptions = all
+	if b.http != nil && b.http.HashPolicy() == nil { // protobuf messages do not suit DeepEqual
+		b.http = b.manager.httpOptions.Share(b.http, func(a, b *pool.Options) bool { return reflect.DeepEqual(a, b) })
 	}
-	if p := v.policy.Policy; v.aggregate != nil && p != lb.ClusterProvided && p != lb.RoundRobin { // the latter may mean unset
+}
+
+// checkOptions can judge only a message whose type is linked.
+func checkOptions(options *anypb.Any, fields *config.Fields, r config.Report) {
+	if linked, err := protoregistry.GlobalTypes.FindMessageByName(config.TypeName(options)); err == nil && fields != nil {
+		r.With(fields).Unpack(options, linked.New().Interface())
+	}
+}
+
+// discover builds the cluster's type. It returns nil if that fails.
+func (b *builder) discover(r config.Report) extension.Source {
+	c, m := b.cluster, b.manager
+	key, at, custom := clusterTypes[c.GetType()], r, c.GetClusterType()
+	if custom != nil {
+		key, at = cmp.Or(config.TypeURL(custom.GetTypedConfig()), custom.GetName()), r.At("cluster_type.typed_config")
+	}
+	d, foreign := find(m.options.Extensions.Discovery, m.builtIn.Discovery, key)
+	b.context.Endpoints = m.noEndpoints
+	if d.Build == nil {
+		r.Unsupported("cluster_type", "cluster type "+cmp.Or(custom.GetName(), key))
+		return nil
+	}
+	if listed := c.GetLoadAssignment(); listed != nil && c.GetType() != clusterv3.Cluster_EDS {
+		endpoints := assignment.FromProto(listed, assignment.Names(d.ResolvesNames), r.At("load_assignment"))
+		if endpoints == nil {
+			return nil
+		}
+		r.Fail("load_assignment.endpoints", b.checkPriorities(endpoints))
+		b.context.Endpoints = endpoints
+	}
+	source := extend(b, d.Build, d.Fields, foreign, custom.GetTypedConfig(), at)
+	switch source.(type) {
+	case extension.Listed, extension.Watched, extension.Assigned, extension.OnDemand, extension.Aggregate:
+		return source
+	}
+	if r.Err() == nil {
+		at.Invalid("", "the cluster type gave %T as its source of hosts", source)
+	}
+	return nil
+}
+
+func (b *builder) hostsOf(source extension.Source, r config.Report) hostSet {
+	c := b.cluster
+	checks := health.Parse(c.GetHealthChecks(), b.buildProbe, r)
+	outliers := outlier.Parse(c.GetOutlierDetection(), r.At("outlier_detection"))
+	switch s := source.(type) {
+	case extension.Aggregate:
+		b.checkAggregate(r)
+		return &aggregate{Version: b.Version, names: slices.Clone(s.Clusters)}
+	case extension.OnDemand:
+		b.checkOnDemand(r)
+		if s.VerifyNames {
+			b.http = b.http.WithAutoNames()
+		}
+		return newDestinations(b.Version, s)
+	}
+	if b.policy.ClusterProvided && source != nil { // an unknown type may provide one
+		r.Invalid("lb_policy", "CLUSTER_PROVIDED needs an ORIGINAL_DST, aggregate or dynamic forward proxy cluster")
+	}
+	set := &balanced{Version: b.Version, balancer: lb.New[*Host](b.policy, b.manager.zones), removeAtOnce: c.GetIgnoreHealthOnHostRemoval()}
+	if checks != nil {
+		set.checks = newChecks(checks, r)
+	}
+	b.wantsSuccesses = outliers != nil || b.policy.Observer != nil
+	if outliers != nil {
+		set.ejections = &ejections{config: outliers}
+	}
+	switch s := source.(type) {
+	case extension.Listed:
+		var err error
+		set.assigned, err = b.accept(s.Endpoints)
+		if r.Err() == nil {
+			r.Fail("cluster_type", err)
+		}
+	case extension.Watched:
+		set.watcher = newWatcher(set, s, config.Or(c.GetWaitForWarmOnInit(), true), r)
+	case extension.Assigned:
+		set.subscribed, set.serviceName = true, s.ServiceName
+		if c.GetLoadAssignment() != nil {
+			r.Ignore("load_assignment", "an EDS cluster gets its endpoints from the control plane")
+		}
+	}
+	return set
+}
+
+func (b *builder) checkAggregate(r config.Report) {
+	const kind = "an aggregate cluster"
+	if c := b.cluster; !b.policy.ClusterProvided && (c.GetLbPolicy() != clusterv3.Cluster_ROUND_ROBIN || c.GetLoadBalancingPolicy() != nil) {
 		r.Ignore("lb_policy", "the members of an aggregate cluster pick by their own policies")
 	}
-	if len(v.policy.OverrideHeaders) > 0 && v.aggregate != nil {
+	if len(b.policy.OverrideHeaders) > 0 {
 		r.Unsupported("load_balancing_policy", "override_host in "+kind)
 	}
-	if c.GetLoadAssignment() != nil && v.originalDst != nil {
-		r.Invalid("load_assignment", "%s has no endpoints", kind)
-	} else if c.GetLoadAssignment() != nil {
+	if b.cluster.GetLoadAssignment() != nil {
 		r.Ignore("load_assignment", "an aggregate cluster has no endpoints of its own")
 	}
-	if len(c.GetHealthChecks()) > 0 {
+	b.reportHealth(kind, r)
+}
+
+func (b *builder) checkOnDemand(r config.Report) {
+	kind := "a cluster of hosts on demand"
+	if b.cluster.GetType() == clusterv3.Cluster_ORIGINAL_DST {
+		kind = "an ORIGINAL_DST cluster"
+	}
+	if !b.policy.ClusterProvided {
+		r.Unsupported("lb_policy", kind+" with a policy other than CLUSTER_PROVIDED")
+	}
+	if b.cluster.GetLoadAssignment() != nil {
+		r.Invalid("load_assignment", "%s has no endpoints", kind)
+	}
+	b.reportHealth(kind, r)
+}
+
+func (b *builder) reportHealth(kind string, r config.Report) {
+	if len(b.cluster.GetHealthChecks()) > 0 {
 		r.Ignore("health_checks", "health checks do not steer "+kind)
 	}
-	if c.GetOutlierDetection() != nil {
+	if b.cluster.GetOutlierDetection() != nil {
 		r.Ignore("outlier_detection", "outlier detection does not steer "+kind)
 	}
 }
 
-// parseType sets up the source of the cluster's hosts.
-func (v *Version) parseType(c *clusterv3.Cluster, r config.Report) {
-	switch kind := c.GetType(); {
-	case c.GetClusterType() != nil:
-		v.parseCustomType(c, r)
-	case kind == clusterv3.Cluster_EDS:
-		v.eds, v.serviceName = true, c.GetEdsClusterConfig().GetServiceName()
-		if c.GetLoadAssignment() != nil {
-			r.Ignore("load_assignment", "an EDS cluster gets its endpoints from the control plane")
+// reportInert reports the fields that are set, though only another type of cluster reads them.
+func (b *builder) reportInert(source extension.Source, r config.Report) {
+	m, kind := b.cluster.ProtoReflect(), b.cluster.GetType()
+	report := func(kind string, fields ...protoreflect.Name) {
+		for _, name := range fields {
+			if m.Has(clusterMessage.Fields().ByName(name)) {
+				r.Ignore(string(name), string(name)+" does nothing outside "+kind)
+			}
 		}
-	case kind == clusterv3.Cluster_STRICT_DNS, kind == clusterv3.Cluster_LOGICAL_DNS:
-		v.parseDNS(c, legacyDNS(c, r), r)
-	case kind == clusterv3.Cluster_ORIGINAL_DST:
-		v.originalDst = parseOriginalDst(c)
-	default:
-		v.parseEndpoints(c, assignment.RejectNames, r)
 	}
-	if !v.eds && c.GetEdsClusterConfig() != nil {
+	if _, assigned := source.(extension.Assigned); !assigned && source != nil && b.cluster.GetEdsClusterConfig() != nil {
 		r.Invalid("eds_cluster_config", "is only for an EDS cluster")
 	}
-	if v.originalDst == nil || c.GetClusterType() != nil {
-		reportInert(c, r, "an ORIGINAL_DST cluster", "original_dst_lb_config", "cleanup_interval")
+	if kind != clusterv3.Cluster_ORIGINAL_DST {
+		report("an ORIGINAL_DST cluster", "original_dst_lb_config", "cleanup_interval")
 	}
-	if v.dns == nil {
-		reportInert(c, r, "a DNS cluster", "wait_for_warm_on_init")
+	if _, watched := source.(extension.Watched); !watched {
+		report("a DNS cluster", "wait_for_warm_on_init")
 	}
-	if v.dns == nil || c.GetClusterType() != nil {
-		reportInert(c, r, "a STRICT_DNS or LOGICAL_DNS cluster",
+	if kind != clusterv3.Cluster_STRICT_DNS && kind != clusterv3.Cluster_LOGICAL_DNS {
+		report("a STRICT_DNS or LOGICAL_DNS cluster",
 			"dns_refresh_rate", "dns_failure_refresh_rate", "dns_jitter", "respect_dns_ttl", "dns_lookup_family",
 			"dns_resolvers", "use_tcp_for_dns_lookups", "dns_resolution_config", "typed_dns_resolver_config")
-	}
-}
-
-// reportInert reports those of the fields that are set, though only another kind of cluster reads them.
-func reportInert(c *clusterv3.Cluster, r config.Report, kind string, fields ...protoreflect.Name) {
-	m := c.ProtoReflect()
-	declared := m.Descriptor().Fields()
-	for _, name := range fields {
-		if m.Has(declared.ByName(name)) {
-			r.Ignore(string(name), string(name)+" does nothing outside "+kind)
-		}
-	}
-}
-
-func (v *Version) parseCustomType(c *clusterv3.Cluster, r config.Report) {
-	cfg, at := c.GetClusterType().GetTypedConfig(), r.At("cluster_type.typed_config")
-	aggregated, resolved, forwarded := new(aggregatev3.ClusterConfig), new(dnsv3.DnsCluster), new(forwardv3.ClusterConfig)
-	switch name, typ := c.GetClusterType().GetName(), config.TypeName(cfg); {
-	case typ == proto.MessageName(aggregated), typ == "" && name == "envoy.clusters.aggregate":
-		at.Unpack(cfg, aggregated)
-		v.aggregate = &aggregate{names: aggregated.GetClusters()}
-	case typ == proto.MessageName(resolved), typ == "" && name == "envoy.cluster.dns":
-		if at.Unpack(cfg, resolved) {
-			v.parseDNS(c, typedDNS(resolved, at), r)
-		}
-	case typ == proto.MessageName(forwarded):
-		if at.Unpack(cfg, forwarded) {
-			v.parseForward(forwarded, at)
-		}
-	default:
-		r.Unsupported("cluster_type", "cluster type "+name)
-	}
-}
-
-func (v *Version) parseEndpoints(c *clusterv3.Cluster, names assignment.Names, r config.Report) {
-	r = r.At("load_assignment")
-	if v.assigned = assignment.FromProto(c.GetLoadAssignment(), names, r); v.assigned != nil {
-		r.Fail("endpoints", v.checkPriorities(v.assigned))
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/upstream/assignment"
 )
 
 var badClusters = map[string]string{
@@ -72,7 +72,7 @@ func FuzzCluster(f *testing.F) {
 		f.Add(encode(f, "name: x, "+fields, new(clusterv3.Cluster)))
 	}
 	f.Fuzz(func(t *testing.T, wire []byte) {
-		r := newRig(t, ManagerOptions{Dial: new(network).dial, Lookup: new(zone).lookup})
+		r := newRig(t, ManagerOptions{Dial: new(network).dial, Resolve: new(zone).lookup})
 		v, report := r.buildWire(wire)
 		if report.Err() != nil {
 			return
@@ -106,7 +106,7 @@ func recorded(t *testing.T, file string) [][]byte {
 }
 
 func TestIstioSidecarIsAccepted(t *testing.T) {
-	r := newRig(t, ManagerOptions{Dial: new(network).dial, Lookup: new(zone).lookup})
+	r := newRig(t, ManagerOptions{Dial: new(network).dial, Resolve: new(zone).lookup})
 	assignments := map[string]*assignment.Assignment{}
 	for _, wire := range recorded(t, "eds.pb") {
 		report := config.NewReport(Fields)
@@ -118,7 +118,7 @@ func TestIstioSidecarIsAccepted(t *testing.T) {
 		v, report := r.buildWire(wire)
 		must(t, report.Err())
 		r.loop.Do(v.Activate)
-		if a := assignments[v.serviceName]; a != nil {
+		if a := assignments[v.ServiceName()]; a != nil {
 			var err error
 			r.loop.Do(func() { err = v.Assign(a) })
 			must(t, err)

@@ -16,7 +16,6 @@ import (
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/hearth/hearth/internal/dns"
 	"github.com/hearth/hearth/internal/test/bubble"
 	"github.com/hearth/hearth/internal/test/testcert"
 )
@@ -64,12 +63,12 @@ func TestForwardProxyCachesNames(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		var lookups atomic.Int32
 		var broken atomic.Bool
-		r := newRig(t, ManagerOptions{Lookup: func(ctx context.Context, name string, _ dns.Family, _ *dns.Config) (dns.Answer, error) {
+		r := newRig(t, ManagerOptions{Resolve: func(ctx context.Context, name string) ([]netip.Addr, time.Duration, error) {
 			n := lookups.Add(1)
 			if time.Sleep(time.Second); name == "absent.test" || broken.Load() {
-				return dns.Answer{}, errors.New("no such name")
+				return nil, 0, errors.New("no such name")
 			}
-			return dns.Answer{Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, 0, byte(n)})}, TTL: 10 * time.Second}, ctx.Err()
+			return []netip.Addr{netip.AddrFrom4([4]byte{10, 0, 0, byte(n)})}, 10 * time.Second, ctx.Err()
 		}})
 		r.serve("out", forwardProxy("max_hosts: 2, host_ttl: 100s"))
 		want := func(authority, want string, wantErr error) {
@@ -127,8 +126,8 @@ func TestForwardProxyVerifiesTheName(t *testing.T) {
 	s.StartTLS()
 	defer s.Close()
 	r := newRig(t, ManagerOptions{
-		Lookup: func(context.Context, string, dns.Family, *dns.Config) (dns.Answer, error) {
-			return dns.Answer{Addrs: []netip.Addr{netip.MustParseAddr("10.0.0.1")}}, nil
+		Resolve: func(context.Context, string) ([]netip.Addr, time.Duration, error) {
+			return []netip.Addr{netip.MustParseAddr("10.0.0.1")}, 0, nil
 		},
 		Dial: func(_ context.Context, _, address string) (net.Conn, error) {
 			wantEqual(t, "address", address, "10.0.0.1:443")

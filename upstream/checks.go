@@ -9,12 +9,13 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/net/tlsconf"
+	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/internal/health"
 )
 
-// checks joins a version to its active health checks.
+// checks joins a set of hosts to its active health checks.
 type checks struct {
 	config   *health.Config
 	criteria assignment.Metadata // if set, it picks the transport socket in place of a host's metadata
@@ -28,9 +29,12 @@ type checks struct {
 // hostCheck is a host's standing with its checks. A new host starts as failed.
 type hostCheck struct {
 	health.Result
-	session *health.Session // nil until checks start
-	since   time.Time       // when it last became healthy, which starts slow start again
-	pending bool            // there is no result yet
+	session  *health.Session // nil until checks start
+	since    time.Time       // when it last became healthy, which starts slow start again
+	pending  bool            // there is no result yet under these settings
+	judged   bool            // there is one, under these or earlier settings
+	borrowed bool            // the serving version checks it, for now
+	leaving  bool            // it is no longer listed, but is kept until it fails a check
 }
 
 func newChecks(cfg *health.Config, r config.Report) *checks {
@@ -45,96 +49,102 @@ func newChecks(cfg *health.Config, r config.Report) *checks {
 	return c
 }
 
-// CheckTimeout is how long first results can take, or 0 if the cluster has no active checks.
-func (v *Version) CheckTimeout() time.Duration {
-	if v.checks == nil {
-		return 0
-	}
-	return v.checks.config.FirstResultWithin()
-}
-
-// Check starts active checks, and calls done once every checked host has had a result or has left. Hosts that arrive
-// meanwhile are awaited too. With nothing to await, done is called before Check returns.
-func (v *Version) Check(done func()) {
-	if !v.open() {
-		return
-	}
-	v.startChecks()
+func (b *balanced) awaitChecks(done func()) {
+	b.startChecks()
 	awaited := map[*Host]struct{}{}
-	if v.checks != nil {
-		for _, m := range v.members() {
-			if c := m.Host.check; c != nil && c.pending {
-				awaited[m.Host] = struct{}{}
-			}
+	for _, m := range b.members() {
+		if c := m.Host.check; c != nil && c.pending {
+			awaited[m.Host] = struct{}{}
 		}
 	}
 	if len(awaited) == 0 {
 		done()
 		return
 	}
-	v.checks.awaited, v.checks.done = awaited, done
+	b.checks.awaited, b.checks.done = awaited, done
 }
 
-func (v *Version) startChecks() {
-	if v.checks == nil || v.checks.checker != nil {
+func (b *balanced) startChecks() {
+	if b.checks == nil || b.checks.checker != nil {
 		return
 	}
-	v.checks.checker = health.NewChecker(v.checks.config, health.Options{
-		Loop: v.manager.loop, Cluster: v.name, Stats: &v.cluster.count().checks,
-		HadTraffic: func() bool { return v.cluster.hadTraffic },
+	b.checks.checker = health.NewChecker(b.checks.config, health.Options{
+		Loop: b.manager.loop, Cluster: b.name, Stats: &b.cluster.count().checks,
+		HadTraffic: func() bool { return b.cluster.hadTraffic },
 	})
-	for _, m := range v.members() {
-		v.startCheck(m.Host)
+	b.borrowResults()
+	for _, m := range b.members() {
+		if c := m.Host.check; c != nil && !c.borrowed {
+			b.startCheck(m.Host)
+		}
 	}
+}
+
+// sameCheckTarget reports whether what is known about one endpoint's health holds for the other.
+func sameCheckTarget(a, b *assignment.Endpoint) bool {
+	return a.HealthCheck().Address == b.HealthCheck().Address && a.HealthCheck().Port == b.HealthCheck().Port
 }
 
 // relistCheck brings a host's check in line with its latest listing. The earlier one is nil for a new host.
-func (v *Version) relistCheck(h *Host, was *assignment.Endpoint, wasIn *assignment.Group) {
-	e := h.endpoint.Load()
-	is := e.HealthCheck()
-	switch {
-	case is.Disabled:
-		v.stopCheck(h)
-	case h.check == nil || is.Address != was.HealthCheck().Address || is.Port != was.HealthCheck().Port:
-		v.stopCheck(h) // what is known is about another target
+func (b *balanced) relistCheck(h *Host, was *assignment.Endpoint, wasIn *assignment.Group) {
+	if b.checks == nil {
+		return
+	}
+	if h.check != nil {
+		h.check.leaving = false
+	}
+	switch e := h.endpoint.Load(); {
+	case e.HealthCheck().Disabled:
+		b.stopCheck(h)
+	case h.check == nil || !sameCheckTarget(e, was):
+		b.stopCheck(h)
 		h.check = &hostCheck{pending: true}
-		if v.checks.awaited != nil {
-			v.checks.awaited[h] = struct{}{}
+		if b.checks.awaited != nil {
+			b.checks.awaited[h] = struct{}{}
 		}
-		v.startCheck(h)
+		b.startCheck(h)
 	case h.check.session == nil:
-	case is.Hostname != was.HealthCheck().Hostname || v.checkSocket(e, h.group.Load()) != v.checkSocket(was, wasIn):
-		h.check.session.Stop() // its connection leads to the right host, but in the wrong way
-		v.startCheck(h)
-	case e.Address != was.Address: // under LOGICAL_DNS, as often as each look-up
+	case e.Address != was.Address, e.Hostname() != was.Hostname(), e.HealthCheck().Hostname != was.HealthCheck().Hostname,
+		b.checkSocket(e, h.group.Load()) != b.checkSocket(was, wasIn):
 		h.check.session.Reconnect()
 	}
 }
 
-func (v *Version) checkSocket(e *assignment.Endpoint, g *assignment.Group) *tlsconf.Upstream {
-	if !v.checks.criteria.IsZero() {
-		return v.connector.socketFor(v.checks.criteria, assignment.Metadata{})
+func (b *balanced) checkSocket(e *assignment.Endpoint, g *assignment.Group) *tlsconf.Upstream {
+	if !b.checks.criteria.IsZero() {
+		return b.connector.socketFor(b.checks.criteria, assignment.Metadata{})
 	}
-	return v.connector.socketFor(e.Metadata, g.Metadata)
+	return b.connector.socketFor(e.Metadata, g.Metadata)
 }
 
-func (v *Version) startCheck(h *Host) {
-	if h.check == nil || v.checks.checker == nil {
+// startCheck does nothing for a host that has a session or needs none.
+func (b *balanced) startCheck(h *Host) {
+	c := h.check
+	if c == nil || c.session != nil || b.checks.checker == nil {
 		return
 	}
-	h.check.session = v.checks.checker.Start(health.Target{
-		Dial: func(ctx context.Context, peer tlsconf.Peer) (net.Conn, error) {
-			e := h.endpoint.Load()
-			peer.Hostname = e.Hostname()
-			return v.connect(ctx, e.CheckAddress(), v.checkSocket(e, h.group.Load()), peer)
-		},
-		Hostname: h.endpoint.Load().HealthCheck().Hostname,
-		Healthy:  h.check.Healthy,
-		OnResult: func(r health.Result) { v.checked(h, r) },
-	})
+	target := b.checkTarget(h)
+	if c.judged {
+		target.Known = &c.Result
+	}
+	c.session, c.borrowed = b.checks.checker.Start(target), false
 }
 
-func (v *Version) stopCheck(h *Host) {
+func (b *balanced) checkTarget(h *Host) health.Target {
+	return health.Target{
+		Locate: func() (net.Addr, string, health.Dial) {
+			e := h.endpoint.Load()
+			to, socket := e.CheckAddress(), b.checkSocket(e, h.group.Load())
+			return &to, e.HealthCheck().Hostname, func(ctx context.Context, peer tlsconf.Peer) (net.Conn, error) {
+				peer.Hostname = e.Hostname()
+				return b.connect(ctx, to, socket, peer)
+			}
+		},
+		OnResult: func(r health.Result) { b.checked(h, r) },
+	}
+}
+
+func (b *balanced) stopCheck(h *Host) {
 	if h.check == nil {
 		return
 	}
@@ -142,39 +152,41 @@ func (v *Version) stopCheck(h *Host) {
 		h.check.session.Stop()
 	}
 	h.check = nil
-	v.stopAwaiting(h)
+	b.stopAwaiting(h)
 }
 
 // checked takes the result of one check.
-func (v *Version) checked(h *Host, r health.Result) {
+func (b *balanced) checked(h *Host, r health.Result) {
 	was := *h.check
-	h.check.Result, h.check.pending = r, false
+	h.check.Result, h.check.pending, h.check.judged = r, false, true
 	switch {
 	case r.Healthy && !was.Healthy:
 		h.check.since = time.Now()
 	case was.Healthy && !r.Healthy:
-		v.shun(h)
+		b.hostFailed(h)
 	}
-	returned := r.Passed && r.Healthy && v.ejections != nil && v.ejections.config.CheckReturns && v.readmit(h)
+	returned := r.Passed && r.Healthy && b.ejections != nil && b.ejections.config.CheckReturns && b.readmit(h)
 	if returned || was.pending || r.Healthy != was.Healthy || r.Degraded != was.Degraded || r.Excluded != was.Excluded {
-		v.healthChanged()
+		b.healthChanged()
 	}
-	v.stopAwaiting(h)
+	h.noteCheckFailure()
+	b.stopAwaiting(h)
 }
 
 // stopAwaiting ends the wait for one host. The wait as a whole ends only between batches, when no update is half done.
-func (v *Version) stopAwaiting(h *Host) {
-	c := v.checks
+func (b *balanced) stopAwaiting(h *Host) {
+	c := b.checks
 	if _, awaited := c.awaited[h]; !awaited {
 		return
 	}
-	if delete(c.awaited, h); len(c.awaited) > 0 {
+	delete(c.awaited, h)
+	if len(c.awaited) > 0 {
 		return
 	}
-	v.manager.loop.Defer(func() {
-		if done := c.done; done != nil && len(c.awaited) == 0 && !v.closed {
+	b.manager.loop.At(loop.Publish, func() {
+		if done := c.done; done != nil && len(c.awaited) == 0 && !b.ended {
 			c.awaited, c.done = nil, nil
-			v.flush()
+			b.flush()
 			done()
 		}
 	})
@@ -182,6 +194,9 @@ func (v *Version) stopAwaiting(h *Host) {
 
 // failAtOnce acts on a response in which the host asks to be taken out. Call it on any goroutine.
 func (v *Version) failAtOnce(h *Host) {
+	if b := v.balanced(); b == nil || b.checks == nil {
+		return
+	}
 	v.manager.loop.Post(func() {
 		if c := h.check; c != nil && c.session != nil && !c.Excluded {
 			c.session.Fail()

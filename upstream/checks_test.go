@@ -183,7 +183,7 @@ func TestEjectionSurvivesUpdatesAndEnds(t *testing.T) {
 		r.assign(v, hosts(at(a), at(c)))
 		r.wantStats("web", counts{"outlier_detection.ejections_active": 0})
 		pass(time.Minute)
-		r.loop.Do(func() { wantEqual(t, "an idle cluster has a timer", v.ejections.timer != nil, false) })
+		r.loop.Do(func() { wantEqual(t, "an idle cluster has a timer", v.balanced().ejections.timer != nil, false) })
 	})
 }
 

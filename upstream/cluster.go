@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 )
@@ -31,21 +32,8 @@ func (c *Cluster) Name() string { return c.name }
 // Exists reports whether a warm cluster has the name at present.
 func (c *Cluster) Exists() bool { return c.serving.Load() != nil }
 
-// Pick chooses a host. The caller ends the pick with exactly one call of its Done, Dial or RoundTrip.
-func (c *Cluster) Pick(h Hint) (Pick, error) {
-	s := c.shortcut.Load()
-	if s == nil || h.Avoid != nil {
-		return c.pick(&h, nil)
-	}
-	var host *Host
-	if s.Turns != nil {
-		host = s.nextInTurn()
-	} else {
-		host = s.Pick()
-	}
-	host.picks.Add(1)
-	return Pick{host: host, version: s.version}, nil
-}
+// Pick chooses a host. The caller ends the pick with exactly one call of its Done, Admit, Dial or RoundTrip.
+func (c *Cluster) Pick(h Hint) (Pick, error) { return c.pick(&h, nil) }
 
 // PickFor is Pick for an HTTP request, which can name its host: in a header under use_http_header or override_host,
 // and by its authority in a dynamic forward proxy. Only that last case can block, while a new name is resolved.
@@ -62,13 +50,20 @@ func (c *Cluster) Dial(ctx context.Context) (net.Conn, error) {
 }
 
 // RoundTrip picks a host with the hint in the request's context and sends the request. See [Pick.RoundTrip].
-// Here the pick also ends with the context, as a request of [http.Transport] does.
+// Here the pick also ends with the context, as a request of [http.Transport] does, and an https URL fails with
+// [ErrPlaintext] unless the host is reached over TLS.
 func (c *Cluster) RoundTrip(req *http.Request) (*http.Response, error) {
 	h := hintFrom(req.Context())
 	p, err := c.pick(&h, req)
 	if err != nil {
 		closeBody(req)
 		return nil, err
+	}
+	if req.URL != nil && strings.EqualFold(req.URL.Scheme, "https") && !p.host.route().socket().IsTLS() {
+		closeBody(req)
+		p.carry()
+		p.release()
+		return nil, p.wrap(ErrPlaintext)
 	}
 	resp, err := p.RoundTrip(req, h)
 	if err != nil {

@@ -4,19 +4,17 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"net/netip"
+	"runtime"
 	"slices"
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/assignment"
 	"github.com/hearth/hearth/internal/net/secret"
+	"github.com/hearth/hearth/internal/net/tcp"
 	"github.com/hearth/hearth/internal/net/tlsconf"
-	"github.com/hearth/hearth/internal/optional"
+	"github.com/hearth/hearth/upstream/assignment"
 )
 
 // connector is how a cluster connects to its hosts.
@@ -36,8 +34,8 @@ type socketMatch struct {
 
 func (m *Manager) parseConnector(c *clusterv3.Cluster, r config.Report) connector {
 	k := connector{
-		timeout:   optional.Duration(c.GetConnectTimeout(), 5*time.Second),
-		keepalive: parseKeepalive(c.GetUpstreamConnectionOptions().GetTcpKeepalive()),
+		timeout:   r.Duration("connect_timeout", c.GetConnectTimeout(), 5*time.Second),
+		keepalive: tcp.KeepAlive(c.GetUpstreamConnectionOptions().GetTcpKeepalive()),
 		sources:   m.sources,
 		socket:    m.sockets.Upstream(c.GetTransportSocket(), r.At("transport_socket")),
 	}
@@ -54,68 +52,6 @@ func (m *Manager) parseConnector(c *clusterv3.Cluster, r config.Report) connecto
 		k.matches[i] = socketMatch{labels, m.sockets.Upstream(match.GetTransportSocket(), at)}
 	}
 	return k
-}
-
-// parseKeepalive leaves unset values to the system. As in Envoy, a value of 0 turns keepalive off.
-func parseKeepalive(k *corev3.TcpKeepalive) *net.KeepAliveConfig {
-	if k == nil {
-		return nil
-	}
-	value := func(v *wrapperspb.UInt32Value) int {
-		if v == nil {
-			return -1
-		}
-		return int(min(v.GetValue(), 1<<15-1)) // the most that Linux takes
-	}
-	idle, interval, probes := value(k.GetKeepaliveTime()), value(k.GetKeepaliveInterval()), value(k.GetKeepaliveProbes())
-	if idle == 0 || interval == 0 || probes == 0 {
-		return nil
-	}
-	return &net.KeepAliveConfig{
-		Enable: true, Idle: time.Duration(idle) * time.Second, Interval: time.Duration(interval) * time.Second, Count: min(probes, 127),
-	}
-}
-
-// sourceAddresses is the local address of connections, with at most one for each IP version.
-type sourceAddresses []netip.AddrPort
-
-// CheckBind reports what is wrong with the bootstrap's upstream_bind_config, at which r stands.
-func CheckBind(bind *corev3.BindConfig, r config.Report) { parseBind(bind, r) }
-
-func parseBind(bind *corev3.BindConfig, r config.Report) *sourceAddresses {
-	var sources sourceAddresses
-	add := func(a *corev3.SocketAddress, r config.Report) {
-		ip, err := netip.ParseAddr(a.GetAddress())
-		switch {
-		case err != nil:
-			r.Invalid("address", "%q is not an IP address", a.GetAddress())
-		case a.GetProtocol() != corev3.SocketAddress_TCP:
-			r.Unsupported("protocol", "a UDP source address")
-		case slices.ContainsFunc(sources, func(s netip.AddrPort) bool { return s.Addr().Is4() == ip.Is4() }):
-			r.Invalid("address", "there is already a source address of this IP version")
-		default:
-			sources = append(sources, netip.AddrPortFrom(ip, uint16(a.GetPortValue())))
-		}
-	}
-	if a := bind.GetSourceAddress(); a != nil {
-		add(a, r.At("source_address"))
-	}
-	for i, extra := range bind.GetExtraSourceAddresses() {
-		add(extra.GetAddress(), r.Index("extra_source_addresses", i).At("address"))
-	}
-	for i, a := range bind.GetAdditionalSourceAddresses() {
-		add(a, r.Index("additional_source_addresses", i))
-	}
-	if len(sources) == 0 {
-		return nil
-	}
-	return &sources
-}
-
-// toward returns the source for a destination. If none has its IP version the dial fails, and does not go unbound.
-func (s sourceAddresses) toward(destination netip.Addr) net.Addr {
-	i := slices.IndexFunc(s, func(source netip.AddrPort) bool { return source.Addr().Is4() == destination.Is4() })
-	return net.TCPAddrFromAddrPort(s[max(i, 0)])
 }
 
 // socketFor returns the transport socket of the first match for an endpoint's metadata, or else for its locality's.
@@ -142,15 +78,41 @@ func (k *connector) secrets() []*secret.Holder {
 	return holders
 }
 
-func (v *Version) socketOf(h *Host) *tlsconf.Upstream {
-	return v.connector.socketFor(h.endpoint.Load().Metadata, h.group.Load().Metadata)
+// route is how a host is reached at one moment.
+type route struct {
+	version  *Version
+	endpoint *assignment.Endpoint
+	group    *assignment.Group
 }
 
-// connectTo opens a connection for traffic. It counts nothing.
-func (v *Version) connectTo(ctx context.Context, h *Host, peer tlsconf.Peer) (net.Conn, error) {
-	e := h.endpoint.Load()
-	peer.Hostname = e.Hostname()
-	return v.connect(ctx, e.Address, v.socketOf(h), peer)
+// route never mixes one version's socket matches with another's metadata, which could select plaintext where both have TLS.
+func (h *Host) route() route {
+	for {
+		r := route{h.version.Load(), h.endpoint.Load(), h.group.Load()}
+		if r.version != nil && r.version == h.version.Load() {
+			return r
+		}
+		runtime.Gosched()
+	}
+}
+
+// moveTo makes the host one of v's. Call it on the loop, or before anything else can see the host.
+func (h *Host) moveTo(v *Version, e *assignment.Endpoint, g *assignment.Group) {
+	h.version.Store(nil)
+	h.endpoint.Store(e)
+	h.group.Store(g)
+	h.version.Store(v)
+}
+
+func (r route) socket() *tlsconf.Upstream {
+	return r.version.connector.socketFor(r.endpoint.Metadata, r.group.Metadata)
+}
+
+// open makes a connection for traffic. It counts nothing.
+func (h *Host) open(ctx context.Context, peer tlsconf.Peer) (net.Conn, error) {
+	r := h.route()
+	peer.Hostname = r.endpoint.Hostname()
+	return r.version.connect(ctx, r.endpoint.Address, r.socket(), peer)
 }
 
 // connect dials and shakes hands, within connect_timeout.
@@ -159,11 +121,7 @@ func (v *Version) connect(ctx context.Context, to assignment.Address, socket *tl
 	defer cancel()
 	defer context.AfterFunc(v.manager.ctx, cancel)()
 
-	dial := v.manager.options.Dial
-	if dial == nil {
-		dial = v.connector.dialer(to).DialContext
-	}
-	c, err := dial(ctx, to.Network(), to.String())
+	c, err := v.dial(ctx, to)
 	if err == nil {
 		c, err = socket.Handshake(ctx, c, peer)
 	}
@@ -171,15 +129,4 @@ func (v *Version) connect(ctx context.Context, to assignment.Address, socket *tl
 		err = fmt.Errorf("%w: %w", ctx.Err(), err)
 	}
 	return c, err
-}
-
-func (k *connector) dialer(to assignment.Address) *net.Dialer {
-	d := &net.Dialer{KeepAlive: -1} // Go's default is on, and Envoy's off
-	if k.keepalive != nil {
-		d.KeepAliveConfig = *k.keepalive
-	}
-	if k.sources != nil && !to.IsUnix() {
-		d.LocalAddr = k.sources.toward(to.AddrPort().Addr())
-	}
-	return d
 }

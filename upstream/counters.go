@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"sync/atomic"
 
 	"github.com/hearth/hearth/internal/stats"
@@ -11,24 +12,42 @@ import (
 )
 
 // updateCounts is the few statistics that even an idle cluster has.
-type updateCounts struct{ membership, empty, noRebuild, stale, timeoutReceived uint64 }
+type updateCounts struct{ membership, empty, noRebuild uint32 }
 
-// counters is the statistics of one cluster name. They outlive its versions.
+// counters is the statistics of one cluster name, and what its circuit breakers have admitted. They outlive its versions.
 type counters struct {
-	own        [ownStats]atomic.Int64
-	pool       pool.Stats
-	checks     health.Stats
-	overflowed atomic.Uint64                         // refusals by any circuit breaker, for load reports
-	statuses   [5]atomic.Pointer[[100]atomic.Uint64] // responses by class, from 1xx, and the last two digits
+	own         [ownStats]atomic.Int64
+	pool        pool.Stats
+	breakers    [routingPriorities]breaker
+	picks       atomic.Int64 // not yet ended; kept only for a policy that uses them
+	dialled     atomic.Int64 // the active requests that are connections from Dial
+	faultLogged atomic.Bool  // of an extension
+	checks      health.Stats
+	overflowed  atomic.Uint64                         // refusals by any circuit breaker, for load reports
+	statuses    [5]atomic.Pointer[[100]atomic.Uint64] // responses by class, from 1xx, and the last two digits
 
 	// The loop owns the rest.
 	outliers     outlier.Stats
-	lookups      struct{ attempts, successes, failures uint64 }
+	watches      struct{ attempts, successes, failures uint64 }
 	retiredDones uint64   // picks that ended with Done, on hosts that have left
 	balanced     []uint64 // the counts of closed versions' balancers, by lb.Columns
 }
 
 func (c *Cluster) count() *counters { return ensure(&c.counters, zero[counters]) }
+
+// counters is [Cluster.count] for the data path. A pick that outlasts its name stays with the counters that it began on.
+func (v *Version) counters() *counters {
+	if c := v.counted.Load(); c != nil {
+		return c
+	}
+	return ensure(&v.counted, func() *counters {
+		c := v.cluster.count()
+		v.cluster.mu.Lock()
+		defer v.cluster.mu.Unlock()
+		c.setLimits(cmp.Or(v.cluster.serving.Load(), v).limits)
+		return c
+	})
+}
 
 // The indexes of counters.own.
 const (
@@ -72,15 +91,12 @@ func (c *counters) countStatus(status int) {
 }
 
 // keepBalancerCounts saves the counters of a closing version's balancer for its successors.
-func (v *Version) keepBalancerCounts() {
-	if v.balancer == nil {
-		return
-	}
-	values := v.balancer.Stats()
+func (b *balanced) keepBalancerCounts() {
+	values := b.balancer.Stats()
 	if values == nil {
 		return
 	}
-	c := v.cluster.count()
+	c := b.cluster.count()
 	if c.balanced == nil {
 		c.balanced = make([]uint64, len(values))
 	}
@@ -101,7 +117,7 @@ func (h *Host) counts() hostCounts {
 	if u == nil {
 		return hostCounts{total: dones, succeeded: dones}
 	}
-	// A Done counts as spoiled just before it counts at all, which must not make a counter step back.
-	u.succeededShown = max(u.succeededShown, dones-min(dones, u.spoiled.Load())+u.succeeded.Load())
+	// A Done counts as unsuccessful just before it counts at all, which must not make a counter step back.
+	u.succeededShown = max(u.succeededShown, dones-min(dones, u.unsuccessful.Load())+u.succeeded.Load())
 	return hostCounts{dones + u.issued.Load(), u.succeededShown, u.failed.Load(), u.timedOut.Load()}
 }

@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"sync/atomic"
-	"syscall"
 
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/upstream/internal/outlier"
@@ -17,174 +14,101 @@ import (
 // Dial connects to the host through the cluster's transport socket, within max_connections. The pick ends when that
 // fails or the connection is closed. Pass the hint of the pick: its HighPriority, Downstream and ALPN count here.
 //
-// The connection has CloseWrite, and io.Copy splices to and from a plaintext one. Its method NetConn() net.Conn gives
-// the *net.TCPConn, *net.UnixConn or *tls.Conn inside, whose bytes are not counted and which must not be closed directly.
+// The connection is a [*Conn].
 func (p Pick) Dial(ctx context.Context, h Hint) (net.Conn, error) {
 	p.carry()
-	u := p.version.usage()
-	c := &conn{pick: p, limits: &u.breakers[h.routingPriority()].Limits, stats: &u.counters.pool}
-	if !c.reserve() {
-		c.stats[pool.CxOverflow].Add(1)
-		u.counters.overflowed.Add(1)
-		p.release()
-		return nil, p.wrap(fmt.Errorf("%w: too many connections", ErrOverflow))
+	counted := p.version.counters()
+	counted.dialled.Add(1)
+	c := &Conn{host: p.host, counters: counted, pick: p}
+	if err := c.reserve(&h); err != nil {
+		counted.overflowed.Add(1)
+		c.endPick()
+		return nil, p.wrap(err)
 	}
 	p.issue()
+	blame, err := c.open(ctx, &h)
+	if blame != 0 {
+		p.failed(blame)
+	}
+	if err != nil {
+		return nil, p.wrap(err)
+	}
+	p.host.usage().succeeded.Add(1)
+	p.version.observe(p.host, outlier.Connected)
+	p.tellPolicy(false, nil)
+	return c, nil
+}
 
+// Connect opens a connection to the host for a pool of the caller's own, through the cluster's transport socket and within
+// max_connections. It is no request: it adds nothing to the host's load, and tells outlier detection nothing. So give its
+// error to the [Admission] that was waiting for it. Of the hint, HighPriority, Downstream and ALPN count.
+func (h *Host) Connect(ctx context.Context, hint Hint) (*Conn, error) {
+	v := h.route().version
+	c := &Conn{host: h, counters: v.counters()}
+	err := c.reserve(&hint)
+	if err == nil {
+		_, err = c.open(ctx, &hint)
+	}
+	if err != nil {
+		return nil, &clusterError{v.name, h, err}
+	}
+	return c, nil
+}
+
+// reserve takes the connection's place under the circuit breakers.
+func (c *Conn) reserve(h *Hint) error {
+	c.limits = &c.counters.breakers[h.routingPriority()].Limits
+	host, stats := &c.host.usage().connections, &c.counters.pool
+	admitted := pool.Take(&c.limits.Connections, c.limits.MaxConnections.Load())
+	if admitted && !pool.Take(&host.Active, c.limits.MaxHostConnections.Load()) {
+		c.limits.Connections.Add(-1)
+		admitted = false
+	}
+	if !admitted {
+		stats[pool.CxOverflow].Add(1)
+		return fmt.Errorf("%w: too many connections", ErrOverflow)
+	}
+	host.Total.Add(1)
+	stats[pool.CxTotal].Add(1)
+	stats[pool.CxActive].Add(1)
+	return nil
+}
+
+// open connects. After an error the connection has ended, and blame is 0 unless the host is at fault.
+func (c *Conn) open(ctx context.Context, h *Hint) (blame outlier.Outcome, err error) {
 	peer := tlsconf.Peer{DefaultALPN: h.ALPN}
 	if d := h.Downstream; d != nil {
 		peer.Source, peer.Destination = d.Remote, d.Local
 	}
-	var err error
-	if c.Conn, err = p.version.connectTo(ctx, p.host, peer); err != nil {
-		c.countFailure(ctx, err)
+	c.generation = c.host.usage().generation.Load()
+	c.Conn, err = c.host.open(ctx, peer)
+	if err != nil {
+		blame = c.countFailure(ctx, err)
 		c.unreserve()
 		if cause := context.Cause(ctx); cause != nil && !errors.Is(err, cause) {
 			err = fmt.Errorf("%w: %w", cause, err)
 		}
-		return nil, p.wrap(fmt.Errorf("%w: %w", ErrConnect, err))
+		return blame, fmt.Errorf("%w: %w", ErrConnect, err)
 	}
 	c.track()
-	if p.version.manager.ctx.Err() != nil { // Close may have missed it
+	if v := c.host.route().version; v.manager.ctx.Err() != nil || v.cluster.isClosed() { // what cuts connections may have missed it
 		c.abort()
-		return nil, p.wrap(pool.ErrClosed)
+		return 0, pool.ErrClosed
 	}
-	p.host.usage().succeeded.Add(1)
-	p.version.observe(p.host, outlier.Connected)
-	return c, nil
-}
-
-// conn is a connection from Dial. It holds its pick and its place under the circuit breakers until it is closed.
-type conn struct {
-	net.Conn
-	pick         Pick
-	limits       *pool.Limits
-	stats        *pool.Stats
-	remoteClosed atomic.Bool
-	closed       atomic.Bool
-}
-
-func (c *conn) reserve() bool {
-	host := &c.pick.host.usage().connections
-	if !pool.Take(&c.limits.Connections, c.limits.MaxConnections) {
-		return false
-	}
-	if !pool.Take(&host.Active, c.limits.MaxHostConnections) {
-		c.limits.Connections.Add(-1)
-		return false
-	}
-	host.Total.Add(1)
-	c.stats[pool.CxTotal].Add(1)
-	c.stats[pool.CxActive].Add(1)
-	return true
-}
-
-func (c *conn) unreserve() {
-	c.limits.Connections.Add(-1)
-	c.pick.host.usage().connections.Active.Add(-1)
-	c.stats[pool.CxActive].Add(-1)
-	c.stats[pool.CxDestroy].Add(1)
-	if c.remoteClosed.Load() {
-		c.stats[pool.CxDestroyRemote].Add(1)
-	} else {
-		c.stats[pool.CxDestroyLocal].Add(1)
-	}
-	c.pick.release()
+	return 0, nil
 }
 
 // countFailure blames the host for a failed dial, unless the caller gave up or the fault is ours.
-func (c *conn) countFailure(ctx context.Context, err error) {
+func (c *Conn) countFailure(ctx context.Context, err error) outlier.Outcome {
 	if ctx.Err() != nil && !isTimeout(context.Cause(ctx)) || pool.IsLocalFault(err) {
-		return
+		return 0
 	}
-	c.pick.host.usage().connections.ConnectFail.Add(1)
-	c.stats[pool.CxConnectFail].Add(1)
+	c.host.usage().connections.ConnectFail.Add(1)
+	c.counters.pool[pool.CxConnectFail].Add(1)
 	if isTimeout(err) || ctx.Err() != nil {
-		c.stats[pool.CxConnectTimeout].Add(1)
-		c.pick.failed(outlier.TimedOut)
-		return
+		c.counters.pool[pool.CxConnectTimeout].Add(1)
+		return outlier.TimedOut
 	}
 	c.remoteClosed.Store(true)
-	c.pick.failed(outlier.Failed)
-}
-
-// track lets the manager and the host find the connection.
-func (c *conn) track() {
-	c.pick.version.manager.dialled.Store(c, nil)
-	u := c.pick.host.usage()
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.conns == nil {
-		u.conns = map[*conn]struct{}{}
-	}
-	if !c.closed.Load() {
-		u.conns[c] = struct{}{}
-	}
-}
-
-func (c *conn) Close() error {
-	defer c.end()
-	return c.Conn.Close()
-}
-
-// abort closes the socket without TLS's farewell, which could block.
-func (c *conn) abort() {
-	socket := c.Conn
-	if layered, ok := socket.(interface{ NetConn() net.Conn }); ok {
-		socket = layered.NetConn()
-	}
-	_ = socket.Close()
-	c.end()
-}
-
-func (c *conn) end() {
-	if c.closed.Swap(true) {
-		return
-	}
-	c.pick.version.manager.dialled.Delete(c)
-	u := c.pick.host.usage()
-	u.mu.Lock()
-	delete(u.conns, c)
-	u.mu.Unlock()
-	c.unreserve()
-}
-
-func (c *conn) NetConn() net.Conn { return c.Conn }
-
-func (c *conn) CloseWrite() error {
-	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return errors.ErrUnsupported
-}
-
-func (c *conn) Read(b []byte) (int, error) {
-	n, err := c.Conn.Read(b)
-	c.stats[pool.CxRxBytesTotal].Add(int64(n))
-	if err != nil && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)) {
-		c.remoteClosed.Store(true)
-	}
-	return n, err
-}
-
-func (c *conn) Write(b []byte) (int, error) {
-	n, err := c.Conn.Write(b)
-	c.stats[pool.CxTxBytesTotal].Add(int64(n))
-	return n, err
-}
-
-// ReadFrom and WriteTo show io.Copy the socket inside, so that the kernel can move the bytes.
-func (c *conn) ReadFrom(r io.Reader) (int64, error) {
-	n, err := io.Copy(c.Conn, r)
-	c.stats[pool.CxTxBytesTotal].Add(n)
-	return n, err
-}
-
-func (c *conn) WriteTo(w io.Writer) (int64, error) {
-	n, err := io.Copy(w, c.Conn)
-	c.stats[pool.CxRxBytesTotal].Add(n)
-	if err == nil {
-		c.remoteClosed.Store(true)
-	}
-	return n, err
+	return outlier.Failed
 }

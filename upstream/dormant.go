@@ -5,10 +5,10 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/upstream/assignment"
 )
 
-// maxDormant is the most endpoints of a dormant version. Few clusters are larger, and up to here addresses can be
+// maxDormant is the most endpoints of a dormant set. Few clusters are larger, and up to here addresses can be
 // compared without a map.
 const maxDormant = 64
 
@@ -20,8 +20,8 @@ type dormancy struct {
 
 // assignDormant takes endpoints without making hosts, if there are none so far and none would have a state to keep from
 // its arrival on. It reports whether it did.
-func (v *Version) assignDormant(a *assignment.Assignment) bool {
-	if v.listed.Load() != nil || v.checks != nil || v.policy.SlowStarts() || v.isLocal() || a.Len() > maxDormant {
+func (b *balanced) assignDormant(a *assignment.Assignment) bool {
+	if b.listed.Load() != nil || b.checks != nil || b.policy.UsesSince || b.isLocal() || a.Len() > maxDormant {
 		return false
 	}
 	var room [2][maxDormant]assignment.Address
@@ -31,70 +31,88 @@ func (v *Version) assignDormant(a *assignment.Assignment) bool {
 			return false
 		}
 	}
-	old, ok := v.swapDormant(a)
+	old, ok := b.swapDormant(a)
 	if !ok {
 		return false
 	}
 	was := appendAddresses(room[1][:0], old)
 	if len(was) != len(now) || slices.ContainsFunc(now, func(a assignment.Address) bool { return !slices.Contains(was, a) }) {
-		v.cluster.updates.membership++
+		b.cluster.updates.membership++
 	}
-	v.published()
+	b.published()
 	return true
 }
 
 // swapDormant replaces the endpoints, unless the version has hosts.
-func (v *Version) swapDormant(a *assignment.Assignment) (old *assignment.Assignment, ok bool) {
-	v.dormant.mu.Lock()
-	defer v.dormant.mu.Unlock()
-	if v.listed.Load() != nil {
+func (b *balanced) swapDormant(a *assignment.Assignment) (old *assignment.Assignment, ok bool) {
+	b.dormant.mu.Lock()
+	defer b.dormant.mu.Unlock()
+	if b.listed.Load() != nil {
 		return nil, false
 	}
-	return v.dormant.endpoints.Swap(a), true
+	return b.dormant.endpoints.Swap(a), true
 }
 
 func appendAddresses(list []assignment.Address, a *assignment.Assignment) []assignment.Address {
 	if a != nil {
-		for l := range listings(a) {
-			list = append(list, l.endpoint.Address)
+		for _, e := range a.All() {
+			list = append(list, e.Address)
 		}
 	}
 	return list
 }
 
-// wake makes the hosts of a dormant version. Call it on any goroutine, before using the balancer.
-func (v *Version) wake() {
-	if v.dormant.endpoints.Load() != nil {
-		v.makeHosts()
+// wake makes the hosts of a dormant set. Call it on any goroutine, before using the balancer.
+func (b *balanced) wake() {
+	if b.dormant.endpoints.Load() != nil {
+		b.makeHosts()
 	}
 }
 
-func (v *Version) makeHosts() {
-	v.dormant.mu.Lock()
-	defer v.dormant.mu.Unlock()
-	if a := v.dormant.endpoints.Load(); a != nil {
-		members := draft(a)
-		v.balancer.Update(members, a)
-		v.listed.Store(&members)
-		v.dormant.endpoints.Store(nil)
+func (b *balanced) makeHosts() {
+	b.dormant.mu.Lock()
+	defer b.dormant.mu.Unlock()
+	if a := b.dormant.endpoints.Load(); a != nil {
+		members := b.draft(a)
+		b.balancer.Update(members, a)
+		b.listed.Store(&members)
+		b.dormant.endpoints.Store(nil)
 	}
 }
 
-// peek is [Version.members] for a caller that keeps no host, and so need not wake the version.
-func (v *Version) peek() []member {
-	if a := v.dormant.endpoints.Load(); a != nil {
-		return draft(a)
+// dormantEndpoints returns nil unless the version's hosts have yet to be made.
+func (v *Version) dormantEndpoints() *assignment.Assignment {
+	if b := v.balanced(); b != nil {
+		return b.dormant.endpoints.Load()
+	}
+	return nil
+}
+
+func (v *Version) members() []member { return v.hosts.members() }
+
+// madeMembers is [Version.members] for a caller to whom hosts without a history are of no interest.
+func (v *Version) madeMembers() []member {
+	if v.dormantEndpoints() != nil {
+		return nil
 	}
 	return v.members()
 }
 
-func draft(a *assignment.Assignment) []member {
+// peek is [Version.members] for a caller that keeps no host, and so need not wake the version.
+func (v *Version) peek() []member {
+	if a := v.dormantEndpoints(); a != nil {
+		return v.draft(a)
+	}
+	return v.members()
+}
+
+func (v *Version) draft(a *assignment.Assignment) []member {
 	members := make([]member, 0, a.Len())
-	for l := range listings(a) {
+	for g, e := range a.All() {
 		h := new(Host)
-		h.endpoint.Store(l.endpoint)
-		h.group.Store(l.group)
-		members = append(members, member{Host: h, Endpoint: l.endpoint, Group: l.group, Health: listedHealth(l.endpoint)})
+		h.moveTo(v, e, g)
+		h.setStanding(standingOf(h))
+		members = append(members, member{Host: h, Endpoint: e, Group: g, Health: listedHealth(e)})
 	}
 	return members
 }

@@ -38,7 +38,7 @@ func TestDormancyDoesNotShow(t *testing.T) {
 			wantEqual(t, "a host after "+step, got[i].String(), want[i].String())
 		}
 	}
-	wantEqual(t, "idle has hosts", idle.listed.Load() != nil, false)
+	wantEqual(t, "idle has hosts", idle.balanced().listed.Load() != nil, false)
 	r.wantPicks("idle", c)
 }
 

@@ -8,8 +8,8 @@ import (
 	"github.com/hearth/hearth/upstream/internal/outlier"
 )
 
-// ejections joins a version to outlier detection. Its timer runs only while there is traffic, or an ejection to end or
-// forget.
+// ejections joins a set of hosts to outlier detection. Its timer runs only while there is traffic, or an ejection to end
+// or forget.
 type ejections struct {
 	config   *outlier.Config
 	sweeping atomic.Bool
@@ -17,39 +17,46 @@ type ejections struct {
 	// The loop owns the rest.
 	detector *outlier.Detector // nil until the first outcome
 	timer    *loop.Timer       // nil between sweeps that are not needed
+	due      *time.Time        // of the timer
 }
 
 // observe counts an outcome for or against a host. Call it on any goroutine.
 func (v *Version) observe(h *Host, o outlier.Outcome) {
-	e := v.ejections
-	if e == nil {
+	b := v.balanced()
+	if b == nil || b.ejections == nil {
 		return
 	}
+	e := b.ejections
 	streaks := e.config.Record(&h.usage().outlier, o)
 	if streaks != 0 || !e.sweeping.Load() && !e.sweeping.Swap(true) {
-		v.manager.loop.Post(func() { v.judgeStreaks(h, streaks) })
+		v.manager.loop.Post(func() { h.version.Load().balanced().judgeStreaks(h, streaks) })
 	}
 }
 
-func (v *Version) judgeStreaks(h *Host, streaks outlier.Streaks) {
-	if v.closed {
+func (b *balanced) judgeStreaks(h *Host, streaks outlier.Streaks) {
+	e := b.ejections
+	if b.ended || e == nil {
 		return
 	}
-	e := v.ejections
 	if e.detector == nil {
-		e.detector = outlier.NewDetector(e.config, &v.cluster.count().outliers)
+		e.detector = outlier.NewDetector(e.config, &b.cluster.count().outliers)
 	}
 	if e.timer == nil {
-		e.sweeping.Store(true)
-		e.timer = v.manager.loop.AfterFunc(e.config.Interval, v.sweep)
+		b.sweepAfter(e.config.Interval)
 	}
-	if !h.gone.Load() && e.detector.Judge(&h.usage().outlier, streaks, len(v.members()), time.Now()) {
-		v.ejectionChanged(h)
+	if h.standing() != removed && e.detector.Judge(&h.usage().outlier, streaks, len(b.members()), time.Now()) {
+		b.ejectionChanged(h)
 	}
 }
 
-func (v *Version) sweep() {
-	e, members := v.ejections, v.members()
+func (b *balanced) sweepAfter(d time.Duration) {
+	e := b.ejections
+	e.sweeping.Store(true)
+	e.timer, e.due = b.manager.loop.AfterFunc(d, b.sweep), new(time.Now().Add(d))
+}
+
+func (b *balanced) sweep() {
+	e, members := b.ejections, b.members()
 	var (
 		hosts  []*Host
 		states []*outlier.Host
@@ -62,28 +69,28 @@ func (v *Version) sweep() {
 	}
 	e.timer = nil
 	if e.detector.Sweep(states, len(members), time.Now()) {
-		e.timer = v.manager.loop.AfterFunc(e.config.Interval, v.sweep)
+		b.sweepAfter(e.config.Interval)
 	} else {
 		e.sweeping.Store(false)
 	}
 	for i, h := range hosts {
 		if h.ejected() != wasOut[i] {
-			v.ejectionChanged(h)
+			b.ejectionChanged(h)
 		}
 	}
 }
 
-func (v *Version) ejectionChanged(h *Host) {
-	message := "host returned from ejection"
+func (b *balanced) ejectionChanged(h *Host) {
 	if h.ejected() {
-		message = "host ejected"
-		v.shun(h)
+		b.manager.options.Logger.Info("host ejected", "cluster", b.name, "host", h.Addr().String(), "cause", h.usage().outlier.Cause().String())
+		b.hostFailed(h)
+	} else {
+		b.manager.options.Logger.Info("host returned from ejection", "cluster", b.name, "host", h.Addr().String())
 	}
-	v.manager.options.Logger.Info(message, "cluster", v.name, "host", h.Addr().String())
-	v.healthChanged()
+	b.healthChanged()
 }
 
 // readmit ends a host's ejection, and reports whether there was one.
-func (v *Version) readmit(h *Host) bool {
-	return h.ejected() && v.ejections.detector.Return(&h.usage().outlier, time.Now())
+func (b *balanced) readmit(h *Host) bool {
+	return h.ejected() && b.ejections.detector.Return(&h.usage().outlier, time.Now())
 }

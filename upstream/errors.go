@@ -18,6 +18,10 @@ var (
 	ErrOverflow = pool.ErrOverflow
 	// ErrDropped means that the control plane asked for this share of traffic to be dropped.
 	ErrDropped = errors.New("drop overload")
+	// ErrPlaintext means that a request for an https URL was not sent, because the cluster would not have encrypted it.
+	ErrPlaintext = errors.New("the URL is https, but the cluster has no TLS to this host")
+	// ErrExtension means that the cluster's policy or type panicked, hung, or chose a host that it was not offered.
+	ErrExtension = errors.New("an extension failed")
 )
 
 // Failures on the way to a host. The error that Dial or RoundTrip returns also wraps the cause.

@@ -2,20 +2,22 @@ package upstream
 
 import (
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/dns"
 	"github.com/hearth/hearth/internal/net/tlsconf"
+	"github.com/hearth/hearth/upstream/assignment"
+	"github.com/hearth/hearth/upstream/internal/discovery"
 	"github.com/hearth/hearth/upstream/internal/health"
 	"github.com/hearth/hearth/upstream/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/policy"
 	"github.com/hearth/hearth/upstream/internal/pool"
+	"github.com/hearth/hearth/upstream/internal/probe"
 )
 
 // Fields judges clusters and all that they hold.
 var Fields = &config.Fields{
-	Include: []*config.Fields{assignment.Fields, dns.Fields, lb.Fields, health.Fields, pool.Fields, tlsconf.Fields},
+	Include: []*config.Fields{assignment.Fields, discovery.Fields, lb.Fields, policy.Fields, health.Fields, probe.Fields, pool.Fields, tlsconf.Fields},
 	Rules: []config.Rule{
 		{Message: "envoy.config.cluster.v3.Cluster",
-			Works: `name alt_stat_name type eds_cluster_config load_assignment connect_timeout cleanup_interval
+			Works: `name alt_stat_name metadata type eds_cluster_config load_assignment connect_timeout cleanup_interval
 			lb_policy load_balancing_policy common_lb_config lb_subset_config ring_hash_lb_config maglev_lb_config
 			least_request_lb_config round_robin_lb_config original_dst_lb_config
 			health_checks outlier_detection circuit_breakers close_connections_on_host_health_failure ignore_health_on_host_removal
@@ -24,18 +26,16 @@ var Fields = &config.Fields{
 			upstream_http_protocol_options protocol_selection max_requests_per_connection
 			dns_refresh_rate dns_failure_refresh_rate dns_jitter respect_dns_ttl dns_lookup_family wait_for_warm_on_init
 			dns_resolvers use_tcp_for_dns_lookups dns_resolution_config typed_dns_resolver_config`,
-			Ignored: `metadata stats_matcher track_timeout_budgets track_cluster_stats lrs_server lrs_report_endpoint_metrics
+			Ignored: `stats_matcher track_timeout_budgets track_cluster_stats lrs_server lrs_report_endpoint_metrics
 			per_connection_buffer_limit_bytes per_connection_buffer_high_watermark_timeout preconnect_policy`,
 			OffOnly: "connection_pool_per_downstream_connection",
 			Partly: map[string]string{
-				"cluster_type": "DNS, aggregate and dynamic forward proxy clusters",
+				"cluster_type": "DNS, aggregate and dynamic forward proxy clusters, and those that the program adds",
 				"filters":      "only those that may be skipped",
 			}},
 		{Message: "envoy.config.cluster.v3.Cluster.EdsClusterConfig", Works: "eds_config service_name"},
 		{Message: "envoy.config.cluster.v3.Cluster.CustomClusterType", Works: "name typed_config"},
 		{Message: "envoy.config.cluster.v3.Cluster.TransportSocketMatch", Works: "name match transport_socket"},
-		{Message: "envoy.config.cluster.v3.Cluster.RefreshRate", Works: "base_interval max_interval"},
-		{Message: "envoy.config.cluster.v3.Cluster.OriginalDstLbConfig", Works: "use_http_header http_header_name upstream_port_override"},
 		{Message: "envoy.config.cluster.v3.Filter", Works: "name typed_config"},
 		{Message: "envoy.config.cluster.v3.UpstreamConnectionOptions", Works: "tcp_keepalive",
 			Ignored: "set_local_interface_name_on_upstream_connections happy_eyeballs_config"},
@@ -60,18 +60,6 @@ var Fields = &config.Fields{
 			failure_percentage_threshold failure_percentage_minimum_hosts failure_percentage_request_volume
 			enforcing_failure_percentage enforcing_failure_percentage_local_origin`,
 			OffOnly: "detect_degraded_hosts"},
-
-		{Message: "envoy.extensions.clusters.aggregate.v3.ClusterConfig", Works: "clusters"},
-		{Message: "envoy.extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig", Works: "dns_cache_config allow_insecure_cluster_options",
-			Ignored: "allow_coalesced_connections"},
-		{Message: "envoy.extensions.common.dynamic_forward_proxy.v3.DnsCacheConfig",
-			Works:   "dns_lookup_family dns_refresh_rate dns_min_refresh_rate host_ttl max_hosts typed_dns_resolver_config dns_query_timeout",
-			Ignored: "dns_failure_refresh_rate disable_dns_refresh_on_failure preresolve_hostnames key_value_config dns_cache_circuit_breaker",
-			Partly:  map[string]string{"name": "each cluster has a cache of its own"}},
-		{Message: "envoy.extensions.clusters.dns.v3.DnsCluster",
-			Works: `dns_refresh_rate dns_failure_refresh_rate dns_min_refresh_rate dns_jitter respect_dns_ttl dns_lookup_family
-			typed_dns_resolver_config all_addresses_in_single_endpoint`},
-		{Message: "envoy.extensions.clusters.dns.v3.DnsCluster.RefreshRate", Works: "base_interval max_interval"},
 
 		{Message: "envoy.config.route.v3.RouteAction.HashPolicy", Works: "header cookie connection_properties query_parameter terminal"},
 		{Message: "envoy.config.route.v3.RouteAction.HashPolicy.Header", Works: "header_name regex_rewrite"},

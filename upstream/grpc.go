@@ -30,13 +30,14 @@ func (x *exchange) judge(req *http.Request, resp *http.Response) {
 	p, status := x.pick, resp.StatusCode
 	if status == http.StatusOK && isGRPC(req.Header) {
 		var present bool
-		if status, present = grpcStatus(resp.Header); !present && resp.Body != http.NoBody {
-			p.answered(resp.StatusCode)
+		status, present = grpcStatus(resp.Header)
+		if !present && resp.Body != http.NoBody {
+			p.answered(resp.StatusCode, resp.Header)
 			x.trailer = &resp.Trailer
 			return
 		}
 	}
-	if p.answered(status) {
+	if p.answered(status, resp.Header) {
 		p.host.usage().succeeded.Add(1)
 	}
 }

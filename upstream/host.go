@@ -9,27 +9,32 @@ import (
 
 	"google.golang.org/protobuf/types/known/structpb"
 
-	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/upstream/assignment"
+	"github.com/hearth/hearth/upstream/extension"
 	"github.com/hearth/hearth/upstream/internal/outlier"
 	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
-// Host is one endpoint of a cluster. The pointer stays the same for as long as the endpoint stays.
+// Host is one endpoint of a cluster. The pointer stays the same for as long as the endpoint stays, also
+// through changes of the cluster.
 type Host struct {
 	// A pick and its Done cost one addition each, and the totals follow from the same two counters.
 	picks, dones atomic.Uint64
-	carried      atomic.Int32 // picks that Dial or RoundTrip took over, which no longer count in picks
-	gone         atomic.Bool  // it has left the cluster
+	carried      atomic.Int32  // picks that Dial, RoundTrip or Admit took over, which no longer count in picks
+	state        atomic.Uint32 // its standing
 
+	version  atomic.Pointer[Version] // nil only while it moves to another
 	endpoint atomic.Pointer[assignment.Endpoint]
 	group    atomic.Pointer[assignment.Group]
 	used     atomic.Pointer[hostUsage]
 
-	// The loop owns the rest.
-	check   *hostCheck // nil unless active checks apply
-	origin  int32      // which endpoint of load_assignment gave it
-	leaving bool       // no longer listed, but kept until it fails a check
-	seen    bool       // scratch for reconcile
+	check *hostCheck // nil unless active checks apply; owned by the loop
+}
+
+func (v *Version) newHost() *Host {
+	h := new(Host)
+	h.version.Store(v)
+	return h
 }
 
 // Addr returns the network ("tcp" or "unix") and address to dial.
@@ -46,6 +51,11 @@ func (h *Host) Metadata(namespace string) *structpb.Struct {
 // ActiveRequests returns the number of the host's picks that have not ended.
 func (h *Host) ActiveRequests() int64 { return h.awaitingDone() + int64(h.carried.Load()) }
 
+// Slot holds what the cluster's policy knows about the host. See [extension.StateOf].
+func (h *Host) Slot() *extension.Slot { return &h.usage().policy }
+
+func (h *Host) leaving() bool { return h.check != nil && h.check.leaving }
+
 func (h *Host) awaitingDone() int64 {
 	dones := h.dones.Load() // first, so that a race cannot make the difference negative
 	return max(0, int64(h.picks.Load()-dones))
@@ -55,16 +65,21 @@ func (h *Host) awaitingDone() int64 {
 type hostUsage struct {
 	connections pool.HostStats
 	outlier     outlier.Host
-	// Of the picks that Dial or RoundTrip took over:
+	// Of the picks that Dial, RoundTrip or Admit took over:
 	issued, succeeded atomic.Uint64
 	// Of those that ended with Done, the ones that did not succeed:
-	spoiled atomic.Uint64
+	unsuccessful atomic.Uint64
 	// Of both:
 	failed, timedOut atomic.Uint64
 
 	pools [routingPriorities]atomic.Pointer[pool.Pool]
 	mu    sync.Mutex
-	conns map[*conn]struct{} // from Dial
+	conns map[*Conn]struct{} // from Dial and Connect
+	// generation rises whenever the connections that are open must take no more requests.
+	generation atomic.Uint32
+
+	checkFailure atomic.Pointer[string]
+	policy       extension.Slot
 
 	// The loop owns the rest.
 	id             uint64 // in load reports; 0 until the first
@@ -84,9 +99,13 @@ func (h *Host) eachPool(f func(*pool.Pool)) {
 	}
 }
 
-// dropPools drains the host's pools, with the connections that they are still opening. Later requests make new ones.
-func (h *Host) dropPools() {
-	u := h.usage()
+// dropConnections drains the host's pools, with the connections that they are still opening. Later requests make new ones.
+func (h *Host) dropConnections() {
+	u := h.used.Load()
+	if u == nil {
+		return
+	}
+	u.generation.Add(1)
 	for i := range u.pools {
 		if p := u.pools[i].Swap(nil); p != nil {
 			p.Drain()
@@ -94,9 +113,16 @@ func (h *Host) dropPools() {
 	}
 }
 
-// cut closes the host's connections at once, with whatever they carry.
-func (h *Host) cut() {
-	h.eachPool((*pool.Pool).Reset)
+// recycleConnections gives the host's open connections no more requests.
+func (h *Host) recycleConnections() {
+	if u := h.used.Load(); u != nil {
+		u.generation.Add(1)
+		h.eachPool((*pool.Pool).Recycle)
+	}
+}
+
+// cutConnections resets the host's connections from Dial and Connect, with whatever they carry.
+func (h *Host) cutConnections() {
 	if u := h.used.Load(); u != nil {
 		u.mu.Lock()
 		conns := slices.Collect(maps.Keys(u.conns))

@@ -5,18 +5,21 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 	"weak"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/assignment"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/control/recent"
-	"github.com/hearth/hearth/internal/dns"
+	"github.com/hearth/hearth/internal/net/backoff"
 	"github.com/hearth/hearth/internal/net/tlsconf"
+	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/internal/lb"
 	"github.com/hearth/hearth/upstream/internal/pool"
 )
@@ -24,10 +27,16 @@ import (
 // ManagerOptions configures a [Manager]. Every field is optional.
 type ManagerOptions struct {
 	Logger *slog.Logger
-	// Dial replaces the system's dialer, and with it the settings for keepalive and source address.
+	// Dial replaces the system's dialer. See [DialerFrom].
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
-	// Lookup replaces the resolver of DNS clusters. A name without addresses is an empty answer, not an error.
-	Lookup func(ctx context.Context, name string, family dns.Family, config *dns.Config) (dns.Answer, error)
+	// Resolve replaces the resolver of DNS clusters. A name without addresses is an empty answer, not an error.
+	Resolve func(ctx context.Context, name string) (addrs []netip.Addr, ttl time.Duration, err error)
+	// EDS is the cluster type of that name, which a package above this one has.
+	EDS Discovery
+	// Extensions are the program's own.
+	Extensions Extensions
+	// ReportsLoad keeps the load of hosts that leave, for [Manager.ReportLoad].
+	ReportsLoad bool
 	// Locality is the node's, and LocalCluster the cluster that it belongs to. Zone-aware routing needs both.
 	Locality     *corev3.Locality
 	LocalCluster string
@@ -43,8 +52,14 @@ type Manager struct {
 	zones   *lb.Zones
 	sockets tlsconf.Builder
 	pools   pool.Group
-	dialled sync.Map      // the open *conn values, as keys
-	lookups chan struct{} // holds a token for each DNS lookup under way
+	dialled sync.Map // the open *Conn values, as keys
+	tables  lb.Budget
+	made    time.Time
+
+	builtIn       Extensions
+	goExtension   func(func(context.Context)) bool
+	noEndpoints   *assignment.Assignment
+	keepaliveLost atomic.Bool // the warning has been logged
 
 	policies    recent.List[lb.Config]
 	limits      recent.List[[routingPriorities]limits]
@@ -62,6 +77,7 @@ type Manager struct {
 	// The loop owns the rest.
 	hostUpdates uint64
 	lastHostID  uint64
+	departures  []departure
 }
 
 // NewManager returns a manager without clusters, whose state belongs to l.
@@ -69,22 +85,22 @@ func NewManager(l *loop.Loop, o ManagerOptions) *Manager {
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}
-	if o.Lookup == nil {
-		o.Lookup = dns.New(dns.Options{Dial: o.Dial}).Lookup
-	}
 	newZones := lb.NewZones
 	if o.LocalCluster == "" {
 		newZones = lb.NewLoneZones
 	}
 	m := &Manager{
-		loop:    l,
-		options: o,
-		sources: parseBind(o.Bind, config.NewReport()),
-		zones:   newZones(assignment.LocalityOf(o.Locality)),
-		lookups: make(chan struct{}, maxLookups),
-		named:   map[string]*Cluster{},
-		absent:  map[string]weak.Pointer[Cluster]{},
+		loop:        l,
+		options:     o,
+		sources:     parseBind(o.Bind, config.NewReport()),
+		zones:       newZones(assignment.LocalityOf(o.Locality)),
+		made:        time.Now(),
+		builtIn:     builtIn(o.EDS, o.lookup()),
+		noEndpoints: assignment.Empty(""),
+		named:       map[string]*Cluster{},
+		absent:      map[string]weak.Pointer[Cluster]{},
 	}
+	m.goExtension = m.launch
 	m.ctx, m.cancel = context.WithCancel(context.Background())
 	return m
 }
@@ -99,7 +115,8 @@ func (m *Manager) Cluster(name string) *Cluster {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if c = m.find(name); c == nil {
+	c = m.find(name)
+	if c == nil {
 		c = &Cluster{manager: m, name: name}
 		m.keepWeakly(c)
 	}
@@ -138,7 +155,8 @@ func (m *Manager) attach(v *Version) *Cluster {
 // detach undoes attach. A name's statistics go with its last version.
 func (m *Manager) detach(v *Version) {
 	c := v.cluster
-	if c.versions = slices.DeleteFunc(c.versions, func(other *Version) bool { return other == v }); len(c.versions) > 0 {
+	c.versions = slices.DeleteFunc(c.versions, func(other *Version) bool { return other == v })
+	if len(c.versions) > 0 {
 		return
 	}
 	c.updates, c.hadTraffic = updateCounts{}, false
@@ -174,10 +192,33 @@ func (m *Manager) Close() {
 	for _, v := range versions {
 		v.Close()
 	}
+	m.cutConnections(func(*Conn) bool { return true })
+	m.pools.Close()
+}
+
+func (m *Manager) cutConnections(chosen func(*Conn) bool) {
 	for key := range m.dialled.Range {
-		if c, ok := key.(*conn); ok {
+		if c, ok := key.(*Conn); ok && chosen(c) {
 			c.abort()
 		}
 	}
-	m.pools.Close()
+}
+
+// AwaitRequests returns when no request and no pick is under way in any cluster, or else with the cause of the context's
+// end. Connections from Dial do not count. Call it on any goroutine.
+func (m *Manager) AwaitRequests(ctx context.Context) error {
+	for slices.ContainsFunc(m.serving(), (*Version).busy) {
+		if !backoff.Sleep(ctx, 20*time.Millisecond) {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+func (v *Version) busy() bool {
+	if slices.ContainsFunc(v.madeMembers(), func(m member) bool { return m.Host.awaitingDone() > 0 }) {
+		return true
+	}
+	c := v.cluster.counters.Load()
+	return c != nil && c.own[rqActive].Load() > c.dialled.Load()
 }

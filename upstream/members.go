@@ -1,218 +1,289 @@
 package upstream
 
 import (
-	"iter"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
-	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/internal/control/loop"
+	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/internal/lb"
-	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // member is a host as the balancer sees it. A published list of members never changes.
 type member = lb.Member[*Host]
 
-// listing is an endpoint that the cluster's source of hosts names.
-type listing struct {
-	endpoint *assignment.Endpoint
-	group    *assignment.Group
-	origin   int32
+// balanced is hosts that come as lists of endpoints, and among which a balancer picks.
+type balanced struct {
+	// Fixed by Build.
+	*Version
+	balancer    *lb.Balancer[*Host]
+	checks      *checks    // nil without active checks
+	ejections   *ejections // nil without outlier detection
+	watcher     *watcher   // nil unless the source is watched
+	serviceName string
+
+	dormant   dormancy
+	listed    atomic.Pointer[[]member]
+	byAddress atomic.Pointer[addressIndex] // nil until a request names a host
+	assigned  *assignment.Assignment       // as configured or last received; owned by the loop
+	drops     atomic.Uint32                // per million
+
+	subscribed   bool // its source is assigned; fixed by Build
+	removeAtOnce bool // ignore_health_on_host_removal; fixed by Build
+	dirty        bool // a host's health has changed since the hosts were last published; owned by the loop
 }
 
-func listings(a *assignment.Assignment) iter.Seq[listing] {
-	return func(yield func(listing) bool) {
-		for i := range a.Groups {
-			g := &a.Groups[i]
-			for j := range g.Endpoints {
-				if !yield(listing{endpoint: &g.Endpoints[j], group: g}) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// numbered is listings for a load_assignment, in which each endpoint is its own origin. So an address can come twice.
-func numbered(a *assignment.Assignment) iter.Seq[listing] {
-	return func(yield func(listing) bool) {
-		var origin int32
-		for l := range listings(a) {
-			if l.origin, origin = origin, origin+1; !yield(l) {
-				return
-			}
-		}
-	}
-}
-
-// identity is what makes two listings the same host.
-type identity struct {
-	address assignment.Address
-	origin  int32
-}
-
-func (v *Version) identify(e *assignment.Endpoint, origin int32) identity {
-	if v.dns != nil && v.dns.logical { // one host, whatever its address
-		return identity{}
-	}
-	return identity{e.Address, origin}
-}
-
-// members returns the current hosts. Call it on any goroutine.
-func (v *Version) members() []member {
-	if v.originalDst != nil {
-		return v.originalDst.members()
-	}
-	v.wake()
-	if list := v.listed.Load(); list != nil {
+func (b *balanced) members() []member {
+	b.wake()
+	if list := b.listed.Load(); list != nil {
 		return *list
 	}
 	return nil
 }
 
-// reconcile makes the hosts those of about size listings. A host that stays keeps all that is known about it.
-func (v *Version) reconcile(size int, listed iter.Seq[listing]) {
-	old, now := v.members(), time.Now()
-	known := make(map[identity]*member, max(size, len(old)))
-	for i := range old {
-		m := &old[i]
-		m.Host.seen = false
-		known[v.identify(m.Endpoint, m.Host.origin)] = m
+func (b *balanced) start() {
+	if b.watcher != nil {
+		b.assigned = b.watcher.merge()
 	}
+	if b.assigned != nil {
+		b.reconcile()
+	}
+}
 
-	next, changed := make([]member, 0, size), false
-	for l := range listed {
-		id := v.identify(l.endpoint, l.origin)
-		switch m := known[id]; {
-		case m == nil:
-			next, changed = append(next, member{Host: &Host{origin: l.origin}, Since: now}), true
-			known[id] = &next[len(next)-1]
-		case m.Host.seen: // of duplicates the first wins
+func (b *balanced) stop() {
+	if b.watcher != nil {
+		b.watcher.stop()
+	}
+	if b.ejections != nil {
+		b.ejections.timer.Stop()
+	}
+	for _, m := range b.members() { // this wakes it, so that a pick under way cannot make hosts that stay unretired
+		if m.Host.version.Load() == b.Version {
+			b.retire(m.Host)
+		}
+	}
+	b.balancer.Close()
+	b.keepBalancerCounts()
+}
+
+func (b *balanced) assign(a *assignment.Assignment) error {
+	if a.Equal(b.assigned) {
+		if _, ok := b.swapDormant(a); ok { // which lets the older bytes go
+			b.assigned = a
+		}
+		b.cluster.updates.noRebuild++
+		return nil
+	}
+	if err := b.checkPriorities(a); err != nil {
+		return err
+	}
+	b.assigned = a
+	if a.Len() == 0 {
+		b.cluster.updates.empty++
+	}
+	if !b.assignDormant(a) {
+		b.reconcile()
+	}
+	return nil
+}
+
+// identify returns what makes two endpoints the same host.
+func (b *balanced) identify(e *assignment.Endpoint) assignment.Address {
+	if b.watcher != nil && !b.watcher.logical.IsZero() {
+		return b.watcher.logical
+	}
+	return e.Address
+}
+
+// roster finds the members of one list by their identities. Those that share one are found in their order.
+type roster struct {
+	first map[assignment.Address]int32
+	next  []int32 // by member: the next of its identity, or one of the constants below
+}
+
+const (
+	nobody  = -1
+	claimed = -2
+)
+
+func (b *balanced) newRoster(members []member, room int) roster {
+	r := roster{make(map[assignment.Address]int32, max(room, len(members))), make([]int32, len(members))}
+	for i := len(members) - 1; i >= 0; i-- {
+		id := b.identify(members[i].Endpoint)
+		later, repeated := r.first[id]
+		if !repeated {
+			later = nobody
+		}
+		r.first[id], r.next[i] = int32(i), later
+	}
+	return r
+}
+
+// claim returns the index of the next member that has the identity. If there is none it returns nobody the first time that
+// the identity is asked for, and claimed after that.
+func (r roster) claim(id assignment.Address) int {
+	i, known := r.first[id]
+	switch {
+	case !known:
+		r.first[id] = claimed
+		return nobody
+	case i == claimed || r.next[i] == claimed:
+		return claimed
+	case r.next[i] != nobody:
+		r.first[id] = r.next[i]
+	}
+	r.next[i] = claimed
+	return int(i)
+}
+
+// reconcile makes the hosts those of the assignment. A host that stays keeps all that is known about it.
+func (b *balanced) reconcile() {
+	old, size, now := b.members(), b.assigned.Len(), time.Now()
+	known := b.newRoster(old, size)
+	next, added := make([]member, 0, size), false
+	for group, endpoint := range b.assigned.All() {
+		var m member
+		switch i := known.claim(b.identify(endpoint)); {
+		case i >= 0:
+			m = old[i]
+			m.Since = age(m, endpoint, now)
+		case i == claimed && b.subscribed: // of duplicates the first wins
 			continue
 		default:
-			next = append(next, *m)
+			m, added = member{Host: b.newHost(), Since: now}, true
 		}
-		v.relist(next[len(next)-1].Host, l)
+		was, wasIn := m.Host.endpoint.Swap(endpoint), m.Host.group.Swap(group)
+		if was != nil && b.reroutes(m.Host, was, wasIn) {
+			m.Host.dropConnections() // a host that now wants TLS must not go on getting plaintext
+		}
+		b.relistCheck(m.Host, was, wasIn)
+		next = append(next, m)
 	}
 
 	var dropped []*Host
-	for _, m := range old {
-		switch h := m.Host; {
-		case h.seen:
-		case v.lingers(h):
-			h.leaving = true
+	for i, m := range old {
+		switch {
+		case known.next[i] == claimed:
+		case b.lingers(m.Host):
+			m.Host.check.leaving = true
 			next = append(next, m)
 		default:
-			dropped = append(dropped, h)
+			dropped = append(dropped, m.Host)
 		}
 	}
-	v.commit(next)
-	v.finishChange(dropped, changed)
+	b.commit(next)
+	b.finishChange(dropped, added)
 }
 
-// relist points a new or known host at its latest listing.
-func (v *Version) relist(h *Host, l listing) {
-	was, wasIn := h.endpoint.Swap(l.endpoint), h.group.Swap(l.group)
-	h.seen, h.leaving = true, false
-	if was != nil && h.used.Load() != nil &&
-		v.connector.socketFor(was.Metadata, wasIn.Metadata) != v.connector.socketFor(l.endpoint.Metadata, l.group.Metadata) {
-		h.dropPools() // a host that now wants TLS must not go on getting plaintext
+// age returns when a member's slow start began, given its latest endpoint. A host that was listed as down is cold again.
+func age(m member, latest *assignment.Endpoint, now time.Time) time.Time {
+	if listedHealth(m.Endpoint) >= lb.Unhealthy && listedHealth(latest) < lb.Unhealthy {
+		return now
 	}
-	if v.checks != nil {
-		v.relistCheck(h, was, wasIn)
+	return m.Since
+}
+
+// reroutes reports whether a host's connections, which were made for an earlier listing, would now be made otherwise.
+func (b *balanced) reroutes(h *Host, was *assignment.Endpoint, wasIn *assignment.Group) bool {
+	if h.used.Load() == nil {
+		return false
 	}
+	is, isIn := h.endpoint.Load(), h.group.Load()
+	return was.Hostname() != is.Hostname() || b.connector.socketFor(was.Metadata, wasIn.Metadata) != b.connector.socketFor(is.Metadata, isIn.Metadata)
 }
 
 // lingers reports whether a host that is no longer listed goes on serving until it fails a check.
-func (v *Version) lingers(h *Host) bool {
+func (b *balanced) lingers(h *Host) bool {
 	status := h.endpoint.Load().Health
-	return h.check != nil && h.check.Healthy && !v.removeAtOnce &&
+	return h.check != nil && h.check.Healthy && !b.removeAtOnce &&
 		status != corev3.HealthStatus_UNHEALTHY && status != corev3.HealthStatus_TIMEOUT
 }
 
 // finishChange follows a commit that left out the dropped hosts, and may have added others.
-func (v *Version) finishChange(dropped []*Host, added bool) {
+func (b *balanced) finishChange(dropped []*Host, added bool) {
 	for _, h := range dropped {
-		v.retire(h)
+		b.retire(h)
 	}
 	if len(dropped) == 0 && !added {
 		return
 	}
-	v.cluster.updates.membership++
-	if v.policy.CloseOnHostChange {
-		for _, m := range v.members() {
-			m.Host.eachPool((*pool.Pool).Recycle)
+	b.cluster.updates.membership++
+	b.hostSetChanged()
+}
+
+func (b *balanced) hostSetChanged() {
+	if b.policy.CloseOnHostChange {
+		for _, m := range b.members() {
+			m.Host.recycleConnections()
 		}
 	}
 }
 
-// retire lets go of a host that picks no longer find. What it carries runs to its end.
-func (v *Version) retire(h *Host) {
-	h.gone.Store(true)
-	h.eachPool((*pool.Pool).Drain)
-	v.stopCheck(h)
-	v.readmit(h)
-	if n := h.dones.Load(); n > 0 {
-		v.cluster.count().retiredDones += n
-	}
+func (b *balanced) retire(h *Host) {
+	b.stopCheck(h)
+	b.readmit(h)
+	b.Version.retire(h)
 }
 
 // healthChanged has the hosts published after the loop's current batch, so that many results cost one update.
-func (v *Version) healthChanged() {
-	if v.dirty {
+func (b *balanced) healthChanged() {
+	if b.dirty {
 		return
 	}
-	v.dirty = true
-	v.manager.loop.Defer(v.flush)
+	b.dirty = true
+	b.manager.loop.At(loop.Publish, b.flush)
 }
 
 // flush publishes pending changes of health, and lets go of lingering hosts that have failed.
-func (v *Version) flush() {
-	if !v.dirty || v.closed {
+func (b *balanced) flush() {
+	if !b.dirty || b.ended {
 		return
 	}
 	var dropped []*Host
-	v.commit(slices.DeleteFunc(slices.Clone(v.members()), func(m member) bool {
-		over := m.Host.leaving && !v.lingers(m.Host)
+	b.commit(slices.DeleteFunc(slices.Clone(b.members()), func(m member) bool {
+		over := m.Host.leaving() && !b.lingers(m.Host)
 		if over {
 			dropped = append(dropped, m.Host)
 		}
 		return over
 	}))
-	v.finishChange(dropped, false)
+	b.finishChange(dropped, false)
 }
 
 // commit fills in the members from their hosts, and hands them to the data path.
-func (v *Version) commit(next []member) {
+func (b *balanced) commit(next []member) {
 	for i := range next {
 		m, h := &next[i], next[i].Host
-		m.Endpoint, m.Group, m.Health = h.endpoint.Load(), h.group.Load(), v.judge(h)
-		if h.check != nil {
+		m.Endpoint, m.Group = h.endpoint.Load(), h.group.Load()
+		m.Health = b.judge(h)
+		h.setStanding(standingOf(h))
+		if h.check != nil && h.check.since.After(m.Since) {
 			m.Since = h.check.since
 		}
 	}
-	v.dirty = false
-	v.listed.Store(&next)
-	v.balancer.Update(next, v.assigned)
-	v.published()
+	b.dirty = false
+	b.listed.Store(&next)
+	b.balancer.Update(next, b.assigned)
+	b.published()
 }
 
 // published follows each change of the hosts or their health.
-func (v *Version) published() {
-	v.drops.Store(v.assigned.DropPerMillion)
-	if v.cluster.serving.Load() == v {
-		v.manager.hostUpdates++
+func (b *balanced) published() {
+	b.drops.Store(b.assigned.DropPerMillion)
+	if b.cluster.serving.Load() == b.Version {
+		b.manager.hostUpdates++
 	}
-	v.announce()
+	b.announce()
 }
 
 // judge sums up what the control plane, active checks and outlier detection say about a host.
-func (v *Version) judge(h *Host) lb.Health {
+func (b *balanced) judge(h *Host) lb.Health {
 	listed, c := listedHealth(h.endpoint.Load()), h.check
 	switch {
-	case listed == lb.Excluded, c != nil && (c.Excluded || c.pending && v.policy.IgnoreNewHosts):
+	case listed == lb.Excluded, c != nil && (c.Excluded || c.pending && b.policy.IgnoreNewHosts):
 		return lb.Excluded
 	case listed == lb.Unhealthy, c != nil && !c.Healthy, h.ejected():
 		return lb.Unhealthy
@@ -236,11 +307,11 @@ func listedHealth(e *assignment.Endpoint) lb.Health {
 	}
 }
 
-// shun deals with the connections of a host that has just failed its checks or been ejected.
-func (v *Version) shun(h *Host) {
-	if v.cutOnFail {
-		h.cut()
-	} else {
-		h.eachPool((*pool.Pool).Recycle)
+// hostFailed deals with the connections of a host that has just failed its checks or been ejected. As in Envoy, HTTP
+// requests under way finish whatever the setting.
+func (b *balanced) hostFailed(h *Host) {
+	h.recycleConnections()
+	if b.cutOnFail {
+		h.cutConnections()
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"runtime"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -75,9 +74,9 @@ func TestHostsKeepTheirIdentity(t *testing.T) {
 	}
 	wantEqual(t, "counters of the host that stayed", hostStats(r.status(v).GetHostStatuses()[1]), counts{"rq_total": 100})
 
-	updates := v.balancer.Version()
+	updates := v.balanced().balancer.Version()
 	r.assign(v, moved)
-	wantEqual(t, "balancer updates", v.balancer.Version(), updates)
+	wantEqual(t, "balancer updates", v.balanced().balancer.Version(), updates)
 	r.assign(v)
 	r.wantPicks("web")
 	r.wantStats("web", counts{"membership_change": 3, "update_no_rebuild": 1, "update_empty": 1, "upstream_cx_none_healthy": 200, "upstream_rq_total": 200})
@@ -110,28 +109,6 @@ func TestShortWayKeepsTheOrderAndEnds(t *testing.T) {
 	})
 }
 
-func TestEndpointsGoStale(t *testing.T) {
-	bubble.Test(t, func(t *testing.T) {
-		r := newRig(t, ManagerOptions{})
-		v := r.serve("web", eds)
-		same := decodeAssignment(t, "cluster_name: x, policy: {endpoint_stale_after: 10s}, "+hosts(at(a)))
-		for range 2 {
-			for range 2 {
-				r.loop.Do(func() { _ = v.Assign(same) })
-				time.Sleep(9 * time.Second)
-				r.wantPicks("web", a)
-			}
-			time.Sleep(2 * time.Second)
-			r.wantPicks("web")
-		}
-		r.assign(v, "policy: {endpoint_stale_after: 10s}", hosts(at(a)))
-		r.assign(v, hosts(at(a)))
-		time.Sleep(time.Hour)
-		r.wantPicks("web", a)
-		r.wantStats("web", counts{"assignment_stale": 2})
-	})
-}
-
 func TestDropOverloads(t *testing.T) {
 	r := newRig(t, ManagerOptions{})
 	r.assign(r.serve("web", eds), hosts(at(a)), "policy: {drop_overloads: [{category: lb, drop_percentage: {numerator: 30}}]}")
@@ -146,7 +123,7 @@ func TestDropOverloads(t *testing.T) {
 	if dropped < 2700 || dropped > 3300 {
 		t.Errorf("dropped %d of 10000, want 30%%", dropped)
 	}
-	load := r.Loads(func(string) bool { return true })[0]
+	load := loads{r.Manager}.Loads(func(string) bool { return true })[0]
 	if load.Dropped != dropped || load.DropCategory != "lb" || load.Hosts[0].Totals.Succeeded != 10_000-dropped {
 		t.Errorf("load is %+v after %d drops", load, dropped)
 	}

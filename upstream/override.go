@@ -14,15 +14,15 @@ type addressIndex struct {
 
 // pickOverride follows the override_host policy: attempt n goes to the nth address in the request's headers that is a
 // host of the cluster, whatever its health. It returns nil if there is none.
-func (v *Version) pickOverride(header http.Header, attempt uint32) *Host {
-	for _, name := range v.policy.OverrideHeaders {
+func (b *balanced) pickOverride(header http.Header, attempt uint32) *Host {
+	for _, name := range b.policy.OverrideHeaders {
 		for _, list := range header[name] {
 			for text := range strings.SplitSeq(list, ",") {
 				address, err := netip.ParseAddrPort(strings.TrimSpace(text))
 				if err != nil {
 					continue
 				}
-				if host := v.hostAt(address); host != nil && attempt == 0 {
+				if host := b.hostAt(address); host != nil && attempt == 0 {
 					return host
 				} else if host != nil {
 					attempt--
@@ -34,8 +34,8 @@ func (v *Version) pickOverride(header http.Header, attempt uint32) *Host {
 }
 
 // hostAt builds its index on the first call after an update.
-func (v *Version) hostAt(address netip.AddrPort) *Host {
-	members, index := v.listed.Load(), v.byAddress.Load()
+func (b *balanced) hostAt(address netip.AddrPort) *Host {
+	members, index := b.listed.Load(), b.byAddress.Load()
 	if members == nil {
 		return nil
 	}
@@ -46,7 +46,7 @@ func (v *Version) hostAt(address netip.AddrPort) *Host {
 				index.hosts[a.AddrPort()] = m.Host
 			}
 		}
-		v.byAddress.Store(index)
+		b.byAddress.Store(index)
 	}
 	return index.hosts[address]
 }

@@ -2,107 +2,172 @@ package upstream
 
 import (
 	"cmp"
-	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"time"
 
+	"github.com/hearth/hearth/upstream/extension"
 	"github.com/hearth/hearth/upstream/internal/lb"
-	"github.com/hearth/hearth/upstream/internal/outlier"
 )
 
 // Pick is a chosen host, with one request or connection counted as active on it.
 type Pick struct {
 	host    *Host
-	version *Version // the host's own, also when it was picked through an aggregate
-	level   uint32   // in an aggregate, 1 more than the place of the host's priority; otherwise 0
+	version *Version      // the host's own, also when it was picked through an aggregate
+	level   uint32        // in an aggregate, 1 more than the place of the host's priority; otherwise 0
+	began   time.Duration // since the manager was made; set only if the policy observes results
 }
 
-// Result is how a request went. The zero value is a success.
-type Result struct {
-	// Status is the response's HTTP status, or 0 if there is none.
-	Status int
-	// Err is why no response came. It counts against the host, unless it matches context.Canceled or [ErrOverflow].
-	Err error
+// shortcut is the one list in which a serving version's picks end, while nothing else is left to decide.
+type shortcut struct {
+	list    *lb.List[*Host]
+	version *Version
+}
+
+// offerShortcut opens or closes the short way for the serving version. Call it on the loop.
+func (v *Version) offerShortcut() {
+	var s *shortcut
+	b, policy := v.balanced(), v.policy
+	if b != nil && v.picked.Load() && b.drops.Load() == 0 && policy.Observer == nil && policy.OverrideHeaders == nil && !policy.UsesActive {
+		if list := b.balancer.Only(); list != nil {
+			s = &shortcut{list, v}
+		}
+	}
+	v.cluster.shortcut.Store(s)
 }
 
 // firstPick acts on the start of traffic, until which checks run at no_traffic_interval.
 func (v *Version) firstPick() {
-	if v.closed {
+	if v.ended {
 		return
 	}
 	v.cluster.hadTraffic = true
-	if v.checks != nil {
-		v.checks.checker.TrafficStarted()
+	if b := v.balanced(); b != nil && b.checks != nil {
+		b.checks.checker.TrafficStarted()
 	}
 	if v.cluster.serving.Load() == v {
 		v.offerShortcut()
 	}
 }
 
+// pick is the way of every pick. The request may be nil.
 func (c *Cluster) pick(h *Hint, req *http.Request) (Pick, error) {
+	s := c.shortcut.Load()
+	if s == nil || h.Avoid != nil {
+		return c.decide(h, req)
+	}
+	host, err := s.list.Pick(extension.Request{Hash: h.Hash, HTTP: req})
+	if err != nil {
+		return Pick{}, s.version.refusePick(balancerError(err))
+	}
+	host.picks.Add(1)
+	return Pick{host: host, version: s.version}, nil
+}
+
+func (c *Cluster) decide(h *Hint, req *http.Request) (Pick, error) {
 	v := c.serving.Load()
 	if v == nil {
 		return Pick{}, c.refuse(ErrUnknownCluster)
 	}
-	if drops := v.drops.Load(); drops != 0 && rand.Uint32N(1_000_000) < drops {
-		v.usage().counters.own[rqDropOverload].Add(1)
-		return Pick{}, c.refuse(ErrDropped)
-	}
-
 	p := Pick{version: v}
-	var header http.Header
-	if req != nil {
-		header = req.Header
+	var err error
+	switch set := v.hosts.(type) {
+	case *balanced:
+		if drops := set.drops.Load(); drops != 0 && rand.Uint32N(1_000_000) < drops {
+			v.counters().own[rqDropOverload].Add(1)
+			return Pick{}, c.refuse(ErrDropped)
+		}
+		request := h.request(req)
+		p.host, err = set.pick(&request, h, nil)
+	case *aggregate:
+		p, err = set.pick(h, req)
+	case *destinations:
+		p.host, err = set.pick(h, req)
+	case *closedSet:
+		err = fmt.Errorf("%w: the cluster is closed: %w", ErrNoHealthyHost, set.cause)
 	}
-	if o := v.originalDst; o != nil && o.forward != nil {
-		var err error
-		if p.host, err = v.pickForward(req); err != nil {
-			return Pick{}, c.refuse(err)
-		}
-	} else if o != nil {
-		p.host = v.pickOriginalDst(h.OriginalDst, header)
-	} else {
-		request := lb.Request[*Host]{Hash: h.Hash, HasHash: h.HasHash}
-		if h.Subset != nil {
-			request.Subset = h.Subset.criteria
-		}
-		if a := h.Avoid; a != nil {
-			request.Avoid, request.Retries, request.AvoidPriorities = a.Host, a.Repicks, a.Priorities
-		}
-		if v.aggregate != nil {
-			p.version, p.level = v.aggregate.choose(&request, v.policy)
-		}
-		if owner := p.version; owner != nil {
-			owner.wake()
-			if req != nil && !h.HasHash && owner.policy.Hashes() {
-				request.Hash, request.HasHash, _ = cmp.Or(owner.hash, v.hash).Hash(req, h.Downstream)
-			}
-			if owner.bounded {
-				request.Active = owner.usage().picks.Load()
-			}
-			if p.host = owner.pickOverride(header, h.Attempt); p.host == nil {
-				p.host, _ = owner.balancer.Pick(&request)
-			}
-		}
-	}
-	if p.host == nil {
-		v.usage().counters.own[cxNoneHealthy].Add(1)
-		return Pick{}, c.refuse(ErrNoHealthyHost)
+	if err != nil {
+		return Pick{}, v.refusePick(err)
 	}
 
+	owner := p.version
 	p.host.picks.Add(1)
-	if p.version.bounded {
-		p.version.usage().picks.Add(1)
+	if owner.policy.UsesActive {
+		owner.counters().picks.Add(1)
 	}
-	if !p.version.picked.Load() && !p.version.picked.Swap(true) {
-		c.manager.loop.Post(p.version.firstPick)
+	if owner.policy.Observer != nil {
+		p.began = time.Since(c.manager.made)
+	}
+	if !owner.picked.Load() && !owner.picked.Swap(true) {
+		c.manager.loop.Post(owner.firstPick)
 	}
 	return p, nil
 }
 
+func (h *Hint) request(req *http.Request) lb.Request[*Host] {
+	request := lb.Request[*Host]{Hash: h.Hash, HasHash: h.HasHash, HTTP: req}
+	if h.Subset != nil {
+		request.Subset = h.Subset.criteria
+	}
+	if a := h.Avoid; a != nil {
+		request.Avoid, request.Retries, request.AvoidPriorities = a.Host, a.Repicks, a.Priorities
+	}
+	return request
+}
+
+// pick hashes a request that has no hash by the cluster's own policy, or else by outer.
+func (b *balanced) pick(request *lb.Request[*Host], h *Hint, outer *HashPolicy) (*Host, error) {
+	b.wake()
+	if req := request.HTTP; req != nil {
+		if host := b.pickOverride(req.Header, h.Attempt); host != nil {
+			return host, nil
+		}
+		if !h.HasHash && b.policy.Hashes {
+			request.Hash, request.HasHash, _ = cmp.Or(b.hash, outer).Hash(req, h.Downstream)
+		}
+	}
+	if b.policy.UsesActive {
+		request.Active = b.counters().picks.Load()
+	}
+	host, err := b.balancer.Pick(request)
+	if err != nil {
+		return nil, balancerError(err)
+	}
+	return host, nil
+}
+
+func balancerError(err error) error {
+	if errors.Is(err, lb.ErrNoHost) {
+		return ErrNoHealthyHost
+	}
+	return fmt.Errorf("%w: %w", ErrExtension, err)
+}
+
+func (v *Version) refusePick(err error) error {
+	switch {
+	case errors.Is(err, ErrExtension):
+		v.extensionFailed(err)
+		v.counters().own[cxNoneHealthy].Add(1)
+	case errors.Is(err, ErrNoHealthyHost):
+		v.counters().own[cxNoneHealthy].Add(1)
+	}
+	return v.cluster.refuse(err)
+}
+
+// extensionFailed logs the first fault that a cluster's requests meet, since there may be one for each.
+func (v *Version) extensionFailed(err error) {
+	if !v.counters().faultLogged.Swap(true) {
+		v.manager.options.Logger.Error("an extension failed during a request", "cluster", v.name, "error", err)
+	}
+}
+
 // Host returns the chosen host.
 func (p Pick) Host() *Host { return p.host }
+
+// Cluster returns the cluster that has the host. After a pick from an aggregate, that is the member.
+func (p Pick) Cluster() *Cluster { return p.version.cluster }
 
 // Priority returns the priority from which the host was taken. An aggregate cluster numbers its members' priorities
 // from 0, end to end.
@@ -113,86 +178,25 @@ func (p Pick) Priority() uint32 {
 	return p.host.group.Load().Priority
 }
 
-// Done ends a pick whose caller used a transport of its own. It feeds the host's load, its statistics and outlier
-// detection. Circuit breakers guard Hearth's own connections, and so do not apply.
-//
-// On the zero Pick, which comes with an error, Done does nothing. A second Done counts as one more request.
-func (p Pick) Done(r Result) {
-	if p.host == nil {
-		return
-	}
-	if r.Err != nil || r.Status >= http.StatusInternalServerError || p.version.ejections != nil {
-		p.record(r)
-	}
-	if p.host.dones.Add(1) > p.host.picks.Load() { // or the host would look less busy than it is, for good
-		p.host.picks.Add(1)
-	} else if p.version.bounded {
-		p.version.usage().picks.Add(-1)
-	}
-}
-
-func (p Pick) record(r Result) {
-	if r.Err != nil || r.Status >= http.StatusInternalServerError {
-		p.host.usage().spoiled.Add(1)
-	}
-	switch {
-	case r.Err == nil:
-		p.answered(r.Status)
-	case isTimeout(r.Err):
-		p.timedOut(r.Err)
-	case !errors.Is(r.Err, context.Canceled) && !errors.Is(r.Err, ErrOverflow):
-		p.failed(outlier.Failed)
-	}
-}
-
-// answered counts a response, and reports whether it is a success. A status of 0 stands for any success.
-func (p Pick) answered(status int) bool {
-	if status >= http.StatusInternalServerError {
-		p.failed(outlier.Outcome(status))
-		return false
-	}
-	p.version.observe(p.host, outlier.Outcome(max(status, 0)))
-	return true
-}
-
-func (p Pick) failed(o outlier.Outcome) {
-	p.host.usage().failed.Add(1)
-	p.version.observe(p.host, o)
-}
-
-func (p Pick) timedOut(cause error) {
-	p.countTimeout(cause)
-	p.failed(outlier.TimedOut)
-}
-
-func (p Pick) countTimeout(cause error) {
-	stat := rqTimeout
-	if errors.Is(cause, ErrPerTryTimeout) {
-		stat = rqPerTryTimeout
-	}
-	p.version.usage().counters.own[stat].Add(1)
-	p.host.usage().timedOut.Add(1)
-}
-
-// carry takes the pick over for Dial or RoundTrip, which end it with release.
+// carry takes the pick over for Dial, RoundTrip or Admit, which end it with release.
 func (p Pick) carry() {
 	p.host.carried.Add(1)
 	p.host.picks.Add(^uint64(0))
-	p.version.usage().counters.own[rqActive].Add(1)
+	p.version.counters().own[rqActive].Add(1)
 }
 
 // issue counts a carried pick that the circuit breakers have admitted.
 func (p Pick) issue() {
 	p.host.usage().issued.Add(1)
-	p.version.usage().counters.own[rqTotal].Add(1)
+	p.version.counters().own[rqTotal].Add(1)
 }
 
 func (p Pick) release() {
-	u := p.version.usage()
+	c := p.version.counters()
 	p.host.carried.Add(-1)
-	u.counters.own[rqActive].Add(-1)
-	if p.version.bounded {
-		u.picks.Add(-1)
+	c.own[rqActive].Add(-1)
+	if p.version.policy.UsesActive {
+		c.picks.Add(-1)
 	}
 }
 

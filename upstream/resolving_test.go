@@ -13,8 +13,8 @@ import (
 
 	miekg "github.com/miekg/dns"
 
-	"github.com/hearth/hearth/internal/dns"
 	"github.com/hearth/hearth/internal/test/bubble"
+	"github.com/hearth/hearth/upstream/internal/dns"
 )
 
 // zone is a resolver for synctest. A name that was never set fails.
@@ -28,12 +28,12 @@ func (z *zone) set(name string, ttl time.Duration, ips ...string) {
 	z.answers.Store(name, answer)
 }
 
-func (z *zone) lookup(_ context.Context, name string, _ dns.Family, _ *dns.Config) (dns.Answer, error) {
+func (z *zone) lookup(_ context.Context, name string) ([]netip.Addr, time.Duration, error) {
 	stored, _ := z.answers.Load(name)
 	if answer, ok := stored.(dns.Answer); ok {
-		return answer, nil
+		return answer.Addrs, answer.TTL, nil
 	}
-	return dns.Answer{}, errors.New("server failure")
+	return nil, 0, errors.New("server failure")
 }
 
 // servedByRealDNS serves a STRICT_DNS cluster "red" with two hosts. Storing nil makes its server fall silent.
@@ -61,11 +61,12 @@ func servedByRealDNS(t *testing.T) (rig, *atomic.Pointer[[]string]) {
 	t.Cleanup(func() { _ = server.Shutdown() })
 
 	resolver := dns.New(dns.Options{})
-	r := newRig(t, ManagerOptions{Lookup: func(ctx context.Context, name string, f dns.Family, c *dns.Config) (dns.Answer, error) {
+	r := newRig(t, ManagerOptions{})
+	r.builtIn = builtIn(Discovery{}, func(ctx context.Context, name string, f dns.Family, c *dns.Config) (dns.Answer, error) {
 		ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
 		defer cancel()
 		return resolver.Lookup(ctx, name, f, c)
-	}})
+	})
 	port := netip.MustParseAddrPort(socket.LocalAddr().String()).Port()
 	r.serve("red", "type: STRICT_DNS, dns_refresh_rate: 0.01s, dns_lookup_family: V4_ONLY", static(at("red.test.")),
 		fmt.Sprintf("dns_resolvers: [{socket_address: {address: 127.0.0.1, port_value: %d}}]", port))
@@ -92,7 +93,7 @@ func withZone(t *testing.T, test func(t *testing.T, r rig, z *zone)) {
 	t.Helper()
 	bubble.Test(t, func(t *testing.T) {
 		z := new(zone)
-		test(t, newRig(t, ManagerOptions{Lookup: z.lookup}), z)
+		test(t, newRig(t, ManagerOptions{Resolve: z.lookup}), z)
 	})
 }
 
@@ -139,37 +140,55 @@ func TestResolveReportsUntilTheFirstSuccess(t *testing.T) {
 		var failed []bool
 		report := func(err error) { failed = append(failed, err != nil) }
 		v := r.build("web", "type: STRICT_DNS", static(at("one.test")))
-		r.loop.Do(func() { v.Resolve(report) })
+		r.loop.Do(func() { v.Discover(report) })
 		pass(6 * time.Second)
 		z.set("one.test", 0, a)
 		pass(time.Minute)
 		eager := r.build("eager", "type: STRICT_DNS, wait_for_warm_on_init: false", static(at("never.test")))
-		r.loop.Do(func() {
-			eager.Resolve(report)
-			wantEqual(t, "failures reported", failed, []bool{true, true, false, false})
-		})
+		what, _ := eager.Discovery()
+		wantEqual(t, "what an eager cluster waits for", what, "")
+		r.loop.Do(func() { wantEqual(t, "failures reported", failed, []bool{true, true, false}) })
 	})
 }
 
 func TestDNSBackoffStaysBelowItsCeiling(t *testing.T) {
-	d := resolving{retryBase: time.Second, retryMax: 10 * time.Second}
-	for failures, ceiling := range map[int]time.Duration{1: time.Second, 3: 4 * time.Second, 1000: 10 * time.Second} {
-		var longest time.Duration
-		for range 200 {
-			longest = max(longest, d.afterFailure(failures))
+	withZone(t, func(t *testing.T, r rig, _ *zone) {
+		r.serve("web", "type: STRICT_DNS, dns_refresh_rate: 1s, dns_failure_refresh_rate: {base_interval: 1s, max_interval: 10s}", static(at("one.test")))
+		pass(1000 * time.Second)
+		if n := r.stat("web", "update_failure"); n < 150 || n > 270 {
+			t.Errorf("%d lookups in 1000 s, want one in about 5 s", n)
 		}
-		if longest > ceiling || longest < ceiling/2 {
-			t.Errorf("after %d failures the longest wait is %v, want near %v", failures, longest, ceiling)
+	})
+}
+
+func TestDNSClusterIsWarmWhenAllNamesHaveAnswered(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		z := new(zone)
+		z.set("gone.test", 0)
+		z.set("slow.test", 0, a)
+		r := newRig(t, ManagerOptions{Resolve: func(ctx context.Context, name string) ([]netip.Addr, time.Duration, error) {
+			if name == "slow.test" {
+				time.Sleep(time.Second)
+			}
+			return z.lookup(ctx, name)
+		}})
+		for other, wantErr := range map[string]bool{"gone.test": false, "broken.test": true} {
+			v, start, reports := r.build("web", "type: STRICT_DNS", static(at(other), at("slow.test"))), time.Now(), make(chan error, 1)
+			r.loop.Do(func() { v.Discover(func(err error) { reports <- err }) })
+			wantEqual(t, "an error beside "+other, <-reports != nil, wantErr)
+			wantEqual(t, "time to the report", time.Since(start), time.Second)
+			wantEqual(t, "hosts", len(v.members()), 1)
+			r.loop.Do(v.Close)
 		}
-	}
+	})
 }
 
 func TestRotatingAnswersLeaveTheThresholdsOfChecks(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		n, ips := new(network), []string{a, b}
 		var turn atomic.Int32
-		r := newRig(t, ManagerOptions{Dial: n.dial, Lookup: func(context.Context, string, dns.Family, *dns.Config) (dns.Answer, error) {
-			return dns.Answer{Addrs: []netip.Addr{netip.MustParseAddr(ips[turn.Add(1)%2])}}, nil
+		r := newRig(t, ManagerOptions{Dial: n.dial, Resolve: func(context.Context, string) ([]netip.Addr, time.Duration, error) {
+			return []netip.Addr{netip.MustParseAddr(ips[turn.Add(1)%2])}, 0, nil
 		}})
 		r.serve("web", "type: LOGICAL_DNS", static(at("one.test")), `health_checks: [{timeout: 1s, interval: 10s, no_traffic_interval: 10s,
 			unhealthy_threshold: 3, healthy_threshold: 2, tcp_health_check: {}}]`)

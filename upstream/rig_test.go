@@ -22,9 +22,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/assignment"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/proto/protoyaml"
+	"github.com/hearth/hearth/upstream/assignment"
+	"github.com/hearth/hearth/upstream/extension"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -42,6 +43,9 @@ type rig struct {
 
 func newRig(t testing.TB, o ManagerOptions) rig {
 	l := loop.New()
+	o.EDS.Build = func(x extension.Context, _ config.Report) extension.Source {
+		return extension.Assigned{ServiceName: x.Cluster.GetEdsClusterConfig().GetServiceName()}
+	}
 	r := rig{NewManager(l, o), t}
 	t.Cleanup(func() {
 		l.Do(r.Close)
@@ -71,7 +75,8 @@ func (r rig) buildWire(wire []byte) (*Version, config.Report) {
 	if !report.Decode(wire, c) {
 		return nil, report
 	}
-	return r.Build(c, report), report
+	v, _ := r.Build(c, wire, report)
+	return v, report
 }
 
 func (r rig) build(name string, fields ...string) *Version {
@@ -87,7 +92,8 @@ func (r rig) serve(name string, fields ...string) *Version {
 	v := r.build(name, fields...)
 	r.loop.Do(func() {
 		old := r.Cluster(name).serving.Load()
-		if v.Activate(); old != nil {
+		v.Activate()
+		if old != nil {
 			old.Close()
 		}
 	})

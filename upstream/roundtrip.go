@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"sync/atomic"
 
-	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/upstream/internal/outlier"
 	"github.com/hearth/hearth/upstream/internal/pool"
 )
@@ -22,19 +20,19 @@ func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
 	p.carry()
 	v, priority := p.version, h.routingPriority()
 	var downstream pool.Downstream
-	if d := h.Downstream; d != nil && v.socketOf(p.host).SendsProxyHeader() {
+	if d := h.Downstream; d != nil && p.host.route().socket().SendsProxyHeader() {
 		downstream = pool.Downstream{Source: d.Remote, Destination: d.Local}
 	}
 	x := &exchange{pick: p, ctx: req.Context()}
-	resp, err := v.poolOf(p.host, priority).RoundTrip(req, downstream)
+	resp, err := p.host.pool(priority).RoundTrip(req, downstream)
 	if err != nil {
 		defer x.end()
 		return nil, x.fail(err)
 	}
 
-	v.usage().counters.countStatus(resp.StatusCode)
+	v.counters().countStatus(resp.StatusCode)
 	x.judge(req, resp)
-	if v.checks != nil && resp.Header["X-Envoy-Immediate-Health-Check-Fail"] != nil {
+	if resp.Header["X-Envoy-Immediate-Health-Check-Fail"] != nil {
 		v.failAtOnce(p.host)
 	}
 	x.body = resp.Body
@@ -54,25 +52,34 @@ func closeBody(req *http.Request) {
 	}
 }
 
-// poolOf returns a host's pool, and makes it on first use.
-func (v *Version) poolOf(h *Host, priority int) *pool.Pool {
+// pool returns one of the host's pools, and makes it on first use. A pool outlasts the version that it was made under, unless
+// the next would connect in another way.
+func (h *Host) pool(priority int) *pool.Pool {
 	slot := &h.usage().pools[priority]
 	if p := slot.Load(); p != nil {
 		return p
 	}
-	u := v.usage()
+	v := h.route().version
+	counted, usage := v.counters(), h.usage()
 	p := ensure(slot, func() *pool.Pool {
 		return pool.New(pool.Config{
-			Options:   v.http,
-			Dial:      func(ctx context.Context, peer tlsconf.Peer) (net.Conn, error) { return v.connectTo(ctx, h, peer) },
-			Limits:    &u.breakers[priority].Limits,
-			Stats:     &u.counters.pool,
-			Host:      &h.usage().connections,
-			Group:     &v.manager.pools,
-			OnRequest: Pick{host: h, version: v}.issue,
+			Options: v.http,
+			Dial:    h.open,
+			Limits:  &counted.breakers[priority].Limits,
+			Stats:   &counted.pool,
+			Host:    &usage.connections,
+			Group:   &v.manager.pools,
+			OnRequest: func() {
+				usage.issued.Add(1)
+				counted.own[rqTotal].Add(1)
+			},
 		})
 	})
-	if h.gone.Load() { // retire may have missed it
+	// The loop may have missed it.
+	if h.route().version != v {
+		slot.CompareAndSwap(p, nil)
+		p.Drain()
+	} else if h.standing() == removed {
 		p.Drain()
 	}
 	return p
@@ -118,7 +125,7 @@ func (x *exchange) fail(err error) error {
 	p, outcome := x.pick, outlier.Failed
 	switch cause := context.Cause(x.ctx); {
 	case errors.Is(err, ErrOverflow):
-		p.version.usage().counters.overflowed.Add(1)
+		p.version.counters().overflowed.Add(1)
 		return p.wrap(err)
 	case cause != nil && !errors.Is(err, ErrConnect):
 		if !errors.Is(err, cause) {

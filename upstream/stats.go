@@ -2,11 +2,13 @@ package upstream
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
-	"github.com/hearth/hearth/internal/assignment"
 	"github.com/hearth/hearth/internal/stats"
+	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/internal/health"
 	"github.com/hearth/hearth/upstream/internal/lb"
 	"github.com/hearth/hearth/upstream/internal/outlier"
@@ -21,7 +23,10 @@ func (m *Manager) Stats() []stats.Table {
 	for _, v := range versions {
 		s.add(v)
 	}
-	tables := []stats.Table{s.common, s.remaining[0], s.remaining[1], s.lookups, s.checks, s.outliers, s.ring, s.maglev, s.classes, s.statuses}
+	tables := []stats.Table{s.common, s.remaining[0], s.remaining[1], s.lookups, s.checks, s.outliers, s.classes, s.statuses}
+	for _, key := range slices.Sorted(maps.Keys(s.policies)) {
+		tables = append(tables, *s.policies[key])
+	}
 	tables = slices.DeleteFunc(tables, func(t stats.Table) bool { return len(t.Rows) == 0 })
 	return append(tables, stats.Table{
 		Pattern: "cluster_manager", Columns: columns(stats.Counter, "", "cluster_updated"), Rows: []stats.Row{{Values: []uint64{m.hostUpdates}}},
@@ -30,9 +35,10 @@ func (m *Manager) Stats() []stats.Table {
 
 // scrape is the tables being filled. All but the first have rows only for the clusters that they concern.
 type scrape struct {
-	common, lookups, checks, outliers, ring, maglev stats.Table
-	remaining                                       [routingPriorities]stats.Table
-	classes, statuses                               stats.Table
+	common, lookups, checks, outliers stats.Table
+	policies                          map[string]*stats.Table // by the names of their gauges
+	remaining                         [routingPriorities]stats.Table
+	classes, statuses                 stats.Table
 }
 
 func columns(kind stats.Kind, prefix string, names ...string) []stats.Column {
@@ -64,7 +70,7 @@ func newScrape(clusters int) *scrape {
 		// What an idle cluster lacks comes last, so that its row can stop short.
 		common: clusterTable(
 			columns(stats.Gauge, "", "membership_total", "membership_healthy", "membership_degraded", "membership_excluded", "max_host_weight"),
-			columns(stats.Counter, "", "membership_change", "update_empty", "update_no_rebuild", "assignment_stale", "assignment_timeout_received"),
+			columns(stats.Counter, "", "membership_change", "update_empty", "update_no_rebuild"),
 			columns(stats.Gauge, normal, open...), columns(stats.Gauge, high, open...),
 			ownColumns(), pool.Columns(), lb.Columns()),
 		remaining: [...]stats.Table{clusterTable(columns(stats.Gauge, normal, remaining...)), clusterTable(columns(stats.Gauge, high, remaining...))},
@@ -72,8 +78,7 @@ func newScrape(clusters int) *scrape {
 		checks:    clusterTable(health.Columns()),
 		outliers: clusterTable(columns(stats.Gauge, "", "outlier_detection.ejections_active"),
 			columns(stats.Counter, "outlier_detection.ejections_", slices.Concat([]string{"overflow", "enforced_total"}, detected, enforced)...)),
-		ring:     clusterTable(lb.TableColumns(lb.RingHash)),
-		maglev:   clusterTable(lb.TableColumns(lb.Maglev)),
+		policies: map[string]*stats.Table{},
 		classes:  responseTable("%sxx", "envoy_response_code_class"),
 		statuses: responseTable("%s", "envoy_response_code"),
 	}
@@ -92,26 +97,32 @@ func (s *scrape) add(v *Version) {
 			row(&s.remaining[priority], room[:]...)
 		}
 	}
-	if v.balancer != nil && v.policy.Policy == lb.RingHash {
-		row(&s.ring, v.balancer.TableStats()...)
-	} else if v.balancer != nil && v.policy.Policy == lb.Maglev {
-		row(&s.maglev, v.balancer.TableStats()...)
+	c, b := v.cluster.counters.Load(), v.balanced()
+	if c != nil {
+		s.addResponses(v.statName, c)
 	}
-	if v.ejections != nil {
-		row(&s.outliers, v.outlierValues()...)
+	if b == nil {
+		return
 	}
-
-	c := v.cluster.counters.Load()
+	if gauges := v.policy.Gauges; len(gauges) > 0 {
+		key := strings.Join(gauges, " ")
+		if s.policies[key] == nil {
+			s.policies[key] = new(clusterTable(columns(stats.Gauge, "", gauges...)))
+		}
+		row(s.policies[key], b.balancer.Gauges()...)
+	}
+	if b.ejections != nil {
+		row(&s.outliers, b.outlierValues()...)
+	}
 	if c == nil {
 		return
 	}
-	if v.dns != nil {
-		row(&s.lookups, c.lookups.attempts, c.lookups.successes, c.lookups.failures)
+	if b.watcher != nil {
+		row(&s.lookups, c.watches.attempts, c.watches.successes, c.watches.failures)
 	}
-	if v.checks != nil {
+	if b.checks != nil {
 		row(&s.checks, c.checks.AppendValues(nil)...)
 	}
-	s.addResponses(v.statName, c)
 }
 
 func (s *scrape) addResponses(cluster string, c *counters) {
@@ -143,9 +154,9 @@ func (v *Version) commonValues() []uint64 {
 		byHealth[health]++
 		total, heaviest = total+1, max(heaviest, uint64(e.Weight))
 	}
-	if a := v.dormant.endpoints.Load(); a != nil {
-		for l := range listings(a) {
-			count(listedHealth(l.endpoint), l.endpoint)
+	if a := v.dormantEndpoints(); a != nil {
+		for _, e := range a.All() {
+			count(listedHealth(e), e)
 		}
 	} else {
 		for _, m := range v.members() {
@@ -154,9 +165,9 @@ func (v *Version) commonValues() []uint64 {
 		}
 	}
 	u := v.cluster.updates
-	values := append(make([]uint64, 0, 18),
+	values := append(make([]uint64, 0, 16),
 		total, byHealth[lb.Healthy], byHealth[lb.Degraded], byHealth[lb.Excluded], heaviest,
-		u.membership, u.empty, u.noRebuild, u.stale, u.timeoutReceived)
+		uint64(u.membership), uint64(u.empty), uint64(u.noRebuild))
 	for priority := range v.limits {
 		for _, room := range v.room(priority) {
 			values = append(values, 1-min(room, 1))
@@ -175,8 +186,8 @@ func (v *Version) commonValues() []uint64 {
 	values = c.pool.AppendValues(values)
 
 	var balanced []uint64
-	if v.balancer != nil {
-		balanced = v.balancer.Stats()
+	if b := v.balanced(); b != nil {
+		balanced = b.balancer.Stats()
 	}
 	if balanced == nil {
 		return append(values, c.balanced...)
@@ -190,8 +201,8 @@ func (v *Version) commonValues() []uint64 {
 // room returns how many more connections, pending requests, requests and retries one set of breakers would admit.
 func (v *Version) room(priority int) [4]uint64 {
 	var connections, pending, requests, retries int64
-	if u := v.used.Load(); u != nil {
-		b := &u.breakers[priority]
+	if c := v.cluster.counters.Load(); c != nil {
+		b := &c.breakers[priority]
 		connections, pending, requests, retries = b.Connections.Load(), b.Pending.Load(), b.Requests.Load(), b.retries.Load()
 	}
 	l := &v.limits[priority]
@@ -202,13 +213,13 @@ func (v *Version) room(priority int) [4]uint64 {
 	}
 }
 
-func (v *Version) outlierValues() []uint64 {
-	c := v.cluster.counters.Load()
+func (b *balanced) outlierValues() []uint64 {
+	c := b.cluster.counters.Load()
 	if c == nil {
 		return nil
 	}
 	var active, enforced uint64
-	if d := v.ejections.detector; d != nil {
+	if d := b.ejections.detector; d != nil {
 		active = uint64(d.Ejected())
 	}
 	for _, n := range c.outliers.Enforced {

@@ -7,8 +7,7 @@ import (
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/lrs"
+	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/internal/outlier"
 	"github.com/hearth/hearth/upstream/internal/pool"
 )
@@ -17,7 +16,7 @@ import (
 func (v *Version) Status() *adminv3.ClusterStatus {
 	v.open()
 	s := &adminv3.ClusterStatus{
-		Name: v.name, ObservabilityName: v.statName, EdsServiceName: v.serviceName, CircuitBreakers: new(clusterv3.CircuitBreakers),
+		Name: v.name, ObservabilityName: v.statName, EdsServiceName: v.ServiceName(), CircuitBreakers: new(clusterv3.CircuitBreakers),
 	}
 	for priority, l := range v.limits {
 		s.CircuitBreakers.Thresholds = append(s.CircuitBreakers.Thresholds, &clusterv3.CircuitBreakers_Thresholds{
@@ -28,9 +27,9 @@ func (v *Version) Status() *adminv3.ClusterStatus {
 			MaxRetries:         wrapperspb.UInt32(l.retries),
 		})
 	}
-	if v.ejections != nil && v.ejections.detector != nil {
-		s.SuccessRateEjectionThreshold = percent(v.ejections.detector.Threshold(outlier.External))
-		s.LocalOriginSuccessRateEjectionThreshold = percent(v.ejections.detector.Threshold(outlier.Local))
+	if b := v.balanced(); b != nil && b.ejections != nil && b.ejections.detector != nil {
+		s.SuccessRateEjectionThreshold = percent(b.ejections.detector.Threshold(outlier.External))
+		s.LocalOriginSuccessRateEjectionThreshold = percent(b.ejections.detector.Threshold(outlier.Local))
 	}
 	for _, m := range v.peek() {
 		s.HostStatuses = append(s.HostStatuses, hostStatus(m))
@@ -47,7 +46,7 @@ func percent(value float64, known bool) *typev3.Percent {
 
 func hostStatus(m member) *adminv3.HostStatus {
 	h, place := m.Host, m.Group.Locality
-	health := &adminv3.HostHealthStatus{EdsHealthStatus: m.Endpoint.Health, FailedOutlierCheck: h.ejected(), PendingDynamicRemoval: h.leaving}
+	health := &adminv3.HostHealthStatus{EdsHealthStatus: m.Endpoint.Health, FailedOutlierCheck: h.ejected(), PendingDynamicRemoval: h.leaving()}
 	if health.GetEdsHealthStatus() == corev3.HealthStatus_UNKNOWN {
 		health.EdsHealthStatus = corev3.HealthStatus_HEALTHY
 	}
@@ -87,47 +86,4 @@ func addressProto(a assignment.Address) *corev3.Address {
 	return &corev3.Address{Address: &corev3.Address_SocketAddress{SocketAddress: &corev3.SocketAddress{
 		Address: a.Host(), PortSpecifier: &corev3.SocketAddress_PortValue{PortValue: uint32(a.Port())},
 	}}}
-}
-
-// Loads returns the running totals that load reports are made from. It waits for the loop, so do not call it there.
-func (m *Manager) Loads(wanted func(name string) bool) []lrs.Cluster {
-	var loads []lrs.Cluster
-	m.loop.Do(func() {
-		for _, v := range m.serving() {
-			if wanted(v.name) {
-				loads = append(loads, v.load())
-			}
-		}
-	})
-	return loads
-}
-
-func (v *Version) load() lrs.Cluster {
-	load := lrs.Cluster{Name: v.name, ServiceName: v.serviceName}
-	if c := v.cluster.counters.Load(); c != nil {
-		load.Dropped, load.Overflowed = uint64(c.own[rqDropOverload].Load()), c.overflowed.Load()
-	}
-	if v.assigned != nil {
-		load.DropCategory = v.assigned.DropCategory
-	}
-	if v.dormant.endpoints.Load() != nil {
-		return load
-	}
-	for _, m := range v.members() {
-		counts, active := m.Host.counts(), m.Host.ActiveRequests()
-		if counts == (hostCounts{}) && active == 0 {
-			continue
-		}
-		u, place := m.Host.usage(), m.Group.Locality
-		if u.id == 0 {
-			v.manager.lastHostID++
-			u.id = v.manager.lastHostID
-		}
-		load.Hosts = append(load.Hosts, lrs.Host{
-			ID: u.id, Address: addressProto(m.Endpoint.Address), Active: uint64(active),
-			Place:  lrs.Place{Region: place.Region, Zone: place.Zone, SubZone: place.SubZone, Priority: m.Group.Priority},
-			Totals: lrs.Totals{Issued: counts.total, Succeeded: counts.succeeded, Failed: counts.failed},
-		})
-	}
-	return load
 }

@@ -313,5 +313,5 @@ func TestTransportSocketMatches(t *testing.T) {
 	c, err := r.Cluster("web").Dial(WithHint(t.Context(), Hint{ALPN: []string{"custom"}}))
 	must(t, err)
 	defer c.Close()
-	wantEqual(t, "protocol", c.(*conn).NetConn().(*tls.Conn).ConnectionState().NegotiatedProtocol, "custom")
+	wantEqual(t, "protocol", c.(*Conn).NetConn().(*tls.Conn).ConnectionState().NegotiatedProtocol, "custom")
 }

@@ -43,7 +43,7 @@ func TestAggregateVectors(t *testing.T) {
 			}
 			r.assign(v, groups(list...))
 		}
-		load := all.aggregate.current(all.policy).load.Healthy
+		load := all.hosts.(*aggregate).current().load.Healthy
 		wantEqual(t, fmt.Sprint("load for ", tc.healthy), load[0]+load[1]+load[2], tc.primary)
 		picked := 0
 		for range 5000 {

@@ -4,148 +4,146 @@ import (
 	"errors"
 	"fmt"
 	"sync/atomic"
+	"time"
 
-	"github.com/hearth/hearth/internal/assignment"
-	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/net/secret"
+	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/internal/lb"
 	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
-// Version is one configuration of a cluster, with its hosts. All its methods are for the loop.
+// Version is one configuration of a cluster. Its methods are for the loop.
 //
-// Its owner warms it in Envoy's order: Assign or Resolve, then fill its Secrets, then Check. Activate makes it serve,
+// Its owner warms it in Envoy's order: Assign or Discover, then fill its Secrets, then Check. Activate makes it serve,
 // and Close ends it. Assign and Close may come at any point, and after Close nothing has an effect.
 type Version struct {
-	// What a pick reads. The pointers are fixed by Build.
-	balancer    *lb.Balancer[*Host] // nil for the two types below
-	aggregate   *aggregate
-	originalDst *originalDst
-	dormant     dormancy
-	ejections   *ejections    // nil without outlier detection
-	drops       atomic.Uint32 // per million
-	picked      atomic.Bool   // there has been a pick
-	bounded     bool          // the policy bounds load, so picks are counted in usage
-
 	// Fixed by Build.
-	eds          bool
-	cutOnFail    bool // close_connections_on_host_health_failure
-	removeAtOnce bool // ignore_health_on_host_removal
-	manager      *Manager
-	name         string
-	statName     string
-	serviceName  string
-	policy       *lb.Config
-	limits       *[routingPriorities]limits
-	hash         *HashPolicy // nil unless the cluster has its own
-	connector    connector
-	http         *pool.Options
-	checks       *checks    // nil without active checks
-	dns          *resolving // nil outside a DNS cluster
+	hosts     hostSet
+	policy    *lb.Config
+	manager   *Manager
+	name      string
+	statName  string
+	limits    *[routingPriorities]limits
+	hash      *HashPolicy // nil unless the cluster has its own
+	connector connector
+	http      *pool.Options
 
-	cluster   *Cluster // set by open, before the data path can see the version
-	listed    atomic.Pointer[[]member]
-	used      atomic.Pointer[usage]
-	byAddress atomic.Pointer[addressIndex] // nil until a request names a host
+	cluster  *Cluster // set by open, before the data path can see the version
+	resource atomic.Pointer[resource]
+	counted  atomic.Pointer[counters] // the name's, from the first use on
+	picked   atomic.Bool              // there has been a pick
 
-	// The loop owns the rest.
-	assigned *assignment.Assignment // as configured or last received
-	expiry   *loop.Timer            // of endpoint_stale_after
-	stale    bool
-	dirty    bool // a host's health has changed since the hosts were last published
-	closed   bool
+	cutOnFail      bool // close_connections_on_host_health_failure; fixed by Build
+	wantsSuccesses bool // outlier detection or the policy learns from them; fixed by Build
+	ended          bool // owned by the loop
 }
 
-// open takes up the version's name and creates the hosts that its configuration lists. It reports whether the version
-// is still in use.
+// hostSet is the hosts of a version: a *balanced, *destinations, *aggregate or *closedSet.
+type hostSet interface {
+	// members returns the hosts as they are now. It suits any goroutine; the other methods are for the loop.
+	members() []member
+	// start follows the version's taking up its name.
+	start()
+	// succeed prepares to serve, and takes what stays from the set that serves now, if that is not nil.
+	succeed(old hostSet)
+	// stop retires the hosts that no successor has taken.
+	stop()
+}
+
+// open takes up the version's name. It reports whether the version is still in use.
 func (v *Version) open() bool {
-	if v.cluster != nil || v.closed {
-		return !v.closed
+	if v.cluster == nil && !v.ended {
+		v.cluster = v.manager.attach(v)
+		v.hosts.start()
 	}
-	v.cluster = v.manager.attach(v)
-	switch {
-	case v.aggregate != nil:
-		v.aggregate.open(v.manager)
-	case v.dns != nil:
-		v.applyAnswers()
-	case v.assigned != nil:
-		v.reconcile(v.assigned.Len(), numbered(v.assigned))
-	}
-	return true
+	return !v.ended
 }
+
+// balanced returns nil if the version's hosts are of another kind.
+func (v *Version) balanced() *balanced {
+	b, _ := v.hosts.(*balanced)
+	return b
+}
+
+// Name is the cluster's name.
+func (v *Version) Name() string { return v.name }
 
 // StatName is the name under which the cluster's statistics appear: alt_stat_name, or else its name.
 func (v *Version) StatName() string { return v.statName }
 
+// ServiceName is the name of the cluster's assignment, if its configuration gives one.
+func (v *Version) ServiceName() string {
+	if b := v.balanced(); b != nil {
+		return b.serviceName
+	}
+	return ""
+}
+
 // Secrets returns the holders that the cluster's transport sockets read.
 func (v *Version) Secrets() []*secret.Holder { return v.connector.secrets() }
 
-// Assign gives an EDS cluster its endpoints. After an error the hosts are as they were.
+// Assign gives the endpoints of a cluster whose source is extension.Assigned. After an error the hosts are as they were.
 func (v *Version) Assign(a *assignment.Assignment) error {
-	if !v.eds {
+	b := v.balanced()
+	if b == nil || !b.subscribed {
 		return fmt.Errorf("cluster %q does not use EDS", v.name)
 	}
 	if !v.open() {
 		return nil
 	}
-	if v.stale || !a.Equal(v.assigned) {
-		if err := v.checkPriorities(a); err != nil {
-			return err
-		}
-		v.assigned, v.stale = a, false
-		size := a.Len()
-		if size == 0 {
-			v.cluster.updates.empty++
-		}
-		if !v.assignDormant(a) {
-			v.reconcile(size, listings(a))
-		}
-	} else {
-		if _, ok := v.swapDormant(a); ok { // which lets the older bytes go
-			v.assigned = a
-		}
-		v.cluster.updates.noRebuild++
-	}
-
-	v.expiry.Stop()
-	v.expiry = nil
-	if a.StaleAfter > 0 {
-		v.cluster.updates.timeoutReceived++
-		v.expiry = v.manager.loop.AfterFunc(a.StaleAfter, v.expire)
-	}
-	return nil
+	return b.assign(a)
 }
 
-func (v *Version) expire() {
-	v.manager.options.Logger.Warn("endpoints went stale", "cluster", v.name, "after", v.assigned.StaleAfter)
-	v.cluster.updates.stale++
-	v.assigned, v.stale = assignment.Empty(v.name), true
-	v.reconcile(0, listings(v.assigned))
-}
-
-func (v *Version) isLocal() bool { return v.name == v.manager.options.LocalCluster }
-
-func (v *Version) checkPriorities(a *assignment.Assignment) error {
-	if v.isLocal() {
-		for i := range a.Groups {
-			if a.Groups[i].Priority > 0 {
-				return errors.New("the local cluster may only have priority 0")
-			}
-		}
+// Discovery says what Discover waits for, and for how long. It returns "" if warming has no such wait.
+func (v *Version) Discovery() (what string, timeout time.Duration) {
+	if b := v.balanced(); b != nil && b.watcher != nil && b.watcher.awaited {
+		return b.watcher.what, b.watcher.timeout
 	}
-	return nil
+	return "", 0
 }
 
-// Activate makes the handle of the cluster's name serve this version, in one step. It starts DNS and health checks, if
-// warming was cut short before them.
+// Discover starts to watch for hosts. It calls report with nil once every part has had endpoints, and until then with each
+// error after which no part is left to hear from.
+func (v *Version) Discover(report func(error)) {
+	if v.open() {
+		w := v.balanced().watcher
+		w.report = report
+		w.start()
+	}
+}
+
+// CheckTimeout is how long first results can take, or 0 if the cluster has no active checks.
+func (v *Version) CheckTimeout() time.Duration {
+	if b := v.balanced(); b != nil && b.checks != nil {
+		return b.checks.config.FirstResultWithin()
+	}
+	return 0
+}
+
+// Check starts active checks, and calls done once every checked host has had a result or has left. Hosts that arrive
+// meanwhile are awaited too. With nothing to await, done is called before Check returns.
+func (v *Version) Check(done func()) {
+	if v.open() {
+		v.balanced().awaitChecks(done)
+	}
+}
+
+// Activate makes the handle of the cluster's name serve this version, in one step. It starts watches and health checks, if
+// warming was cut short before them. Close the version that served before at once.
 func (v *Version) Activate() {
 	if !v.open() {
 		return
 	}
-	v.startDNS()
-	v.startChecks()
-	v.flush()
+	var before hostSet
+	if old := v.cluster.serving.Load(); old != nil && old != v {
+		before = old.hosts
+	}
+	v.hosts.succeed(before)
 	v.cluster.serving.Store(v)
+	v.cluster.applyLimits()
+	if v.cluster.isClosed() {
+		v.manager.cutConnections(func(c *Conn) bool { return c.host.version.Load().cluster == v.cluster })
+	}
 	v.announce()
 }
 
@@ -155,17 +153,17 @@ func (v *Version) announce() {
 		return
 	}
 	v.offerShortcut()
-	if v.isLocal() && v.balancer != nil {
-		v.balancer.Publish(v.manager.zones)
+	if b := v.balanced(); b != nil && v.isLocal() {
+		b.balancer.Publish(v.manager.zones)
 	}
 	v.cluster.notify()
 }
 
-// Close stops the version's timers, checks and lookups, and drains its connections. If it was serving, its name
-// becomes unknown.
+// Close stops the version's timers, checks and watches, and drains the connections of the hosts that it still has. If it
+// was serving, its name becomes unknown.
 func (v *Version) Close() {
-	wasOpen := v.cluster != nil && !v.closed
-	v.closed = true
+	wasOpen := v.cluster != nil && !v.ended
+	v.ended = true
 	if !wasOpen {
 		return
 	}
@@ -176,17 +174,38 @@ func (v *Version) Close() {
 		}
 		v.cluster.notify()
 	}
-	v.expiry.Stop()
-	v.stopDNS()
-	if v.ejections != nil {
-		v.ejections.timer.Stop()
-	}
-	if v.originalDst != nil {
-		v.originalDst.close()
-	}
-	for _, m := range v.members() { // this wakes it, so that a pick under way cannot make hosts that stay unretired
-		v.retire(m.Host)
-	}
-	v.keepBalancerCounts()
+	v.hosts.stop()
 	v.manager.detach(v)
+}
+
+// retire lets go of a host that picks no longer find. What it carries runs to its end.
+func (v *Version) retire(h *Host) {
+	h.setStanding(removed)
+	h.eachPool((*pool.Pool).Drain)
+	if n := h.dones.Load(); n > 0 {
+		v.cluster.count().retiredDones += n
+	}
+	v.manager.keepLoad(v, h)
+}
+
+func (v *Version) isLocal() bool { return v.name == v.manager.options.LocalCluster }
+
+// accept returns a checked copy of an extension's endpoints. It suits any goroutine.
+func (v *Version) accept(a *assignment.Assignment) (*assignment.Assignment, error) {
+	a, err := a.Checked()
+	if err != nil {
+		return nil, err
+	}
+	return a, v.checkPriorities(a)
+}
+
+func (v *Version) checkPriorities(a *assignment.Assignment) error {
+	if v.isLocal() {
+		for i := range a.Groups {
+			if a.Groups[i].Priority > 0 {
+				return errors.New("the local cluster may only have priority 0")
+			}
+		}
+	}
+	return nil
 }

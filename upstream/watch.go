@@ -94,8 +94,10 @@ func (c *Cluster) yieldAndWait(ctx context.Context, changed chan struct{}, yield
 
 // sources returns c, and then its members if it is an aggregate.
 func (c *Cluster) sources() []*Cluster {
-	if v := c.serving.Load(); v != nil && v.aggregate != nil {
-		return append([]*Cluster{c}, v.aggregate.clusters...)
+	if v := c.serving.Load(); v != nil {
+		if a, ok := v.hosts.(*aggregate); ok {
+			return append([]*Cluster{c}, a.clusters...)
+		}
 	}
 	return []*Cluster{c}
 }

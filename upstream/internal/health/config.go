@@ -1,32 +1,39 @@
-// Package health runs Envoy's active health checks: HTTP, TCP and gRPC.
+// Package health schedules active health checks, and applies their thresholds.
 //
-// The state of each host belongs to the control loop. A goroutine exists only while a check is under way: a connection
-// that is kept between checks has no reader, so the package speaks HTTP itself instead of using net/http's client.
+// The state of each host belongs to the control loop. Goroutines exist only while a check is under way, and a connection
+// that is kept between checks has no reader.
 package health
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/hex"
 	"math"
 	"math/rand/v2"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/net/tlsconf"
+	"github.com/hearth/hearth/upstream/extension"
 )
 
+// The type URLs of the checks that have fields of their own in a HealthCheck.
 const (
-	maxSendBytes     = 16 << 10 // one HTTP/2 frame
-	maxResponseBytes = 1 << 20  // searched for the expected blocks
+	HTTP = checkURL + "HttpHealthCheck"
+	TCP  = checkURL + "TcpHealthCheck"
+	GRPC = checkURL + "GrpcHealthCheck"
+
+	checkURL = "type.googleapis.com/envoy.config.core.v3.HealthCheck."
 )
+
+// BuildProbe builds a check of one type. The configuration is nil unless it is a custom_health_check.
+type BuildProbe func(typeURL string, typed *anypb.Any, r config.Report) extension.Probe
 
 // Config is a parsed health check.
 type Config struct {
-	prober   prober
+	probe    extension.Probe
 	reuse    bool
 	alpn     []string
 	criteria *structpb.Struct
@@ -43,7 +50,7 @@ type Config struct {
 
 // Parse reads a cluster's health_checks, which have been validated. It returns nil if there is none. The report stands
 // at the cluster.
-func Parse(checks []*corev3.HealthCheck, r config.Report) *Config {
+func Parse(checks []*corev3.HealthCheck, build BuildProbe, r config.Report) *Config {
 	if len(checks) == 0 {
 		return nil
 	}
@@ -69,15 +76,20 @@ func Parse(checks []*corev3.HealthCheck, r config.Report) *Config {
 	c.unhealthyEdge = cmp.Or(m.GetUnhealthyEdgeInterval().AsDuration(), c.unhealthy)
 	c.noTrafficHealthy = cmp.Or(m.GetNoTrafficHealthyInterval().AsDuration(), c.noTraffic)
 
-	switch {
+	switch custom := m.GetCustomHealthCheck().GetTypedConfig(); {
 	case m.GetHttpHealthCheck() != nil:
-		c.prober = newHTTPProber(m.GetHttpHealthCheck(), r.At("http_health_check"))
+		c.probe = build(HTTP, nil, r)
 	case m.GetTcpHealthCheck() != nil:
-		c.prober = newTCPProber(m.GetTcpHealthCheck(), r.At("tcp_health_check"))
+		c.probe = build(TCP, nil, r)
 	case m.GetGrpcHealthCheck() != nil:
-		c.prober = newGRPCProber(m.GetGrpcHealthCheck(), r.At("grpc_health_check"))
-	case m.GetCustomHealthCheck() == nil: // the support table rejects a custom one
-		r.Invalid("", "an HTTP, TCP or gRPC check is required")
+		c.probe = build(GRPC, nil, r)
+	case custom != nil:
+		c.probe = build(config.TypeURL(custom), custom, r.At("custom_health_check.typed_config"))
+	default:
+		r.Unsupported("custom_health_check", "a health check without a typed_config")
+	}
+	if c.probe.Check == nil && r.Err() == nil {
+		r.Invalid("", "the checker has no Check")
 	}
 	return c
 }
@@ -118,49 +130,3 @@ func below(d time.Duration) time.Duration {
 
 // add adds durations that are not negative, without overflow.
 func add(a, b time.Duration) time.Duration { return a + min(b, math.MaxInt64-a) }
-
-func parsePayload(m *corev3.HealthCheck_Payload, r config.Report) []byte {
-	if m.GetText() == "" {
-		return m.GetBinary()
-	}
-	data, err := hex.DecodeString(m.GetText())
-	if err != nil {
-		r.Invalid("text", "not hexadecimal")
-	}
-	return data
-}
-
-func parseSend(m *corev3.HealthCheck_Payload, r config.Report) []byte {
-	data := parsePayload(m, r.At("send"))
-	if len(data) > maxSendBytes {
-		r.Invalid("send", "%d bytes exceed the limit of %d", len(data), maxSendBytes)
-	}
-	return data
-}
-
-// blocks must occur in a response in this order, with anything between them.
-type blocks [][]byte
-
-func parseReceive(list []*corev3.HealthCheck_Payload, room int, r config.Report) (b blocks) {
-	size := 0
-	for i, m := range list {
-		b = append(b, parsePayload(m, r.Index("receive", i)))
-		size += len(b[i])
-	}
-	if size > room {
-		r.Invalid("receive", "%d bytes do not fit in the response buffer of %d", size, room)
-	}
-	return b
-}
-
-// consume returns the blocks that are still missing after data, and the end of data in which the next may have begun.
-func (b blocks) consume(data []byte) (missing blocks, tail []byte) {
-	for ; len(b) > 0; b = b[1:] {
-		_, after, found := bytes.Cut(data, b[0])
-		if !found {
-			return b, data[max(0, len(data)-len(b[0])+1):]
-		}
-		data = after
-	}
-	return nil, nil
-}

@@ -12,17 +12,9 @@ var Fields = &config.Fields{
 			reuse_connection no_traffic_interval no_traffic_healthy_interval unhealthy_interval unhealthy_edge_interval
 			healthy_edge_interval http_health_check tcp_health_check grpc_health_check tls_options
 			transport_socket_match_criteria`,
+			Partly:  map[string]string{"custom_health_check": "those that the program adds"},
 			Ignored: "name event_log_path event_logger event_service always_log_health_check_failures always_log_health_check_success"},
-		{Message: "envoy.config.core.v3.HealthCheck.Payload", Works: "text binary"},
 		{Message: "envoy.config.core.v3.HealthCheck.TlsOptions", Works: "alpn_protocols"},
-		{Message: "envoy.config.core.v3.HealthCheck.TcpHealthCheck", Works: "send receive"},
-		{Message: "envoy.config.core.v3.HealthCheck.GrpcHealthCheck", Works: "service_name authority initial_metadata"},
-		{Message: "envoy.config.core.v3.HealthCheck.HttpHealthCheck",
-			Works: `host path method send receive response_buffer_size request_headers_to_remove expected_statuses
-			retriable_statuses service_name_matcher use_alpn_protocol`,
-			Partly: map[string]string{
-				"codec_client_type":      "HTTP1 and HTTP2",
-				"request_headers_to_add": "plain values, without % operators",
-			}},
+		{Message: "envoy.config.core.v3.HealthCheck.CustomHealthCheck", Works: "name typed_config"},
 	},
 }

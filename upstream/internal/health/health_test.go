@@ -22,10 +22,15 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/protobuf/encoding/prototext"
 
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	"google.golang.org/protobuf/types/known/anypb"
+
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/internal/test/bubble"
+	"github.com/hearth/hearth/upstream/extension"
+	"github.com/hearth/hearth/upstream/internal/probe"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -39,9 +44,11 @@ func parse(t testing.TB, fields string) (*Config, error) {
 	if err := prototext.Unmarshal([]byte(text), &m); err != nil {
 		t.Fatal(err)
 	}
-	r := config.NewReport(Fields)
+	r := config.NewReport(Fields, probe.Fields)
 	r.Check(&m)
-	return Parse([]*corev3.HealthCheck{&m}, r), r.Err()
+	x := extension.Context{Cluster: &clusterv3.Cluster{HealthChecks: []*corev3.HealthCheck{&m}}}
+	build := map[string]func(extension.Context, config.Report) extension.Probe{HTTP: probe.HTTP, TCP: probe.TCP, GRPC: probe.GRPC}
+	return Parse(x.Cluster.GetHealthChecks(), func(typeURL string, _ *anypb.Any, r config.Report) extension.Probe { return build[typeURL](x, r) }, r), r.Err()
 }
 
 // rig is a checker with one host, and the listener of that host's unbuffered connections.
@@ -83,6 +90,10 @@ func (r *rig) dial(ctx context.Context, _ tlsconf.Peer) (net.Conn, error) {
 	}
 }
 
+func through(dial Dial) func() (net.Addr, string, Dial) {
+	return func() (net.Addr, string, Dial) { return nil, "", dial }
+}
+
 func newRig(t *testing.T, fields string) *rig {
 	cfg, err := parse(t, fields)
 	if err != nil {
@@ -98,7 +109,9 @@ func newRig(t *testing.T, fields string) *rig {
 
 func (r *rig) start(t *testing.T) *rig {
 	var s *Session
-	r.Loop.Do(func() { s = r.Start(Target{Dial: r.dial, OnResult: func(result Result) { r.results <- result }}) })
+	r.Loop.Do(func() {
+		s = r.Start(Target{Locate: through(r.dial), OnResult: func(result Result) { r.results <- result }})
+	})
 	t.Cleanup(func() { r.Loop.Do(s.Stop) })
 	r.session = s
 	return r
@@ -120,7 +133,12 @@ func (r *rig) handle(t *testing.T, f http.HandlerFunc) *rig {
 func (r *rig) expect(t *testing.T, after time.Duration, want Result) {
 	t.Helper()
 	start := time.Now()
-	if got := <-r.results; got != want || time.Since(start) != after {
+	got := <-r.results
+	if (got.Reason == "") != got.Healthy {
+		t.Errorf("the reason in %+v does not fit", got)
+	}
+	got.Reason = ""
+	if got != want || time.Since(start) != after {
 		t.Errorf("got %+v after %v, want %+v after %v", got, time.Since(start), want, after)
 	}
 }
@@ -314,9 +332,10 @@ type canned struct {
 	io.Reader
 }
 
-func (c canned) Read(b []byte) (int, error) { return c.Reader.Read(b) }
-func (canned) Write(b []byte) (int, error)  { return len(b), nil }
-func (canned) Close() error                 { return nil }
+func (c canned) Read(b []byte) (int, error)     { return c.Reader.Read(b) }
+func (canned) Write(b []byte) (int, error)      { return len(b), nil }
+func (canned) SetWriteDeadline(time.Time) error { return nil }
+func (canned) Close() error                     { return nil }
 
 const (
 	okHTTP1 = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
@@ -335,7 +354,7 @@ func TestIdleHostsHaveNoGoroutines(t *testing.T) {
 		before, sessions := runtime.NumGoroutine(), make([]*Session, 10_000)
 		r.Loop.Do(func() {
 			for i := range sessions {
-				sessions[i] = r.Start(Target{Dial: dial, OnResult: func(Result) {}})
+				sessions[i] = r.Start(Target{Locate: through(dial), OnResult: func(Result) {}})
 			}
 		})
 		time.Sleep(time.Second)
@@ -368,32 +387,6 @@ func TestRejections(t *testing.T) {
 			t.Errorf("%s gave %v, want %s", fields, err, want)
 		}
 	}
-}
-
-// FuzzReply checks that no answer makes a check hang or keep more than it should.
-func FuzzReply(f *testing.F) {
-	f.Add(okHTTP1)
-	f.Add(okHTTP2)
-	f.Fuzz(func(t *testing.T, answer string) {
-		for _, exchange := range []func(*link, *request, string) (reply, error){(*link).exchangeHTTP1, (*link).exchangeHTTP2} {
-			got, _ := exchange(&link{Conn: canned{Reader: strings.NewReader(answer)}}, &request{method: "GET", path: "/", keep: 8}, "h")
-			if serving(got); len(got.body) > 8 {
-				t.Errorf("kept %q", got.body)
-			}
-		}
-	})
-}
-
-// FuzzBlocks checks that it does not matter where a TCP answer is cut.
-func FuzzBlocks(f *testing.F) {
-	f.Add([]byte("po"), []byte("ng"), []byte("xp"), []byte("ong"))
-	f.Fuzz(func(t *testing.T, a, b, first, second []byte) {
-		want, _ := blocks{a, b}.consume([]byte(string(first) + string(second)))
-		missing, tail := blocks{a, b}.consume(first)
-		if got, _ := missing.consume([]byte(string(tail) + string(second))); len(got) != len(want) {
-			t.Errorf("%d blocks are missing, want %d", len(got), len(want))
-		}
-	})
 }
 
 func TestReconnect(t *testing.T) {

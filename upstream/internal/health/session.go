@@ -4,10 +4,12 @@ import (
 	"context"
 	"net"
 	"sync/atomic"
+	"time"
 
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/internal/stats"
+	"github.com/hearth/hearth/upstream/extension"
 )
 
 // Stats holds the statistics of one cluster's checks.
@@ -57,12 +59,15 @@ func NewChecker(config *Config, options Options) *Checker {
 	return &Checker{config: config, Options: options, dormant: map[*Session]struct{}{}}
 }
 
+// Dial connects and shakes hands. It runs off the loop, and must return when its context ends.
+type Dial func(context.Context, tlsconf.Peer) (net.Conn, error)
+
 // Target is a host to check.
 type Target struct {
-	// Dial connects and shakes hands. It runs off the loop, and must return when its context ends.
-	Dial     func(context.Context, tlsconf.Peer) (net.Conn, error)
-	Hostname string // overrides the authority of requests
-	Healthy  bool   // the state to start from
+	// Locate runs on the loop before each check. It gives the address, the hostname for requests, and the way there.
+	Locate func() (net.Addr, string, Dial)
+	// Known, if set, is the state to start from.
+	Known *Result
 	// OnResult runs on the loop after every check, until the session stops.
 	OnResult func(Result)
 }
@@ -71,9 +76,10 @@ type Target struct {
 type Result struct {
 	Healthy  bool
 	Degraded bool
-	Excluded bool // the host asked to be failed at once
-	TimedOut bool // it is unhealthy, and its last failure was a timeout
-	Passed   bool // this check passed, whatever the thresholds make of that
+	Excluded bool   // the host asked to be failed at once
+	TimedOut bool   // it is unhealthy, and its last failure was a timeout
+	Passed   bool   // this check passed, whatever the thresholds make of that
+	Reason   string // why it is unhealthy
 }
 
 // Session is the checking of one host.
@@ -88,13 +94,17 @@ type Session struct {
 
 	timer  *loop.Timer
 	cancel context.CancelFunc // set while a check runs
-	link   *link              // kept between checks
+	link   *extension.Link    // kept between checks
+	last   *attempt           // set while its probe has not returned
 }
 
 // Start begins to check a host. The session must be stopped.
 func (c *Checker) Start(target Target) *Session {
 	s := &Session{checker: c, target: target}
-	s.setState(Result{Healthy: target.Healthy})
+	if target.Known != nil {
+		s.judged = true
+		s.setState(*target.Known)
+	}
 	s.timer = c.Loop.AfterFunc(below(c.config.initialJitter), s.check)
 	return s
 }
@@ -107,6 +117,16 @@ func (c *Checker) TrafficStarted() {
 	}
 }
 
+// Adopt takes over a session from another checker of the same settings and statistics. Its state, its time and any check
+// under way stay.
+func (c *Checker) Adopt(s *Session, target Target) {
+	if _, dormant := s.checker.dormant[s]; dormant {
+		delete(s.checker.dormant, s)
+		c.dormant[s] = struct{}{}
+	}
+	s.checker, s.target = c, target
+}
+
 // Stop ends the checks and closes their connection. It may be called again.
 func (s *Session) Stop() {
 	s.stopped = true
@@ -115,14 +135,14 @@ func (s *Session) Stop() {
 	if s.cancel != nil {
 		s.cancel()
 	}
-	s.link.close()
+	closeLink(s.link)
 	s.link = nil
 	s.setState(Result{})
 }
 
 // Reconnect makes the next check dial again, because the host's address has changed. Its time and the state stay.
 func (s *Session) Reconnect() {
-	s.link.close()
+	closeLink(s.link)
 	s.link, s.moved = nil, true
 }
 
@@ -130,7 +150,7 @@ func (s *Session) Reconnect() {
 func (s *Session) Fail() {
 	if !s.stopped {
 		s.checker.Stats.passiveFailure.Add(1)
-		s.record(outcome{verdict: failed, exclude: true})
+		s.record(outcome{Verdict: extension.Verdict{Failure: "the host sent x-envoy-immediate-health-check-fail", Excluded: true}})
 		s.target.OnResult(s.state)
 	}
 }
@@ -139,33 +159,63 @@ func (s *Session) check() {
 	c := s.checker
 	delete(c.dormant, s)
 	c.Stats.attempt.Add(1)
+	if s.stuck() { // or each interval would add a goroutine
+		s.finish(outcome{err: errStuck, timedOut: true}, nil)
+		return
+	}
+	addr, hostname, dial := s.target.Locate()
+	a := &attempt{
+		checker: c, dial: dial, target: extension.Target{Cluster: c.Cluster, Addr: addr, Hostname: hostname},
+		link: s.link, ended: make(chan struct{}),
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), c.config.timeout)
-	kept := s.link
-	s.cancel, s.link, s.moved = cancel, nil, false
+	s.cancel, s.link, s.moved, s.last = cancel, nil, false, a
 	started := c.Loop.Go(func(loopCtx context.Context) {
 		defer cancel()
 		defer context.AfterFunc(loopCtx, cancel)()
-		result, next := c.probe(ctx, s.target, kept)
+		result, next := a.run(ctx)
 		if !c.Loop.Post(func() { s.finish(result, next) }) {
-			next.close()
+			closeLink(next)
 		}
 	})
 	if !started {
 		cancel()
-		kept.close()
+		a.finish(false)
 	}
 }
 
-func (s *Session) finish(o outcome, next *link) {
+// stuck reports whether the last probe has still not returned.
+func (s *Session) stuck() bool {
+	if s.last == nil {
+		return false
+	}
+	select {
+	case <-s.last.ended:
+		return false
+	default:
+		return true
+	}
+}
+
+func (s *Session) finish(o outcome, next *extension.Link) {
 	if s.stopped {
-		next.close()
+		closeLink(next)
 		return
 	}
-	if s.cancel, s.link = nil, next; s.moved {
+	s.cancel, s.link = nil, next
+	if s.moved {
 		s.Reconnect()
 	}
+	if !s.stuck() {
+		s.last = nil
+	}
+	c := s.checker
+	if o.ours() {
+		s.timer = c.Loop.AfterFunc(min(c.config.interval, time.Second), s.check)
+		return
+	}
 	s.record(o)
-	s.schedule(s.checker.HadTraffic())
+	s.schedule(c.HadTraffic())
 	s.target.OnResult(s.state)
 }
 
@@ -182,26 +232,31 @@ func (s *Session) schedule(traffic bool) {
 // record applies the thresholds.
 func (s *Session) record(o outcome) {
 	config, counts, next := s.checker.config, s.checker.Stats, s.state
-	next.Passed = o.verdict == passed
-	if s.streak++; next.Passed == next.Healthy {
+	next.Passed = o.passed()
+	s.streak++
+	if next.Passed == next.Healthy {
 		s.streak = 0
+	}
+	if o.VerifiedCluster {
+		counts.verifyCluster.Add(1)
 	}
 	if next.Passed {
 		counts.success.Add(1)
-		next.Degraded = o.degraded
+		next.Degraded = o.Degraded
 		if !s.judged || s.streak >= config.healthyThreshold {
-			next.Healthy, next.Excluded, next.TimedOut = true, false, false
+			next.Healthy, next.Excluded, next.TimedOut, next.Reason = true, false, false, ""
 		}
 	} else {
 		counts.failure.Add(1)
-		if o.verdict == unreachable || o.verdict == timedOut {
+		if o.err != nil {
 			counts.networkFailure.Add(1)
 		}
-		if o.verdict == failed || s.streak >= config.unhealthyThreshold {
+		if o.err == nil && !o.Retriable || s.streak >= config.unhealthyThreshold {
 			next.Healthy = false
 		}
-		next.TimedOut = !next.Healthy && o.verdict == timedOut
-		next.Excluded = !next.Healthy && (next.Excluded || o.exclude)
+		if !next.Healthy {
+			next.TimedOut, next.Excluded, next.Reason = o.timedOut, next.Excluded || o.Excluded, o.reason()
+		}
 	}
 	if next.Healthy != s.state.Healthy {
 		s.streak = 0

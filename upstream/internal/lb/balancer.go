@@ -1,22 +1,24 @@
-// Package lb picks hosts as Envoy's load balancers do.
+// Package lb narrows a cluster's hosts as Envoy's load balancers do, and leaves the last choice to a policy.
 //
-// A pick goes down four steps: a subset, a priority, a locality and then the policy's choice in one list of hosts. All
-// four read an immutable picker, which an update replaces whole. So picks take no lock and allocate nothing, apart from
-// the first one, which builds the picker.
+// A pick goes down four steps: a subset, a priority, a locality, and then the policy's choice in one [List] of hosts. The
+// first three read an immutable picker, which an update replaces whole. So picks take no lock and allocate nothing, apart
+// from the first one in each list after an update, which has the policy prepare for its hosts.
 package lb
 
 import (
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/upstream/assignment"
+	"github.com/hearth/hearth/upstream/extension"
 )
 
 // Host is what a balancer picks.
 type Host interface {
-	// ActiveRequests is called during picks, from any goroutine.
-	ActiveRequests() int64
+	comparable
+	extension.Host
 }
 
 // Health is what a balancer needs to know of a host's state.
@@ -42,9 +44,10 @@ type Member[H Host] struct {
 // Request is what one pick asks for. The zero value asks for nothing special.
 type Request[H Host] struct {
 	Hash    uint64
-	HasHash bool      // without one, the hash policies use a random number
-	Subset  *Criteria // may be nil
-	Active  int64     // the whole cluster's active requests; needed only if [Config.Bounded]
+	HasHash bool          // without one, the hash policies use a random number
+	Subset  *Criteria     // may be nil
+	Active  int64         // the whole cluster's active requests; needed only if [Config.UsesActive]
+	HTTP    *http.Request // may be nil
 
 	// While Avoid refuses a host, up to Retries more picks are made. The last one stands.
 	Avoid   func(H) bool
@@ -57,6 +60,8 @@ type Request[H Host] struct {
 	Pinned   bool
 	Degraded bool
 	Priority int
+
+	fault error // of the policy, if a step gave no host for that
 }
 
 // maxRetries bounds [Request.Retries], which comes from configuration.
@@ -69,6 +74,7 @@ type Balancer[H Host] struct {
 	picker atomic.Pointer[picker[H]] // nil until the first pick
 	input  atomic.Pointer[input[H]]  // nil until the first update
 	mu     sync.Mutex                // held to store either
+	closed bool
 }
 
 // input is the arguments of one update.
@@ -80,7 +86,6 @@ type input[H Host] struct {
 
 // picker is all that picks need from one update. Either subsets or whole is set.
 type picker[H Host] struct {
-	only     *list[H] // if set, where every ordinary pick ends
 	whole    *pool[H]
 	subsets  *subsets[H]
 	counters *counters // shared with the pickers before and after
@@ -101,8 +106,19 @@ func (b *Balancer[H]) Update(members []Member[H], a *assignment.Assignment) {
 	in := &input[H]{members, a, b.Version() + 1}
 	if previous := b.picker.Load(); previous != nil {
 		b.picker.Store(b.build(in, previous))
+		b.config.budget.release(&previous.counters.account, in.version, false)
 	}
 	b.input.Store(in)
+}
+
+// Close gives the memory of the balancer's tables back to the budget. Picks still work.
+func (b *Balancer[H]) Close() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.closed = true
+	if p := b.picker.Load(); p != nil {
+		b.config.budget.release(&p.counters.account, 0, true)
+	}
 }
 
 // Version counts the updates.
@@ -131,35 +147,46 @@ func (b *Balancer[H]) Levels() []Level {
 	return levels
 }
 
-// Pick returns a host, or false if there is none for the request. It does not keep the request.
-func (b *Balancer[H]) Pick(req *Request[H]) (H, bool) {
+// Pick returns a host, [ErrNoHost], or a fault of the policy. It does not keep the request.
+func (b *Balancer[H]) Pick(req *Request[H]) (host H, err error) {
 	p := b.picker.Load()
 	if p == nil {
 		p = b.firstPicker()
 	}
-	switch {
-	case p.only != nil && req.Avoid == nil && !req.Pinned && len(req.AvoidPriorities) == 0:
-		l := p.only
-		if l.plain { // the commonest pick is spared two calls
-			return l.hosts[l.position.next()%uint32(len(l.hosts))], true
-		}
-		return l.pick(), true
-	case p.subsets != nil:
-		return p.subsets.pick(req)
+	var ok bool
+	if p.subsets != nil {
+		host, ok = p.subsets.pick(req)
+	} else {
+		host, ok = p.whole.pick(req)
 	}
-	return p.whole.pick(req)
+	switch {
+	case ok:
+		return host, nil
+	case req.fault != nil:
+		return host, req.fault
+	}
+	return host, ErrNoHost
+}
+
+// Only returns the list in which every pick ends that avoids nothing and is not pinned, until the next update. It is nil
+// if a pick has more to decide, and before the first pick.
+func (b *Balancer[H]) Only() *List[H] {
+	if p := b.picker.Load(); p != nil && p.whole != nil {
+		return p.whole.onlyList()
+	}
+	return nil
 }
 
 func (b *Balancer[H]) firstPicker() *picker[H] {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.picker.Load() == nil {
-		b.picker.Store(b.build(b.current(), &picker[H]{counters: new(counters)}))
+		b.picker.Store(b.build(b.current(), &picker[H]{counters: &counters{account: account{closed: b.closed}}}))
 	}
 	return b.picker.Load()
 }
 
-// build takes from the previous picker its round-robin positions, and the hash tables that are still right.
+// build takes from the previous picker the lineage of each list.
 func (b *Balancer[H]) build(in *input[H], previous *picker[H]) *picker[H] {
 	p := &picker[H]{counters: previous.counters}
 	c := newCluster(in, b.config, b.zones, p.counters)
@@ -167,7 +194,6 @@ func (b *Balancer[H]) build(in *input[H], previous *picker[H]) *picker[H] {
 		p.subsets = newSubsets(c, previous.subsets)
 	} else {
 		p.whole = newPool(c, c.everyone(), previous.whole)
-		p.only = p.whole.onlyList()
 	}
 	return p
 }

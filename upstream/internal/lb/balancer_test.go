@@ -2,15 +2,12 @@ package lb
 
 import (
 	"math"
-	"slices"
 	"strconv"
 	"testing"
 	"time"
 
-	"pgregory.net/rapid"
-
-	"github.com/hearth/hearth/internal/assignment"
 	"github.com/hearth/hearth/internal/test/bubble"
+	"github.com/hearth/hearth/upstream/assignment"
 )
 
 const (
@@ -156,55 +153,6 @@ func TestSlowStartOfEveryHostKeepsTheirWeights(t *testing.T) {
 	})
 }
 
-func TestScheduleIsEvenOverAnyRun(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		top := rapid.SampledFrom([]uint32{3, 100, math.MaxUint32}).Draw(t, "top")
-		weights, total := []float64{1}, 1.0
-		for _, w := range rapid.SliceOfN(rapid.Uint32Max(top), 1, 20).Draw(t, "weights") {
-			weights, total = append(weights, float64(w)), total+float64(w)
-		}
-		const turns = 2000
-		s, first, counts := newSchedule(weights), rapid.Uint32Max(1<<31).Draw(t, "first"), make([]float64, len(weights))
-		for turn := range uint32(turns) {
-			counts[s.at(first+turn)]++
-		}
-		for i, w := range weights {
-			if want := turns * w / total; math.Abs(counts[i]-want) > float64(6+len(weights)) || w == 0 && counts[i] > 0 {
-				t.Fatalf("entry %d had %v turns, want about %.1f", i, counts[i], want)
-			}
-		}
-	})
-}
-
-func TestCircleAgreesWithBinarySearch(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		positions := rapid.SliceOfN(rapid.Uint64(), 1, 50).Draw(t, "points")
-		points := make([]point, len(positions))
-		for i, at := range positions {
-			points[i].at = at
-		}
-		c := newCircle(points)
-		slices.Sort(positions)
-		for _, near := range append(positions, 0) {
-			for _, at := range []uint64{near - 1, near, near + 1} {
-				if want, _ := slices.BinarySearch(positions, at); c.find(at) != want%len(points) {
-					t.Fatalf("find(%d) = %d, want %d", at, c.find(at), want%len(points))
-				}
-			}
-		}
-	})
-}
-
-// The C++ standard requires this of std::mt19937.
-func TestTwister(t *testing.T) {
-	var random twister
-	random.seed(5489)
-	for range 9999 {
-		random.next()
-	}
-	equal(t, "output 10,000", random.next(), 4123659995)
-}
-
 func TestHashKeyStandsInForTheAddress(t *testing.T) {
 	for _, policy := range []string{"lb_policy: RING_HASH", "lb_policy: MAGLEV"} {
 		plain := balancer(t, policy, spec{name: "127.0.0.1:90"}, spec{name: "[::1]:91"})
@@ -220,8 +168,8 @@ func TestHashTableHasTheNodesLocalityFirst(t *testing.T) {
 	b := New[*host](configOf(t, "lb_policy: RING_HASH, "+localityWeights), NewZones(assignment.Locality{Zone: "y"}))
 	b.Update(members(t, spec{name: "z", zone: "z", zoneWeight: 1}, spec{name: "y", zone: "y", zoneWeight: 1}, spec{name: "x", zone: "x", zoneWeight: 1}), nil)
 	var order string
-	for _, h := range b.firstPicker().whole.tiers[0].table.value.Load().hosts {
-		order += h.name
+	for _, c := range b.firstPicker().whole.tiers[0].all.offer().Hosts {
+		order += c.Host.(*host).name
 	}
 	equal(t, "order", order, "yxz")
 }
@@ -238,20 +186,23 @@ func TestBoundedLoadSpreadsOneKey(t *testing.T) {
 	}
 }
 
-func TestTablesAreBuiltOnFirstUseAndThenByUpdates(t *testing.T) {
+func TestTablesAreBuiltByPicksAndKeptWhileRight(t *testing.T) {
 	a, b := spec{name: "a"}, spec{name: "b"}
 	lb := balancer(t, "lb_policy: MAGLEV", a)
-	if lb.Stats() != nil || lb.TableStats() != nil {
+	if lb.Stats() != nil || lb.Gauges() != nil {
 		t.Fatal("an idle balancer has built a picker")
 	}
-	table := func() *maglev { return lb.picker.Load().whole.tiers[0].table.value.Load().maglev }
-	pick(lb, request{})
-	first := table()
+	built := func() *[]uint64 { // each new table sets the gauges
+		pick(lb, request{})
+		return lb.picker.Load().counters.gauges.Load()
+	}
+	first := built()
 	lb.Update(members(t, a, spec{priority: 1}), nil)
-	if table() != first {
+	if built() != first {
 		t.Error("a table was rebuilt although its hosts are the same")
 	}
 	lb.Update(members(t, a, b), nil)
-	equal(t, "slots of each host", lb.TableStats(), []uint64{32768, 32769})
+	built()
+	equal(t, "slots of each host", lb.Gauges(), []uint64{32768, 32769})
 	equal(t, "version", lb.Version(), 3)
 }

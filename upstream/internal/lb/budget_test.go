@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+
+	"github.com/hearth/hearth/upstream/extension"
 )
 
 func TestTablesShareABudget(t *testing.T) {
@@ -16,15 +18,15 @@ func TestTablesShareABudget(t *testing.T) {
 	}
 	// entries is the size of the table that a pick has just built: for two hosts in a subset, and otherwise for one.
 	entries := func(b *Balancer[*host], req request) uint64 {
-		if _, ok := b.Pick(&req); !ok {
+		if _, err := b.Pick(&req); err != nil {
 			t.Fatal("no host")
 		}
-		if gauges := b.TableStats(); b.config.Policy == Maglev && req.Subset != nil {
+		if gauges := b.Gauges(); len(gauges) == 2 && req.Subset != nil {
 			return gauges[0] + gauges[1]
 		}
-		return slices.Max(b.TableStats())
+		return slices.Max(b.Gauges())
 	}
-	for policy, budget := range map[string]uint64{maglev: maglevBudget, ring: ringBudget} {
+	for policy, budget := range map[string]uint64{maglev: clusterBudget / 4, ring: clusterBudget / 20} {
 		for name, size := range map[string]uint64{
 			"priorities": entries(balancer(t, policy, byPriority...), request{}),
 			"subsets":    entries(balancer(t, policy+", "+selector, bySubset...), request{Subset: criteria(t, "a: v7")}),
@@ -60,4 +62,52 @@ func TestTablesShareABudget(t *testing.T) {
 	if after := entries(growing, request{}); after*7 > before {
 		t.Errorf("with ten times the priorities, a table went from %d slots to %d", before, after)
 	}
+}
+
+// greedy asks for a table, and builds none.
+type greedy struct {
+	want    int
+	granted *int
+}
+
+func (g greedy) NewPicker(o extension.Offer) extension.Picker {
+	*g.granted = o.Reserve(64, g.want)
+	return extension.PickerFunc(func(extension.Request) int { return 0 })
+}
+
+func TestClustersShareTheServersBudget(t *testing.T) {
+	budget, hosts := new(Budget), members(t, spec{}, spec{priority: 0})
+	var granted int
+	use := func(want int) *Balancer[*host] {
+		b := New[*host](&Config{scalars: scalars{budget: budget}, Algorithm: greedy{want, &granted}}, nil)
+		b.Update(hosts, nil)
+		pick(b, request{})
+		return b
+	}
+	var all []*Balancer[*host]
+	for range 30 {
+		all = append(all, use(clusterBudget))
+	}
+	if budget.used > serverBudget*6/10 {
+		t.Errorf("large tables hold %d MiB", budget.used>>20)
+	}
+	all = append(all, use(256<<10))
+	equal(t, "an ordinary table beside them", granted, 256<<10)
+	for range 3000 {
+		all = append(all, use(256<<10))
+	}
+	if budget.used > serverBudget+3000*64 {
+		t.Errorf("the tables hold %d MiB", budget.used>>20)
+	}
+	all[0].Update(hosts[:1], nil)
+	pick(all[0], request{})
+	equal(t, "a table that is rebuilt when nothing is left", granted, clusterBudget)
+
+	all[0].Update(nil, nil)
+	for _, b := range all[1:] {
+		b.Close()
+		b.Update(hosts, nil)
+		pick(b, request{})
+	}
+	equal(t, "held by lists and clusters that have gone", budget.used, 0)
 }

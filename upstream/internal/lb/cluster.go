@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/upstream/assignment"
 )
 
 // cluster is one update, laid out by priority and locality. All of its subsets share it.

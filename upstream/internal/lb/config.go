@@ -2,46 +2,47 @@ package lb
 
 import (
 	"math"
-	"time"
+	"reflect"
+	"slices"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/common/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
-	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/upstream/extension"
 )
 
-// Policy is how the last choice among hosts is made.
-type Policy uint8
-
-// The policies. Under ClusterProvided the type of the cluster picks, and needs no balancer.
+// The type URLs of the policies that lb_policy can name.
 const (
-	RoundRobin Policy = iota
-	LeastRequest
-	Random
-	RingHash
-	Maglev
-	ClusterProvided
+	RoundRobin   = policyURL + "round_robin.v3.RoundRobin"
+	LeastRequest = policyURL + "least_request.v3.LeastRequest"
+	Random       = policyURL + "random.v3.Random"
+	RingHash     = policyURL + "ring_hash.v3.RingHash"
+	Maglev       = policyURL + "maglev.v3.Maglev"
+
+	policyURL = "type.googleapis.com/" + policyPackage
 )
 
-// String returns the policy's name in lb_policy.
-func (p Policy) String() string {
-	return [...]string{"ROUND_ROBIN", "LEAST_REQUEST", "RANDOM", "RING_HASH", "MAGLEV", "CLUSTER_PROVIDED"}[p]
+// Policies builds the policies of one cluster.
+type Policies interface {
+	HasPolicy(typeURL string) bool
+	// BuildPolicy gets a nil configuration for lb_policy.
+	BuildPolicy(typeURL string, typed *anypb.Any, r config.Report) extension.Balancing
 }
-
-// The limits on what configuration may ask for. Those on tables are Envoy's.
-const (
-	maxRingSize   = 8_388_608
-	maxMaglevSize = 5_000_011
-	maxChoices    = 10_000
-)
 
 // Config is how one cluster balances. Nobody may change it.
 type Config struct {
 	scalars
+	// Algorithm is nil under ClusterProvided.
+	Algorithm extension.Algorithm
+	// Observer is the algorithm, if that wants results.
+	Observer extension.Observer
+	// Gauges names the values of [Balancer.Gauges].
+	Gauges []string
 	// HashPolicy is a typed hash policy's own way to hash a request, which replaces the route's.
 	HashPolicy []*routev3.RouteAction_HashPolicy
 	// OverrideHeaders, in canonical form, may name hosts that the caller takes before it asks the balancer.
@@ -52,72 +53,66 @@ type Config struct {
 
 // scalars is the part of a Config that == can compare.
 type scalars struct {
-	Policy            Policy
+	ClusterProvided   bool // the type of the cluster picks, and needs no balancer
 	IgnoreNewHosts    bool // ignore_new_hosts_until_first_hc: such hosts are to be given as [Excluded]
 	CloseOnHostChange bool // close_connections_on_host_set_change
-	PanicThreshold    int  // percent; 0 turns panic off
+	Hashes            bool // picks use [Request.Hash]
+	UsesSince         bool // picks use [Member.Since]
+	UsesActive        bool // picks use [Request.Active]
 
 	localityWeighted bool
-	fullScan         bool    // least request
-	choices          uint32  // least request
-	bias             float64 // least request
-	slowStart        slowStartConfig
+	panicThreshold   int // percent; 0 turns panic off
 	zone             zoneConfig
-	hash             hashConfig
-}
-
-// Same reports whether one configuration can stand in for the other. False proves nothing.
-func (c *Config) Same(o *Config) bool {
-	plain := func(c *Config) bool { return c.HashPolicy == nil && c.OverrideHeaders == nil && c.subsets == nil }
-	return c.scalars == o.scalars && plain(c) && plain(o)
-}
-
-type slowStartConfig struct {
-	window     time.Duration // 0 for none
-	aggression float64
-	minWeight  float64 // 0 to 1
+	budget           *Budget
+	runtime          *config.Runtime
 }
 
 type zoneConfig struct {
-	percent        int // of picks to which zone-aware routing applies
+	chance         config.Chance // that zone-aware routing applies to a pick
 	minClusterSize uint64
 	forceLocal     int // with this many healthy hosts in the node's locality, all picks stay there; 0 for off
 	failOnPanic    bool
 	byWeight       bool
 }
 
-type hashConfig struct {
-	minRing, maxRing, tableSize uint64
-	balanceFactor               uint32 // percent; 0 for no bound
-	murmur, useHostname         bool
+// Envoy's runtime keys, which override the configuration of every cluster.
+const (
+	panicThresholdKey = "upstream.healthy_panic_threshold"
+	zonePercentKey    = "upstream.zone_routing.enabled"
+	zoneSizeKey       = "upstream.zone_routing.min_cluster_size"
+)
+
+// PanicThreshold is in percent. 0 turns panic off.
+func (c *Config) PanicThreshold() int {
+	return int(min(c.runtime.Uint(panicThresholdKey, uint64(c.panicThreshold)), 100))
 }
 
-// Hashes reports whether picks use [Request.Hash].
-func (c *Config) Hashes() bool { return c.Policy == RingHash || c.Policy == Maglev }
+// Same reports whether one configuration can stand in for the other. False proves nothing.
+func (c *Config) Same(o *Config) bool {
+	plain := func(c *Config) bool { return c.HashPolicy == nil && c.OverrideHeaders == nil && c.subsets == nil }
+	return c.scalars == o.scalars && plain(c) && plain(o) && slices.Equal(c.Gauges, o.Gauges) &&
+		(c.Algorithm == nil || reflect.ValueOf(c.Algorithm).Comparable()) && c.Algorithm == o.Algorithm
+}
 
-// SlowStarts reports whether picks use [Member.Since].
-func (c *Config) SlowStarts() bool { return c.slowStart.window > 0 }
-
-// Bounded reports whether picks use [Request.Active].
-func (c *Config) Bounded() bool { return c.hash.balanceFactor > 0 }
-
-// Parse reads the balancing fields of a cluster, which the caller has validated and checked against the support table.
-// The result is never nil, but is fit for use only if nothing was rejected.
-func Parse(cluster *clusterv3.Cluster, r config.Report) *Config {
+// Parse reads the balancing fields of a cluster, which the caller has validated and judged. The result is never nil,
+// but is fit for use only if nothing was rejected.
+func Parse(cluster *clusterv3.Cluster, policies Policies, budget *Budget, r config.Report) *Config {
 	common := cluster.GetCommonLbConfig()
 	c := &Config{scalars: scalars{
 		IgnoreNewHosts:    common.GetIgnoreNewHostsUntilFirstHc(),
 		CloseOnHostChange: common.GetCloseConnectionsOnHostSetChange(),
-		PanicThreshold:    percent(common.GetHealthyPanicThreshold(), 50, r, "common_lb_config.healthy_panic_threshold"),
-		zone:              zoneConfig{percent: 100, minClusterSize: 6},
+		panicThreshold:    percent(common.GetHealthyPanicThreshold(), 50, r, "common_lb_config.healthy_panic_threshold"),
+		zone:              zoneConfig{chance: config.Always, minClusterSize: 6},
+		budget:            budget,
+		runtime:           r.Runtime(),
 	}}
 	if typed := cluster.GetLoadBalancingPolicy(); typed != nil {
-		c.parseTyped(typed, r.At("load_balancing_policy"), 0)
+		c.parseTyped(typed, policies, r.At("load_balancing_policy"), 0)
 		checkSuperseded(cluster, r)
 	} else {
-		c.parseLegacy(cluster, r)
+		c.parseLegacy(cluster, policies, r)
 	}
-	if c.subsets != nil && c.Policy == ClusterProvided {
+	if c.subsets != nil && c.ClusterProvided {
 		r.Invalid("lb_subset_config", "cannot be combined with CLUSTER_PROVIDED")
 	}
 	return c
@@ -145,7 +140,7 @@ func checkSuperseded(cluster *clusterv3.Cluster, r config.Report) {
 }
 
 // legacyConfig returns the *_lb_config field that is set, if any, and the policy that it is for.
-func legacyConfig(cluster *clusterv3.Cluster) (field string, policy Policy) {
+func legacyConfig(cluster *clusterv3.Cluster) (field, typeURL string) {
 	switch cluster.GetLbConfig().(type) {
 	case *clusterv3.Cluster_RoundRobinLbConfig_:
 		return "round_robin_lb_config", RoundRobin
@@ -156,46 +151,36 @@ func legacyConfig(cluster *clusterv3.Cluster) (field string, policy Policy) {
 	case *clusterv3.Cluster_MaglevLbConfig_:
 		return "maglev_lb_config", Maglev
 	}
-	return "", 0
+	return "", ""
 }
 
-func (c *Config) parseLegacy(cluster *clusterv3.Cluster, r config.Report) {
-	switch cluster.GetLbPolicy() {
-	case clusterv3.Cluster_ROUND_ROBIN:
-		if slow := cluster.GetRoundRobinLbConfig().GetSlowStartConfig(); slow != nil {
-			c.setSlowStart(slow, r.At("round_robin_lb_config"))
-		}
-	case clusterv3.Cluster_LEAST_REQUEST:
-		m, r := cluster.GetLeastRequestLbConfig(), r.At("least_request_lb_config")
-		c.setLeastRequest(m, r)
-		c.setSlowStart(m.GetSlowStartConfig(), r)
-	case clusterv3.Cluster_RANDOM:
-		c.Policy = Random
-	case clusterv3.Cluster_RING_HASH:
-		m := cluster.GetRingHashLbConfig()
-		c.setRing(m, r.At("ring_hash_lb_config"))
-		c.hash.murmur = m.GetHashFunction() == clusterv3.Cluster_RingHashLbConfig_MURMUR_HASH_2
-	case clusterv3.Cluster_MAGLEV:
-		c.setMaglev(cluster.GetMaglevLbConfig().GetTableSize(), r.At("maglev_lb_config"))
-	case clusterv3.Cluster_CLUSTER_PROVIDED:
-		c.Policy = ClusterProvided
+var legacyPolicies = map[clusterv3.Cluster_LbPolicy]string{
+	clusterv3.Cluster_ROUND_ROBIN: RoundRobin, clusterv3.Cluster_LEAST_REQUEST: LeastRequest, clusterv3.Cluster_RANDOM: Random,
+	clusterv3.Cluster_RING_HASH: RingHash, clusterv3.Cluster_MAGLEV: Maglev,
+}
+
+func (c *Config) parseLegacy(cluster *clusterv3.Cluster, policies Policies, r config.Report) {
+	typeURL := legacyPolicies[cluster.GetLbPolicy()]
+	switch {
+	case typeURL != "":
+		c.setPolicy(policies.BuildPolicy(typeURL, nil, r), r)
+	case cluster.GetLbPolicy() == clusterv3.Cluster_CLUSTER_PROVIDED:
+		c.ClusterProvided = true
 	default:
 		r.Invalid("lb_policy", "%s needs a load_balancing_policy", cluster.GetLbPolicy())
 	}
-	if field, policy := legacyConfig(cluster); field != "" && policy != c.Policy {
+	if field, owner := legacyConfig(cluster); field != "" && owner != typeURL {
 		r.Ignore(field, field+" has no effect under another lb_policy")
 	}
 
 	common := cluster.GetCommonLbConfig()
-	c.localityWeighted = common.GetLocalityWeightedLbConfig() != nil
-	if zone := common.GetZoneAwareLbConfig(); zone != nil && c.Hashes() {
+	c.localityWeighted = c.localityWeighted || common.GetLocalityWeightedLbConfig() != nil
+	if zone := common.GetZoneAwareLbConfig(); zone != nil && c.Hashes {
 		r.Ignore("common_lb_config.zone_aware_lb_config", "zone_aware_lb_config has no effect under a hash policy")
 	} else if zone != nil {
 		c.setZoneAware(zone, r.At("common_lb_config.zone_aware_lb_config"))
 	}
-	if hashing := common.GetConsistentHashingLbConfig(); c.Hashes() {
-		c.setHashing(hashing)
-	} else if hashing != nil {
+	if common.GetConsistentHashingLbConfig() != nil && !c.Hashes {
 		r.Ignore("common_lb_config.consistent_hashing_lb_config", "consistent_hashing_lb_config has no effect without a hash policy")
 	}
 	if m := cluster.GetLbSubsetConfig(); m != nil {
@@ -203,91 +188,40 @@ func (c *Config) parseLegacy(cluster *clusterv3.Cluster, r config.Report) {
 	}
 }
 
-// What the legacy and the typed messages have in common.
-type (
-	slowStartMessage interface {
-		GetSlowStartWindow() *durationpb.Duration
-		GetAggression() *corev3.RuntimeDouble
-		GetMinWeightPercent() *typev3.Percent
+func (c *Config) setPolicy(b extension.Balancing, r config.Report) {
+	if b.Algorithm == nil && r.Err() == nil {
+		r.Invalid("", "the policy has no Algorithm")
 	}
-	leastRequestMessage interface {
-		GetChoiceCount() *wrapperspb.UInt32Value
-		GetActiveRequestBias() *corev3.RuntimeDouble
-	}
-	ringMessage interface {
-		GetMinimumRingSize() *wrapperspb.UInt64Value
-		GetMaximumRingSize() *wrapperspb.UInt64Value
-	}
-	hashingMessage interface {
-		GetUseHostnameForHashing() bool
-		GetHashBalanceFactor() *wrapperspb.UInt32Value
-	}
-	zoneAwareMessage interface {
-		GetRoutingEnabled() *typev3.Percent
-		GetMinClusterSize() *wrapperspb.UInt64Value
-		GetFailTrafficOnPanic() bool
-	}
-)
+	c.Algorithm, c.Gauges, c.HashPolicy = b.Algorithm, b.Gauges, b.HashPolicy
+	c.Observer, _ = b.Algorithm.(extension.Observer)
+	c.Hashes, c.UsesSince, c.UsesActive = b.Hashing, b.UsesSince, b.UsesActive
 
-func (c *Config) setSlowStart(m slowStartMessage, r config.Report) {
-	c.slowStart = slowStartConfig{
-		window:     m.GetSlowStartWindow().AsDuration(),
-		aggression: 1,
-		minWeight:  float64(percent(m.GetMinWeightPercent(), 10, r, "slow_start_config.min_weight_percent")) / 100,
+	zone := b.Locality.GetZoneAwareLbConfig()
+	if zone == nil {
+		c.localityWeighted = c.localityWeighted || b.Locality.GetLocalityWeightedLbConfig() != nil
+		return
 	}
-	if c.slowStart.window < 0 {
-		r.Invalid("slow_start_config.slow_start_window", "must not be negative")
+	r = r.At("locality_lb_config.zone_aware_lb_config")
+	if c.localityWeighted {
+		r.Invalid("", "cannot be combined with wrr_locality")
 	}
-	if aggression := m.GetAggression(); aggression.GetDefaultValue() > 0 {
-		c.slowStart.aggression = aggression.GetDefaultValue()
-	} else if aggression != nil {
-		r.Ignore("slow_start_config.aggression", "an aggression that is not above 0 counts as 1")
+	c.setZoneAware(zone, r)
+	c.zone.byWeight = zone.GetLocalityBasis() == commonv3.LocalityLbConfig_ZoneAwareLbConfig_HEALTHY_HOSTS_WEIGHT
+	if force := zone.GetForceLocalZone(); force != nil || zone.GetForceLocalityDirectRouting() {
+		c.zone.forceLocal = max(1, int(force.GetMinSize().GetValue()))
 	}
 }
 
-func (c *Config) setLeastRequest(m leastRequestMessage, r config.Report) {
-	c.Policy, c.choices, c.bias = LeastRequest, 2, 1
-	if count := m.GetChoiceCount(); count != nil {
-		c.choices = count.GetValue()
-	}
-	if c.choices < 2 || c.choices > maxChoices {
-		r.Invalid("choice_count", "must be from 2 to %d", maxChoices)
-	}
-	if bias := m.GetActiveRequestBias(); bias != nil && bias.GetDefaultValue() >= 0 {
-		c.bias = bias.GetDefaultValue()
-	} else if bias != nil {
-		r.Ignore("active_request_bias", "an active_request_bias below 0 counts as 1")
-	}
-}
-
-func (c *Config) setRing(m ringMessage, r config.Report) {
-	c.Policy = RingHash
-	c.hash.minRing, c.hash.maxRing = valueOr(m.GetMinimumRingSize(), 1024), valueOr(m.GetMaximumRingSize(), maxRingSize)
-	switch {
-	case c.hash.maxRing > maxRingSize:
-		r.Invalid("maximum_ring_size", "must be at most %d", maxRingSize)
-	case c.hash.minRing == 0 || c.hash.minRing > c.hash.maxRing:
-		r.Invalid("minimum_ring_size", "%d is not from 1 to the maximum_ring_size, %d", c.hash.minRing, c.hash.maxRing)
-	}
-}
-
-func (c *Config) setMaglev(size *wrapperspb.UInt64Value, r config.Report) {
-	c.Policy, c.hash.tableSize = Maglev, valueOr(size, 65537)
-	switch {
-	case c.hash.tableSize > maxMaglevSize:
-		r.Invalid("table_size", "must be at most %d", maxMaglevSize)
-	case size != nil && !isPrime(c.hash.tableSize):
-		r.Invalid("table_size", "%d is not prime", c.hash.tableSize)
-	}
-}
-
-func (c *Config) setHashing(m hashingMessage) {
-	c.hash.useHostname, c.hash.balanceFactor = m.GetUseHostnameForHashing(), m.GetHashBalanceFactor().GetValue()
+// zoneAwareMessage is the older or the typed ZoneAwareLbConfig.
+type zoneAwareMessage interface {
+	GetRoutingEnabled() *typev3.Percent
+	GetMinClusterSize() *wrapperspb.UInt64Value
+	GetFailTrafficOnPanic() bool
 }
 
 func (c *Config) setZoneAware(m zoneAwareMessage, r config.Report) {
-	c.zone.percent = percent(m.GetRoutingEnabled(), 100, r, "routing_enabled")
-	c.zone.minClusterSize, c.zone.failOnPanic = valueOr(m.GetMinClusterSize(), 6), m.GetFailTrafficOnPanic()
+	c.zone.chance = config.Chance(percent(m.GetRoutingEnabled(), 100, r, "routing_enabled")) * config.Always / 100
+	c.zone.minClusterSize, c.zone.failOnPanic = config.Or(m.GetMinClusterSize(), uint64(6)), m.GetFailTrafficOnPanic()
 }
 
 // percent drops the fraction, as Envoy does. An empty message is 0, not the default.
@@ -300,11 +234,4 @@ func percent(p *typev3.Percent, byDefault int, r config.Report, field string) in
 		return byDefault
 	}
 	return int(p.GetValue())
-}
-
-func valueOr(v *wrapperspb.UInt64Value, byDefault uint64) uint64 {
-	if v == nil {
-		return byDefault
-	}
-	return v.GetValue()
 }

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/upstream/assignment"
 )
 
 const firstTyped = "load_balancing_policy.policies[0].typed_extension_config.typed_config"
@@ -65,8 +65,8 @@ func TestImpossibleSettingsAreRejectedByField(t *testing.T) {
 func TestFirstSupportedPolicyWins(t *testing.T) {
 	lacking := entry("pick_first.v3.PickFirst", "")
 	c, r := parse(t, "lb_policy: MAGLEV, load_balancing_policy: {policies: ["+lacking+", "+entry("random.v3.Random", "")+", "+entry("maglev.v3.Maglev", "table_size: 4")+"]}")
-	if r.Err() != nil || c.Policy != Random || len(r.Ignored()) != 1 {
-		t.Errorf("got %s, error %v and notes %v, want RANDOM and one note", c.Policy, r.Err(), r.Ignored())
+	if r.Err() != nil || c.Hashes || c.Algorithm == nil || len(r.Ignored()) != 1 {
+		t.Errorf("got %T, error %v and notes %v, want RANDOM and one note", c.Algorithm, r.Err(), r.Ignored())
 	}
 	_, r = parse(t, "load_balancing_policy: {policies: ["+lacking+"]}")
 	if err := r.Err(); !errors.Is(err, errors.ErrUnsupported) || !strings.Contains(err.Error(), "PickFirst") {
@@ -116,8 +116,8 @@ func FuzzParse(f *testing.F) {
 		if !r.Validate(cluster) {
 			return
 		}
-		c := Parse(cluster, r)
-		if r.Err() != nil || c.hash.minRing > 1e5 || c.hash.tableSize > 1e5 {
+		c := Parse(cluster, builtIn{cluster}, &Budget{used: serverBudget - 1<<20}, r)
+		if r.Err() != nil || c.ClusterProvided {
 			return
 		}
 		var specs []spec
@@ -132,8 +132,11 @@ func FuzzParse(f *testing.F) {
 		for _, present := range [][]member{all, all[len(all)/2:]} {
 			b.Update(present, nil)
 			for i := range uint32(8) {
-				h, ok := b.Pick(&request{Subset: subset, AvoidPriorities: []uint32{i}, Pinned: i%3 == 0, Priority: int(i / 3)})
-				if ok && !slices.ContainsFunc(present, func(m member) bool { return m.Host == h }) {
+				h, err := b.Pick(&request{Subset: subset, AvoidPriorities: []uint32{i}, Pinned: i%3 == 0, Priority: int(i / 3)})
+				if err != nil && !errors.Is(err, ErrNoHost) {
+					t.Fatal(err)
+				}
+				if err == nil && !slices.ContainsFunc(present, func(m member) bool { return m.Host == h }) {
 					t.Fatal("picked a host that is not a member")
 				}
 			}

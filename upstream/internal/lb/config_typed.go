@@ -7,13 +7,7 @@ import (
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	providedv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/cluster_provided/v3"
-	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/common/v3"
-	leastrequestv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/least_request/v3"
-	maglevv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/maglev/v3"
 	overridev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/override_host/v3"
-	randomv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/random/v3"
-	ringhashv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/ring_hash/v3"
-	roundrobinv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/round_robin/v3"
 	subsetv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/subset/v3"
 	wrrlocalityv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/wrr_locality/v3"
 	"google.golang.org/protobuf/proto"
@@ -25,12 +19,10 @@ import (
 // maxWrappers bounds how deeply policies may hold other policies.
 const maxWrappers = 4
 
-// typedPolicy returns an empty configuration of that type, or nil if Hearth lacks the policy.
-func typedPolicy(name protoreflect.FullName) proto.Message {
+// step returns an empty configuration of that type if it sets one of the steps before the policy, and otherwise nil.
+func step(name protoreflect.FullName) proto.Message {
 	for _, m := range [...]proto.Message{
-		(*roundrobinv3.RoundRobin)(nil), (*leastrequestv3.LeastRequest)(nil), (*randomv3.Random)(nil),
-		(*ringhashv3.RingHash)(nil), (*maglevv3.Maglev)(nil), (*providedv3.ClusterProvided)(nil),
-		(*wrrlocalityv3.WrrLocality)(nil), (*subsetv3.Subset)(nil), (*overridev3.OverrideHost)(nil),
+		(*providedv3.ClusterProvided)(nil), (*wrrlocalityv3.WrrLocality)(nil), (*subsetv3.Subset)(nil), (*overridev3.OverrideHost)(nil),
 	} {
 		if proto.MessageName(m) == name {
 			return m.ProtoReflect().New().Interface()
@@ -39,26 +31,29 @@ func typedPolicy(name protoreflect.FullName) proto.Message {
 	return nil
 }
 
-// parseTyped applies the first policy that Hearth has.
-func (c *Config) parseTyped(list *clusterv3.LoadBalancingPolicy, r config.Report, depth int) {
+// parseTyped applies the first entry that is implemented.
+func (c *Config) parseTyped(list *clusterv3.LoadBalancingPolicy, policies Policies, r config.Report, depth int) {
 	if depth > maxWrappers {
 		r.Invalid("", "policies are nested more than %d deep", maxWrappers)
 		return
 	}
 	var lacking []string
-	for i, policy := range list.GetPolicies() {
-		extension := policy.GetTypedExtensionConfig()
-		name := config.TypeName(extension.GetTypedConfig())
-		m := typedPolicy(name)
-		if m == nil {
-			lacking = append(lacking, cmp.Or(string(name), extension.GetName(), "an unnamed policy"))
+	for i, entry := range list.GetPolicies() {
+		typed := entry.GetTypedExtensionConfig().GetTypedConfig()
+		name, typeURL := config.TypeName(typed), config.TypeURL(typed)
+		m := step(name)
+		if m == nil && !policies.HasPolicy(typeURL) {
+			lacking = append(lacking, cmp.Or(string(name), entry.GetTypedExtensionConfig().GetName(), "an unnamed policy"))
 			continue
 		}
 		for j, name := range lacking {
 			r.Index("policies", j).Ignore("", name+" is passed over for a later load balancing policy")
 		}
-		if r := r.Index("policies", i).At("typed_extension_config.typed_config"); r.Unpack(extension.GetTypedConfig(), m) {
-			c.setTyped(m, r, depth)
+		r := r.Index("policies", i).At("typed_extension_config.typed_config")
+		if policies.HasPolicy(typeURL) {
+			c.setPolicy(policies.BuildPolicy(typeURL, typed, r), r)
+		} else if r.Unpack(typed, m) {
+			c.setStep(m, policies, r, depth+1)
 		}
 		return
 	}
@@ -69,32 +64,13 @@ func (c *Config) parseTyped(list *clusterv3.LoadBalancingPolicy, r config.Report
 	r.Unsupported("policies", "load balancing policy "+strings.Join(lacking, ", "))
 }
 
-func (c *Config) setTyped(policy proto.Message, r config.Report, depth int) {
-	switch m := policy.(type) {
-	case *roundrobinv3.RoundRobin:
-		c.setSlowStart(m.GetSlowStartConfig(), r)
-		c.setLocality(m.GetLocalityLbConfig(), r)
-	case *leastrequestv3.LeastRequest:
-		c.setLeastRequest(m, r)
-		c.fullScan = m.GetSelectionMethod() == leastrequestv3.LeastRequest_FULL_SCAN
-		c.setSlowStart(m.GetSlowStartConfig(), r)
-		c.setLocality(m.GetLocalityLbConfig(), r)
-	case *randomv3.Random:
-		c.Policy = Random
-		c.setLocality(m.GetLocalityLbConfig(), r)
-	case *ringhashv3.RingHash:
-		c.setRing(m, r)
-		c.hash.murmur = m.GetHashFunction() == ringhashv3.RingHash_MURMUR_HASH_2
-		c.setHashing(m) // the deprecated fields, which the message below replaces
-		c.setTypedHashing(m.GetConsistentHashingLbConfig(), m.GetLocalityWeightedLbConfig() != nil)
-	case *maglevv3.Maglev:
-		c.setMaglev(m.GetTableSize(), r)
-		c.setTypedHashing(m.GetConsistentHashingLbConfig(), m.GetLocalityWeightedLbConfig() != nil)
+func (c *Config) setStep(step proto.Message, policies Policies, r config.Report, depth int) {
+	switch m := step.(type) {
 	case *providedv3.ClusterProvided:
-		c.Policy = ClusterProvided
+		c.ClusterProvided = true
 	case *wrrlocalityv3.WrrLocality:
 		c.localityWeighted = true
-		c.parseTyped(m.GetEndpointPickingPolicy(), r.At("endpoint_picking_policy"), depth+1)
+		c.parseTyped(m.GetEndpointPickingPolicy(), policies, r.At("endpoint_picking_policy"), depth)
 	case *overridev3.OverrideHost:
 		if c.subsets != nil {
 			r.Unsupported("", "override_host inside a subset")
@@ -105,7 +81,8 @@ func (c *Config) setTyped(policy proto.Message, r config.Report, depth int) {
 			}
 			c.OverrideHeaders = append(c.OverrideHeaders, http.CanonicalHeaderKey(source.GetHeader()))
 		}
-		if c.parseTyped(m.GetFallbackPolicy(), r.At("fallback_policy"), depth+1); c.Policy == ClusterProvided {
+		c.parseTyped(m.GetFallbackPolicy(), policies, r.At("fallback_policy"), depth)
+		if c.ClusterProvided {
 			r.Unsupported("fallback_policy", "override_host over cluster_provided")
 		}
 	case *subsetv3.Subset:
@@ -113,32 +90,7 @@ func (c *Config) setTyped(policy proto.Message, r config.Report, depth int) {
 			r.Unsupported("", "subsets of subsets")
 		}
 		c.subsets = parseSubsets(legacySubsets(m), m.GetAllowRedundantKeys(), r)
-		c.parseTyped(m.GetSubsetLbPolicy(), r.At("subset_lb_policy"), depth+1)
-	}
-}
-
-func (c *Config) setTypedHashing(m *commonv3.ConsistentHashingLbConfig, localityWeighted bool) {
-	c.localityWeighted = c.localityWeighted || localityWeighted
-	if m != nil {
-		c.setHashing(m)
-		c.HashPolicy = m.GetHashPolicy()
-	}
-}
-
-func (c *Config) setLocality(m *commonv3.LocalityLbConfig, r config.Report) {
-	zone := m.GetZoneAwareLbConfig()
-	if zone == nil {
-		c.localityWeighted = c.localityWeighted || m.GetLocalityWeightedLbConfig() != nil
-		return
-	}
-	r = r.At("locality_lb_config.zone_aware_lb_config")
-	if c.localityWeighted {
-		r.Invalid("", "cannot be combined with wrr_locality")
-	}
-	c.setZoneAware(zone, r)
-	c.zone.byWeight = zone.GetLocalityBasis() == commonv3.LocalityLbConfig_ZoneAwareLbConfig_HEALTHY_HOSTS_WEIGHT
-	if force := zone.GetForceLocalZone(); force != nil || zone.GetForceLocalityDirectRouting() {
-		c.zone.forceLocal = max(1, int(force.GetMinSize().GetValue()))
+		c.parseTyped(m.GetSubsetLbPolicy(), policies, r.At("subset_lb_policy"), depth)
 	}
 }
 

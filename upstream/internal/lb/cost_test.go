@@ -63,11 +63,14 @@ func TestPicksDoNotAllocate(t *testing.T) {
 	for _, c := range pickCases() {
 		b, hosts, subset := c.build(t)
 		var hash uint64
+		var tried *host
+		avoid, priorities := func(h *host) bool { return h == tried }, []uint32{hosts[0].Group.Priority} // the caller's memory
 		allocations := testing.AllocsPerRun(200, func() {
 			hash += goldenStep
-			tried, ok := b.Pick(&request{Hash: hash, HasHash: true, Subset: subset})
-			_, again := b.Pick(&request{Subset: subset, Retries: 3, Avoid: func(h *host) bool { return h == tried }, AvoidPriorities: []uint32{hosts[0].Group.Priority}})
-			if !ok || !again {
+			var err error
+			tried, err = b.Pick(&request{Hash: hash, HasHash: true, Subset: subset})
+			_, again := b.Pick(&request{Subset: subset, Retries: 3, Avoid: avoid, AvoidPriorities: priorities})
+			if err != nil || again != nil {
 				t.Fatalf("%s: no host", c.name)
 			}
 		})
@@ -77,21 +80,12 @@ func TestPicksDoNotAllocate(t *testing.T) {
 	}
 }
 
-func TestShortcuts(t *testing.T) {
-	inLine := []string{"round_robin", "weighted"}
-	byCall := []string{"weighted_long_cycle", "slow_start", "random", "least_request", "least_request_weighted"}
+func TestOnlyList(t *testing.T) {
+	single := []string{"round_robin", "weighted", "weighted_long_cycle", "slow_start", "random", "least_request", "least_request_weighted"}
 	for _, c := range pickCases() {
 		b, _, subset := c.build(t)
-		b.Pick(&request{Subset: subset})
-		s, ok := b.Shortcut()
-		equal(t, c.name+" has a shortcut", ok, slices.Contains(inLine, c.name) || slices.Contains(byCall, c.name))
-		equal(t, c.name+" has a cycle", s.Turns != nil, slices.Contains(inLine, c.name))
-		for range s.Cycle {
-			taken := int(s.Turns.Add(1) - 1)
-			if next, _ := b.Pick(&request{}); next != s.Cycle[(taken+1)%len(s.Cycle)] || s.Pick() != s.Cycle[(taken+2)%len(s.Cycle)] {
-				t.Fatalf("%s: a pick did not follow the turn taken in line", c.name)
-			}
-		}
+		pick(b, request{Subset: subset})
+		equal(t, c.name+" ends in one list", b.Only() != nil, slices.Contains(single, c.name))
 	}
 }
 
@@ -102,7 +96,7 @@ func TestPicksDuringUpdatesAlwaysFindAHost(t *testing.T) {
 		for range 3 {
 			pickers.Go(func() {
 				for range 500 {
-					if _, ok := b.Pick(&request{Subset: subset}); !ok {
+					if _, err := b.Pick(&request{Subset: subset}); err != nil {
 						t.Errorf("%s: no host", c.name)
 						return
 					}
@@ -151,6 +145,7 @@ func BenchmarkUpdate(b *testing.B) {
 			lb.Pick(&request{})
 			for i := 0; b.Loop(); i ^= 1 {
 				lb.Update(hosts[i:10_000+i], nil)
+				lb.Pick(&request{})
 			}
 		})
 	}

@@ -13,6 +13,7 @@ const (
 
 // Fields judges balancing policies.
 var Fields = &config.Fields{
+	RuntimeKeys: []string{panicThresholdKey, zonePercentKey, zoneSizeKey},
 	Rules: []config.Rule{
 		// override_host_status is read only by filters that Hearth rejects.
 		{Message: "envoy.config.cluster.v3.Cluster.CommonLbConfig", Ignored: "update_merge_window override_host_status",
@@ -21,31 +22,17 @@ var Fields = &config.Fields{
 		{Message: "envoy.config.cluster.v3.Cluster.CommonLbConfig.ZoneAwareLbConfig", Works: "routing_enabled min_cluster_size fail_traffic_on_panic"},
 		{Message: "envoy.config.cluster.v3.Cluster.CommonLbConfig.LocalityWeightedLbConfig"},
 		{Message: "envoy.config.cluster.v3.Cluster.CommonLbConfig.ConsistentHashingLbConfig", Works: "use_hostname_for_hashing hash_balance_factor"},
-		{Message: "envoy.config.cluster.v3.Cluster.SlowStartConfig", Works: "slow_start_window aggression min_weight_percent"},
-		{Message: "envoy.config.cluster.v3.Cluster.RoundRobinLbConfig", Works: "slow_start_config"},
-		{Message: "envoy.config.cluster.v3.Cluster.LeastRequestLbConfig", Works: "choice_count active_request_bias slow_start_config"},
-		{Message: "envoy.config.cluster.v3.Cluster.RingHashLbConfig", Works: "minimum_ring_size maximum_ring_size hash_function"},
-		{Message: "envoy.config.cluster.v3.Cluster.MaglevLbConfig", Works: "table_size"},
 		{Message: "envoy.config.cluster.v3.Cluster.LbSubsetConfig", Works: subsetFields},
 		{Message: "envoy.config.cluster.v3.Cluster.LbSubsetConfig.LbSubsetSelector", Works: selectorFields},
 
 		{Message: "envoy.config.cluster.v3.LoadBalancingPolicy", Works: "policies"},
 		{Message: "envoy.config.cluster.v3.LoadBalancingPolicy.Policy", Partly: map[string]string{
-			"typed_extension_config": "round_robin, least_request, random, ring_hash, maglev, wrr_locality, subset, override_host and cluster_provided"}},
+			"typed_extension_config": "round_robin, least_request, random, ring_hash, maglev, wrr_locality, subset, override_host, cluster_provided, and those that the program adds"}},
 		{Message: policyPackage + "common.v3.LocalityLbConfig", Works: "zone_aware_lb_config locality_weighted_lb_config"},
 		{Message: policyPackage + "common.v3.LocalityLbConfig.LocalityWeightedLbConfig"},
 		{Message: policyPackage + "common.v3.LocalityLbConfig.ZoneAwareLbConfig",
 			Works: "routing_enabled min_cluster_size fail_traffic_on_panic force_locality_direct_routing force_local_zone locality_basis"},
 		{Message: policyPackage + "common.v3.LocalityLbConfig.ZoneAwareLbConfig.ForceLocalZone", Works: "min_size"},
-		{Message: policyPackage + "common.v3.SlowStartConfig", Works: "slow_start_window aggression min_weight_percent"},
-		{Message: policyPackage + "common.v3.ConsistentHashingLbConfig", Works: "use_hostname_for_hashing hash_balance_factor hash_policy"},
-		{Message: policyPackage + "round_robin.v3.RoundRobin", Works: "slow_start_config locality_lb_config"},
-		{Message: policyPackage + "least_request.v3.LeastRequest", Ignored: "enable_full_scan",
-			Works: "choice_count active_request_bias slow_start_config locality_lb_config selection_method"},
-		{Message: policyPackage + "random.v3.Random", Works: "locality_lb_config"},
-		{Message: policyPackage + "ring_hash.v3.RingHash", Works: `hash_function minimum_ring_size maximum_ring_size
-		use_hostname_for_hashing hash_balance_factor consistent_hashing_lb_config locality_weighted_lb_config`},
-		{Message: policyPackage + "maglev.v3.Maglev", Works: "table_size consistent_hashing_lb_config locality_weighted_lb_config"},
 		{Message: policyPackage + "wrr_locality.v3.WrrLocality", Works: "endpoint_picking_policy"},
 		{Message: policyPackage + "subset.v3.Subset", Works: subsetFields + " allow_redundant_keys subset_lb_policy"},
 		{Message: policyPackage + "subset.v3.Subset.LbSubsetSelector", Works: selectorFields},

@@ -1,35 +1,28 @@
 package lb
 
-import (
-	"math/rand/v2"
-	"slices"
-	"sync"
+import "math/rand/v2"
 
-	"github.com/hearth/hearth/internal/assignment"
-)
-
-// hashTable is one priority under a hash policy. It has a ring or a Maglev table, unless it has no hosts.
-//
-// A fleet that mixes Hearth and Envoy must agree on every key, so the arithmetic here and in the two policies is done
-// in Envoy's order. A float64() around a product keeps the compiler from fusing it with a sum.
-type hashTable[H Host] struct {
-	hosts   []H
-	keys    []string  // by host
-	weights []float64 // by host; they add up to at most 1
-	size    uint64    // see [cluster.tableSize]
-	ring    *ring
-	maglev  *maglev
-	probes  *sync.Pool // of *probe, for bounded load
-}
-
-func (p *pool[H]) newHashTable(priority int, previous *hashTable[H]) *hashTable[H] {
+// newHashList returns one priority as a hashing policy gets it, or nil if it has no host. Shares are worked out in Envoy's
+// order, so that both build the same tables.
+func (p *pool[H]) newHashList(priority int, previous *List[H]) *List[H] {
 	s := p.tiers[priority].selection
 	if !p.load.Panic[priority] {
 		s = p.having(Healthy, s)
 	}
-	t := new(hashTable[H])
+	var ordered selection
+	shares := make([]float64, 0, len(s))
+	divide := func(part selection, share float64) {
+		var total uint64
+		for _, i := range part {
+			total += uint64(p.members[i].Endpoint.Weight)
+		}
+		for _, i := range part {
+			shares = append(shares, float64(p.members[i].Endpoint.Weight)*share/float64(total))
+		}
+		ordered = append(ordered, part...)
+	}
 	if weights := p.localityWeights(priority); weights == nil {
-		t.add(p.cluster, s, 1)
+		divide(s, 1)
 	} else {
 		total := 0.0
 		for _, w := range weights {
@@ -37,51 +30,20 @@ func (p *pool[H]) newHashTable(priority int, previous *hashTable[H]) *hashTable[
 		}
 		for i, part := range p.byPlace(priority, s) {
 			if weights[i] > 0 {
-				t.add(p.cluster, part, weights[i]/total)
+				divide(part, weights[i]/total)
 			}
 		}
 	}
-	switch t.size = p.tableSize(len(t.hosts)); {
-	case len(t.hosts) == 0:
-	case previous != nil && t.size == previous.size && slices.Equal(t.keys, previous.keys) && slices.Equal(t.weights, previous.weights):
-		t.ring, t.maglev, t.probes = previous.ring, previous.maglev, previous.probes
-	case p.config.Policy == RingHash:
-		t.ring, t.probes = newRing(t.keys, t.weights, &p.config.hash, t.size), new(sync.Pool)
-		p.counters.table.Store(&t.ring.gauges)
-	default:
-		t.maglev, t.probes = newMaglev(t.keys, t.weights, t.size), new(sync.Pool)
-		p.counters.table.Store(&t.maglev.gauges)
+	l := newList(p.cluster, ordered, previous)
+	if l != nil {
+		l.shares = shares
 	}
-	return t
+	return l
 }
 
-// add divides a share of the table among some hosts.
-func (t *hashTable[H]) add(c *cluster[H], s selection, share float64) {
-	var total uint64
-	for _, i := range s {
-		total += uint64(c.members[i].Endpoint.Weight)
-	}
-	t.hosts, t.keys, t.weights = slices.Grow(t.hosts, len(s)), slices.Grow(t.keys, len(s)), slices.Grow(t.weights, len(s))
-	for _, i := range s {
-		m := &c.members[i]
-		t.hosts = append(t.hosts, m.Host)
-		t.keys = append(t.keys, hashKey(m.Endpoint, c.config.hash.useHostname))
-		t.weights = append(t.weights, float64(m.Endpoint.Weight)*share/float64(total))
-	}
-}
-
-func hashKey(e *assignment.Endpoint, useHostname bool) string {
-	if v, _ := e.Metadata.Value(assignment.BalancingNamespace, "hash_key"); v.Text() != "" {
-		return v.Text()
-	}
-	if useHostname {
-		return e.Hostname()
-	}
-	return e.Address.String()
-}
-
-func (p *pool[H]) pickByHash(req *Request[H]) (H, bool) {
-	hash := req.Hash
+// hashList lets the hash choose the priority. It gives a request that has no hash a random one.
+func (p *pool[H]) hashList(req *Request[H]) (_ *List[H], hash uint64) {
+	hash = req.Hash
 	if !req.HasHash {
 		hash = rand.Uint64()
 	}
@@ -89,25 +51,5 @@ func (p *pool[H]) pickByHash(req *Request[H]) (H, bool) {
 	if p.load.Panic[priority] {
 		p.counters.add(healthyPanic)
 	}
-	t := p.tiers[priority].table.value.Load()
-	if t == nil {
-		t = p.tiers[priority].table.get(func() *hashTable[H] { return p.newHashTable(priority, nil) })
-	}
-	if len(t.hosts) == 0 {
-		return none[H]()
-	}
-	for attempt := 0; ; attempt++ {
-		var i uint32
-		if t.ring != nil {
-			i = t.ring.owner(hash, attempt)
-		} else {
-			i = t.maglev.owner(hash, attempt)
-		}
-		if factor := p.config.hash.balanceFactor; factor > 0 {
-			i = t.withinBound(i, hash, req.Active, factor)
-		}
-		if req.accepts(t.hosts[i], attempt) {
-			return t.hosts[i], true
-		}
-	}
+	return p.tiers[priority].all, hash
 }

@@ -3,6 +3,7 @@ package lb
 import (
 	"fmt"
 	"math"
+	"net"
 	"net/netip"
 	"sync/atomic"
 	"testing"
@@ -13,15 +14,23 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
 
+	"google.golang.org/protobuf/types/known/anypb"
+
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/assignment"
 	"github.com/hearth/hearth/internal/proto/protoyaml"
+	"github.com/hearth/hearth/upstream/assignment"
+	"github.com/hearth/hearth/upstream/extension"
+	"github.com/hearth/hearth/upstream/internal/policy"
 )
 
 type host struct {
 	name   string
 	active atomic.Int64
+	slot   extension.Slot
 }
+
+func (*host) Addr() net.Addr          { return nil }
+func (h *host) Slot() *extension.Slot { return &h.slot }
 
 func (h *host) ActiveRequests() int64 { return h.active.Load() }
 
@@ -85,8 +94,24 @@ func parse(t testing.TB, fields string) (*Config, config.Report) {
 	cluster, r := fromYAML(t, fields, new(clusterv3.Cluster)), config.NewReport(Fields, assignment.Fields)
 	cluster.Name = "web"
 	r.Validate(cluster)
-	return Parse(cluster, r), r
+	return Parse(cluster, builtIn{cluster}, new(Budget), r), r
 }
+
+// builtIn has Envoy's policies.
+type builtIn struct{ cluster *clusterv3.Cluster }
+
+var builders = map[string]func(extension.Context, config.Report) extension.Balancing{
+	RoundRobin: policy.RoundRobin, LeastRequest: policy.LeastRequest, Random: policy.Random, RingHash: policy.RingHash, Maglev: policy.Maglev,
+}
+
+func (builtIn) HasPolicy(typeURL string) bool { return builders[typeURL] != nil }
+
+func (b builtIn) BuildPolicy(typeURL string, typed *anypb.Any, r config.Report) extension.Balancing {
+	return builders[typeURL](extension.Context{Cluster: b.cluster, Config: typed}, r.With(policy.Fields))
+}
+
+// goldenStep spreads consecutive numbers over all hashes.
+const goldenStep = 0x9e3779b97f4a7c15
 
 func configOf(t testing.TB, fields string) *Config {
 	t.Helper()
@@ -120,7 +145,7 @@ func criteria(t testing.TB, fields string) *Criteria {
 
 // pick returns "" for no host.
 func pick(b *Balancer[*host], req request) string {
-	if h, ok := b.Pick(&req); ok {
+	if h, err := b.Pick(&req); err == nil {
 		return h.name
 	}
 	return ""

@@ -1,90 +1,178 @@
 package lb
 
 import (
-	"math/rand/v2"
+	"errors"
+	"fmt"
+	"slices"
 	"sync/atomic"
+	"time"
+
+	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/upstream/extension"
 )
 
-// list is the hosts among which round robin, least request or random makes the last choice. It is never empty.
-type list[H Host] struct {
+// ErrNoHost means that there is no host for a request. Any other error of a pick is a fault of the policy.
+var ErrNoHost = errors.New("no host")
+
+// List is the hosts among which the policy makes the last choice. It is never empty.
+//
+// The policy may be an embedder's code, so an update does not call it. The first pick makes the list's picker.
+type List[H Host] struct {
+	chooser   atomic.Pointer[chooser[H]]
+	cluster   *cluster[H]
+	selection selection
+	shares    []float64 // by place in selection; nil unless the policy hashes
+	lineage   *lineage[H]
+}
+
+// lineage is what a list shares with those that it replaced.
+type lineage[H Host] struct {
+	grant
+	last     atomic.Pointer[chooser[H]]    // that the policy made without a fault
+	building atomic.Pointer[chan struct{}] // set while it makes the next, and closed after
+}
+
+// chooser is a picker with the hosts that it was offered.
+type chooser[H Host] struct {
 	hosts    []H
-	config   *Config
-	position *position
-	order    *schedule  // nil if the weights are equal
-	slow     *slowStart // nil if no host was in slow start at the update
-	weight   uint64     // the sum
-	plain    bool       // round robin over several hosts, with equal weights and no slow start
-	// fewest estimates the least active requests that any host has. See [list.pickAdjusted].
-	fewest atomic.Int64
+	rotation *extension.Rotation // the picker, if it is one
+	picker   extension.Picker
+	fault    error // why there is no picker
 }
 
 // newList returns nil for no hosts. The previous list may be nil.
-func newList[H Host](c *cluster[H], s selection, previous *list[H]) *list[H] {
+func newList[H Host](c *cluster[H], s selection, previous *List[H]) *List[H] {
 	if len(s) == 0 {
 		return nil
 	}
-	l := &list[H]{hosts: c.hosts(s), config: c.config}
-	equal := true
-	for _, i := range s {
-		weight := c.members[i].Endpoint.Weight
-		l.weight += uint64(weight)
-		equal = equal && weight == c.members[s[0]].Endpoint.Weight
-	}
-	if c.config.Policy == Random {
-		return l
-	}
+	l := &List[H]{cluster: c, selection: s}
 	if previous != nil {
-		l.position = previous.position
+		l.lineage = previous.lineage
+	} else {
+		l.lineage = new(lineage[H])
 	}
-	l.position, l.slow = l.position.orNew(), newSlowStart(c, s)
-	l.plain = c.config.Policy == RoundRobin && len(s) > 1 && equal && l.slow == nil
-	if !equal {
-		weights := make([]float64, len(s))
-		for n, i := range s {
-			weights[n] = float64(c.members[i].Endpoint.Weight)
-		}
-		l.order = newSchedule(weights)
-	}
+	l.lineage.version.Store(c.version)
 	return l
 }
 
-func (l *list[H]) pick() H {
-	switch policy := l.config.Policy; {
-	case len(l.hosts) == 1:
-		return l.hosts[0]
-	case policy == Random:
-		return l.pickRandom()
-	case l.slow != nil && !l.slow.over.Load(), policy == LeastRequest && l.order != nil:
-		return l.pickAdjusted()
-	case policy == LeastRequest:
-		return l.pickLeastRequest()
+// Pick asks the policy.
+func (l *List[H]) Pick(req extension.Request) (H, error) {
+	c := l.chooser.Load()
+	switch {
+	case c == nil:
+		return l.pickFirst(req)
+	case c.rotation != nil:
+		return c.hosts[c.rotation.Next()], nil
 	}
-	return l.hosts[l.nextInTurn()]
+	return c.pick(req)
 }
 
-// maxTurns bounds the work of one adjusted pick.
-const maxTurns = 128
+func (c *chooser[H]) pick(req extension.Request) (host H, err error) {
+	if c.fault != nil {
+		return host, c.fault
+	}
+	returned := false
+	defer func() {
+		if !returned {
+			err = fmt.Errorf("the policy's Pick: panic: %v", recover())
+		}
+	}()
+	i := c.picker.Pick(req)
+	returned = true
+	switch {
+	case uint(i) < uint(len(c.hosts)):
+		return c.hosts[i], nil
+	case i == extension.None:
+		return host, ErrNoHost
+	}
+	return host, fmt.Errorf("the policy picked index %d, but was offered %d hosts", i, len(c.hosts))
+}
 
-// pickAdjusted picks by weights that change between updates, through slow start or with active requests.
-//
-// Envoy reweighs a host in its schedule after each pick, which would take a lock here. Instead the schedule keeps the
-// configured weights, and a host takes its turn with the probability by which its weight is lowered. That gives the same
-// shares. Probabilities are relative to the best host's, so that few turns are passed on even if all weights are low.
-func (l *list[H]) pickAdjusted() H {
-	warmth := l.slow.now()
-	best, bestChance := 0, -1.0
-	for range maxTurns {
-		i := l.nextInTurn()
-		chance := warmth.of(i)
-		if l.config.Policy == LeastRequest {
-			chance *= l.idleness(i)
+// pickFirst makes the picker. While another pick does so, the last picker serves as far as its choices are still in the
+// list, so that a large table holds up only one request.
+func (l *List[H]) pickFirst(req extension.Request) (host H, err error) {
+	var limit <-chan time.Time
+	for l.chooser.Load() == nil {
+		built := l.lineage.building.Load()
+		if built == nil {
+			l.tryToBuild()
+			continue
 		}
-		if chance >= 1 || rand.Float64() < chance {
-			return l.hosts[i]
+		if last := l.lineage.last.Load(); last != nil {
+			if host, err := last.pick(req); err == nil && l.has(host) {
+				return host, nil
+			}
 		}
-		if chance > bestChance {
-			best, bestChance = i, chance
+		if limit == nil {
+			limit = time.After(guard.Limit)
+		}
+		select {
+		case <-*built:
+		case <-limit:
+			return host, fmt.Errorf("the policy's NewPicker: %w", guard.ErrSlow)
 		}
 	}
-	return l.hosts[best]
+	return l.Pick(req)
+}
+
+func (l *List[H]) has(host H) bool {
+	return slices.ContainsFunc(l.selection, func(i int32) bool { return l.cluster.members[i].Host == host })
+}
+
+func (l *List[H]) tryToBuild() {
+	built := make(chan struct{})
+	if !l.lineage.building.CompareAndSwap(nil, &built) {
+		return
+	}
+	defer close(built)
+	defer l.lineage.building.Store(nil)
+	if l.chooser.Load() != nil {
+		return
+	}
+	c := l.newChooser()
+	l.chooser.Store(c)
+	if c.fault == nil {
+		l.lineage.last.Store(c)
+	}
+}
+
+func (l *List[H]) newChooser() *chooser[H] {
+	offer, c := l.offer(), &chooser[H]{hosts: l.cluster.hosts(l.selection)}
+	picker, err := guard.Call(func() (extension.Picker, error) { return l.cluster.config.Algorithm.NewPicker(offer), nil })
+	if err != nil {
+		c.fault = fmt.Errorf("the policy's NewPicker: %w", err)
+	}
+	c.picker = picker
+	if r, ok := picker.(*extension.Rotation); ok && r != nil && r.Len() == len(c.hosts) { // it can neither panic nor stray
+		c.rotation = r
+	}
+	return c
+}
+
+func (l *List[H]) offer() extension.Offer {
+	o := extension.Offer{Hosts: make([]extension.Candidate, len(l.selection)), Reserve: l.reserve, SetGauges: l.cluster.counters.setGauges}
+	for n, i := range l.selection {
+		m := &l.cluster.members[i]
+		o.Hosts[n] = extension.Candidate{Host: m.Host, Endpoint: m.Endpoint, Weight: float64(m.Endpoint.Weight)}
+		if l.shares != nil {
+			o.Hosts[n].Weight = l.shares[n]
+		}
+		if m.Health == Healthy {
+			o.Hosts[n].Since = m.Since
+		}
+	}
+	if last := l.lineage.last.Load(); last != nil {
+		o.Previous = last.picker
+	}
+	return o
+}
+
+// level counts the hosts as healthy ones. A nil list has none.
+func (l *List[H]) level() (level Level) {
+	if l != nil {
+		for _, i := range l.selection {
+			level.add(Healthy, l.cluster.members[i].Endpoint.Weight)
+		}
+	}
+	return level
 }

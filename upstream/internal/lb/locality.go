@@ -3,19 +3,19 @@ package lb
 import (
 	"slices"
 
-	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/upstream/assignment"
+	"github.com/hearth/hearth/upstream/extension"
 )
 
 // class is the healthy or the degraded hosts of one priority. An empty list is nil.
 type class[H Host] struct {
-	all     *list[H]
-	byPlace []*list[H] // nil if localities do not matter
+	all     *List[H]
+	byPlace []*List[H] // nil if localities do not matter
 	// With locality weights, order chooses among byPlace. Otherwise zone-aware routing does.
-	order    *schedule
-	position *position
+	order *extension.Rotation
 }
 
-// newClass carries positions over from the previous class, whose lists were for the places wasAt.
+// newClass carries lineages over from the previous class, whose lists were for the places wasAt.
 func (p *pool[H]) newClass(priority int, health Health, previous *class[H], wasAt []place) class[H] {
 	eligible := p.having(health, p.tiers[priority].selection)
 	c := class[H]{all: newList(p.cluster, eligible, previous.all)}
@@ -29,13 +29,13 @@ func (p *pool[H]) newClass(priority int, health Health, previous *class[H], wasA
 		if slices.Max(weights) == 0 {
 			return c
 		}
-		c.order, c.position = newSchedule(weights), previous.position.orNew()
+		c.order = extension.NewRotation(weights, previous.order)
 	}
-	was := make(map[assignment.Locality]*list[H], len(previous.byPlace))
+	was := make(map[assignment.Locality]*List[H], len(previous.byPlace))
 	for i, l := range previous.byPlace {
 		was[wasAt[i].locality] = l
 	}
-	c.byPlace = make([]*list[H], len(parts))
+	c.byPlace = make([]*List[H], len(parts))
 	for i, part := range parts {
 		c.byPlace[i] = newList(p.cluster, part, was[p.places[priority][i].locality])
 	}

@@ -4,6 +4,8 @@ import (
 	"math"
 	"math/rand/v2"
 	"sync/atomic"
+
+	"github.com/hearth/hearth/upstream/extension"
 )
 
 // pool balances over a whole cluster or one subset of it.
@@ -18,9 +20,8 @@ type pool[H Host] struct {
 type tier[H Host] struct {
 	selection selection
 	level     Level
-	// The hash policies use the table. The others use all in panic, and otherwise healthy or degraded.
-	table             lazy[hashTable[H]]
-	all               *list[H]
+	// A hashing policy uses all. The others use it in panic, and otherwise healthy or degraded.
+	all               *List[H]
 	healthy, degraded class[H]
 }
 
@@ -34,7 +35,7 @@ func newPool[H Host](c *cluster[H], s selection, previous *pool[H]) *pool[H] {
 		}
 		p.tiers[priority].selection, p.tiers[priority].level = part, levels[priority]
 	}
-	p.load = PriorityLoad(levels, c.config.PanicThreshold)
+	p.load = PriorityLoad(levels, c.config.PanicThreshold())
 
 	for priority := range p.tiers {
 		t, was, wasAt := &p.tiers[priority], new(tier[H]), []place(nil)
@@ -42,11 +43,8 @@ func newPool[H Host](c *cluster[H], s selection, previous *pool[H]) *pool[H] {
 			was, wasAt = &previous.tiers[priority], previous.places[priority]
 		}
 		switch {
-		case c.config.Hashes():
-			// A priority that gets no traffic has a table only once a retry has gone there.
-			if p.load.Healthy[priority]+p.load.Degraded[priority] > 0 {
-				t.table.value.Store(p.newHashTable(priority, was.table.value.Load()))
-			}
+		case c.config.Hashes:
+			t.all = p.newHashList(priority, was.all)
 		case p.load.Panic[priority]:
 			t.all = newList(c, t.selection, was.all)
 		default:
@@ -61,7 +59,7 @@ func newPool[H Host](c *cluster[H], s selection, previous *pool[H]) *pool[H] {
 }
 
 // onlyList returns the list that gets all of the traffic, if there is one.
-func (p *pool[H]) onlyList() *list[H] {
+func (p *pool[H]) onlyList() *List[H] {
 	for priority := range p.tiers {
 		if class := &p.tiers[priority].healthy; p.load.Healthy[priority] == 100 && class.byPlace == nil {
 			return class.all
@@ -89,15 +87,24 @@ func (p *pool[H]) localityWeights(priority int) []float64 {
 }
 
 func (p *pool[H]) pick(req *Request[H]) (H, bool) {
-	if p.config.Hashes() {
-		return p.pickByHash(req)
+	ask := extension.Request{Hash: req.Hash, Active: req.Active, HTTP: req.HTTP}
+	var l *List[H]
+	if p.config.Hashes {
+		l, ask.Hash = p.hashList(req)
 	}
-	for attempt := 0; ; attempt++ {
-		l := p.chooseList(req)
+	for ; ; ask.Refused++ {
+		if !p.config.Hashes {
+			l = p.chooseList(req)
+		}
 		if l == nil {
 			return none[H]()
 		}
-		if host := l.pick(); req.accepts(host, attempt) {
+		host, err := l.Pick(ask)
+		if err != nil {
+			req.fault = err
+			return none[H]()
+		}
+		if req.accepts(host, ask.Refused) {
 			return host, true
 		}
 	}
@@ -107,7 +114,7 @@ func (req *Request[H]) accepts(host H, attempt int) bool {
 	return req.Avoid == nil || attempt >= min(req.Retries, maxRetries) || !req.Avoid(host)
 }
 
-func (p *pool[H]) chooseList(req *Request[H]) *list[H] {
+func (p *pool[H]) chooseList(req *Request[H]) *List[H] {
 	// An update can overtake the aggregate's choice, which then gives way.
 	if req.Pinned && req.Priority >= 0 && req.Priority < len(p.tiers) {
 		if t := &p.tiers[req.Priority]; t.all != nil || t.class(req.Degraded).all != nil {
@@ -128,7 +135,7 @@ func (t *tier[H]) class(degraded bool) *class[H] {
 	return &t.healthy
 }
 
-func (p *pool[H]) listIn(priority int, degraded bool) *list[H] {
+func (p *pool[H]) listIn(priority int, degraded bool) *List[H] {
 	t := &p.tiers[priority]
 	if p.load.Panic[priority] {
 		p.counters.add(healthyPanic)
@@ -141,7 +148,7 @@ func (p *pool[H]) listIn(priority int, degraded bool) *list[H] {
 	case class.byPlace == nil:
 		return class.all
 	case class.order != nil:
-		return class.byPlace[class.order.at(class.position.next())]
+		return class.byPlace[class.order.Next()]
 	default:
 		return p.chooseZone(class)
 	}

@@ -117,7 +117,8 @@ func (l *Load) Choose(r uint64) (priority int, degraded bool) { return choose(l.
 func choose(shares []int, r uint64) (priority int, degraded bool) {
 	x, n := int(r%100), len(shares)/2
 	for i, share := range shares {
-		if x -= share; x < 0 {
+		x -= share
+		if x < 0 {
 			if i >= n {
 				return i - n, true
 			}

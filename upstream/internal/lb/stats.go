@@ -1,6 +1,7 @@
 package lb
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"github.com/hearth/hearth/internal/stats"
@@ -29,8 +30,9 @@ const (
 
 // counters exist once a balancer has been picked from.
 type counters struct {
-	values [statistics]atomic.Uint64
-	table  atomic.Pointer[[]uint64] // the gauges of the hash table that was built last
+	values  [statistics]atomic.Uint64
+	gauges  atomic.Pointer[[]uint64] // as the policy last set them
+	account account
 }
 
 func (c *counters) add(s statistic) { c.values[s].Add(1) }
@@ -68,27 +70,13 @@ func (b *Balancer[H]) Stats() []uint64 {
 	return values
 }
 
-// TableColumns names the values of [Balancer.TableStats]. Only the hash policies have any.
-func TableColumns(policy Policy) []stats.Column {
-	var names []string
-	switch policy {
-	case RingHash:
-		names = []string{"ring_hash_lb.size", "ring_hash_lb.min_hashes_per_host", "ring_hash_lb.max_hashes_per_host"}
-	case Maglev:
-		names = []string{"maglev_lb.min_entries_per_host", "maglev_lb.max_entries_per_host"}
-	}
-	var columns []stats.Column
-	for _, name := range names {
-		columns = append(columns, stats.Column{Name: name, Kind: stats.Gauge})
-	}
-	return columns
-}
+func (c *counters) setGauges(values ...uint64) { c.gauges.Store(new(slices.Clone(values))) }
 
-// TableStats describes the hash table that was built last, or is nil if none was.
-func (b *Balancer[H]) TableStats() []uint64 {
+// Gauges returns the first of the values that [Config.Gauges] names; the rest are 0.
+func (b *Balancer[H]) Gauges() []uint64 {
 	if p := b.picker.Load(); p != nil {
-		if gauges := p.counters.table.Load(); gauges != nil {
-			return append([]uint64(nil), *gauges...)
+		if gauges := p.counters.gauges.Load(); gauges != nil {
+			return slices.Clone((*gauges)[:min(len(*gauges), len(b.config.Gauges))])
 		}
 	}
 	return nil

@@ -3,7 +3,7 @@ package lb
 import (
 	"slices"
 
-	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/upstream/assignment"
 )
 
 // subsets divides a cluster by the envoy.lb metadata of its hosts.
@@ -42,7 +42,7 @@ func newSubsets[H Host](c *cluster[H], previous *subsets[H]) *subsets[H] {
 			}
 		}
 	}
-	if c.config.Hashes() {
+	if c.config.Hashes {
 		c.tables += s.byDefault.mostTables(len(c.places))
 		for n := range s.roots {
 			c.tables += s.roots[n].mostTables(len(c.places))
@@ -138,7 +138,8 @@ func (node *subset[H]) leaves() int {
 func (node *subset[H]) find(keys []string, labels []assignment.Label) *subset[H] {
 	for _, l := range labels {
 		if len(keys) > 0 && l.Key == keys[0] {
-			if node, keys = node.children[l.Value], keys[1:]; node == nil {
+			node, keys = node.children[l.Value], keys[1:]
+			if node == nil {
 				return nil
 			}
 		}

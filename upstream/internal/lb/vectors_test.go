@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	gocmp "github.com/google/go-cmp/cmp"
@@ -123,7 +122,8 @@ func TestVectors_RoundRobin(t *testing.T) {
 			specs = append(specs, spec{name: strconv.Itoa(i), weight: weight})
 		}
 		b := balancer(t, "", specs...)
-		b.firstPicker().only.position.turns.Store(c.Advance)
+		pick(b, request{})
+		b.Only().chooser.Load().rotation.Seek(c.Advance)
 		equal(t, "sequence", sequence(b, len(c.Sequence)), c.Sequence)
 	})
 }
@@ -155,7 +155,7 @@ func TestVectors_LocalityWeight(t *testing.T) {
 			specs = slices.Concat(specs, in(l.Healthy, Healthy), in(l.Excluded, Excluded), in(l.Hosts-l.Healthy-l.Excluded, Unhealthy))
 		}
 		b := balancer(t, "common_lb_config: {locality_weighted_lb_config: {}, healthy_panic_threshold: {}}", specs...)
-		b.firstPicker().whole.tiers[0].healthy.position.turns.Store(0)
+		b.firstPicker().whole.tiers[0].healthy.order.Seek(0)
 		counts := func(n int) []int {
 			counts := make([]int, len(c.Localities))
 			for _, i := range sequence(b, n) {
@@ -246,7 +246,7 @@ func (v *hashVector) check(t *testing.T, fields string) {
 	at := func(hash uint64, attempt int) string {
 		return pick(b, request{Hash: hash, HasHash: true, Retries: attempt, Avoid: func(*host) bool { return true }})
 	}
-	table := b.firstPicker().whole.tiers[0].table.value.Load()
+	at(0, 0)
 	for _, p := range v.Picks {
 		equal(t, fmt.Sprintf("hash %d, attempt %d", p.Hash, p.Attempt), at(p.Hash, p.Attempt), p.Host)
 	}
@@ -254,17 +254,18 @@ func (v *hashVector) check(t *testing.T, fields string) {
 		equal(t, fmt.Sprint("slot ", slot), at(uint64(slot), 0), v.Hosts[i].Address)
 	}
 	if v.Ring != nil {
-		var ring [][]string
-		for _, p := range table.ring.points {
-			ring = append(ring, []string{strconv.FormatUint(p.at, 10), table.hosts[p.owner].name})
+		equal(t, "points", b.Gauges()[0], uint64(len(v.Ring)))
+		for i, point := range v.Ring { // a point takes its own position, and the next takes the one after
+			position, _ := strconv.ParseUint(point[0], 10, 64)
+			equal(t, "owner of "+point[0], at(position, 0), point[1])
+			equal(t, "owner after "+point[0], at(position+1, 0), v.Ring[(i+1)%len(v.Ring)][1])
 		}
-		equal(t, "ring", ring, v.Ring)
 	}
 	if v.Gauges != nil {
 		gauges := map[string]uint64{}
 		short := strings.NewReplacer("ring_hash_lb.", "", "maglev_lb.", "", "_hashes", "", "_entries", "")
-		for i, column := range TableColumns(b.config.Policy) {
-			gauges[short.Replace(column.Name)] = b.TableStats()[i]
+		for i, name := range b.config.Gauges {
+			gauges[short.Replace(name)] = b.Gauges()[i]
 		}
 		equal(t, "gauges", gauges, v.Gauges)
 	}
@@ -290,29 +291,6 @@ func TestVectors_Maglev(t *testing.T) {
 		for name, fields := range v.spellings("MAGLEV", "maglev_lb_config", "maglev.v3.Maglev") {
 			t.Run(name, func(t *testing.T) { v.check(t, fields) })
 		}
-	})
-}
-
-func TestVectors_BoundedLoad(t *testing.T) {
-	eachVector(t, "bounded-load", func(t *testing.T, c struct {
-		Hosts             int
-		Hash              uint64 `json:",string"`
-		Order, Overloaded []uint32
-		FirstPick         uint32 `json:"first_pick"`
-		Host              uint32
-	}) {
-		p := &probe{order: make([]uint32, c.Hosts)}
-		p.start(c.Hash)
-		table := &hashTable[*host]{probes: new(sync.Pool)}
-		for step := range c.Hosts {
-			p.next(step)
-			table.hosts, table.weights = append(table.hosts, new(host)), append(table.weights, 1/float64(c.Hosts))
-		}
-		equal(t, "order", p.order, c.Order)
-		for _, i := range c.Overloaded {
-			table.hosts[i].active.Store(100)
-		}
-		equal(t, "host", table.withinBound(c.FirstPick, c.Hash, 100*int64(len(c.Overloaded)), 100), c.Host)
 	})
 }
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/upstream/assignment"
 )
 
 // Zones is where the node runs, and where its peers in the local cluster do. All balancers of a node share one, and
@@ -70,7 +70,7 @@ type zonePlan struct {
 }
 
 func (p *pool[H]) zoneAware(priority int) bool {
-	return priority == 0 && p.zones != nil && !p.zones.alone && !p.config.localityWeighted && !p.config.Hashes() && len(p.places[0]) > 1
+	return priority == 0 && p.zones != nil && !p.zones.alone && !p.config.localityWeighted && !p.config.Hashes && len(p.places[0]) > 1
 }
 
 // zonePlan returns nil if there is no local cluster.
@@ -97,13 +97,13 @@ func (p *pool[H]) newZonePlan(local *localCluster) *zonePlan {
 	case local.byLocality[p.zones.node] == nil || p.zones.distance(p.zones.node) > 0:
 		p.counters.add(localClusterNotOK)
 		return plan
-	case uint64(t.level.Healthy) < config.minClusterSize:
+	case uint64(t.level.Healthy) < p.config.runtime.Uint(zoneSizeKey, config.minClusterSize):
 		p.counters.add(zoneClusterTooSmall)
 		return plan
 	case t.healthy.byPlace == nil:
 		return plan
 	}
-	plan.on, plan.localPanic = true, local.all.below(p.config.PanicThreshold)
+	plan.on, plan.localPanic = true, local.all.below(p.config.PanicThreshold())
 
 	share := func(part, whole *Level) uint64 {
 		switch {
@@ -116,10 +116,7 @@ func (p *pool[H]) newZonePlan(local *localCluster) *zonePlan {
 	}
 	var spare uint64
 	for i, part := range t.healthy.byPlace {
-		var here Level
-		if part != nil {
-			here = Level{Healthy: len(part.hosts), HealthyWeight: part.weight}
-		}
+		here := part.level()
 		supply, demand := share(&here, &t.level), share(local.byLocality[places[i].locality], &local.all)
 		switch {
 		case p.zones.distance(places[i].locality) > 0:
@@ -134,9 +131,9 @@ func (p *pool[H]) newZonePlan(local *localCluster) *zonePlan {
 	return plan
 }
 
-func (p *pool[H]) chooseZone(c *class[H]) *list[H] {
+func (p *pool[H]) chooseZone(c *class[H]) *List[H] {
 	plan, config := p.zonePlan(), &p.config.zone
-	if plan == nil || !plan.on || config.percent < 100 && rand.IntN(100) >= config.percent {
+	if plan == nil || !plan.on || !p.config.runtime.Chance(zonePercentKey, config.chance).Hit() {
 		return c.all
 	}
 	if plan.localPanic {

@@ -3,7 +3,7 @@ package lb
 import (
 	"testing"
 
-	"github.com/hearth/hearth/internal/assignment"
+	"github.com/hearth/hearth/upstream/assignment"
 )
 
 // spread returns hosts that are named after their zones.

@@ -12,7 +12,6 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/optional"
 )
 
 // Cause is the detector that found a host wanting.
@@ -59,18 +58,18 @@ func Parse(o *clusterv3.OutlierDetection, r config.Report) *Config {
 	if o == nil {
 		return nil
 	}
-	percent := func(v *wrapperspb.UInt32Value, unset uint32) uint8 { return uint8(min(optional.Uint32(v, unset), 100)) }
+	percent := func(v *wrapperspb.UInt32Value, unset uint32) uint8 { return uint8(min(config.Or(v, unset), 100)) }
 	c := &Config{
-		Interval:     optional.Duration(o.GetInterval(), 10*time.Second),
-		CheckReturns: o.GetSuccessfulActiveHealthCheckUnejectHost() == nil || o.GetSuccessfulActiveHealthCheckUnejectHost().GetValue(),
+		Interval:     r.Duration("interval", o.GetInterval(), 10*time.Second),
+		CheckReturns: config.Or(o.GetSuccessfulActiveHealthCheckUnejectHost(), true),
 		split:        o.GetSplitExternalLocalOriginErrors(),
 		alwaysOne:    o.GetAlwaysEjectOneHost().GetValue(),
-		base:         optional.Duration(o.GetBaseEjectionTime(), 30*time.Second),
-		jitter:       optional.Duration(o.GetMaxEjectionTimeJitter(), 0),
+		base:         r.Duration("base_ejection_time", o.GetBaseEjectionTime(), 30*time.Second),
+		jitter:       r.Duration("max_ejection_time_jitter", o.GetMaxEjectionTimeJitter(), 0),
 		streak: [streaks]uint32{
-			ConsecutiveGatewayFailure:     optional.Uint32(o.GetConsecutiveGatewayFailure(), 5),
-			Consecutive5xx:                optional.Uint32(o.GetConsecutive_5Xx(), 5),
-			ConsecutiveLocalOriginFailure: optional.Uint32(o.GetConsecutiveLocalOriginFailure(), 5),
+			ConsecutiveGatewayFailure:     config.Or(o.GetConsecutiveGatewayFailure(), uint32(5)),
+			Consecutive5xx:                config.Or(o.GetConsecutive_5Xx(), uint32(5)),
+			ConsecutiveLocalOriginFailure: config.Or(o.GetConsecutiveLocalOriginFailure(), uint32(5)),
 		},
 		enforcing: [Causes]uint8{
 			ConsecutiveGatewayFailure:     percent(o.GetEnforcingConsecutiveGatewayFailure(), 0),
@@ -83,14 +82,14 @@ func Parse(o *clusterv3.OutlierDetection, r config.Report) *Config {
 		},
 		maxPercent:     percent(o.GetMaxEjectionPercent(), 10),
 		failurePercent: percent(o.GetFailurePercentageThreshold(), 85),
-		stdevFactor:    optional.Uint32(o.GetSuccessRateStdevFactor(), 1900),
-		rateHosts:      optional.Uint32(o.GetSuccessRateMinimumHosts(), 5),
-		rateVolume:     optional.Uint32(o.GetSuccessRateRequestVolume(), 100),
-		pctHosts:       optional.Uint32(o.GetFailurePercentageMinimumHosts(), 5),
-		pctVolume:      optional.Uint32(o.GetFailurePercentageRequestVolume(), 50),
+		stdevFactor:    config.Or(o.GetSuccessRateStdevFactor(), uint32(1900)),
+		rateHosts:      config.Or(o.GetSuccessRateMinimumHosts(), uint32(5)),
+		rateVolume:     config.Or(o.GetSuccessRateRequestVolume(), uint32(100)),
+		pctHosts:       config.Or(o.GetFailurePercentageMinimumHosts(), uint32(5)),
+		pctVolume:      config.Or(o.GetFailurePercentageRequestVolume(), uint32(50)),
 	}
 	c.Interval = max(c.Interval, time.Millisecond)
-	c.longest = optional.Duration(o.GetMaxEjectionTime(), max(300*time.Second, c.base))
+	c.longest = r.Duration("max_ejection_time", o.GetMaxEjectionTime(), max(300*time.Second, c.base))
 	if c.longest < c.base {
 		r.Invalid("max_ejection_time", "%v is less than base_ejection_time, %v", c.longest, c.base)
 	}

@@ -23,6 +23,9 @@ type Detector struct {
 // NewDetector returns a detector that counts in stats.
 func NewDetector(c *Config, stats *Stats) *Detector { return &Detector{config: c, stats: stats} }
 
+// Reconfigure applies other settings from now on. Ejections under way keep their ends.
+func (d *Detector) Reconfigure(c *Config) { d.config = c }
+
 // Ejected returns how many hosts are out.
 func (d *Detector) Ejected() int { return d.ejected }
 
@@ -57,6 +60,7 @@ func (d *Detector) eject(h *Host, cause Cause, size int, now time.Time) bool {
 	d.stats.Enforced[cause]++
 	d.ejected++
 	h.ejected = true
+	h.cause.Store(uint32(cause))
 	if time.Duration(h.multiplier)*c.base < c.longest+c.base {
 		h.multiplier++
 	}

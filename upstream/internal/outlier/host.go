@@ -19,6 +19,7 @@ const (
 // Host is what is known about one host. The zero value is a host that has had no request.
 type Host struct {
 	streak [streaks]atomic.Uint32
+	cause  atomic.Uint32          // of the last ejection
 	window [origins]atomic.Uint64 // this interval's requests in the low half, and its failures in the high half
 
 	// The detector's goroutine owns the rest.
@@ -37,6 +38,9 @@ type measure struct {
 
 // Ejected reports whether the host is out. Call it on the detector's goroutine.
 func (h *Host) Ejected() bool { return h.ejected }
+
+// Cause returns why the host was last ejected.
+func (h *Host) Cause() Cause { return Cause(h.cause.Load()) }
 
 // SuccessRate returns the percentage of the last interval, if there were enough requests to judge. Call it on the
 // detector's goroutine.

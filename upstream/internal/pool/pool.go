@@ -26,10 +26,11 @@ var (
 	ErrClosed        = errors.New("connection pool closed")
 )
 
-// IsLocalFault reports whether a connection failed for what this process lacks: a secret, descriptors or its source port.
+// IsLocalFault reports whether a connection failed for what this process lacks: a secret, descriptors, ports or memory.
 func IsLocalFault(err error) bool {
 	return errors.Is(err, secret.ErrAbsent) ||
-		errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.EADDRINUSE)
+		errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) || errors.Is(err, syscall.EADDRINUSE) ||
+		errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENOMEM)
 }
 
 // Config is what a pool needs. Only Options, Group and OnRequest may be nil.

@@ -38,7 +38,9 @@ func TestLimitsSpanTheCluster(t *testing.T) {
 		a, _ := inMemory(t, overHTTP1, echo(gate))
 		b, _ := inMemory(t, overHTTP1, echo(gate))
 		limits := a.cfg.Limits
-		b.cfg.Limits, limits.MaxConnections, limits.MaxPending = limits, 2, 2
+		b.cfg.Limits = limits
+		limits.MaxConnections.Store(2)
+		limits.MaxPending.Store(2)
 		first := hold(t.Context(), a, 2)
 		synctest.Wait()
 		second := hold(t.Context(), b, 2) // b may open one connection beyond the limit
@@ -65,7 +67,7 @@ func TestHostLimitAndCancelledWaiter(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		gate := make(chan struct{})
 		p, _ := inMemory(t, overHTTP1, echo(gate))
-		p.cfg.Limits.MaxHostConnections = 1
+		p.cfg.Limits.MaxHostConnections.Store(1)
 		held := hold(t.Context(), p, 1)
 		synctest.Wait()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
@@ -241,7 +243,7 @@ func TestKeepaliveEndsADeadConnection(t *testing.T) {
 func TestDownstreamsDoNotShareOrPileUpConnections(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		p, _ := inMemory(t, overHTTP1, echo(nil))
-		p.cfg.Limits.MaxConnections = 3
+		p.cfg.Limits.MaxConnections.Store(3)
 		for i := range uint16(20) {
 			from := Downstream{Source: netip.AddrPortFrom(netip.IPv6Loopback(), i/2)}
 			resp, err := p.RoundTrip(request(t.Context(), "HEAD", "/", nil), from)
@@ -260,7 +262,7 @@ func TestUnderChurn(t *testing.T) {
 		s := echo(nil)
 		s.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: 50}
 		p := onLoopback(t, version+"max_requests_per_connection {value: 40}", s)
-		p.cfg.Limits.MaxConnections = 3
+		p.cfg.Limits.MaxConnections.Store(3)
 		var clients sync.WaitGroup
 		for client := range uint64(12) {
 			clients.Go(func() {

@@ -85,7 +85,7 @@ func (p *Pool) enqueue(k *key) (grant, *partition, *waiter) {
 	if part != nil && len(part.ready) > 0 {
 		return p.assign(part.ready[len(part.ready)-1], false), nil, nil
 	}
-	if !Take(&p.cfg.Limits.Pending, p.cfg.Limits.MaxPending) {
+	if !Take(&p.cfg.Limits.Pending, p.cfg.Limits.MaxPending.Load()) {
 		p.cfg.Stats[RqPendingOverflow].Add(1)
 		return grant{err: errTooManyPending}, nil, nil
 	}
@@ -152,10 +152,10 @@ func (p *Pool) grow(part *partition) (limited bool) {
 }
 
 func (p *Pool) takeConnection() bool {
-	if !Take(&p.cfg.Host.Active, p.cfg.Limits.MaxHostConnections) {
+	if !Take(&p.cfg.Host.Active, p.cfg.Limits.MaxHostConnections.Load()) {
 		return false
 	}
-	if !Take(&p.cfg.Limits.Connections, p.cfg.Limits.MaxConnections) {
+	if !Take(&p.cfg.Limits.Connections, p.cfg.Limits.MaxConnections.Load()) {
 		p.cfg.Host.Active.Add(-1)
 		return false
 	}
@@ -186,7 +186,7 @@ func (p *Pool) prune(part *partition) {
 
 // assign gives one of c's slots to a request, unless the cluster has as many under way as it may.
 func (p *Pool) assign(c *conn, fresh bool) grant {
-	if !Take(&p.cfg.Limits.Requests, p.cfg.Limits.MaxRequests) {
+	if !Take(&p.cfg.Limits.Requests, p.cfg.Limits.MaxRequests.Load()) {
 		p.cfg.Stats[RqPendingOverflow].Add(1) // where Envoy has always counted it
 		p.cfg.Stats[RqActiveOverflow].Add(1)
 		return grant{err: errTooManyRequests}

@@ -452,7 +452,7 @@ func TestMixedTrafficOnFewConnections(t *testing.T) {
 		}
 		_, _ = io.WriteString(w, text)
 	}))
-	p.cfg.Limits.MaxConnections = 3
+	p.cfg.Limits.MaxConnections.Store(3)
 	paths := []string{"/sized", "/chunked", "/close", "/early", "/cancel"}
 	var clients sync.WaitGroup
 	for client := range 8 {

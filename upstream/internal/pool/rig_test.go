@@ -51,7 +51,11 @@ func newPool(t testing.TB, cluster string, dial func(context.Context, tlsconf.Pe
 	if r.Err() != nil {
 		t.Fatal(r.Err())
 	}
-	limits := &Limits{MaxConnections: 1024, MaxPending: 1024, MaxRequests: 1024, MaxHostConnections: math.MaxUint32}
+	limits := new(Limits)
+	limits.MaxConnections.Store(1024)
+	limits.MaxPending.Store(1024)
+	limits.MaxRequests.Store(1024)
+	limits.MaxHostConnections.Store(math.MaxUint32)
 	p := New(Config{Options: o, Dial: dial, Limits: limits, Stats: new(Stats), Host: new(HostStats), Group: new(Group)})
 	t.Cleanup(func() {
 		p.Close()

@@ -6,13 +6,13 @@ import (
 	"github.com/hearth/hearth/internal/stats"
 )
 
-// Limits is the circuit breaker of one cluster and routing priority, shared by the pools of all its hosts. Set the
-// maxima before first use; 0 means none allowed, not unlimited.
+// Limits is the circuit breaker of one cluster and routing priority, shared by the pools of all its hosts. The maxima
+// may change at any time; 0 means none allowed, not unlimited.
 type Limits struct {
-	MaxConnections     uint32
-	MaxHostConnections uint32
-	MaxPending         uint32
-	MaxRequests        uint32
+	MaxConnections     atomic.Uint32
+	MaxHostConnections atomic.Uint32
+	MaxPending         atomic.Uint32
+	MaxRequests        atomic.Uint32
 
 	Connections atomic.Int64 // open or being opened; connections made outside a pool belong here too
 	Pending     atomic.Int64 // requests that wait for a connection

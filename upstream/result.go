@@ -1,0 +1,136 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/upstream/extension"
+	"github.com/hearth/hearth/upstream/internal/outlier"
+	"github.com/hearth/hearth/upstream/internal/pool"
+)
+
+// Result is how a request went. The zero value is a success.
+type Result struct {
+	// Status is the response's HTTP status, or 0 if there is none.
+	Status int
+	// Failed says that the host answered with an error of its own, in a protocol other than HTTP. It counts as a 500 does.
+	Failed bool
+	// Err is why no response came. It counts against the host, unless it matches context.Canceled or [ErrOverflow], or
+	// is this process's lack of descriptors, ports or memory.
+	Err error
+}
+
+// Done ends a pick whose caller used a transport of its own. It feeds the host's load, its statistics and outlier
+// detection. Circuit breakers do not apply, unless the pick goes through [Pick.Admit] instead.
+//
+// On the zero Pick, which comes with an error, Done does nothing. A second Done counts as one more request.
+func (p Pick) Done(r Result) {
+	if p.host == nil {
+		return
+	}
+	if r.Err != nil || r.Failed || r.Status >= http.StatusInternalServerError {
+		p.host.usage().unsuccessful.Add(1)
+		p.record(r)
+	} else if p.version.wantsSuccesses {
+		p.record(r)
+	}
+	if p.host.dones.Add(1) > p.host.picks.Load() { // or the host would look less busy than it is, for good
+		p.host.picks.Add(1)
+	} else if p.version.policy.UsesActive {
+		p.version.counters().picks.Add(-1)
+	}
+}
+
+// Admission is a request that the circuit breakers have admitted.
+type Admission struct {
+	pick   Pick
+	limits *pool.Limits
+	ended  atomic.Bool
+}
+
+// Admit takes the pick over for a request on a connection from [Host.Connect], within max_requests. If that is reached, the
+// pick ends and the error matches [ErrOverflow]. Pass the hint of the pick: its HighPriority counts here.
+func (p Pick) Admit(h Hint) (*Admission, error) {
+	p.carry()
+	c := p.version.counters()
+	limits := &c.breakers[h.routingPriority()].Limits
+	if !pool.Take(&limits.Requests, limits.MaxRequests.Load()) {
+		c.pool[pool.RqActiveOverflow].Add(1)
+		c.overflowed.Add(1)
+		p.release()
+		return nil, p.wrap(fmt.Errorf("%w: too many requests", ErrOverflow))
+	}
+	p.issue()
+	return &Admission{pick: p, limits: limits}, nil
+}
+
+// Done ends the request, as [Pick.Done] would. Only the first call counts.
+func (a *Admission) Done(r Result) {
+	if a.ended.Swap(true) {
+		return
+	}
+	if a.pick.record(r) {
+		a.pick.host.usage().succeeded.Add(1)
+	}
+	a.limits.Requests.Add(-1)
+	a.pick.release()
+}
+
+// record counts a result, and reports whether it is a success.
+func (p Pick) record(r Result) bool {
+	switch {
+	case r.Err == nil && r.Failed:
+		return p.answered(http.StatusInternalServerError, nil)
+	case r.Err == nil:
+		return p.answered(r.Status, nil)
+	case pool.IsLocalFault(r.Err):
+	case isTimeout(r.Err):
+		p.countTimeout(r.Err)
+		p.failed(outlier.TimedOut)
+	case !errors.Is(r.Err, context.Canceled) && !errors.Is(r.Err, ErrOverflow):
+		p.failed(outlier.Failed)
+	}
+	return false
+}
+
+// answered counts a response, and reports whether it is a success. A status of 0 stands for any success.
+func (p Pick) answered(status int, header http.Header) bool {
+	failed := status >= http.StatusInternalServerError
+	if failed {
+		p.host.usage().failed.Add(1)
+	}
+	p.version.observe(p.host, outlier.Outcome(max(status, 0)))
+	p.tellPolicy(failed, header)
+	return !failed
+}
+
+func (p Pick) failed(o outlier.Outcome) {
+	p.host.usage().failed.Add(1)
+	p.version.observe(p.host, o)
+	p.tellPolicy(true, nil)
+}
+
+func (p Pick) tellPolicy(failed bool, header http.Header) {
+	observer := p.version.policy.Observer
+	if observer == nil {
+		return
+	}
+	outcome := extension.Outcome{Latency: time.Since(p.version.manager.made) - p.began, Failed: failed, Header: header}
+	if _, err := guard.Call(func() (struct{}, error) { observer.Observe(p.host, outcome); return struct{}{}, nil }); err != nil {
+		p.version.extensionFailed(fmt.Errorf("the policy's Observe: %w", err))
+	}
+}
+
+func (p Pick) countTimeout(cause error) {
+	stat := rqTimeout
+	if errors.Is(cause, ErrPerTryTimeout) {
+		stat = rqPerTryTimeout
+	}
+	p.version.counters().own[stat].Add(1)
+	p.host.usage().timedOut.Add(1)
+}
