@@ -29,7 +29,9 @@ func TestBadRequestsAreRefusedAndEndTheirConnection(t *testing.T) {
 		"bad chunk":           {request("POST", "/", "Transfer-Encoding: chunked") + "zz\r\n", 400},
 		"unread body":         {request("POST", "/local", "Transfer-Encoding: chunked") + "zz\r\n", 403},
 		"no host":             {"GET / HTTP/1.1\r\n\r\n", 400},
-		"HTTP/1.0":            {"POST / HTTP/1.0\r\nConnection: keep-alive\r\nTransfer-Encoding: chunked\r\n\r\n", 426},
+		"HTTP/1.0":            {"POST / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n", 426},
+		"chunks in HTTP/1.0":  {"POST / HTTP/1.0\r\nConnection: keep-alive\r\nTransfer-Encoding: chunked\r\n\r\n", 400},
+		"unknown method":      {request("BREW", "/"), 400},
 		"fragment":            {request("GET", "/a#/../b"), 400},
 		"https in the clear":  {request("GET", "https://site.test/"), 403},
 		"opaque URL":          {request("GET", "mailto:x"), 400},
@@ -79,27 +81,49 @@ func (c frames) request(id uint32, method, path, authority string, more ...strin
 	must(c.t, c.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: block.Bytes(), EndHeaders: true, EndStream: true}))
 }
 
-func (c frames) status() string {
+func (c frames) status() string { return next[*http2.MetaHeadersFrame](c).PseudoValue("status") }
+
+// next returns the next frame of a type.
+func next[F http2.Frame](c frames) F {
+	c.t.Helper()
 	for {
 		frame, err := c.ReadFrame()
 		must(c.t, err)
-		if headers, ok := frame.(*http2.MetaHeadersFrame); ok {
-			return headers.PseudoValue("status")
+		if wanted, ok := frame.(F); ok {
+			return wanted
 		}
 	}
 }
 
 func TestHTTP2CannotBreakAnHTTP1Request(t *testing.T) {
-	c := openHTTP2(setup{clusters: web(named(t, "web"))}.start(t))
-	for i, r := range [][]string{
+	addr, requests := recorder(t)
+	f := setup{manager: "stream_error_on_invalid_http_message: true", clusters: web(addr)}.start(t)
+	c := openHTTP2(f)
+	bad := [][]string{
 		{"GET", "/a HTTP/1.0", "site.test"}, {"GET /other", "/", "site.test"}, {"GET", "/", "site.test other"},
 		{"GET", "http://other.test/", "site.test"}, {"POST", "/", "site.test", "content-length", "5"},
-	} {
-		c.request(uint32(2*i+1), r[0], r[1], r[2], r[3:]...)
-		equal(t, fmt.Sprint(r), c.status(), "400")
+		{"POST", "/", "site.test", "transfer-encoding", "chunked"}, {"GET", "/", "site.test", "x", "a\r\nb: c"},
+		{"GET", "/", "site.test", "host", "other.test"}, {"GET", "/", "site.test", "connection", "x-forwarded-for"},
 	}
-	c.request(99, "GET", "/", "site.test")
-	equal(t, "afterwards", c.status(), "200")
+	for i, r := range bad {
+		c.request(uint32(2*i+1), r[0], r[1], r[2], r[3:]...)
+		equal(t, fmt.Sprint(r), next[*http2.RSTStreamFrame](c).ErrCode, http2.ErrCodeProtocol)
+	}
+	f.counts("http.test.downstream_rq_4xx", len(bad))
+	c.request(99, "GET", "/honest", "site.test")
+	equal(t, "afterwards", c.status()+receive(t, requests).Target, "200/honest")
+}
+
+func TestInvalidMessageEndsItsConnectionUnlessConfiguredOtherwise(t *testing.T) {
+	f := setup{}.start(t)
+	c := openHTTP2(f)
+	c.request(1, "GET /other", "/", "site.test")
+	next[*http2.GoAwayFrame](c)
+	f.counts("http.test.downstream_cx_protocol_error", 1)
+
+	w := setup{manager: "http_protocol_options: {override_stream_error_on_invalid_http_message: true}", clusters: web(named(t, "web"))}.start(t).dial()
+	w.send(request("GET", "/#a") + request("GET", "/") + request("POST", "/", "Content-Length: x") + request("GET", "/"))
+	equal(t, "HTTP/1.1", fmt.Sprint(w.answer(), w.answer(), w.answer(), w.rest()), "400 Bad Request 200 web 400 Bad Request")
 }
 
 func TestSlowClientsAreTimedOut(t *testing.T) {
@@ -107,9 +131,12 @@ func TestSlowClientsAreTimedOut(t *testing.T) {
 		addr, _ := recorder(t)
 		partial := request("POST", "/", "Content-Length: 10") + "half"
 		for _, c := range []struct{ manager, text, want string }{
-			{"request_headers_timeout: 0.1s", "", ""},
+			{"request_headers_timeout: 0.1s", "GET / HT", "HTTP/1.1 408 Request Timeout"},
+			{"request_headers_timeout: 0.1s", "P", "HTTP/1.1 408 Request Timeout"},
+			{"request_timeout: 0.1s", "GET / HT", "HTTP/1.1 408 Request Timeout"},
+			{"common_http_protocol_options: {max_stream_duration: 0.1s}", "GET / HT", "HTTP/1.1 408 Request Timeout"},
 			{"common_http_protocol_options: {idle_timeout: 0.1s}", "", ""},
-			{"stream_idle_timeout: 0.1s", "GET / HTTP/1.1\r\n", ""},
+			{"stream_idle_timeout: 0.1s", "GET / HTTP/1.1\r\n", "HTTP/1.1 408 Request Timeout"},
 			{"stream_idle_timeout: 0.3s", partial, "HTTP/1.1 408 Request Timeout"},
 			{"stream_idle_timeout: 0.3s", request("POST", "/", "Transfer-Encoding: chunked"), "HTTP/1.1 408 Request Timeout"},
 			{"request_timeout: 0.1s", partial, "HTTP/1.1 408 Request Timeout"},

@@ -267,15 +267,7 @@ func TestConnectionLimits(t *testing.T) {
 // A request can cross the GOAWAY on the wire, and a client that does not retry would lose it.
 func TestHTTP2RequestThatCrossesGoAwayIsServed(t *testing.T) {
 	inMemory(t, func(t testing.TB) {
-		lastStream := func(c frames) uint32 {
-			for {
-				frame, err := c.ReadFrame()
-				must(t, err)
-				if away, ok := frame.(*http2.GoAwayFrame); ok {
-					return away.LastStreamID
-				}
-			}
-		}
+		lastStream := func(c frames) uint32 { return next[*http2.GoAwayFrame](c).LastStreamID }
 		for drain, manager := range map[bool]string{true: "", false: ", common_http_protocol_options: {max_connection_duration: 1s}"} {
 			f := setup{manager: "drain_timeout: 1.5s" + manager, clusters: web(named(t, "web"))}.start(t)
 			c := openHTTP2(f)
@@ -334,7 +326,6 @@ func TestRequestsOfOneConnectionKeepTheirOwnTimeoutsAndFates(t *testing.T) {
 	})
 }
 
-// To net/http's HTTP/1 server, a stray preface is a request with this method and version too.
 func TestHTTP2StreamWithThePrefacesMethodIsNotTakenForHTTP1(t *testing.T) {
 	c := openHTTP2(setup{routes: "{match: {prefix: /}, direct_response: {status: 200}}"}.start(t))
 	c.request(1, "PRI", "/", "site.test")

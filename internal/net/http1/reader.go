@@ -3,8 +3,9 @@ package http1
 import (
 	"bytes"
 	"errors"
-	"os"
+	"net"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -35,7 +36,11 @@ func (r *reader) init(s *socket, early []byte) {
 	r.socket, r.ahead, r.changed.L = s, early, &r.mu
 }
 
-func isTimeout(err error) bool { return errors.Is(err, os.ErrDeadlineExceeded) }
+// isTimeout reports whether a deadline has passed, which leaves the connection usable.
+func isTimeout(err error) bool {
+	e, ok := errors.AsType[net.Error](err)
+	return ok && e.Timeout() && !errors.Is(err, syscall.ETIMEDOUT)
+}
 
 // consume drops n bytes of data, and with the last gives back the buffer.
 func (r *reader) consume(n int) {

@@ -232,7 +232,7 @@ func (s *serverStream) Tunnel(status int, h http.Header) (httpio.Tunnel, error) 
 		return nil, s.fail(errBadStatus)
 	}
 	s.phase = afterEnd
-	t := s.Hijack()
+	t := s.takeOver()
 	s.writeFields(status, h, false, !s.isConnect)
 	s.conn.out.endHead()
 	if err := s.Flush(); err != nil {

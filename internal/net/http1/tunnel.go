@@ -4,8 +4,6 @@ import (
 	"errors"
 	"net"
 	"sync/atomic"
-
-	"github.com/hearth/hearth/internal/net/httpio"
 )
 
 // tunnel is a connection that no longer speaks HTTP. It starts with what was read beyond the last head.
@@ -17,6 +15,8 @@ type tunnel struct {
 func (t tunnel) Read(p []byte) (int, error)  { return t.in.Read(p) }
 func (t tunnel) Write(p []byte) (int, error) { return t.in.socket.write(p) }
 
+func (t tunnel) NetConn() net.Conn { return t.Conn }
+
 func (t tunnel) CloseWrite() error {
 	if half, ok := t.Conn.(interface{ CloseWrite() error }); ok {
 		return half.CloseWrite()
@@ -24,24 +24,9 @@ func (t tunnel) CloseWrite() error {
 	return errors.ErrUnsupported
 }
 
-// Hijacker is a server's stream that can give up its connection.
-type Hijacker interface {
-	// Hijack takes the place of a response: the caller writes what it likes. The request's body is closed. The
-	// connection lasts until the handler returns, and has ended well if CloseWrite was called.
-	Hijack() Hijacked
-}
-
-// Hijacked is a connection whose first bytes are those that follow what has been read of the request.
-type Hijacked interface {
-	net.Conn
-	httpio.Tunnel
-}
-
-func (s *serverStream) Hijack() Hijacked {
+// takeOver gives the connection to a tunnel, which lasts until the handler returns.
+func (s *serverStream) takeOver() *serverTunnel {
 	c := s.conn
-	if s.body != nil {
-		_ = s.body.Close()
-	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s.tunnelled, s.unframed, s.last = true, true, true

@@ -1,7 +1,9 @@
 package http2
 
 import (
+	"cmp"
 	"container/list"
+	"math"
 	"net"
 	"sync"
 	"time"
@@ -20,12 +22,8 @@ const (
 	initialTableSize = 4096
 )
 
-const (
-	// goodbyeTimeout is how long a connection that is being cut may take to write its GOAWAY.
-	goodbyeTimeout = 250 * time.Millisecond
-	// flushTimeout is how long one that ends in good form may take to write what its streams have left.
-	flushTimeout = 5 * time.Minute
-)
+// goodbyeTimeout is how long a connection that is being cut may take to write its GOAWAY.
+const goodbyeTimeout = 250 * time.Millisecond
 
 // past is a deadline that interrupts a call.
 var past = time.Unix(1, 0)
@@ -173,7 +171,7 @@ func (c *conn) finishIfDone() {
 		return
 	}
 	if c.server {
-		c.end(c.cause, flushTimeout)
+		c.end(c.cause, cmp.Or(c.options.FlushTimeout, math.MaxInt64))
 		return
 	}
 	c.goAway(0, h2.ErrCodeNo, "")

@@ -18,6 +18,8 @@ type Options struct {
 	MaxHeaderBytes, MaxHeaders int
 	// StreamErrors confines a malformed message to its stream. Otherwise the connection takes no further streams.
 	StreamErrors bool
+	// FlushTimeout is how long a server that ends in good form may take to write what its streams have left. 0 is no limit.
+	FlushTimeout time.Duration
 
 	tableSize        uint32
 	maxStreams       uint32

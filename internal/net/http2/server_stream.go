@@ -248,6 +248,8 @@ type serverTunnel struct {
 	of *serverStream
 }
 
+func (t serverTunnel) Abort() { t.of.Reset() }
+
 func (t serverTunnel) Close() error {
 	t.c.mu.Lock()
 	defer t.c.mu.Unlock()

@@ -102,6 +102,8 @@ type ServerStream interface {
 type Tunnel interface {
 	io.ReadWriteCloser
 	CloseWrite() error
+	// Abort closes the tunnel so that the client sees a reset, also after CloseWrite.
+	Abort()
 }
 
 // Watcher hears that a stream was abandoned.

@@ -1,245 +1,130 @@
 package hcm
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
-	"io"
+	"errors"
 	"net"
-	"net/http"
-	"sync"
-	"sync/atomic"
+	"strings"
 	"time"
 
+	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+
+	"github.com/hearth/hearth/internal/net/http1"
+	"github.com/hearth/hearth/internal/net/http2"
+	"github.com/hearth/hearth/internal/net/httpio"
+	"github.com/hearth/hearth/internal/net/tcp"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/internal/router"
 	"github.com/hearth/hearth/proxy/stream"
 )
 
-// conn is a client's connection as net/http sees it. Each has a server of its own, so that it can be shut down alone
-// and nothing runs while there is no connection.
+// conn is a client's connection. It implements [httpio.Handler].
 type conn struct {
-	net.Conn
-	m       *manager
-	routing router.Conn
-	server  http.Server
-
+	m        *manager
+	socket   net.Conn
+	ctx      context.Context // the listener closes the socket when it ends
 	draining context.Context
-	expired  atomic.Bool // max_connection_duration has passed
-	heard    atomic.Bool // the client has sent something
-	requests atomic.Int64
-	http2    atomic.Bool  // an HTTP/2 request has come
-	framing  framingWatch // of HTTP/1 requests
-	frames   frameWriter
-	going    sync.Once    // starts goAway's wait
-	handlers sync.RWMutex // read-locked by each request; locked for good when the connection ends
+	routing  router.Conn
+	life     lifetime
 
-	reading, writing deadline
-	shared           sharedContext
-	timer            router.Timer // of HTTP/1 requests
+	// Set before the first request.
+	http2 bool
+	stats *versionCounters
 
-	stopGoAway func() bool     // set by the first HTTP/2 request
-	ctx        context.Context // ends when net/http, or the listener, is done with the connection
-	release    context.CancelFunc
+	// What one HTTP/1 request leaves to the next.
+	timer  router.Timer
+	shared context.Context
+	cancel context.CancelCauseFunc
 }
 
 func (m *manager) serveConn(ctx context.Context, client *lds.Conn) {
-	m.stats.connections.Add(1)
-	m.stats.activeConnections.Add(1)
-	defer m.stats.activeConnections.Add(-1)
-
-	ctx, release := context.WithCancel(ctx)
-	defer release()
-	c := &conn{
-		Conn: client.Conn, m: m,
-		draining: m.fc.Draining(), ctx: ctx, release: release,
+	m.stats.connections.begin()
+	defer m.stats.connections.end()
+	defer m.stats.destroyed.Add(1)
+	if client.TLS != nil {
+		m.stats.secure.begin()
+		defer m.stats.secure.end()
 	}
+	c := &conn{m: m, socket: client.Conn, ctx: ctx, draining: m.fc.Draining()}
 	c.routing.Open(m.router, stream.NewPeer(client))
-	c.shared.attended, c.shared.gone = context.WithCancel(ctx)
-	c.reading.init(c.Conn.SetReadDeadline)
-	c.writing.init(c.Conn.SetWriteDeadline)
-	c.server = http.Server{
-		Handler:                      c,
-		Protocols:                    &m.protocol.versions,
-		HTTP2:                        &m.protocol.http2,
-		MaxHeaderBytes:               m.protocol.maxHeaderBytes,
-		ReadHeaderTimeout:            cmp.Or(m.timeouts.headers, m.timeouts.streamIdle, m.timeouts.connectionIdle),
-		IdleTimeout:                  m.timeouts.connectionIdle,
-		DisableGeneralOptionsHandler: true,
-		ErrorLog:                     m.errorLog,
-		BaseContext:                  func(net.Listener) context.Context { return ctx },
-	}
-	_ = c.server.Serve(&oneConn{conn: c}) // returns at its second Accept, and leaves the connection running
-	if m.timeouts.connection > 0 {
-		defer time.AfterFunc(m.timeouts.connection, c.expire).Stop()
-	}
-	if idle := m.timeouts.connectionIdle; 0 < idle && idle < c.server.ReadHeaderTimeout { // net/http's starts after a request
-		defer time.AfterFunc(idle, c.closeIfSilent).Stop()
-	}
-	defer context.AfterFunc(m.fc.Stopping(), c.stop)()
 
-	<-ctx.Done()
-	c.linger()
-	c.Conn.Close()
-	c.handlers.Lock()
-	c.reading.stop()
-	c.writing.stop()
-	c.timer.Stop()
-	if c.stopGoAway != nil {
-		c.stopGoAway()
+	err := c.serve(client)
+	if _, broken := errors.AsType[*httpio.Refusal](err); broken {
+		m.stats.protocolErrors.Add(1)
+		m.fc.Logger.Debug("a client broke the protocol", "client", client.RemoteAddr(), "error", err)
+	}
+	if !errors.Is(err, httpio.ErrClientGone) && m.timeouts.linger > 0 {
+		tcp.Linger(c.socket, m.timeouts.linger, m.timeouts.flush)
 	}
 }
 
-// ServeHTTP serves one request.
-func (c *conn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if !c.handlers.TryRLock() {
-		panic(http.ErrAbortHandler)
+// serve returns the codec's error.
+func (c *conn) serve(client *lds.Conn) error {
+	c.life.begin(c.m, c.socket)
+	defer c.life.end()
+	defer c.timer.Stop()
+	defer context.AfterFunc(c.m.fc.Stopping(), c.life.stop)()
+
+	codec := c.chooseCodec(client)
+	if codec == nil {
+		return httpio.ErrClientGone
 	}
-	defer c.handlers.RUnlock()
-	// The request cannot tell: net/http passes on a stray HTTP/2 preface as one of that version.
-	if _, http1 := w.(http.Hijacker); !http1 && !c.http2.Load() && !c.http2.Swap(true) {
-		c.stopGoAway = context.AfterFunc(c.draining, c.goAway)
+	c.stats.connections.begin()
+	defer c.stats.connections.end()
+	c.life.attach(codec, c.http2)
+	if c.http2 { // an HTTP/1 client can only be told in a response
+		defer context.AfterFunc(c.draining, c.leave)()
 	}
-	c.requests.Add(1)
-	(&exchange{conn: c, m: c.m, client: w, http1: !c.http2.Load()}).serve(r)
+	return codec.Serve(c)
 }
 
-// leaving reports whether the next response should ask the client to use a new connection.
-func (c *conn) leaving() bool {
-	limit := int64(c.m.protocol.maxRequests)
-	return c.draining.Err() != nil || c.expired.Load() || limit > 0 && c.requests.Load() >= limit
-}
+func (c *conn) leave() { c.life.drain(c.m.stats.drains) }
 
-func (c *conn) expire() {
-	c.expired.Store(true)
-	switch {
-	case c.http2.Load() || c.frames.speaksHTTP2():
-		c.goAway()
-	case c.m.protocol.keepIdlePastMaxDuration:
-	case c.requests.Load() == 0: // net/http would leave it open, and then drop its first request
-		c.closeIfSilent()
+// preface is as much of HTTP/2's as no HTTP/1 request starts with.
+const preface = "PRI * HTTP/2"
+
+// chooseCodec waits for the client's first bytes, and returns nil if none come.
+func (c *conn) chooseCodec(client *lds.Conn) httpio.ServerConn {
+	early := c.readEarly()
+	if len(early) == 0 {
+		return nil
+	}
+	switch p := &c.m.protocol; {
+	case p.codec != hcmv3.HttpConnectionManager_AUTO:
+		c.http2 = p.codec == hcmv3.HttpConnectionManager_HTTP2
+	case client.TLS != nil && client.TLS.NegotiatedProtocol == "h2":
+		c.http2 = true
 	default:
-		c.shutdown()
+		c.http2 = strings.HasPrefix(string(early), preface)
 	}
+	if c.http2 {
+		c.stats = &c.m.stats.http2
+		return http2.NewServerConn(c.socket, early, c.m.protocol.http2)
+	}
+	c.stats = &c.m.stats.http1
+	return http1.NewServerConn(c.socket, early, &c.m.protocol.http1, &c.m.timeouts.head)
 }
 
-func (c *conn) closeIfSilent() {
-	if !c.heard.Load() {
-		c.release()
-	}
-}
-
-// lastCall is how long an HTTP/1 client may still begin a request once the server is shutting down.
-const lastCall = time.Second
-
-// stop keeps an unused connection from holding up the server's shutdown. One that is in use has been asked to leave.
-func (c *conn) stop() {
-	timer := time.AfterFunc(lastCall, func() {
-		if c.requests.Load() == 0 {
-			c.release()
-		} else if !c.http2.Load() {
-			c.shutdown()
+// readEarly reads enough to tell the versions apart. A client that stalls within that is left to HTTP/1's timeouts.
+func (c *conn) readEarly() []byte {
+	early := make([]byte, 0, 1<<10)
+	for {
+		n, err := c.socket.Read(early[len(early):cap(early)])
+		early = early[:len(early)+n]
+		if err != nil || len(early) >= len(preface) || !strings.HasPrefix(preface, string(early)) {
+			return early
 		}
-	})
-	context.AfterFunc(c.ctx, func() { timer.Stop() })
-}
-
-// goAway asks an HTTP/2 client to leave, and refuses new streams only after drain_timeout. It does not wait.
-func (c *conn) goAway() {
-	c.going.Do(func() {
-		final := time.AfterFunc(c.m.timeouts.drain, c.shutdown)
-		context.AfterFunc(c.ctx, func() { final.Stop() })
-		go func() { // it blocks while the client does not read
-			if c.handlers.TryRLock() {
-				defer c.handlers.RUnlock()
-				c.frames.warn(c.Conn)
-			}
-		}()
-	})
-}
-
-// shutdown sends the final GOAWAY, or closes an HTTP/1 connection once it is idle. It does not wait.
-func (c *conn) shutdown() {
-	now, cancel := context.WithCancel(context.Background())
-	cancel()
-	_ = c.server.Shutdown(now) // reports only that the connection is still busy
-}
-
-// Read shows the bytes of HTTP/1 requests to the framing watch.
-func (c *conn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	if n > 0 && !c.http2.Load() {
-		c.heard.Store(true)
-		c.framing.scan(p[:n])
-	}
-	if err != nil && !c.reading.hasPassed() {
-		c.shared.gone()
-	}
-	return n, err
-}
-
-// Write lets goAway add its frame.
-func (c *conn) Write(p []byte) (int, error) {
-	n, err := c.frames.write(c.Conn, p)
-	if err != nil {
-		c.shared.gone()
-	}
-	return n, err
-}
-
-// SetReadDeadline is the socket's, at less cost.
-func (c *conn) SetReadDeadline(t time.Time) error { return c.reading.set(t) }
-
-// SetWriteDeadline is the socket's, at less cost.
-func (c *conn) SetWriteDeadline(t time.Time) error { return c.writing.set(t) }
-
-// SetDeadline sets both.
-func (c *conn) SetDeadline(t time.Time) error { return cmp.Or(c.reading.set(t), c.writing.set(t)) }
-
-// Close hands the connection back to serveConn.
-func (c *conn) Close() error {
-	c.release()
-	return nil
-}
-
-// linger lets the client read the last response: closing a socket that has unread input resets it.
-func (c *conn) linger() {
-	half, ok := c.Conn.(interface{ CloseWrite() error })
-	if !ok || c.m.timeouts.linger == 0 {
-		return
-	}
-	// A timer, since net/http may still be changing the deadlines.
-	defer time.AfterFunc(c.m.timeouts.linger, func() { c.Conn.Close() }).Stop()
-	if half.CloseWrite() == nil && c.SetReadDeadline(time.Time{}) == nil {
-		_, _ = io.Copy(io.Discard, c.Conn) // however it ends, the wait is over
+		_ = c.socket.SetReadDeadline(time.Now().Add(lastCall)) // if it is closed, the read fails too
 	}
 }
 
-// reset ends the connection so that the client sees an error, and not the end of a body.
-func (c *conn) reset() {
-	socket := c.Conn
-	if secure, ok := socket.(*tls.Conn); ok {
-		socket = secure.NetConn()
+// context returns the context for a request, and how to end it.
+func (c *conn) context() (context.Context, context.CancelCauseFunc) {
+	if c.http2 { // the codec tells each stream of the connection's end
+		return context.WithCancelCause(context.Background())
 	}
-	if tcp, ok := socket.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0) // fails only if it is closed already
+	if c.shared == nil || c.shared.Err() != nil {
+		c.shared, c.cancel = context.WithCancelCause(c.ctx)
 	}
-	socket.Close()
+	return c.shared, c.cancel
 }
-
-// oneConn is a listener that accepts one connection.
-type oneConn struct {
-	conn     net.Conn
-	accepted bool
-}
-
-func (l *oneConn) Accept() (net.Conn, error) {
-	if l.accepted {
-		return nil, net.ErrClosed
-	}
-	l.accepted = true
-	return l.conn, nil
-}
-
-func (l *oneConn) Close() error   { return nil }
-func (l *oneConn) Addr() net.Addr { return l.conn.LocalAddr() }

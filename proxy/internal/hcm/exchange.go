@@ -2,108 +2,93 @@ package hcm
 
 import (
 	"context"
-	"errors"
-	"io"
 	"net/http"
-	"net/url"
-	"sync"
-	"sync/atomic"
+	"runtime/debug"
 	"time"
 
+	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/internal/router"
 )
 
 // exchange is one request and its response, on the client's side.
 type exchange struct {
 	router.Exchange
-	m      *manager
 	conn   *conn
-	client http.ResponseWriter
-	given  *url.URL // as net/http has parsed it
-	body   clientBody
+	stream httpio.ServerStream
+	cancel context.CancelCauseFunc
+	timer  router.Timer // unless it is the connection's
+	reset  *time.Timer  // set by Cancel
 
-	ctx      context.Context
-	cancel   context.CancelCauseFunc
-	unwatch  func() bool // may be nil
-	borrowed bool        // ctx is the connection's
-
-	http1   bool
-	upgrade string // the protocol that the client asks for
-	last    bool   // the connection must not carry another request
+	upgrade   string // the protocol that the client asks for
+	last      bool   // an HTTP/1 connection must not carry another request
+	continued bool   // 100 Continue has been sent
+	sent      bool   // the whole response has
 }
 
-func (x *exchange) serve(r *http.Request) {
-	timer := &x.conn.timer
-	if !x.http1 {
-		timer = new(router.Timer)
-		defer timer.Stop()
-	}
-	x.openContext(r)
-	defer x.closeContext()
-	x.given, r = r.URL, r.WithContext(x.ctx)
-	if x.http1 && !x.m.protocol.trailers {
-		r.Trailer = nil
-	}
-	for name := range r.Trailer { // net/http has taken the announcement out of the head
-		r.Header.Add("Trailer", name)
-	}
-	x.body.from, x.body.client, r.Body = r.Body, x.client, &x.body
-	if r.ContentLength == 0 {
-		r.Body = http.NoBody
-	}
-	x.Begin(&x.conn.routing, router.Start{Request: r, Client: x, Timer: timer, Began: time.Now()})
+// ServeStream serves one request.
+func (c *conn) ServeStream(s httpio.ServerStream) {
+	c.life.enter()
+	defer c.life.leave()
+	c.stats.requests.Add(1)
 
-	var resp *http.Response
-	if refusal := x.admit(r); refusal != nil {
-		resp = x.Refuse(refusal)
-	} else {
-		resp = x.Serve(x.upgrade)
+	x, r := &exchange{conn: c, stream: s}, s.Request()
+	ctx, cancel := c.context()
+	x.cancel, r.Request = cancel, *r.WithContext(ctx)
+	start := router.Start{Request: &r.Request, Client: x, Timer: &c.timer, Began: r.Began}
+	if c.http2 {
+		start.Timer = &x.timer
 	}
-	sent := resp != nil && x.respond(resp)
-	x.End(!sent)
-	x.body.reading.Lock() // no read may outlast the handler
-	x.body.reading.Unlock()
-	if !sent {
-		if x.Protocol == "HTTP/1.0" { // where the end of the connection is the end of the body
-			x.conn.reset()
-		}
-		panic(http.ErrAbortHandler)
+	if c.m.protocol.proxyContinue {
+		start.Interim = x.interim
+	}
+	s.Watch(x)
+	x.Begin(&c.routing, start)
+	defer x.end()
+
+	if resp := x.answer(r); resp != nil {
+		x.sent = x.respond(resp)
 	}
 }
 
-// lastWords is how long a request that has timed out may take to say so.
-const lastWords = time.Second
+// answer returns nil if the stream is to be reset.
+func (x *exchange) answer(r *httpio.ServerRequest) *http.Response {
+	if r.Refusal != nil {
+		return x.RefuseHead(r.Refusal)
+	}
+	if reply := x.admit(r); reply != nil {
+		x.last = x.last || !x.conn.m.protocol.http1KeepsConn || r.Header["Upgrade"] != nil
+		return x.Refuse(reply)
+	}
+	x.meetExpectation(r)
+	return x.Serve(x.upgrade)
+}
+
+// end is deferred.
+func (x *exchange) end() {
+	if v := recover(); v != nil { // the router guards against filters, but a cluster runs extensions too
+		x.conn.m.fc.Logger.Error("a request panicked, and is reset", "panic", v, "stack", string(debug.Stack()))
+	}
+	if !x.sent {
+		x.stream.Reset()
+	}
+	x.End(!x.sent)
+	if x.reset != nil {
+		x.reset.Stop()
+	}
+	if x.conn.http2 {
+		x.timer.Stop()
+		x.cancel(nil)
+	}
+}
+
+// Aborted is [httpio.Watcher.Aborted].
+func (x *exchange) Aborted(cause error) { x.cancel(cause) }
+
+// replyTimeout is how long a request that has timed out may take to say so.
+const replyTimeout = time.Second
 
 // Cancel is [router.Client.Cancel].
 func (x *exchange) Cancel(cause error) {
 	x.cancel(cause)
-	_ = http.NewResponseController(x.client).SetWriteDeadline(time.Now().Add(lastWords)) // fails only if the client has gone
-}
-
-// clientBody is a request's body whose Close ends a Read.
-type clientBody struct {
-	from               io.Reader
-	client             http.ResponseWriter
-	reading            sync.Mutex
-	ended, interrupted atomic.Bool
-}
-
-func (b *clientBody) Read(p []byte) (int, error) {
-	b.reading.Lock()
-	defer b.reading.Unlock()
-	if b.interrupted.Load() {
-		return 0, http.ErrBodyReadAfterClose
-	}
-	n, err := b.from.Read(p)
-	b.ended.Store(errors.Is(err, io.EOF))
-	return n, err
-}
-
-// Close leaves the body to net/http, whose own Close would wait for the rest.
-func (b *clientBody) Close() error {
-	if !b.ended.Load() {
-		b.interrupted.Store(true)
-		_ = http.NewResponseController(b.client).SetReadDeadline(time.Unix(1, 0)) // fails only if the client has gone
-	}
-	return nil
+	x.reset = time.AfterFunc(replyTimeout, x.stream.Reset)
 }

@@ -85,7 +85,7 @@ func (x *Exchange) try(out *http.Request, target *url.URL) (*http.Response, rout
 	if limited {
 		f.ctx, f.endTry = context.WithCancelCause(f.ctx)
 	}
-	x.copyHead(f.ctx, out, target)
+	x.copyHead(x.withInterim(f.ctx), out, target)
 	x.Hint.Attempt = uint32(x.Attempts)
 	pick, err := x.Cluster.PickFor(out, x.Hint)
 	if err != nil {

@@ -38,6 +38,8 @@ type Start struct {
 	Timer   *Timer
 	// Began is when the head began to arrive.
 	Began time.Time
+	// Interim is given the 1xx responses of each attempt, on the exchange's goroutine. If it is nil, they are dropped.
+	Interim func(status int, h http.Header) error
 }
 
 // Exchange is one request and its response.
@@ -51,6 +53,8 @@ type Exchange struct {
 	body   requestBody
 	url    url.URL
 	random uint64
+
+	interim func(status int, h http.Header) error // may be nil
 
 	control bool   // the request may have x-envoy headers
 	upgrade string // the protocol that the client asks for
@@ -83,7 +87,7 @@ func (x *Exchange) Begin(c *Conn, s Start) {
 	if c.peer.TLS != nil {
 		x.Scheme = "https"
 	}
-	req.URL, req.TLS = &x.url, c.peer.TLS
+	req.URL, req.TLS, x.interim = &x.url, c.peer.TLS, s.Interim
 	rt.stats.requests.Add(1)
 	rt.stats.active.Add(1)
 

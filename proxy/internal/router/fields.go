@@ -4,6 +4,8 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/net/http1"
+	"github.com/hearth/hearth/internal/net/http2"
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/internal/accesslog"
 	"github.com/hearth/hearth/proxy/internal/route"
@@ -16,7 +18,7 @@ const (
 
 // Fields judges the HTTP connection manager.
 var Fields = &config.Fields{
-	Include: []*config.Fields{accesslog.Fields, route.Fields, httpio.Fields},
+	Include: []*config.Fields{accesslog.Fields, route.Fields, httpio.Fields, http1.Fields, http2.Fields},
 	Rules: []config.Rule{
 		{Message: managerPackage + "HttpConnectionManager",
 			Works: `stat_prefix rds route_config http_filters common_http_protocol_options http1_safe_max_connection_duration
@@ -25,10 +27,11 @@ var Fields = &config.Fields{
 			use_remote_address xff_num_trusted_hops internal_address_config skip_xff_append via generate_request_id
 			preserve_external_request_id always_set_request_id_in_response forward_client_cert_details
 			set_current_client_cert_details upgrade_configs normalize_path merge_slashes path_with_escaped_slashes_action
-			strip_matching_host_port strip_any_host_port strip_trailing_host_dot append_x_forwarded_port drain_timeout`,
-			Ignored: `tracing add_user_agent http3_protocol_options stream_flush_timeout drain_timeout_jitter
-			access_log_flush_interval flush_access_log_on_new_request access_log_options proxy_100_continue
-			stream_error_on_invalid_http_message proxy_status_config append_local_overload add_proxy_protocol_connection_state
+			strip_matching_host_port strip_any_host_port strip_trailing_host_dot append_x_forwarded_port drain_timeout
+			drain_timeout_jitter stream_flush_timeout proxy_100_continue stream_error_on_invalid_http_message`,
+			Ignored: `tracing add_user_agent http3_protocol_options
+			access_log_flush_interval flush_access_log_on_new_request access_log_options
+			proxy_status_config append_local_overload add_proxy_protocol_connection_state
 			record_route_resolution_stats`,
 			OffOnly: "local_reply_config path_normalization_options",
 			Partly:  map[string]string{"codec_type": "not HTTP3", "request_id_extension": "UUIDs only"}},

@@ -10,7 +10,7 @@ import (
 type counters struct {
 	requests, completed, routed, noRoute, noCluster, redirects, direct *atomic.Uint64
 	sentResets, receivedResets, badPaths, redirectedPaths              *atomic.Uint64
-	idleTimeouts, requestTimeouts, durationTimeouts                    *atomic.Uint64
+	idleTimeouts, requestTimeouts, durationTimeouts, headerTimeouts    *atomic.Uint64
 	byClass                                                            [6]*atomic.Uint64 // by a status's first digit
 	active                                                             *atomic.Int64
 }
@@ -23,8 +23,8 @@ func newCounters(fc *lds.FilterContext, prefix string) counters {
 		sentResets: counter("downstream_rq_tx_reset"), receivedResets: counter("downstream_rq_rx_reset"),
 		badPaths: counter("downstream_rq_failed_path_normalization"), redirectedPaths: counter("downstream_rq_redirected_with_normalized_path"),
 		idleTimeouts: counter("downstream_rq_idle_timeout"), requestTimeouts: counter("downstream_rq_timeout"),
-		durationTimeouts: counter("downstream_rq_max_duration_reached"),
-		active:           fc.Gauge("http", prefix, "downstream_rq_active"),
+		durationTimeouts: counter("downstream_rq_max_duration_reached"), headerTimeouts: counter("downstream_rq_header_timeout"),
+		active: fc.Gauge("http", prefix, "downstream_rq_active"),
 	}
 	for class := 1; class < len(c.byClass); class++ {
 		c.byClass[class] = counter("downstream_rq_" + strconv.Itoa(class) + "xx")

@@ -2,13 +2,14 @@ package pool
 
 import (
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/net/http1"
 	"github.com/hearth/hearth/internal/net/http2"
 	"github.com/hearth/hearth/internal/net/httpio"
 )
 
 // Fields judges a cluster's HTTP protocol options.
 var Fields = &config.Fields{
-	Include: []*config.Fields{httpio.Fields, http2.Fields},
+	Include: []*config.Fields{httpio.Fields, http1.Fields, http2.Fields},
 	Rules: []config.Rule{
 		{Message: optionsType,
 			Works: `common_http_protocol_options upstream_http_protocol_options explicit_http_config

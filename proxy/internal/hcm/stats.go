@@ -1,0 +1,48 @@
+package hcm
+
+import (
+	"sync/atomic"
+
+	"github.com/hearth/hearth/lds"
+)
+
+type counters struct {
+	connections, secure, upgrades tally
+	http1, http2                  versionCounters
+
+	destroyed, protocolErrors                       *atomic.Uint64
+	idleTimeouts, maxDurations, maxRequests, drains *atomic.Uint64
+}
+
+type versionCounters struct {
+	connections tally
+	requests    *atomic.Uint64
+}
+
+// tally counts things that begin and end.
+type tally struct {
+	total  *atomic.Uint64
+	active *atomic.Int64
+}
+
+func (t tally) begin() {
+	t.total.Add(1)
+	t.active.Add(1)
+}
+
+func (t tally) end() { t.active.Add(-1) }
+
+func newCounters(fc *lds.FilterContext, prefix string) counters {
+	counter := func(name string) *atomic.Uint64 { return fc.Counter("http", prefix, name) }
+	pair := func(name string) tally {
+		return tally{counter(name + "_total"), fc.Gauge("http", prefix, name+"_active")}
+	}
+	return counters{
+		connections: pair("downstream_cx"), secure: pair("downstream_cx_ssl"), upgrades: pair("downstream_cx_upgrades"),
+		http1:     versionCounters{pair("downstream_cx_http1"), counter("downstream_rq_http1_total")},
+		http2:     versionCounters{pair("downstream_cx_http2"), counter("downstream_rq_http2_total")},
+		destroyed: counter("downstream_cx_destroy"), protocolErrors: counter("downstream_cx_protocol_error"),
+		idleTimeouts: counter("downstream_cx_idle_timeout"), maxDurations: counter("downstream_cx_max_duration_reached"),
+		maxRequests: counter("downstream_cx_max_requests_reached"), drains: counter("downstream_cx_drain_close"),
+	}
+}
