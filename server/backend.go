@@ -18,6 +18,7 @@ import (
 	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/server/internal/admin"
+	"github.com/hearth/hearth/server/internal/layers"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -64,6 +65,8 @@ func (b backend) Progress() (p warm.Progress) {
 	b.loop.Do(func() { p = b.env.Progress() })
 	return p
 }
+
+func (b backend) Runtime() *layers.Stack { return b.layers }
 
 func (b backend) Streams() []source.Status { return b.env.Sources.Status() }
 
@@ -121,7 +124,7 @@ func (b backend) Stats() []stats.Table {
 		clusters, listeners = slices.Concat(b.clusters.Stats(), b.upstream.Stats(), []stats.Table{b.secrets.Stats()}), b.listeners.Stats()
 	})
 	server := b.serverStats(stats.Sum(listeners, "listener.%s", "downstream_cx_active"))
-	return slices.Concat(clusters, listeners, b.env.Sources.Stats(), b.admin.Stats(), []stats.Table{server})
+	return slices.Concat(clusters, listeners, b.env.Sources.Stats(), b.admin.Stats(), stats.Tables(b.env.Rules.Stats()), []stats.Table{server})
 }
 
 func (b backend) serverStats(connections uint64) stats.Table {

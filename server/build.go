@@ -23,7 +23,7 @@ import (
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/launcher"
 	"github.com/hearth/hearth/lds"
-	"github.com/hearth/hearth/server/internal/admin"
+	"github.com/hearth/hearth/stats"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -60,7 +60,7 @@ func build(boot *Bootstrap, opts Options, validating bool) (*Server, config.Find
 		return nil, nil, errors.New("the bootstrap is empty")
 	}
 	opts = opts.withDefaults()
-	env := &config.Env{SkipFilters: opts.SkipFilters, Runtime: new(config.Runtime), Logger: opts.Logger}
+	env := &config.Env{SkipFilters: opts.SkipFilters, Runtime: new(config.Runtime), Stats: new(stats.Registry), Logger: opts.Logger}
 	r := env.NewReport(Fields)
 	s := &Server{
 		config: proto.CloneOf(boot.Config), opts: opts, loop: loop.New(),
@@ -75,25 +75,6 @@ func build(boot *Bootstrap, opts Options, validating bool) (*Server, config.Find
 		return nil, r.Ignored(), join(boot.locate(findings))
 	}
 	return s, r.Ignored(), nil
-}
-
-// check judges all of the bootstrap but its static resources, which their builders judge.
-func (s *Server) check(r config.Report) {
-	static := s.config.StaticResources
-	s.config.StaticResources = nil
-	r.Check(s.config)
-	r.Validate(s.config)
-	s.config.StaticResources = static
-
-	for i, e := range s.config.GetBootstrapExtensions() {
-		r.Index("bootstrap_extensions", i).Skip(e.GetName(), e.GetTypedConfig(), false)
-	}
-	manager := s.config.GetClusterManager()
-	upstream.CheckBind(manager.GetUpstreamBindConfig(), r.At("cluster_manager.upstream_bind_config"))
-	if local := manager.GetLocalClusterName(); local != "" && !slices.Contains(names(static.GetClusters()), local) {
-		r.Invalid("cluster_manager.local_cluster_name", "there is no static cluster named %q", local)
-	}
-	s.admin = admin.NewServer(s.config.GetAdmin(), r.At("admin"))
 }
 
 func (s *Server) buildManagers(r config.Report, validating bool) {

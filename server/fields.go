@@ -3,23 +3,25 @@ package server
 import (
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/server/internal/layers"
 	"github.com/hearth/hearth/upstream"
 )
 
 // Fields judges the bootstrap and its static resources.
 var Fields = &config.Fields{
-	Include: []*config.Fields{upstream.Fields, lds.Fields},
+	Include: []*config.Fields{upstream.Fields, lds.Fields, layers.Fields},
 	Rules: []config.Rule{
 		{
 			Message: "envoy.config.bootstrap.v3.Bootstrap",
-			Works:   "node static_resources dynamic_resources cluster_manager admin",
-			Ignored: `hds_config flags_path stats_sinks deferred_stat_options stats_config stats_flush_interval stats_flush_on_admin
-			stats_eviction_interval watchdog watchdogs tracing layered_runtime overload_manager enable_dispatcher_stats
-			stats_server_version_override fatal_actions inline_headers perf_tracing_file_path default_regex_engine
+			Works:   "node static_resources dynamic_resources cluster_manager admin flags_path layered_runtime",
+			Ignored: `hds_config stats_sinks deferred_stat_options stats_config stats_flush_interval stats_flush_on_admin
+			stats_eviction_interval watchdog watchdogs tracing overload_manager enable_dispatcher_stats
+			stats_server_version_override fatal_actions perf_tracing_file_path
 			xds_config_tracker_extension application_log_config grpc_async_client_manager_config memory_allocator_manager`,
-			OffOnly: "use_tcp_for_dns_lookups dns_resolution_config typed_dns_resolver_config header_prefix default_socket_interface",
+			OffOnly: "use_tcp_for_dns_lookups dns_resolution_config typed_dns_resolver_config header_prefix default_socket_interface inline_headers",
 			Partly: map[string]string{
 				"bootstrap_extensions": "only extensions that may be left out",
+				"default_regex_engine": "only RE2",
 			},
 		},
 		{Message: "envoy.config.bootstrap.v3.Bootstrap.StaticResources", Works: "listeners clusters secrets"},
@@ -31,8 +33,8 @@ var Fields = &config.Fields{
 		},
 		{
 			Message: "envoy.config.bootstrap.v3.Admin",
-			Works:   "address allow_paths",
-			Ignored: "access_log access_log_path profile_path socket_options ignore_global_conn_limit",
+			Works:   "address allow_paths socket_options",
+			Ignored: "access_log access_log_path profile_path ignore_global_conn_limit",
 		},
 		{
 			Message: "envoy.config.core.v3.Node",
@@ -42,6 +44,7 @@ var Fields = &config.Fields{
 		{Message: "envoy.config.core.v3.BuildVersion", Works: "version metadata"},
 		{Message: "envoy.config.core.v3.Extension", Works: "name category type_descriptor version disabled type_urls"},
 		{Message: "envoy.type.v3.SemanticVersion", Works: "major_number minor_number patch"},
+		{Message: "envoy.config.core.v3.TypedExtensionConfig", Works: "name typed_config"},
 		{Message: "xds.core.v3.ContextParams", Works: "params"},
 	},
 	Skippable: []config.Skippable{
@@ -49,5 +52,6 @@ var Fields = &config.Fields{
 			Message: "envoy.extensions.bootstrap.internal_listener.v3.InternalListener",
 			Why:     "it only enables internal listeners, which are rejected one by one",
 		},
+		{Message: "istio.workload.BootstrapExtension", Why: "it only looks up the peers that Istio's metrics name"},
 	},
 }

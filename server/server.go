@@ -30,6 +30,7 @@ import (
 	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/server/internal/admin"
+	"github.com/hearth/hearth/server/internal/layers"
 	"github.com/hearth/hearth/upstream"
 	"github.com/hearth/hearth/xds"
 )
@@ -47,6 +48,7 @@ type Server struct {
 	clusters             *cds.Manager
 	listeners            *lds.Manager
 	admin                *admin.Server
+	layers               *layers.Stack
 	cdsSource, ldsSource *source.Ref              // nil for none
 	loadReports          grpc.ClientConnInterface // nil for none
 
@@ -95,6 +97,10 @@ func (s *Server) launch() error {
 	if err := s.admin.Listen(s.AdminHandler(), s.opts.Bind, s.opts.AdminAddressPath, s.opts.Logger); err != nil {
 		return err
 	}
+	if s.startsDrained() {
+		backend{s}.SetHealthy(false)
+	}
+	s.loop.Go(s.layers.Watch)
 	err := ErrClosed
 	s.loop.Do(func() {
 		if err = errors.Join(s.clusters.Start(s.cdsSource), s.listeners.Start(s.ldsSource)); err == nil {

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bufio"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -12,8 +13,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/anypb"
-
-	"github.com/hearth/hearth/internal/proto/redact"
 )
 
 // Dump is the configuration in force, not yet redacted. A section may be nil.
@@ -77,17 +76,10 @@ func (h *handler) configDump(w http.ResponseWriter, q url.Values) {
 			configs = fitting
 		}
 	}
-	dump := new(adminv3.ConfigDump)
-	for _, c := range configs {
-		packed, err := anypb.New(c.Interface())
-		if err != nil {
-			writeJSON(w, nil, err)
-			return
-		}
-		dump.Configs = append(dump.Configs, packed)
-	}
-	text, err := redact.JSON(dump)
-	writeJSON(w, text, err)
+	w.Header().Set("Content-Type", "application/json")
+	out := bufio.NewWriter(w)
+	dumpWriter{out, &h.rendering}.configs(configs)
+	abortOn(out.Flush())
 }
 
 // keepNamed drops from each list of a section the resources whose whole name does not match.

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"path"
 	"strings"
+	"sync"
 	"unicode"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
@@ -22,6 +23,7 @@ import (
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/server/internal/layers"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -43,6 +45,7 @@ type Backend interface {
 	Listeners() *adminv3.Listeners
 	Dump(endpoints bool) Dump
 	Stats() []stats.Table
+	Runtime() *layers.Stack
 	SetHealthy(healthy bool)
 	Drain(lds.DrainOptions)
 }
@@ -56,7 +59,8 @@ type Options struct {
 type handler struct {
 	Backend
 	Options
-	origins *http.CrossOriginProtection
+	origins   *http.CrossOriginProtection
+	rendering sync.Mutex // held while a large resource is decoded for a page
 }
 
 type route struct {
@@ -78,8 +82,10 @@ func routes() []route {
 		{"/config_dump", false, "the configuration in force (resource, mask, name_regex, include_eds)", (*handler).configDump},
 		{"/stats", false, "statistics (format, filter, usedonly, type)", (*handler).stats},
 		{"/stats/prometheus", false, "statistics for Prometheus (filter, usedonly, text_readouts)", (*handler).prometheus},
+		{"/runtime", false, "runtime keys, by layer", (*handler).runtime},
 		{"/help", false, "this list", (*handler).help},
 		{"/logging", true, "read or set the log level (level)", (*handler).logging},
+		{"/runtime_modify", true, "set keys of the admin layer (KEY=VALUE)", (*handler).modifyRuntime},
 		{"/healthcheck/fail", true, "fail health checks and ask clients to leave", (*handler).failHealth},
 		{"/healthcheck/ok", true, "undo that", (*handler).passHealth},
 		{"/drain_listeners", true, "drain listeners (inboundonly, graceful, skip_exit)", (*handler).drain},
@@ -89,7 +95,7 @@ func routes() []route {
 
 // NewHandler returns the admin interface.
 func NewHandler(b Backend, opts Options) http.Handler {
-	return &handler{b, opts, http.NewCrossOriginProtection()}
+	return &handler{Backend: b, Options: opts, origins: http.NewCrossOriginProtection()}
 }
 
 // cleanPath undoes repeated slashes in place: a mux would redirect, and Envoy Gateway asks for "//stats".

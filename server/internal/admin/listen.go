@@ -41,6 +41,7 @@ func NewServer(cfg *bootstrapv3.Admin, r config.Report) *Server {
 	}
 	if address := cfg.GetAddress(); address != nil {
 		s.spec = new(listen.Parse(address, r.At("address")))
+		s.spec.AddOptions(cfg.GetSocketOptions(), r)
 	}
 	return s
 }
@@ -57,7 +58,7 @@ func (s *Server) Listen(h http.Handler, bind lds.Binder, addressPath string, log
 	}
 	s.addr.Store(new(listener.Addr()))
 	s.http = &http.Server{
-		Handler: s.restrict(h), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: time.Hour,
+		Handler: refuseRebinding(s.restrict(h)), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: time.Hour,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn), Protocols: new(http.Protocols),
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			switch state {
