@@ -12,40 +12,29 @@ import (
 	"testing"
 )
 
-var update = flag.Bool("update", false, "add new declarations to api.txt")
-
-const apiFile = root + "/api.txt"
+var (
+	update     = flag.Bool("update", false, "rewrite the generated files")
+	unrecorded = flag.Bool("unrecorded", false, "list the declarations that api.txt lacks")
+)
 
 // wiring is what package server drives and no other program can: each is made from, or by, internal types.
-var wiring = []string{
-	"cds.", "eds.",
-	"lds.NewManager", "lds.Manager", "lds.DrainOptions",
-	"upstream.NewManager", "upstream.Manager", "upstream.Version", "upstream.CheckBind",
-}
+var wiring = []string{"cds.", "eds.", "lds.NewManager", "lds.Manager", "upstream.NewManager", "upstream.Manager"}
 
-// TestAPI fails if a recorded line has gone, since a program may rely on it, and if a line is not recorded yet. The
-// -update flag mends only the second.
+// TestAPI checks api.txt, which has the declarations that the docs and examples of a release show. With -unrecorded
+// and -v it lists all others.
 func TestAPI(t *testing.T) {
-	text, err := os.ReadFile(apiFile)
-	if err != nil {
-		t.Fatal(err)
-	}
-	recorded, current := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' }), api(t)
+	recorded, current := strings.FieldsFunc(read(t, root+"/api.txt"), func(r rune) bool { return r == '\n' || r == '\r' }), api(t)
 	for _, line := range recorded {
 		if !slices.Contains(current, line) {
-			t.Errorf("incompatible change; this is gone: %s", line)
+			t.Errorf("a released program may use this, which is gone: %s", line)
 		}
 	}
 	for _, line := range current {
-		if strings.Contains(line, "/internal/") {
+		switch {
+		case strings.Contains(line, "/internal/"):
 			t.Errorf("an internal type is in the API: %s", line)
-		} else if !*update && !slices.Contains(recorded, line) {
-			t.Errorf("not in api.txt; run make generate if users need it: %s", line)
-		}
-	}
-	if *update && !t.Failed() {
-		if err := os.WriteFile(apiFile, []byte(strings.Join(current, "\n")+"\n"), 0o644); err != nil {
-			t.Fatal(err)
+		case *unrecorded && !slices.Contains(recorded, line):
+			t.Log(line)
 		}
 	}
 }
@@ -85,11 +74,11 @@ func api(t *testing.T) (lines []string) {
 func facts(object types.Object) []string {
 	spell := func(t types.Type) string {
 		return types.TypeString(withoutNames(t), func(p *types.Package) string {
-			if p == object.Pkg() {
-				return ""
-			}
-			if strings.Contains(p.Path(), "/internal/") {
+			switch {
+			case strings.Contains(p.Path(), "/internal/"):
 				return p.Path()
+			case strings.HasPrefix(p.Path(), module): // so that a type may move, if its old name stands for it
+				return ""
 			}
 			return p.Name()
 		})
@@ -97,7 +86,7 @@ func facts(object types.Object) []string {
 	if c, ok := object.(*types.Const); ok {
 		return []string{" const " + spell(c.Type()) + " = " + c.Val().ExactString()}
 	}
-	named, ok := object.Type().(*types.Named)
+	named, ok := types.Unalias(object.Type()).(*types.Named)
 	if _, isType := object.(*types.TypeName); !ok || !isType {
 		return []string{" " + spell(object.Type())}
 	}

@@ -102,8 +102,18 @@ func TestOutsideTheCheckout(t *testing.T) {
 	if got := run(t, dir, env, "go", "run", "."); got != "200 OK\n" {
 		t.Errorf("the example printed %q", got)
 	}
+	buildReleasedExamples(t, dir, env)
 	run(t, dir, env, "go", "install", module+"/cmd/hearth"+version)
 	if got := run(t, dir, nil, dir+"/hearth", "--version"); !strings.Contains(got, version[1:13]) {
 		t.Errorf("the installed binary says %q, want the commit %s", got, version[1:13])
 	}
+}
+
+// buildReleasedExamples compiles the examples of the release, as they were, in the module at dir. The example control plane
+// is left out, since it imported an internal package.
+func buildReleasedExamples(t *testing.T, dir string, env []string) {
+	const release = "99d2341"
+	run(t, root, nil, "git", "archive", "-o", dir+"/examples.tar", release, "examples", ":!examples/controlplane", ":!*_test.go")
+	run(t, dir, nil, "tar", "xf", "examples.tar")
+	run(t, dir, env, "go", "build", "-mod=mod", "./examples/...")
 }
