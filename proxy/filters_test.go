@@ -145,7 +145,10 @@ func TestWhatIsRejected(t *testing.T) {
 		"per-route error":      {setup{options: withTagger, filters: "{name: f, typed_config: " + text("a") + "}", host: perRoute(text("invalid"))}, "a bad tag"},
 		"CONNECT-UDP":          {setup{manager: "upgrade_configs: [{upgrade_type: CONNECT-UDP}]"}, "UDP tunnels"},
 		"HTTP/3":               {setup{manager: "codec_type: HTTP3"}, "codec_type"},
-		"internal redirects":   {setup{routes: action("cluster: a, internal_redirect_policy: {}")}, "internal_redirect_policy"},
+		"internal redirects":   {setup{routes: action("cluster: a, internal_redirect_policy: {response_headers_to_copy: [host]}")}, "response_headers_to_copy[0]"},
+		"Proxy-Status":         {setup{manager: "proxy_status_config: {}"}, "proxy_status_config"},
+		"mapper of a lack":     {setup{manager: "local_reply_config: {mappers: [{filter: {or_filter: {filters: [{not_health_check_filter: {}}, {extension_filter: {name: a}}]}}}]}"}, "filters[1].extension_filter"},
+		"two ways to a client": {setup{manager: "use_remote_address: true, original_ip_detection_extensions: [{name: a, typed_config: {\"@type\": " + extensions + "http.original_ip_detection.xff.v3.XffConfig}}]"}, "use_remote_address"},
 		"no weight":            {setup{routes: action("weighted_clusters: {clusters: [{name: a}]}")}, "weights"},
 		"negative timeout":     {setup{routes: action("cluster: a, timeout: -1s")}, "route.timeout"},
 		"bad regex":            {setup{routes: "{match: {safe_regex: {regex: 'a)|(b'}}, route: {cluster: a}}"}, "match.safe_regex.regex"},
@@ -154,7 +157,7 @@ func TestWhatIsRejected(t *testing.T) {
 		"editing the host":     {setup{host: "request_headers_to_remove: [host]"}, "may be edited"},
 		"unknown operator":     {setup{host: `request_headers_to_add: [{header: {key: a, value: "%FILTER_STATE(a)%"}}]`}, "FILTER_STATE"},
 		"large body":           {setup{routes: "{match: {prefix: /}, direct_response: {status: 200, body: {inline_string: " + strings.Repeat("a", 4097) + "}}}"}, "4096"},
-		"tunnelling":           {setup{tcp: "cluster: a, tunneling_config: {hostname: a}"}, "tunneling_config"},
+		"tunnelling":           {setup{tcp: "cluster: a, tunneling_config: {hostname: a, use_post: true}"}, "use_post"},
 	} {
 		ignored, err := server.Validate(c.bootstrap(t), c.serverOptions())
 		if c.want == "" && (err != nil || len(ignored) == 0) || c.want != "" && (err == nil || !strings.Contains(err.Error(), c.want)) {

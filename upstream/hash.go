@@ -22,10 +22,10 @@ import (
 // HashPolicy computes a request's hash exactly as Envoy does. It is safe for concurrent use.
 type HashPolicy struct{ sources []hashSource }
 
-// hashSource is one entry of a hash_policy. At most one of the first four fields is set.
+// hashSource is one entry of a hash_policy. At most one of the first five fields is set.
 type hashSource struct {
-	header, cookie, parameter string
-	sourceIP                  bool
+	header, cookie, parameter, state string
+	sourceIP                         bool
 
 	rewrite    func(string) string // for a header's values; may be nil
 	attributes string              // of a cookie that is made up when absent; empty if none is
@@ -64,12 +64,10 @@ func newHashSource(cfg *routev3.RouteAction_HashPolicy, r config.Report) hashSou
 		header:    http.CanonicalHeaderKey(strings.ToLower(cfg.GetHeader().GetHeaderName())),
 		cookie:    cfg.GetCookie().GetName(),
 		parameter: cfg.GetQueryParameter().GetName(),
+		state:     cfg.GetFilterState().GetKey(),
 		sourceIP:  cfg.GetConnectionProperties().GetSourceIp(),
 		rewrite:   match.Rewrite(cfg.GetHeader().GetRegexRewrite(), r.At("header.regex_rewrite")),
 		terminal:  cfg.GetTerminal(),
-	}
-	if cfg.GetFilterState() != nil {
-		r.Unsupported("filter_state", "hashing on filter state")
 	}
 	if c := cfg.GetCookie(); c.GetTtl() != nil {
 		if s.attributes = cookieAttributes(c); !httpguts.ValidHeaderFieldValue(s.cookie + s.attributes) {
@@ -100,6 +98,11 @@ func cookieAttributes(cfg *routev3.RouteAction_HashPolicy_Cookie) string {
 // The source IP is that of req.RemoteAddr, or else of d, which may be nil. Given d, an absent cookie that has a ttl is
 // made up: send setCookies back to the client as Set-Cookie headers.
 func (p *HashPolicy) Hash(req *http.Request, d *Downstream) (hash uint64, found bool, setCookies []string) {
+	return p.HashWithState(req, d, nil)
+}
+
+// HashWithState is [HashPolicy.Hash] for a caller that has filter state. The function returns the text of a hashable entry.
+func (p *HashPolicy) HashWithState(req *http.Request, d *Downstream, state func(key string) (string, bool)) (hash uint64, found bool, setCookies []string) {
 	if p == nil {
 		return 0, false, nil
 	}
@@ -125,6 +128,10 @@ func (p *HashPolicy) Hash(req *http.Request, d *Downstream) (hash uint64, found 
 			}
 		case s.parameter != "":
 			if value, ok := parameterValue(pseudoHeader(req, ":path"), s.parameter); ok {
+				values = append(values, value)
+			}
+		case s.state != "" && state != nil:
+			if value, ok := state(s.state); ok {
 				values = append(values, value)
 			}
 		case s.sourceIP:

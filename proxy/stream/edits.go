@@ -31,7 +31,7 @@ type edit struct {
 func NewRemovals(names []string, r config.Report, field string) Edits {
 	var edits Edits
 	for i, name := range names {
-		edits = append(edits, edit{name: editableName(name, r.Index(field, i)), remove: true})
+		edits = append(edits, edit{name: EditableName(name, r.Index(field, i)), remove: true})
 	}
 	return edits
 }
@@ -52,7 +52,7 @@ func NewMutations(mutations []*mutationv3.HeaderMutation, r config.Report, field
 		r := r.Index(field, i)
 		switch action := m.GetAction().(type) {
 		case *mutationv3.HeaderMutation_Remove:
-			edits = append(edits, edit{name: editableName(action.Remove, r.At("remove")), remove: true})
+			edits = append(edits, edit{name: EditableName(action.Remove, r.At("remove")), remove: true})
 		case *mutationv3.HeaderMutation_Append:
 			edits = append(edits, newAddition(action.Append, r.At("append")))
 		case *mutationv3.HeaderMutation_RemoveOnMatch_:
@@ -66,7 +66,7 @@ func NewMutations(mutations []*mutationv3.HeaderMutation, r config.Report, field
 func newAddition(option *corev3.HeaderValueOption, r config.Report) edit {
 	header := option.GetHeader()
 	return edit{
-		name: editableName(header.GetKey(), r.At("header.key")), action: AppendAction(option, r), keepEmpty: option.GetKeepEmptyValue(),
+		name: EditableName(header.GetKey(), r.At("header.key")), action: AppendAction(option, r), keepEmpty: option.GetKeepEmptyValue(),
 		value: NewHeaderFormat(cmp.Or(header.GetValue(), string(header.GetRawValue())), r.At("header.value")),
 	}
 }
@@ -84,7 +84,8 @@ func AppendAction(option *corev3.HeaderValueOption, r config.Report) corev3.Head
 	return action
 }
 
-func editableName(name string, r config.Report) string {
+// EditableName returns the canonical form of a header's name. It rejects the host, a pseudo-header and what is no name.
+func EditableName(name string, r config.Report) string {
 	if !httpio.ValidName(name) || strings.EqualFold(name, "host") {
 		r.Invalid("", "%q is not a header that may be edited", name)
 	}

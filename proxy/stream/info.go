@@ -146,6 +146,12 @@ func (i *Info) SetFilterState(key string, entry fmt.Stringer) {
 	i.State[key] = entry
 }
 
+// Hashable returns the text of an entry of the filter state, if that is a [HashableText].
+func (i *Info) Hashable(key string) (string, bool) {
+	text, ok := i.FilterState(key).(HashableText)
+	return string(text), ok
+}
+
 // Text is an entry of filter state that is a string.
 type Text string
 

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/hearth/hearth/config/match"
+	"github.com/hearth/hearth/identity"
 )
 
 // operator returns the part for one of Envoy's command operators, and whether it is implemented.
@@ -159,7 +160,7 @@ func headerOperator(arg string, of func(*Info) match.Head) func(*Info) string {
 func addressOperator(name string) (part, bool) {
 	for prefix, of := range map[string]func(*Info) netip.AddrPort{
 		"DOWNSTREAM_REMOTE_":        func(i *Info) netip.AddrPort { return i.Client },
-		"DOWNSTREAM_DIRECT_REMOTE_": func(i *Info) netip.AddrPort { return i.Peer.Remote },
+		"DOWNSTREAM_DIRECT_REMOTE_": func(i *Info) netip.AddrPort { return i.Peer.DirectRemote },
 		"DOWNSTREAM_LOCAL_":         func(i *Info) netip.AddrPort { return i.Peer.Local },
 	} {
 		var text func(netip.AddrPort) string
@@ -206,21 +207,15 @@ func tlsOperator(name string) func(*Info) string {
 	case "DOWNSTREAM_TLS_CIPHER":
 		return session(func(s *tls.ConnectionState) string { return tls.CipherSuiteName(s.CipherSuite) })
 	case "DOWNSTREAM_PEER_SUBJECT":
-		return peer(func(c *x509.Certificate) string { return c.Subject.String() })
+		return peer(identity.Subject)
 	case "DOWNSTREAM_PEER_ISSUER":
-		return peer(func(c *x509.Certificate) string { return c.Issuer.String() })
+		return peer(identity.Issuer)
 	case "DOWNSTREAM_PEER_FINGERPRINT_256":
 		return peer(Fingerprint)
 	case "DOWNSTREAM_PEER_DNS_SAN":
-		return peer(func(c *x509.Certificate) string { return strings.Join(c.DNSNames, ",") })
+		return peer(func(c *x509.Certificate) string { return strings.Join(identity.DNSNames(c), ",") })
 	case "DOWNSTREAM_PEER_URI_SAN":
-		return peer(func(c *x509.Certificate) string {
-			uris := make([]string, len(c.URIs))
-			for i, u := range c.URIs {
-				uris[i] = u.String()
-			}
-			return strings.Join(uris, ",")
-		})
+		return peer(func(c *x509.Certificate) string { return strings.Join(identity.URIs(c), ",") })
 	}
 	return nil
 }

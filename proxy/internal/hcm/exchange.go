@@ -8,6 +8,7 @@ import (
 
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/internal/router"
+	"github.com/hearth/hearth/proxy/stream"
 )
 
 // exchange is one request and its response, on the client's side.
@@ -60,7 +61,9 @@ func (x *exchange) answer(r *httpio.ServerRequest) *http.Response {
 		return x.Refuse(reply)
 	}
 	x.meetExpectation(r)
-	return x.Serve(x.upgrade)
+	resp := x.Serve(x.upgrade)
+	x.last = x.last || x.HasFlag(stream.DownstreamProtocol) && !x.conn.m.protocol.http1KeepsConn
+	return resp
 }
 
 // end is deferred.

@@ -1,14 +1,14 @@
 package route
 
 import (
+	"cmp"
 	"errors"
 	"math"
+	"math/bits"
 	"net/http"
 	"strconv"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-
-	"math/bits"
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/config/match"
@@ -22,6 +22,8 @@ import (
 type Forward struct {
 	Timeouts
 	Retry        *RetryPolicy // nil if there is none
+	Follow       *Follow      // nil if there is none
+	Hedge        bool         // an attempt that outlasts per_try_timeout goes on beside the next
 	Hash         *upstream.HashPolicy
 	Mirrors      []Mirror
 	Upgrades     map[string]bool // by lower-case type; overrides the connection manager
@@ -34,7 +36,8 @@ type Forward struct {
 	TimeoutRetryHeader                    bool
 
 	targets      setting.Weighted[*Target]
-	weightHeader match.Name // holds the number that chooses among targets
+	runtime      *config.Runtime // set if it can override the weights
+	weightHeader match.Name      // holds the number that chooses among targets
 	weightByHash bool
 	rewritePath  func(*stream.Info) string // "" leaves it
 	rewriteHost  func(*stream.Info) string
@@ -43,11 +46,13 @@ type Forward struct {
 // Target is a cluster of a route, and what goes with it.
 type Target struct {
 	Destination
-	Subset
+	setting.Subset
 	Edits Edits
 	Chain int
 
-	host string // host_rewrite_literal of a weighted cluster
+	host      string // host_rewrite_literal of a weighted cluster
+	weight    uint32
+	weightKey string // in the runtime
 }
 
 // Destination names a cluster, outright or through a request header.
@@ -62,6 +67,7 @@ func (l level) newDestination(r config.Report, name, header string) Destination 
 	case (name == "") == (header == ""):
 		r.Fail("", errors.New("needs either a cluster's name or cluster_header"))
 	case name != "":
+		l.checkCluster(r, name)
 		return Destination{fixed: l.Cluster(name)}
 	}
 	return Destination{header: match.NewName(header), lookup: l.Cluster}
@@ -87,6 +93,8 @@ func (l level) newForward(r config.Report, cfg *routev3.RouteAction, path pathMa
 	f := &Forward{
 		Timeouts:            newTimeouts(r, cfg),
 		Retry:               newRetryPolicy(r.At("retry_policy"), cfg.GetRetryPolicy(), l.retry),
+		Follow:              newFollow(r, cfg),
+		Hedge:               cmp.Or(cfg.GetHedgePolicy(), l.host.GetHedgePolicy()).GetHedgeOnPerTryTimeout(),
 		Hash:                hash,
 		Mirrors:             l.newMirrors(r, cfg.GetRequestMirrorPolicies()),
 		NotFound:            notFoundStatus[cfg.GetClusterNotFoundResponseCode()],
@@ -114,7 +122,7 @@ func (l level) newForward(r config.Report, cfg *routev3.RouteAction, path pathMa
 	case *routev3.RouteAction_Cluster, *routev3.RouteAction_ClusterHeader:
 		f.targets.Add(1, &Target{
 			Destination: l.newDestination(r, cfg.GetCluster(), cfg.GetClusterHeader()),
-			Subset:      newSubset(cfg.GetMetadataMatch()), Edits: l.edits, Chain: l.chain,
+			Subset:      setting.NewSubset(cfg.GetMetadataMatch()), Edits: l.edits, Chain: l.chain,
 		})
 	}
 	return f
@@ -122,13 +130,17 @@ func (l level) newForward(r config.Report, cfg *routev3.RouteAction, path pathMa
 
 func (l level) addWeighted(r config.Report, f *Forward, action *routev3.RouteAction, cfg *routev3.WeightedCluster) {
 	f.weightHeader, f.weightByHash = match.NewName(cfg.GetHeaderName()), cfg.GetUseHashPolicy().GetValue()
+	if cfg.GetRuntimeKeyPrefix() != "" {
+		f.runtime = r.Runtime()
+	}
 	for i, cluster := range cfg.GetClusters() {
 		r := r.Index("clusters", i)
 		l := l.below(r, cluster, filter.Level{Kind: filter.WeightedCluster})
 		f.targets.Add(cluster.GetWeight().GetValue(), &Target{
 			Destination: l.newDestination(r, cluster.GetName(), cluster.GetClusterHeader()),
-			Subset:      newSubset(action.GetMetadataMatch(), cluster.GetMetadataMatch()),
+			Subset:      setting.NewSubset(action.GetMetadataMatch(), cluster.GetMetadataMatch()),
 			Edits:       l.edits, Chain: l.chain, host: literalHost(r, cluster.GetHostRewriteLiteral()),
+			weight: cluster.GetWeight().GetValue(), weightKey: cfg.GetRuntimeKeyPrefix() + "." + cluster.GetName(),
 		})
 	}
 	if total := f.targets.Total(); total == 0 || total > math.MaxUint32 {
@@ -138,15 +150,36 @@ func (l level) addWeighted(r config.Report, f *Forward, action *routev3.RouteAct
 
 // Target chooses among the route's clusters.
 func (f *Forward) Target(q Query) *Target {
+	targets := &f.targets
+	if f.runtime != nil {
+		targets = f.runtimeTargets()
+	}
+	return targets.At(f.draw(q))
+}
+
+// runtimeTargets has the weights that the runtime gives, unless those are all 0.
+func (f *Forward) runtimeTargets() *setting.Weighted[*Target] {
+	targets := new(setting.Weighted[*Target])
+	for _, t := range f.targets.Items() {
+		targets.Add(uint32(min(f.runtime.Uint(t.weightKey, uint64(t.weight)), math.MaxUint32)), t)
+	}
+	if targets.Total() == 0 {
+		return &f.targets
+	}
+	return targets
+}
+
+// draw returns the number that chooses among weights.
+func (f *Forward) draw(q Query) uint64 {
 	if f.weightByHash {
 		if hash, ok, _ := Hash(f.Hash, q.Info, nil); ok {
-			return f.targets.At(hash)
+			return hash
 		}
 	} else if f.weightHeader != "" {
 		value, _ := q.Head.Get(f.weightHeader)
 		if n, err := strconv.ParseUint(value, 10, 64); err == nil {
-			return f.targets.At(n)
+			return n
 		}
 	}
-	return f.targets.At(bits.RotateLeft64(q.Random, 32))
+	return bits.RotateLeft64(q.Random, 32)
 }

@@ -16,5 +16,5 @@ func Hash(p *upstream.HashPolicy, info *stream.Info, d *upstream.Downstream) (ha
 	head := info.Head()
 	target := url.URL{Scheme: head.Scheme, Opaque: head.Path}
 	req := http.Request{Method: head.Method, URL: &target, Host: head.Host, Header: head.Header, RemoteAddr: info.Client.String()}
-	return p.Hash(&req, d)
+	return p.HashWithState(&req, d, info.Hashable)
 }

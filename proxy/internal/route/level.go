@@ -1,6 +1,8 @@
 package route
 
 import (
+	"fmt"
+
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 
@@ -16,6 +18,29 @@ type compiler struct {
 	chains       Chains
 	specificWins bool
 	maxBody      int
+
+	validate, mustExist bool
+	exists              map[string]bool // the clusters that have been looked up
+}
+
+// checkCluster applies validate_clusters. Where it is only Envoy's default, a missing cluster is reported and no more, since
+// it may yet come from CDS or from code.
+func (c *compiler) checkCluster(r config.Report, name string) {
+	if !c.validate {
+		return
+	}
+	exists, known := c.exists[name]
+	if !known {
+		exists = c.ClusterExists(name)
+		c.exists[name] = exists
+	}
+	switch {
+	case exists:
+	case c.mustExist:
+		r.Invalid("", "unknown cluster %q, under validate_clusters", name)
+	case !known:
+		r.Ignore("", fmt.Sprintf("unknown cluster %q: its routes fail until it exists", name))
+	}
 }
 
 // level is what a table, virtual host or route hands down.

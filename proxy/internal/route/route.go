@@ -11,10 +11,9 @@ import (
 
 // Limits, in bytes.
 const (
-	defaultBufferLimit = 1 << 20
-	maxBufferLimit     = 1 << 30
-	defaultDirectBody  = 4 << 10
-	maxDirectBody      = 16 << 20
+	maxBufferLimit    = 1 << 30
+	defaultDirectBody = 4 << 10
+	maxDirectBody     = 16 << 20
 )
 
 // Route is one route. Exactly one of Closed, Forward, Redirect and Direct is set.
@@ -66,7 +65,10 @@ func (l level) newRoute(r config.Report, cfg *routev3.Route, info stream.Route) 
 	return route
 }
 
-func (r *Route) admits(q Query) bool {
+func (r *Route) matches(q Query, path string) bool {
+	if !r.path.matches(q.Head.Method, path) {
+		return false
+	}
 	for _, holds := range r.conditions {
 		if !holds(q) {
 			return false

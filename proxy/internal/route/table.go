@@ -24,7 +24,13 @@ import (
 // Env is what a table needs from its connection manager.
 type Env struct {
 	Cluster func(name string) *upstream.Cluster
-	Chain   *chain.Chain
+	// ClusterExists is for validate_clusters. If it is nil, nothing is checked.
+	ClusterExists func(name string) bool
+	// BufferLimit is that of the routes that name none.
+	BufferLimit int64
+	// Inline says that the table is part of its listener.
+	Inline bool
+	Chain  *chain.Chain
 }
 
 // Table is a compiled RouteConfiguration. It does not change.
@@ -42,8 +48,12 @@ type Table struct {
 	closed             *Route // serves every request, if the table itself holds a lack
 }
 
+// Closed stands for a table that is closed as a whole.
+var Closed = &Table{closed: &Route{Closed: true}}
+
 type virtualHost struct {
 	routes     []*Route
+	index      *index // may be nil
 	requireTLS routev3.VirtualHost_TlsRequirementType
 	toHTTPS    *Route
 	closed     *Route // serves every request, if the virtual host itself holds a lack
@@ -68,10 +78,11 @@ func Compile(r config.Report, env Env, cfg *routev3.RouteConfiguration) (*Table,
 		t.InternalOnly = append(t.InternalOnly, http.CanonicalHeaderKey(name))
 	}
 	c := &compiler{
-		Env: env, table: t, chains: Chains{env.Chain}, specificWins: cfg.GetMostSpecificHeaderMutationsWins(),
+		Env: env, table: t, chains: Chains{env.Chain}, exists: map[string]bool{}, specificWins: cfg.GetMostSpecificHeaderMutationsWins(),
 		maxBody: min(config.Count(cfg.GetMaxDirectResponseBodySizeBytes(), defaultDirectBody), maxDirectBody),
 	}
-	top := level{compiler: c, bufferLimit: defaultBufferLimit}.below(r, cfg, filter.Level{Kind: filter.RouteTable})
+	c.validate, c.mustExist = config.Or(cfg.GetValidateClusters(), env.Inline) && env.ClusterExists != nil, cfg.GetValidateClusters().GetValue()
+	top := level{compiler: c, bufferLimit: min(env.BufferLimit, maxBufferLimit)}.below(r, cfg, filter.Level{Kind: filter.RouteTable})
 	top.mirrors = top.newMirrors(r, cfg.GetRequestMirrorPolicies())
 	for i, hostConfig := range cfg.GetVirtualHosts() {
 		r := r.Index("virtual_hosts", i)
@@ -86,7 +97,7 @@ func Compile(r config.Report, env Env, cfg *routev3.RouteConfiguration) (*Table,
 		slices.Reverse(w.lengths)
 	}
 	if _, closed := r.Contain(describe("route table", cfg.GetName())); closed {
-		t.closed = &Route{Closed: true}
+		return Closed, c.chains[:1]
 	}
 	return t, c.chains
 }
@@ -113,6 +124,7 @@ func (l level) newVirtualHost(r config.Report, cfg *routev3.VirtualHost) *virtua
 	for i, route := range cfg.GetRoutes() {
 		host.routes = append(host.routes, l.newRoute(r.Index("routes", i), route, info))
 	}
+	host.index = newIndex(host.routes)
 	if _, closed := r.Contain(describe("virtual host", cfg.GetName())); closed {
 		return &virtualHost{closed: &Route{Info: info, Closed: true}}
 	}
@@ -201,10 +213,5 @@ func (t *Table) Match(q Query) *Route {
 	if t.ignoreParameters {
 		path = urlpath.WithoutParameters(path)
 	}
-	for _, route := range host.routes {
-		if route.path.matches(q.Head.Method, path) && route.admits(q) {
-			return route
-		}
-	}
-	return nil
+	return host.first(q, path)
 }

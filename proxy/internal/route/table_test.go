@@ -38,7 +38,7 @@ func randomTable(r *rand.Rand) *routev3.RouteConfiguration {
 		}
 		taken = append(taken, strings.ToLower(domain))
 		host := &routev3.VirtualHost{Domains: []string{domain}}
-		for i := range r.IntN(8) {
+		for i := range r.IntN([]int{8, 3 * minIndexed}[h%2]) {
 			host.Routes = append(host.Routes, &routev3.Route{Name: fmt.Sprint(h, "/", i), Match: randomMatch(r)})
 		}
 		cfg.VirtualHosts = append(cfg.VirtualHosts, host)
@@ -153,4 +153,27 @@ func FuzzMatch(f *testing.F) {
 	f.Fuzz(func(t *testing.T, seed uint64, host, path string, flag bool) {
 		compareWithModel(t, seed, host, path, flag)
 	})
+}
+
+// BenchmarkMatch shows that a route's place among 10,000 hardly matters.
+func BenchmarkMatch(b *testing.B) {
+	host := &routev3.VirtualHost{Domains: []string{"*"}}
+	for i := range 10_000 {
+		m := &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: fmt.Sprintf("/api/%d/", i)}}
+		if i%2 == 1 {
+			m.PathSpecifier = &routev3.RouteMatch_Path{Path: fmt.Sprintf("/api/%d/item", i)}
+		}
+		host.Routes = append(host.Routes, &routev3.Route{Match: m})
+	}
+	table, _ := Compile(config.NewReport(), Env{Chain: new(chain.Chain)}, &routev3.RouteConfiguration{VirtualHosts: []*routev3.VirtualHost{host}})
+	for _, i := range []int{0, 9998, 9999} {
+		b.Run(fmt.Sprint(i), func(b *testing.B) {
+			q := Query{Info: new(stream.Info), Head: &match.Head{Path: fmt.Sprintf("/api/%d/item", i)}}
+			for b.Loop() {
+				if table.Match(q) != table.fallback.routes[i] {
+					b.Fatal("another route matched")
+				}
+			}
+		})
+	}
 }

@@ -3,6 +3,7 @@ package router
 import (
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -17,42 +18,58 @@ import (
 // tryUntilDone returns the result of the last attempt that the retry policy allows.
 func (x *Exchange) tryUntilDone() (*http.Response, error) {
 	f, ctx := &x.forwarding, x.Context()
-	covered := f.policy != nil && f.policy.Covers(x.Head())
+	if f.hedges {
+		return x.hedge()
+	}
 	var earlier []route.Attempt
 	var retry upstream.Retry
-	out, target := &f.request, &f.url
 	for {
-		resp, where, err := x.try(out, target)
-		again := covered && ctx.Err() == nil && (err == nil && f.policy.RetriesResponse(resp) || err != nil && f.policy.RetriesError(err))
+		resp, where, err := x.try()
+		again := x.worthRetrying(resp, err)
 		retry.Done(err == nil && !again)
 		if again {
 			retry, again = x.admitRetry()
 		}
 		if !again {
-			if f.replay != nil {
-				f.replay.Commit()
-			}
 			return resp, err
 		}
 
 		x.abandonTry(resp)
 		earlier = append(earlier, where)
-		x.Hint.Avoid = f.policy.Avoid(earlier)
 		if !backoff.Sleep(ctx, f.policy.Delay(len(earlier), resp)) {
 			retry.Done(false)
 			return nil, context.Cause(ctx)
 		}
-		// The last attempt's codec may not have finished with its request.
-		out, target, x.Request.Header = new(http.Request), new(url.URL), x.Request.Header.Clone()
-		x.tellTimeout(x.clock.left())
-		x.tellAttempt(x.Attempts + 1)
-		if f.TimeoutRetryHeader {
-			x.set(x.Request.Header, "X-Envoy-Is-Timeout-Retry", strconv.FormatBool(errors.Is(err, upstream.ErrPerTryTimeout)))
-		}
+		x.prepareRetry(earlier, err)
 	}
 }
 
-// admitRetry reports whether another attempt may follow. If so, the last one has lost the request's body.
+// worthRetrying reports whether the policy would have another attempt follow this result.
+func (x *Exchange) worthRetrying(resp *http.Response, err error) bool {
+	f := &x.forwarding
+	switch {
+	case !f.covered || x.Context().Err() != nil:
+		return false
+	case err != nil:
+		return f.policy.RetriesError(err)
+	}
+	return f.policy.RetriesResponse(resp)
+}
+
+// prepareRetry makes the hint and the headers of the next attempt. The error is the last one's, if it had one.
+func (x *Exchange) prepareRetry(earlier []route.Attempt, err error) {
+	f := &x.forwarding
+	x.Hint.Avoid = f.policy.Avoid(earlier)
+	x.Request.Header = x.Request.Header.Clone() // the last attempt's codec may not have finished with them
+	x.tellTimeout(x.clock.left())
+	x.tellAttempt(x.Attempts + 1)
+	if f.TimeoutRetryHeader {
+		x.set(x.Request.Header, "X-Envoy-Is-Timeout-Retry", strconv.FormatBool(errors.Is(err, upstream.ErrPerTryTimeout)))
+	}
+}
+
+// admitRetry reports whether another attempt may follow. If so, the last one has lost the request's body, unless that
+// has ended.
 func (x *Exchange) admitRetry() (upstream.Retry, bool) {
 	f := &x.forwarding
 	if x.Attempts > f.retries {
@@ -68,7 +85,7 @@ func (x *Exchange) admitRetry() (upstream.Retry, bool) {
 		x.Failed(err)
 		return retry, false
 	}
-	if f.replay != nil {
+	if _, whole := f.wholeBody(); !whole {
 		if _, err := f.replay.Body(); err != nil { // it has just outgrown its limit
 			retry.Done(false)
 			return upstream.Retry{}, false
@@ -77,21 +94,44 @@ func (x *Exchange) admitRetry() (upstream.Retry, bool) {
 	return retry, true
 }
 
-// try makes one attempt, in the given room.
-func (x *Exchange) try(out *http.Request, target *url.URL) (*http.Response, route.Attempt, error) {
-	f := &x.forwarding
+// try makes one attempt.
+func (x *Exchange) try() (*http.Response, route.Attempt, error) {
+	f, out, target := &x.forwarding, &x.out, &x.outURL
+	if x.Attempts > 0 || len(x.visited) > 0 { // a codec may not have finished with those
+		out, target = new(http.Request), new(url.URL)
+	}
 	limited := f.policy != nil && f.perTry+f.policy.PerTryIdle > 0
 	f.ctx = x.Context()
 	if limited {
 		f.ctx, f.endTry = context.WithCancelCause(f.ctx)
 	}
 	x.copyHead(x.withInterim(f.ctx), out, target)
-	x.Hint.Attempt = uint32(x.Attempts)
-	pick, err := x.Cluster.PickFor(out, x.Hint)
+	pick, where, err := x.pick(out)
 	if err != nil {
-		return nil, route.Attempt{}, err
+		return nil, where, err
 	}
-	where := route.Attempt{Host: pick.Host()}
+	if limited {
+		x.clock.beginTry(f.endTry, f.perTry, f.policy.PerTryIdle)
+		defer x.clock.clear(tryLimit)
+	}
+	resp, err := x.send(pick, out)
+	return resp, where, err
+}
+
+// pick chooses the host of an attempt, and completes the request for it.
+func (x *Exchange) pick(out *http.Request) (pick upstream.Pick, where route.Attempt, err error) {
+	f := &x.forwarding
+	if f.replay != nil {
+		if err := x.addBody(out); err != nil {
+			return pick, where, errors.Join(upstream.ErrReset, err)
+		}
+	}
+	x.Hint.Attempt = uint32(x.Attempts)
+	pick, err = x.Cluster.PickFor(out, x.Hint)
+	if err != nil {
+		return pick, where, err
+	}
+	where.Host = pick.Host()
 	if f.retries > 0 {
 		where.Priority = pick.Priority()
 	}
@@ -101,12 +141,23 @@ func (x *Exchange) try(out *http.Request, target *url.URL) (*http.Response, rout
 		x.setHost(where.Host.Hostname())
 		out.Host = x.Request.Host
 	}
-	if limited {
-		x.clock.beginTry(f.endTry, f.perTry, f.policy.PerTryIdle)
-		defer x.clock.clear(tryLimit)
+	return pick, where, nil
+}
+
+// addBody gives an attempt the request's body. Once that has ended, each has a reader of its own.
+func (x *Exchange) addBody(out *http.Request) (err error) {
+	replay := x.forwarding.replay
+	if body, whole := replay.Whole(); whole {
+		out.GetBody = func() (io.ReadCloser, error) { return &localBody[[]byte]{body}, nil }
+	} else {
+		out.GetBody = replay.Body
 	}
-	resp, err := x.send(pick, out)
-	return resp, where, err
+	out.Trailer, out.ContentLength = x.Request.Trailer, x.Request.ContentLength
+	if out.ContentLength <= 0 {
+		out.ContentLength, out.TransferEncoding = -1, chunked
+	}
+	out.Body, err = out.GetBody()
+	return err
 }
 
 // copyHead makes out the request as it goes upstream, without a body.
@@ -132,18 +183,6 @@ func (x *Exchange) send(pick upstream.Pick, out *http.Request) (*http.Response, 
 			return nil, err
 		}
 		return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: conn, ContentLength: -1}, nil
-	}
-	if f.replay != nil {
-		body, err := f.replay.Body()
-		if err != nil {
-			pick.Done(upstream.Result{Err: context.Canceled})
-			return nil, errors.Join(upstream.ErrReset, err)
-		}
-		out.Body, out.GetBody, out.Trailer = body, f.replay.Body, x.Request.Trailer
-		out.ContentLength = x.Request.ContentLength
-		if out.ContentLength <= 0 {
-			out.ContentLength, out.TransferEncoding = -1, chunked
-		}
 	}
 	return pick.RoundTrip(out, x.Hint)
 }

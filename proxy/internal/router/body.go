@@ -16,10 +16,18 @@ type requestBody struct {
 	from   io.ReadCloser
 	clock  *clock
 	count  atomic.Int64
+	asked  atomic.Bool
 	closed atomic.Bool
 }
 
+func (b *requestBody) ask() {
+	if !b.asked.Swap(true) {
+		b.clock.markUploading()
+	}
+}
+
 func (b *requestBody) Read(p []byte) (int, error) {
+	b.ask()
 	n, err := b.from.Read(p)
 	b.count.Add(int64(n))
 	b.clock.touch()
@@ -33,7 +41,11 @@ func (b *requestBody) Read(p []byte) (int, error) {
 }
 
 func (b *requestBody) Ready() bool { return httpio.Ready(b.from) }
-func (b *requestBody) Wait()       { httpio.Wait(b.from) }
+
+func (b *requestBody) Wait() {
+	b.ask()
+	httpio.Wait(b.from)
+}
 
 func (b *requestBody) Close() error {
 	if b.closed.Swap(true) {

@@ -1,14 +1,11 @@
 package router
 
 import (
-	"cmp"
-	"crypto/x509"
-	"encoding/pem"
-	"net/url"
 	"strings"
 
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 
+	"github.com/hearth/hearth/identity"
 	"github.com/hearth/hearth/proxy/stream"
 )
 
@@ -42,38 +39,39 @@ func (t *trust) describeClient(conn *stream.Peer) string {
 		}
 		pairs = append(pairs, key+"="+value)
 	}
-	for _, uri := range cmp.Or(conn.Certificate, new(x509.Certificate)).URIs {
-		add("By", uri.String(), false)
+	addEach := func(key string, values []string) {
+		for _, value := range values {
+			add(key, value, false)
+		}
+	}
+	if conn.Certificate != nil {
+		addEach("By", identity.URIs(conn.Certificate))
 	}
 	add("Hash", stream.Fingerprint(chain[0]), false)
 	if want.GetCert() {
-		add("Cert", encodePEM(chain[:1]), true)
+		add("Cert", identity.EscapedPEM(chain[0]), true)
 	}
 	if want.GetChain() {
-		add("Chain", encodePEM(chain), true)
+		add("Chain", identity.EscapedPEM(chain...), true)
 	}
 	if want.GetSubject().GetValue() {
-		add("Subject", chain[0].Subject.String(), true)
+		add("Subject", identity.Subject(chain[0]), true)
 	}
-	if want.GetUri() && len(chain[0].URIs) == 0 {
-		add("URI", "", false)
+	if want.GetIssuer() {
+		add("Issuer", identity.Issuer(chain[0]), true)
 	}
-	for i := 0; want.GetUri() && i < len(chain[0].URIs); i++ {
-		add("URI", chain[0].URIs[i].String(), false)
+	if want.GetUri() {
+		uris := identity.URIs(chain[0])
+		if len(uris) == 0 {
+			uris = []string{""} // as in Envoy, the key is there even so
+		}
+		addEach("URI", uris)
 	}
-	for i := 0; want.GetDns() && i < len(chain[0].DNSNames); i++ {
-		add("DNS", chain[0].DNSNames[i], false)
+	if want.GetDns() {
+		addEach("DNS", identity.DNSNames(chain[0]))
 	}
 	return strings.Join(pairs, ";")
 }
 
 // quoted escapes each quotation mark and backslash that is not part of an escape already, as those in a subject are.
 var quoted = strings.NewReplacer(`\\`, `\\`, `\"`, `\"`, `\,`, `\,`, `\+`, `\+`, `\;`, `\;`, `"`, `\"`, `\`, `\\`)
-
-func encodePEM(chain []*x509.Certificate) string {
-	var text []byte
-	for _, c := range chain {
-		text = append(text, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.Raw})...)
-	}
-	return strings.ReplaceAll(url.QueryEscape(string(text)), "+", "%20")
-}

@@ -17,7 +17,7 @@ const (
 	streamIdle    limit = iota // from the last activity
 	requestLimit               // until the request has been received, or the response begins
 	streamLimit                // the whole exchange
-	responseLimit              // from when the request has been received, to the end of the host's response
+	responseLimit              // from when the request has been received, to the end of the host's response; see uploading
 	tryLimit                   // likewise, to the head of one attempt's response
 	tryIdle                    // from the last activity of one attempt, once the request has been received
 	limits
@@ -43,6 +43,9 @@ type clock struct {
 	since     [limits]time.Duration
 	cancelTry context.CancelCauseFunc
 	received  time.Duration // when the whole request had been read; 0 until then
+	// uploading says that the body has been asked for. Until then it is not the client who holds the request up, and the
+	// response's limit runs.
+	uploading bool
 	stopped   bool
 }
 
@@ -98,6 +101,18 @@ func (c *clock) clear(ls ...limit) {
 	}
 }
 
+// markUploading notes that somebody waits for the request's body.
+func (c *clock) markUploading() {
+	c.timer.mu.Lock()
+	defer c.timer.mu.Unlock()
+	c.uploading = true
+}
+
+// waitsForClient reports whether a limit is not running yet, since the request is still arriving.
+func (c *clock) waitsForClient(l limit) bool {
+	return c.received == 0 && (l > responseLimit || l == responseLimit && c.uploading)
+}
+
 // markReceived notes the end of the request.
 func (c *clock) markReceived() {
 	c.timer.mu.Lock()
@@ -120,7 +135,7 @@ func (c *clock) receivedAt() time.Duration {
 func (c *clock) left() time.Duration {
 	c.timer.mu.Lock()
 	defer c.timer.mu.Unlock()
-	if c.received == 0 {
+	if c.waitsForClient(responseLimit) {
 		return c.length[responseLimit]
 	}
 	return c.since[responseLimit] + c.length[responseLimit] - time.Since(c.start)
@@ -130,7 +145,7 @@ func (c *clock) left() time.Duration {
 func (c *clock) next() (first limit, at time.Duration) {
 	for i, length := range c.length {
 		l, since := limit(i), c.since[i]
-		if length == 0 || l == requestLimit && c.received != 0 || l >= responseLimit && c.received == 0 {
+		if length == 0 || l == requestLimit && c.received != 0 || c.waitsForClient(l) {
 			continue
 		}
 		if l == streamIdle || l == tryIdle {

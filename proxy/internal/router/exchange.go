@@ -70,8 +70,13 @@ type Exchange struct {
 	step    int               // the one whose Request hook runs
 
 	forwarding forwarding
+	visited    []string // the names of the routes whose redirects have been followed
 	response   *http.Response
 	tunnel     io.ReadWriteCloser
+
+	// Room for the first attempt.
+	out    http.Request
+	outURL url.URL
 
 	values [8]string // room for the values of added headers
 	used   int
@@ -81,7 +86,7 @@ type Exchange struct {
 func (x *Exchange) Begin(c *Conn, s Start) {
 	rt, req := c.router, s.Request
 	x.rt, x.conn, x.ctx, x.idle = rt, c, req.Context(), rt.streamIdle
-	x.Router, x.Hint = x, c.peer.Hint()
+	x.Router, x.Hint = x, c.hint()
 	x.Peer, x.Client, x.Start = c.peer, c.peer.Remote, s.Began
 	x.Request, x.Protocol, x.Scheme = req, protocolName(req.Proto), "http"
 	if c.peer.TLS != nil {
@@ -119,18 +124,26 @@ func (x *Exchange) Serve(upgrade string) *http.Response {
 	if x.Request.Method == http.MethodConnect {
 		x.upgrade = route.Connect
 	}
+	if x.rt.fc.Overloaded() {
+		return x.Refuse(x.rt.overloaded)
+	}
 	if refusal := x.normalize(); refusal != nil {
 		return x.Refuse(refusal)
 	}
 	x.table = x.rt.routes.load()
-	x.forwardHeaders()
-	x.findRoute()
-
-	reply := x.runRequestHooks()
-	if reply != nil {
-		return x.finish(x.answer(reply))
+	if refusal := x.forwardHeaders(); refusal != nil {
+		return x.Refuse(refusal)
 	}
-	return x.finish(x.dispatch())
+	x.findRoute()
+	for {
+		if reply := x.runRequestHooks(); reply != nil {
+			return x.finish(x.answer(reply))
+		}
+		redirects := len(x.visited)
+		if resp := x.dispatch(); len(x.visited) == redirects {
+			return x.finish(resp)
+		}
+	}
 }
 
 // Refuse is [Exchange.Serve] for a request that is to get this reply instead. The head may have only what could be read.
@@ -209,7 +222,7 @@ func (x *Exchange) mayUpgrade() bool {
 	return x.rt.upgrades[name] || x.route == nil && x.Request.Method == http.MethodConnect
 }
 
-// dispatch does what the route says. It returns nil if the client has gone.
+// dispatch does what the route says. It returns nil if the client has gone, or a redirect is being followed.
 func (x *Exchange) dispatch() *http.Response {
 	stats := &x.rt.stats
 	stats.routed.Add(1)

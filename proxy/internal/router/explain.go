@@ -27,6 +27,15 @@ var (
 	filterReset        = &filter.Reply{Details: "filter_reset", Flag: stream.LocalReset}
 )
 
+// overloadReply is for a request that the overload manager turns away.
+func overloadReply(marked bool) *filter.Reply {
+	reply := &filter.Reply{Status: http.StatusServiceUnavailable, Body: "envoy overloaded", Details: "overload", Flag: stream.OverloadManager}
+	if marked {
+		reply.Header = http.Header{"X-Envoy-Local-Overloaded": {"true"}}
+	}
+	return reply
+}
+
 func resets(reply *filter.Reply) bool {
 	return reply == clientDisconnected || reply == clientReset || reply == filterReset
 }

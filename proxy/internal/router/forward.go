@@ -6,12 +6,12 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"net/url"
 	"strconv"
 	"time"
 
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/internal/route"
+	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -19,20 +19,27 @@ import (
 type forwarding struct {
 	*route.Forward
 
-	policy  *route.RetryPolicy // nil if there is none
-	retries int                // how many the request may have
-	timeout time.Duration
-	perTry  time.Duration
-	replay  *httpio.Replay // nil if there is no body
-	cookies []string       // made up for hashing
+	policy       *route.RetryPolicy // nil if there is none
+	covered      bool               // the policy applies to this request
+	hedges       bool
+	quietTimeout bool // a timeout gets status 204
+	retries      int  // how many the request may have
+	timeout      time.Duration
+	perTry       time.Duration
+	replay       *httpio.Replay // nil if there is no body
+	cookies      []string       // made up for hashing
 
 	ctx    context.Context         // the latest attempt's
 	endTry context.CancelCauseFunc // nil if that is the request's own
 	body   hostBody
+}
 
-	// Room for the first attempt.
-	request http.Request
-	url     url.URL
+// wholeBody returns the request's body, which may be empty, if all of it has been read and is still kept.
+func (f *forwarding) wholeBody() (body []byte, ok bool) {
+	if f.replay == nil {
+		return nil, true
+	}
+	return f.replay.Whole()
 }
 
 func (f *forwarding) close() {
@@ -45,7 +52,7 @@ func (f *forwarding) close() {
 	}
 }
 
-// forward sends the request to its cluster. It returns nil if the client has gone.
+// forward sends the request to its cluster. It returns nil if the client has gone, or a redirect is being followed.
 func (x *Exchange) forward() *http.Response {
 	f := &x.forwarding
 	f.Forward = x.route.Forward
@@ -62,6 +69,12 @@ func (x *Exchange) forward() *http.Response {
 
 	began := x.clock.beginResponseLimit(f.timeout)
 	resp, err := x.tryUntilDone()
+	if err == nil && x.follow(resp) {
+		return nil
+	}
+	if f.replay != nil {
+		f.replay.Commit()
+	}
 	if err != nil {
 		return x.fail(err)
 	}
@@ -102,6 +115,12 @@ func (x *Exchange) fail(err error) *http.Response {
 	if errors.Is(err, upstream.ErrOverflow) && !x.rt.quiet {
 		x.set(own.Header, "X-Envoy-Overloaded", "true")
 	}
+	if errors.Is(err, upstream.ErrDropped) && !x.rt.quiet {
+		x.set(own.Header, "X-Envoy-Drop-Overload", "true")
+	}
+	if x.forwarding.quietTimeout && x.HasFlag(stream.UpstreamTimeout) && own.Status == http.StatusGatewayTimeout {
+		own.Status, own.Body = http.StatusNoContent, ""
+	}
 	x.annotate(own.Header)
 	return x.render(&own)
 }
@@ -109,7 +128,7 @@ func (x *Exchange) fail(err error) *http.Response {
 // readLimits takes the timeouts and retries from the route, and from the headers of an internal request.
 func (x *Exchange) readLimits() {
 	f, head := &x.forwarding, x.Head()
-	f.timeout, f.policy = f.Response(head), f.Retry
+	f.timeout, f.policy, f.hedges = f.Response(head), f.Retry, f.Hedge
 	if x.control && hasControlHeaders(head.Header) {
 		asked := x.first("X-Envoy-Upstream-Rq-Timeout-Ms")
 		if x.rt.respectExpected {
@@ -118,18 +137,22 @@ func (x *Exchange) readLimits() {
 		if ms, err := strconv.ParseUint(asked, 10, 32); err == nil {
 			f.timeout = time.Duration(ms) * time.Millisecond
 		}
+		if asked := x.first("X-Envoy-Hedge-On-Per-Try-Timeout"); asked == "true" || asked == "false" {
+			f.hedges = asked == "true"
+		}
+		f.quietTimeout = head.Header["X-Envoy-Upstream-Rq-Timeout-Alt-Response"] != nil
 		f.policy = f.policy.WithHeaders(head)
 		x.remove(routerHeaders)
 	}
-	if f.policy == nil {
-		return
-	}
-	if f.timeout == 0 || f.policy.PerTry < f.timeout {
+	if f.policy != nil && (f.timeout == 0 || f.policy.PerTry < f.timeout) {
 		f.perTry = f.policy.PerTry
 	}
-	if f.policy.Covers(head) {
+	f.covered = f.policy.Covers(head)
+	if f.covered {
 		f.retries = f.policy.Retries
 	}
+	// Two hosts cannot share a tunnel, nor both tell the client to go on.
+	f.hedges = f.hedges && f.covered && f.perTry > 0 && x.upgrade == "" && head.Header["Expect"] == nil
 }
 
 // rewrite makes the route's changes to the request's head.
@@ -154,6 +177,9 @@ func (x *Exchange) rewrite() {
 func (x *Exchange) tellTimeout(left time.Duration) {
 	f := &x.forwarding
 	expected := cmp.Or(f.perTry, f.timeout)
+	if f.hedges {
+		expected = f.timeout
+	}
 	if expected == 0 {
 		return
 	}
@@ -200,7 +226,7 @@ func (x *Exchange) completeHint() {
 		hint.Subset = x.target.Criteria(&x.Info)
 	}
 	if !hint.HasHash {
-		hint.Hash, hint.HasHash, f.cookies = route.Hash(cmp.Or(x.Cluster.HashPolicy(), f.Hash), &x.Info, hint.Downstream)
+		hint.Hash, hint.HasHash, f.cookies = route.Hash(cmp.Or(x.Cluster.HashPolicy(), f.Hash), &x.Info, &x.Peer.Downstream)
 	}
 }
 

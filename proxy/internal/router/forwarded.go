@@ -5,43 +5,88 @@ import (
 	"encoding/hex"
 	"math/rand/v2"
 	"net/http"
-	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	earlyv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/http/early_header_mutation/header_mutation/v3"
+	xffv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/http/original_ip_detection/xff/v3"
 	uuidv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/request_id/uuid/v3"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/net/httpio"
+	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/proxy/filter"
+	"github.com/hearth/hearth/proxy/stream"
 )
 
 // trust says what a client is believed about itself, and what the upstream is told about the client.
 type trust struct {
+	early stream.Edits // early_header_mutation_extensions
+
 	usePeer, appendPeer, appendPort bool
 	hops                            int
-	internal                        []netip.Prefix
+	detectors                       []detector // apply unless usePeer is set
+	undetected                      *atomic.Uint64
+	internal                        ranges
 	internalUnix                    bool
-	generateID, keepExternalID      bool
-	via                             string
-	certRule                        hcmv3.HttpConnectionManager_ForwardClientCertDetails
-	certDetails                     *hcmv3.HttpConnectionManager_SetCurrentClientCertDetails
+
+	generateID, keepExternalID bool
+	via, scheme                string
+	agent                      *corev3.Node // set under add_user_agent
+	certRule                   hcmv3.HttpConnectionManager_ForwardClientCertDetails
+	certDetails                *hcmv3.HttpConnectionManager_SetCurrentClientCertDetails
 }
 
-func newTrust(r config.Report, cfg *hcmv3.HttpConnectionManager) trust {
+func newTrust(fc *lds.FilterContext, cfg *hcmv3.HttpConnectionManager) trust {
+	r := fc.Report
 	t := trust{
 		usePeer: cfg.GetUseRemoteAddress().GetValue(), appendPeer: !cfg.GetSkipXffAppend(), appendPort: cfg.GetAppendXForwardedPort(),
-		hops:         int(min(cfg.GetXffNumTrustedHops(), 1<<20)),
+		hops:         int(min(cfg.GetXffNumTrustedHops(), maxHops)),
 		internalUnix: cfg.GetInternalAddressConfig().GetUnixSockets(),
 		generateID:   config.Or(cfg.GetGenerateRequestId(), true), keepExternalID: cfg.GetPreserveExternalRequestId(),
-		via:      cfg.GetVia(),
+		via: cfg.GetVia(), scheme: cfg.GetSchemeHeaderTransformation().GetSchemeToOverwrite(),
 		certRule: cfg.GetForwardClientCertDetails(), certDetails: cfg.GetSetCurrentClientCertDetails(),
+	}
+	if cfg.GetAddUserAgent().GetValue() {
+		t.agent = fc.Node()
+		if !httpio.ValidValue(t.agent.GetCluster() + t.agent.GetId()) {
+			r.Invalid("add_user_agent", "the node's cluster or ID has a control character")
+		}
 	}
 	for i, cidr := range cfg.GetInternalAddressConfig().GetCidrRanges() {
 		t.internal = append(t.internal, r.Index("internal_address_config.cidr_ranges", i).CIDR(cidr))
 	}
+	for i, extension := range cfg.GetEarlyHeaderMutationExtensions() {
+		t.early = append(t.early, newEarlyMutation(r.Index("early_header_mutation_extensions", i).At("typed_config"), extension.GetTypedConfig())...)
+	}
+	for i, extension := range cfg.GetOriginalIpDetectionExtensions() {
+		t.detectors = append(t.detectors, newDetector(r.Index("original_ip_detection_extensions", i).At("typed_config"), extension.GetTypedConfig()))
+	}
+	switch {
+	case len(t.detectors) == 0:
+		t.detectors = []detector{newListDetector(r, &xffv3.XffConfig{XffNumTrustedHops: cfg.GetXffNumTrustedHops()})}
+	case t.usePeer || t.hops > 0:
+		r.Invalid("original_ip_detection_extensions", "cannot be set together with use_remote_address or xff_num_trusted_hops")
+	default:
+		t.undetected = fc.Counter("http", cfg.GetStatPrefix(), "downstream_rq_rejected_via_ip_detection")
+	}
 	r.At("request_id_extension.typed_config").Unpack(cfg.GetRequestIdExtension().GetTypedConfig(), new(uuidv3.UuidRequestIdConfig))
 	return t
+}
+
+func newEarlyMutation(r config.Report, typed *anypb.Any) stream.Edits {
+	cfg := new(earlyv3.HeaderMutation)
+	if name := config.TypeName(typed); name != proto.MessageName(cfg) {
+		r.Unsupported("", "early header mutation by "+string(name))
+		return nil
+	}
+	r.Unpack(typed, cfg)
+	return stream.NewMutations(cfg.GetMutations(), r, "mutations")
 }
 
 // The headers by which an internal request steers the router, which consumes them.
@@ -70,11 +115,15 @@ func hasControlHeaders(h http.Header) bool {
 	return false
 }
 
-// forwardHeaders finds the trusted client address, and sets and removes the headers that depend on it.
-func (x *Exchange) forwardHeaders() {
+// forwardHeaders finds the trusted client address, and sets and removes the headers that depend on it. It returns
+// the reply that the request gets instead, or nil.
+func (x *Exchange) forwardHeaders() *filter.Reply {
 	t, h := &x.rt.trust, x.Request.Header
+	t.early.ApplyInTurn(h, &x.Info)
 	x.control = hasControlHeaders(h)
-	x.findClient()
+	if refusal := x.findClient(); refusal != nil {
+		return refusal
+	}
 	x.forwardScheme()
 	edge := t.usePeer && !x.Internal
 
@@ -104,52 +153,26 @@ func (x *Exchange) forwardHeaders() {
 	if t.generateID && (edge && !t.keepExternalID || x.first("X-Request-Id") == "") {
 		x.set(h, "X-Request-Id", newUUID())
 	}
+	if t.agent.GetCluster() != "" {
+		x.set(h, "X-Envoy-Downstream-Service-Cluster", t.agent.GetCluster())
+		if x.first("User-Agent") == "" {
+			x.set(h, "User-Agent", t.agent.GetCluster())
+		}
+	}
+	if t.agent.GetId() != "" {
+		x.set(h, "X-Envoy-Downstream-Service-Node", t.agent.GetId())
+	}
 	x.forwardClientCert()
-}
-
-// findClient follows Envoy: a request is internal only if a single address stands for its client, and that is internal.
-func (x *Exchange) findClient() {
-	t, peer := &x.rt.trust, x.Peer
-	list, listed := x.Head().Get("X-Forwarded-For")
-	var client netip.Addr
-	if t.usePeer {
-		if t.hops > 0 {
-			client = forwardedFor(list, t.hops-1)
-		}
-		x.Internal = !listed && (t.isInternal(peer.Remote.Addr()) || t.internalUnix && !peer.Remote.IsValid())
-		if t.appendPeer && peer.RemoteIP != "" {
-			x.extend(x.Request.Header, "X-Forwarded-For", ",", peer.RemoteIP)
-		}
-	} else if listed {
-		client = forwardedFor(list, t.hops)
-		x.Internal = !strings.Contains(list, ",") && t.isInternal(client)
-	}
-	if client.IsValid() {
-		x.Client = netip.AddrPortFrom(client, 0)
-	}
-}
-
-func (t *trust) isInternal(addr netip.Addr) bool {
-	return slices.ContainsFunc(t.internal, func(p netip.Prefix) bool { return p.Contains(addr) })
-}
-
-// forwardedFor returns the address that has skip others to its right, or an invalid one.
-func forwardedFor(list string, skip int) netip.Addr {
-	for ; skip > 0; skip-- {
-		i := strings.LastIndexByte(list, ',')
-		if i < 0 {
-			return netip.Addr{}
-		}
-		list = list[:i]
-	}
-	addr, _ := netip.ParseAddr(strings.TrimSpace(list[strings.LastIndexByte(list, ',')+1:]))
-	return addr.WithZone("")
+	return nil
 }
 
 func (x *Exchange) forwardScheme() {
 	t, h := &x.rt.trust, x.Request.Header
 	untrusted := t.usePeer && t.hops == 0
 	switch claimed := x.first("X-Forwarded-Proto"); {
+	case t.scheme != "":
+		x.Scheme = t.scheme
+		x.set(h, "X-Forwarded-Proto", x.Scheme)
 	case untrusted || claimed == "":
 		x.set(h, "X-Forwarded-Proto", x.Scheme)
 	case claimed == "http" || claimed == "https":

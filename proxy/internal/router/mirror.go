@@ -1,7 +1,6 @@
 package router
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"io"
@@ -77,7 +76,7 @@ func (c *copies) send(body []byte) {
 	}
 	for req, cluster := range c.requests {
 		if len(body) > 0 {
-			req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+			req.GetBody = func() (io.ReadCloser, error) { return &localBody[[]byte]{body}, nil }
 			req.Body, _ = req.GetBody()
 			req.ContentLength = int64(len(body))
 		}
@@ -113,7 +112,7 @@ func (c *copies) watch(body io.ReadCloser, length, limit int64) io.ReadCloser {
 	if err != nil {
 		return body // the exchange has been ended
 	}
-	return &localBody{string(whole)}
+	return &localBody[[]byte]{whole}
 }
 
 type mirroredBody struct {

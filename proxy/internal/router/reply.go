@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 
@@ -40,43 +41,43 @@ func (x *Exchange) render(reply *filter.Reply) *http.Response {
 	resp := &http.Response{StatusCode: reply.Status, Header: h, Body: http.NoBody, Request: x.Request}
 	x.LocalReply = reply.Body
 	x.editResponse(resp)
-	body := reply.Body
+	body, contentType := x.rt.replies.rewrite(resp, &x.Info)
 
 	delete(h, "Content-Length")
 	switch {
 	case x.Head().IsGRPC():
 		x.set(h, "Content-Type", "application/grpc")
-		setGRPCStatus(h, grpcCode(reply, resp.StatusCode), body)
+		setGRPCStatus(h, grpcCode(reply, resp.StatusCode), strings.TrimSuffix(body, "\n"))
 		resp.StatusCode = http.StatusOK
-	case body != "":
-		if len(h["Content-Type"]) == 0 {
-			x.set(h, "Content-Type", "text/plain")
+	case body != "" && resp.StatusCode != http.StatusNoContent && resp.StatusCode != http.StatusNotModified:
+		if len(h["Content-Type"]) == 0 || body != reply.Body {
+			x.set(h, "Content-Type", contentType)
 		}
 		x.set(h, "Content-Length", strconv.Itoa(len(body)))
 		resp.ContentLength = int64(len(body))
 		if x.Request.Method != http.MethodHead {
-			resp.Body = &localBody{body}
+			resp.Body = &localBody[string]{body}
 		}
 	}
 	x.Status = resp.StatusCode
 	return resp
 }
 
-// localBody is the body of a local reply.
-type localBody struct{ rest string }
+// localBody is a body that is in memory.
+type localBody[T string | []byte] struct{ rest T }
 
-func (b *localBody) Read(p []byte) (int, error) {
+func (b *localBody[T]) Read(p []byte) (int, error) {
 	n := copy(p, b.rest)
 	b.rest = b.rest[n:]
-	if b.rest == "" {
+	if len(b.rest) == 0 {
 		return n, io.EOF
 	}
 	return n, nil
 }
 
-func (b *localBody) Ready() bool  { return true }
-func (b *localBody) Wait()        {}
-func (b *localBody) Close() error { return nil }
+func (b *localBody[T]) Ready() bool  { return true }
+func (b *localBody[T]) Wait()        {}
+func (b *localBody[T]) Close() error { return nil }
 
 // grpcCode returns the reply's own code, or the one that gRPC's specification gives an HTTP status.
 func grpcCode(reply *filter.Reply, status int) codes.Code {

@@ -84,7 +84,7 @@ func (x *Exchange) filterResponse(resp *http.Response) *http.Response {
 	switch resp.Body.(type) {
 	case nil:
 		resp.Body = http.NoBody
-	case *hostBody, *localBody:
+	case *hostBody, *localBody[string]:
 	default:
 		if resp.Body != http.NoBody {
 			resp.Body = &filteredBody{x: x, from: resp.Body}
@@ -160,7 +160,7 @@ func (x *Exchange) respond(resp *http.Response, began time.Duration) *http.Respo
 		x.set(h, "Upgrade", x.upgrade)
 	}
 	if !x.rt.quiet {
-		x.set(h, "X-Envoy-Upstream-Service-Time", strconv.FormatInt((x.ResponseDuration-began).Milliseconds(), 10))
+		x.set(h, "X-Envoy-Upstream-Service-Time", strconv.FormatInt(max(x.ResponseDuration-max(began, x.clock.receivedAt()), 0).Milliseconds(), 10))
 	}
 	x.annotate(h)
 

@@ -19,6 +19,7 @@ import (
 	"github.com/hearth/hearth/proxy/internal/chain"
 	"github.com/hearth/hearth/proxy/internal/route"
 	"github.com/hearth/hearth/proxy/stream"
+	"github.com/hearth/hearth/upstream"
 )
 
 const routerType = "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"
@@ -31,13 +32,16 @@ type Options struct {
 
 // Router is one configured connection manager. It keeps no part of the configuration's route table.
 type Router struct {
-	fc      *lds.FilterContext
-	chain   *chain.Chain // for requests that match no route
-	routes  routes
-	logs    accesslog.Logs
-	stats   counters
-	mirrors mirrors
-	date    dateCache
+	fc         *lds.FilterContext
+	chain      *chain.Chain // for requests that match no route
+	routes     routes
+	logs       accesslog.Logs
+	stats      counters
+	passed     passedRedirects
+	replies    replyMappers
+	overloaded *filter.Reply
+	mirrors    mirrors
+	date       dateCache
 
 	streamIdle, requestLimit, streamLimit time.Duration // 0 is no limit
 
@@ -49,6 +53,7 @@ type Router struct {
 	serverRule      hcmv3.HttpConnectionManager_ServerHeaderTransformation
 	echoRequestID   bool
 	upstreamScheme  bool // :scheme says whether the upstream connection has TLS, and not the client's
+	hidePeer        bool // from the PROXY protocol headers that hosts get
 	quiet           bool // suppress_envoy_headers
 	respectExpected bool // respect_expected_rq_timeout
 }
@@ -83,10 +88,14 @@ func New(fc *lds.FilterContext, cfg *hcmv3.HttpConnectionManager, opts Options) 
 		requestLimit:   r.Duration("request_timeout", cfg.GetRequestTimeout(), 0),
 		streamLimit:    r.Duration("common_http_protocol_options.max_stream_duration", cfg.GetCommonHttpProtocolOptions().GetMaxStreamDuration(), 0),
 		target:         newTargetRules(r, cfg),
-		trust:          newTrust(r, cfg),
+		trust:          newTrust(fc, cfg),
+		replies:        newReplyMappers(r.At("local_reply_config"), cfg.GetLocalReplyConfig()),
+		passed:         newPassedRedirects(fc, cfg.GetStatPrefix()),
+		overloaded:     overloadReply(cfg.GetAppendLocalOverload()),
+		hidePeer:       !config.Or(cfg.GetAddProxyProtocolConnectionState(), true),
 		serverName:     cmp.Or(cfg.GetServerName(), "envoy"),
 		serverRule:     cfg.GetServerHeaderTransformation(),
-		upstreamScheme: cfg.GetSchemeHeaderTransformation().GetMatchUpstream(),
+		upstreamScheme: cfg.GetSchemeHeaderTransformation().GetMatchUpstream() && cfg.GetSchemeHeaderTransformation().GetSchemeToOverwrite() == "",
 		echoRequestID:  cfg.GetAlwaysSetRequestIdInResponse(),
 	}
 	if !httpio.ValidValue(rt.serverName + rt.trust.via) {
@@ -142,4 +151,13 @@ type Conn struct {
 // Open prepares c for a client of rt.
 func (c *Conn) Open(rt *Router, peer *stream.Peer) {
 	*c = Conn{router: rt, peer: peer, clientCert: rt.trust.describeClient(peer)}
+}
+
+// hint is what each of the client's requests starts with.
+func (c *Conn) hint() upstream.Hint {
+	hint := c.peer.Hint()
+	if c.router.hidePeer {
+		hint.Downstream = nil
+	}
+	return hint
 }

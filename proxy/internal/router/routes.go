@@ -1,11 +1,14 @@
 package router
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"sync"
 	"sync/atomic"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/guard"
@@ -34,7 +37,7 @@ type routes struct {
 }
 
 func (rs *routes) open(fc *lds.FilterContext, cfg *hcmv3.HttpConnectionManager, own *chain.Chain) {
-	env, rds := route.Env{Cluster: fc.Cluster, Chain: own}, cfg.GetRds()
+	env, rds := route.Env{Cluster: fc.Cluster, ClusterExists: fc.ClusterExists, BufferLimit: fc.BufferLimit, Inline: cfg.GetRds() == nil, Chain: own}, cfg.GetRds()
 	if rds == nil {
 		r := fc.Report.At("route_config")
 		r.Check(cfg.GetRouteConfig())
@@ -43,7 +46,7 @@ func (rs *routes) open(fc *lds.FilterContext, cfg *hcmv3.HttpConnectionManager, 
 		return
 	}
 	rs.own, rs.rules = own, fc.Report.Fork()
-	source := lds.RouteSource{Name: rds.GetRouteConfigName(), Source: rds.GetConfigSource(), StatPrefix: cfg.GetStatPrefix()}
+	source := lds.RouteSource{Name: rds.GetRouteConfigName(), Source: rds.GetConfigSource(), StatPrefix: cfg.GetStatPrefix(), Share: shareKey(cfg, env)}
 	rs.live = lds.WatchRoutes(fc, source, func(r config.Report, cfg *routev3.RouteConfiguration) (*route.Table, error) {
 		r.Check(cfg)
 		table, chains := route.Compile(r, env, cfg)
@@ -56,25 +59,42 @@ func (rs *routes) open(fc *lds.FilterContext, cfg *hcmv3.HttpConnectionManager, 
 	})
 }
 
+// shareKey sums up all that the compiling of a table takes from its connection manager.
+func shareKey(cfg *hcmv3.HttpConnectionManager, env route.Env) string {
+	filters, err := proto.MarshalOptions{Deterministic: true}.Marshal(&hcmv3.HttpConnectionManager{HttpFilters: cfg.GetHttpFilters()})
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprintf("router %x %d", sha256.Sum256(filters), env.BufferLimit)
+}
+
 // load returns nil if no table has arrived.
 func (rs *routes) load() *boundTable {
 	bound := rs.serving.Load()
 	if rs.live == nil {
 		return bound
 	}
-	if table, ok := rs.live.Load(); !ok || bound != nil && bound.Table == table {
+	if bound != nil && bound.Table == rs.latest() {
 		return bound
 	}
 	return rs.bind()
 }
 
+// latest returns nil if no table has arrived.
+func (rs *routes) latest() *route.Table {
+	table, ok := rs.live.Load()
+	if !ok && rs.serving.Load() != nil {
+		return route.Closed
+	}
+	return table
+}
+
 func (rs *routes) bind() *boundTable {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	table, _ := rs.live.Load()
-	bound := rs.serving.Load()
+	table, bound := rs.latest(), rs.serving.Load()
 	switch {
-	case bound != nil && bound.Table == table:
+	case table == nil, bound != nil && bound.Table == table:
 	case rs.compiled != nil && rs.compiled.Table == table:
 		bound, rs.compiled = rs.compiled, nil
 	default:

@@ -14,8 +14,12 @@ import (
 	"github.com/hearth/hearth/proxy/internal/urlpath"
 )
 
+// rejectFragment is the runtime key that, if false, has a fragment cut off and not refused.
+const rejectFragment = "envoy.reloadable_features.http_reject_path_with_fragment"
+
 // targetRules say how a request's host and path are normalised.
 type targetRules struct {
+	runtime                              *config.Runtime
 	normalize, mergeSlashes              bool
 	escapedSlashes                       hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction
 	stripAnyPort, stripOwnPort, stripDot bool
@@ -23,6 +27,7 @@ type targetRules struct {
 
 func newTargetRules(r config.Report, cfg *hcmv3.HttpConnectionManager) targetRules {
 	t := targetRules{
+		runtime:   r.Runtime(),
 		normalize: cfg.GetNormalizePath().GetValue(), mergeSlashes: cfg.GetMergeSlashes(),
 		escapedSlashes: cfg.GetPathWithEscapedSlashesAction(),
 		stripAnyPort:   cfg.GetStripAnyHostPort(), stripOwnPort: cfg.GetStripMatchingHostPort(), stripDot: cfg.GetStripTrailingHostDot(),
@@ -44,11 +49,12 @@ func (x *Exchange) normalize() *filter.Reply {
 		x.url.Opaque = req.RequestURI
 		return nil
 	}
-	httpio.SetTarget(req, req.RequestURI)
+	target, _, fragment := strings.Cut(req.RequestURI, "#")
+	httpio.SetTarget(req, target)
 
-	given, query := urlpath.Split(req.RequestURI)
-	path, redirect, ok := given, false, true
-	if action := rules.escapedSlashes; action > hcmv3.HttpConnectionManager_KEEP_UNCHANGED {
+	given, query := urlpath.Split(target)
+	path, redirect, ok := given, false, !fragment || !rules.runtime.Bool(rejectFragment, true)
+	if action := rules.escapedSlashes; ok && action > hcmv3.HttpConnectionManager_KEEP_UNCHANGED {
 		path = urlpath.UnescapeSlashes(path)
 		redirect = path != given && action == hcmv3.HttpConnectionManager_UNESCAPE_AND_REDIRECT
 		ok = path == given || action != hcmv3.HttpConnectionManager_REJECT_REQUEST

@@ -2,30 +2,14 @@
 package setting
 
 import (
-	"maps"
 	"slices"
 	"time"
 
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/net/backoff"
-	"github.com/hearth/hearth/upstream"
 )
-
-// Subset prepares the criteria of metadata_match fields. Later ones override earlier ones, key by key.
-func Subset(matches ...*corev3.Metadata) *upstream.Subset {
-	fields := map[string]*structpb.Value{}
-	for _, m := range matches {
-		maps.Copy(fields, m.GetFilterMetadata()["envoy.lb"].GetFields())
-	}
-	if len(fields) == 0 {
-		return nil
-	}
-	return upstream.NewSubset(&structpb.Struct{Fields: fields})
-}
 
 // Weighted is a list from which to choose by weight.
 type Weighted[T any] struct {
@@ -37,6 +21,9 @@ type Weighted[T any] struct {
 func (w *Weighted[T]) Add(weight uint32, item T) {
 	w.items, w.ends = append(w.items, item), append(w.ends, w.Total()+uint64(weight))
 }
+
+// Items returns the list, which must not be changed.
+func (w *Weighted[T]) Items() []T { return w.items }
 
 // Total is the sum of the weights.
 func (w *Weighted[T]) Total() uint64 {

@@ -4,8 +4,8 @@ package tcpproxy
 import (
 	"context"
 	"errors"
+	"io"
 	"math/rand/v2"
-	"net"
 	"sync/atomic"
 	"time"
 
@@ -25,15 +25,18 @@ import (
 
 type target struct {
 	cluster *upstream.Cluster
-	subset  *upstream.Subset
+	subset  setting.Subset
 }
 
 type proxy struct {
 	targets           setting.Weighted[target]
-	hashByIP          bool
+	cluster           func(name string) *upstream.Cluster
+	tunnel            *tunnel                           // may be nil
+	hashKey           func(*stream.Info) (string, bool) // may be nil
 	attempts          int
 	backoff           backoff.Policy
 	idle, maxDuration time.Duration // 0 is no limit
+	jitter            float64       // the share by which maxDuration may be longer
 	logs              accesslog.Logs
 
 	total, noRoute, idleTimeouts, durationTimeouts, received, sent *atomic.Uint64
@@ -48,7 +51,8 @@ func New(fc *lds.FilterContext, typed *anypb.Any, files *accesslog.Files) lds.Fi
 	counter := func(name string) *atomic.Uint64 { return fc.Counter("tcp", cfg.GetStatPrefix(), name) }
 	intervals := cfg.GetBackoffOptions()
 	p := &proxy{
-		hashByIP:    len(cfg.GetHashPolicy()) > 0, // the support table lets only source_ip through
+		cluster:     fc.Cluster,
+		jitter:      cfg.GetMaxDownstreamConnectionDurationJitterPercentage().GetValue() / 100,
 		attempts:    config.Count(cfg.GetMaxConnectAttempts(), 1),
 		backoff:     setting.NewBackoff(r.At("backoff_options"), intervals.GetBaseInterval(), intervals.GetMaxInterval(), 0),
 		idle:        r.Duration("idle_timeout", cfg.GetIdleTimeout(), time.Hour),
@@ -59,11 +63,18 @@ func New(fc *lds.FilterContext, typed *anypb.Any, files *accesslog.Files) lds.Fi
 		idleTimeouts: counter("idle_timeout"), durationTimeouts: counter("max_downstream_connection_duration"),
 		received: counter("downstream_cx_rx_bytes_total"), sent: counter("downstream_cx_tx_bytes_total"),
 	}
+	p.tunnel = newTunnel(r.At("tunneling_config"), cfg.GetTunnelingConfig(), p.idle)
+	for _, policy := range cfg.GetHashPolicy() { // there is at most one
+		p.hashKey = func(info *stream.Info) (string, bool) { return info.Peer.RemoteIP, info.Peer.RemoteIP != "" }
+		if key := policy.GetFilterState().GetKey(); key != "" {
+			p.hashKey = func(info *stream.Info) (string, bool) { return info.Hashable(key) }
+		}
+	}
 	if cfg.GetWeightedClusters() == nil {
-		p.targets.Add(1, target{fc.Cluster(cfg.GetCluster()), setting.Subset(cfg.GetMetadataMatch())})
+		p.targets.Add(1, target{fc.Cluster(cfg.GetCluster()), setting.NewSubset(cfg.GetMetadataMatch())})
 	}
 	for _, c := range cfg.GetWeightedClusters().GetClusters() {
-		p.targets.Add(c.GetWeight(), target{fc.Cluster(c.GetName()), setting.Subset(cfg.GetMetadataMatch(), c.GetMetadataMatch())})
+		p.targets.Add(c.GetWeight(), target{fc.Cluster(c.GetName()), setting.NewSubset(cfg.GetMetadataMatch(), c.GetMetadataMatch())})
 	}
 	return p.serve
 }
@@ -75,7 +86,7 @@ func (p *proxy) serve(ctx context.Context, client *lds.Conn) {
 	info := stream.NewInfo(client)
 	if p.maxDuration > 0 {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, p.maxDuration, errMaxDuration)
+		ctx, cancel = context.WithTimeoutCause(ctx, p.maxDuration+time.Duration(rand.Float64()*p.jitter*float64(p.maxDuration)), errMaxDuration)
 		defer cancel()
 	}
 	if server := p.connect(ctx, info); server != nil {
@@ -96,24 +107,43 @@ func (p *proxy) serve(ctx context.Context, client *lds.Conn) {
 	p.logs.Write(info)
 }
 
-// connect returns nil if it fails, and leaves the reason in info.
-func (p *proxy) connect(ctx context.Context, info *stream.Info) net.Conn {
+// choose sets the connection's cluster, and returns the hint for its picks.
+func (p *proxy) choose(info *stream.Info) upstream.Hint {
 	to := p.targets.At(rand.Uint64())
 	info.Cluster = to.cluster
-	hint := info.Peer.Hint()
-	hint.Subset = to.subset
-	if p.hashByIP && info.Peer.RemoteIP != "" {
-		hint.Hash, hint.HasHash = xxhash.Sum64String(info.Peer.RemoteIP), true
+	if name := info.FilterState("envoy.tcp_proxy.cluster"); name != nil {
+		info.Cluster = p.cluster(name.String())
 	}
+	hint := info.Peer.Hint()
+	hint.Subset = to.subset.Criteria(info)
+	if p.hashKey != nil {
+		key, found := p.hashKey(info)
+		hint.Hash, hint.HasHash = xxhash.Sum64String(key), found
+	}
+	return hint
+}
+
+// try makes one attempt.
+func (p *proxy) try(ctx context.Context, hint upstream.Hint, info *stream.Info) (io.ReadWriteCloser, error) {
+	pick, err := info.Cluster.Pick(hint)
+	if err != nil {
+		return nil, err
+	}
+	info.Attempts++
+	info.Host = pick.Host()
+	if p.tunnel.wanted(info) {
+		return p.tunnel.open(ctx, pick, hint, info)
+	}
+	return pick.Dial(ctx, hint)
+}
+
+// connect returns nil if it fails, and leaves the reason in info.
+func (p *proxy) connect(ctx context.Context, info *stream.Info) io.ReadWriteCloser {
+	hint := p.choose(info)
 	for {
-		pick, err := to.cluster.Pick(hint)
+		server, err := p.try(ctx, hint, info)
 		if err == nil {
-			info.Attempts++
-			info.Host = pick.Host()
-			var server net.Conn
-			if server, err = pick.Dial(ctx, hint); err == nil {
-				return server
-			}
+			return server
 		}
 		info.Failed(err)
 		if errors.Is(err, upstream.ErrUnknownCluster) {

@@ -15,10 +15,10 @@ func Split(target string) (path, query string) {
 	return target, ""
 }
 
-// Valid reports whether a target has no space, control character or fragment.
+// Valid reports whether a target has no space or control character.
 func Valid(target string) bool {
 	for _, c := range []byte(target) {
-		if breaksTarget(c) {
+		if breaksTarget(c) && c != '#' {
 			return false
 		}
 	}
@@ -162,7 +162,7 @@ func WithParameters(path string, n int) int {
 
 // Sendable escapes what would break a request line, and adds a missing first slash.
 func Sendable(target string) string {
-	if !Valid(target) {
+	if !Valid(target) || strings.Contains(target, "#") {
 		target = escapeIf(target, breaksTarget)
 	}
 	if !strings.HasPrefix(target, "/") {

@@ -1,4 +1,4 @@
-package route
+package setting
 
 import (
 	"maps"
@@ -18,7 +18,8 @@ type Subset struct {
 	prepared *upstream.Subset
 }
 
-func newSubset(matches ...*corev3.Metadata) Subset {
+// NewSubset prepares the criteria. Later fields override earlier ones, key by key.
+func NewSubset(matches ...*corev3.Metadata) Subset {
 	var s Subset
 	for _, m := range matches {
 		s.criteria = merge(s.criteria, m.GetFilterMetadata()[balancingNamespace])
@@ -38,7 +39,8 @@ func merge(under, over *structpb.Struct) *structpb.Struct {
 	return merged
 }
 
-// Criteria returns those for a request, or nil. The dynamic metadata of its connection, and then its own, override the route's.
+// Criteria returns those for a request or connection, or nil. The connection's dynamic metadata, and then the request's,
+// override the configured ones.
 func (s *Subset) Criteria(info *stream.Info) *upstream.Subset {
 	merged := merge(merge(s.criteria, info.Peer.Metadata[balancingNamespace]), info.Metadata[balancingNamespace])
 	if merged == s.criteria {
