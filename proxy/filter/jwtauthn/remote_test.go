@@ -3,6 +3,8 @@ package jwtauthn_test
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -118,4 +120,30 @@ func TestACachedTokenGoesWithItsKey(t *testing.T) {
 		keys.Store("")
 		eventually(t, p, nextToken, fetchFailed)
 	}
+}
+
+func TestTheClusterMayComeFromCDS(t *testing.T) {
+	key := newSigner("k")
+	s := remote(t, "30s", "async_fetch: {failed_refetch_duration: 600s}", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, keySet(key)) })
+	file := filepath.Join(t.TempDir(), "cds.yaml")
+	resources := `resources: [{"@type": type.googleapis.com/envoy.config.cluster.v3.Cluster, ` + s.Clusters[0][1:] + "]"
+	if err := os.WriteFile(file, []byte(resources), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	s.Clusters, s.Extra = nil, fmt.Sprintf("node: {id: n, cluster: c}, dynamic_resources: {cds_config: {path_config_source: {path: %q}}}", file)
+	p := s.Start(t)
+	expect(t, p.Get("/", bearer(key.sign("{}"))), "200 / []")
+	p.Counts("http.test.jwt_authn.jwks_fetch_failed", 0)
+}
+
+func TestFiltersThatAreAlikeShareTheirKeys(t *testing.T) {
+	s := remote(t, "30s", "async_fetch: {}", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, keySet(newSigner("k"))) })
+	s.Filters = proxytest.List(s.Filters, s.Filters)
+	s.Start(t).Counts("http.test.jwt_authn.jwks_fetch_success", 1)
+}
+
+func TestKeysAtAnHTTPSURIAreNotFetchedInPlaintext(t *testing.T) {
+	s := remote(t, "30s", "", func(http.ResponseWriter, *http.Request) { t.Error("the keys were asked for in plaintext") })
+	s.Filters = strings.Replace(s.Filters, "http://keys", "https://keys", 1)
+	expect(t, s.Start(t).Get("/", bearer(newSigner("k").sign("{}"))), fetchFailed)
 }
