@@ -3,6 +3,8 @@
 package cds
 
 import (
+	"sync"
+
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	"google.golang.org/protobuf/proto"
 
@@ -17,8 +19,8 @@ import (
 
 var message = (*clusterv3.Cluster)(nil).ProtoReflect().Descriptor()
 
-// Manager holds the static and dynamic clusters of one server. Apart from AddStatic, its methods are for the control
-// goroutine.
+// Manager holds the static and dynamic clusters of one server. Its methods are for the control goroutine, unless they
+// say otherwise.
 type Manager struct {
 	env         *warm.Env
 	set         *warm.Set[*cluster]
@@ -26,12 +28,15 @@ type Manager struct {
 	secrets     *sds.Manager
 	decoder     decoder
 	assignments *eds.Manager
+	own         sync.Mutex // held through each change from code
 }
 
 // NewManager returns a manager with no clusters.
 func NewManager(env *warm.Env, clusters *upstream.Manager, secrets *sds.Manager) *Manager {
 	m := &Manager{env: env, upstream: clusters, secrets: secrets, assignments: eds.NewManager(env)}
-	m.set = warm.NewSet(env, warm.SetOptions{Kind: "cluster", Service: "CDS", Message: message, Fetch: initmgr.FirstCDS}, driver{m})
+	m.set = warm.NewSet(env, warm.SetOptions{
+		Kind: "cluster", Service: "CDS", Message: message, Fetch: initmgr.FirstCDS, OnRejection: clusters.NoteRejection,
+	}, driver{m})
 	return m
 }
 

@@ -1,6 +1,8 @@
 package cds
 
 import (
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/eds"
 	initmgr "github.com/hearth/hearth/init"
@@ -12,9 +14,9 @@ import (
 
 // cluster is one version of a cluster.
 type cluster struct {
-	*upstream.Version
-	endpoints eds.Subscription
-	needs     *needs // nil once admitted
+	*upstream.Version // nil if the resource is not well formed
+	endpoints         eds.Subscription
+	needs             *needs // nil once admitted
 }
 
 // needs is what Build passes on to Admit.
@@ -34,16 +36,18 @@ func (c *cluster) subscription() *eds.Subscription {
 
 func (c *cluster) close() {
 	c.endpoints.Close()
-	c.Close()
+	if c.Version != nil {
+		c.Close()
+	}
 }
 
 // driver is the [warm.Driver] for clusters.
 type driver struct{ *Manager }
 
 func (d driver) Build(name string, wire []byte, r config.Report) *cluster {
-	cfg := d.decoder.decode(wire, r)
-	if cfg == nil {
-		return nil
+	cfg, ok := d.decoder.decode(wire, r)
+	if !ok {
+		return d.remains(name, cfg, r.Fork())
 	}
 	if cfg.GetName() != name {
 		r.Invalid("name", "%q differs from the name that the resource was sent under", cfg.GetName())
@@ -65,9 +69,19 @@ func (d driver) Build(name string, wire []byte, r config.Report) *cluster {
 	return c
 }
 
+// remains is what Follow needs of a cluster that is not well formed, or nil.
+func (d driver) remains(name string, cfg *clusterv3.Cluster, r config.Report) *cluster {
+	if cfg.GetType() != clusterv3.Cluster_EDS || !r.Validate(cfg.GetEdsClusterConfig()) {
+		return nil
+	}
+	need := d.assignments.Resolve(name, eds.Source(cfg), r)
+	return &cluster{needs: &needs{assignment: need, assigned: r.Err() == nil}}
+}
+
 func (d driver) Admit(candidate *warm.Candidate, c, active, warming *cluster, static bool) (initmgr.Phase, error) {
 	n := c.needs
 	c.needs = nil
+	c.Admit()
 	if c.Closed() { // it waits for nothing, so that what served before stops at once
 		return n.phase(static), nil
 	}

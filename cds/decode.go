@@ -44,22 +44,16 @@ type commonPart struct {
 	config *clusterv3.Cluster
 }
 
-// decode is [config.Report.Decode]. It returns nil if the cluster is not well formed. Only the result's own fields and
-// its eds_cluster_config may be changed.
-func (d *decoder) decode(wire []byte, r config.Report) *clusterv3.Cluster {
-	cfg := d.unmarshal(wire)
-	var ok bool
-	if cfg != nil {
-		r.CheckWire(message, wire)
-		ok = r.Validate(cfg)
-	} else {
+// decode is [config.Report.Decode]. If the cluster is not well formed, it returns what could be read of it. Only the
+// result's own fields and its eds_cluster_config may be changed.
+func (d *decoder) decode(wire []byte, r config.Report) (cfg *clusterv3.Cluster, ok bool) {
+	cfg = d.unmarshal(wire)
+	if cfg == nil {
 		cfg = new(clusterv3.Cluster)
-		ok = r.Decode(wire, cfg)
+		return cfg, r.Decode(wire, cfg)
 	}
-	if !ok {
-		return nil
-	}
-	return cfg
+	r.CheckWire(message, wire)
+	return cfg, r.Validate(cfg)
 }
 
 // unmarshal returns nil for bytes that the ordinary decoder must judge.

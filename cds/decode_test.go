@@ -35,8 +35,9 @@ func FuzzDecode(f *testing.F) {
 	var d decoder
 	f.Fuzz(func(t *testing.T, wire []byte) {
 		short, ordinary, want := config.NewReport(upstream.Fields), config.NewReport(upstream.Fields), new(clusterv3.Cluster)
-		got, ok := d.decode(wire, short), ordinary.Decode(wire, want)
-		if ok != (got != nil) || (short.Err() == nil) != (ordinary.Err() == nil) || fmt.Sprint(short.Ignored()) != fmt.Sprint(ordinary.Ignored()) {
+		got, wellFormed := d.decode(wire, short)
+		ok := ordinary.Decode(wire, want)
+		if ok != wellFormed || (short.Err() == nil) != (ordinary.Err() == nil) || fmt.Sprint(short.Ignored()) != fmt.Sprint(ordinary.Ignored()) {
 			t.Fatalf("got %v and %v, want %v and %v", short.Err(), short.Ignored(), ordinary.Err(), ordinary.Ignored())
 		}
 		if ok {

@@ -21,7 +21,7 @@ func (m *Manager) Names() []string {
 	return names
 }
 
-// Status describes an active cluster and its hosts. It is nil if there is none of that name.
+// Status describes an active cluster, without its hosts. It is nil if there is none of that name.
 func (m *Manager) Status(name string) *adminv3.ClusterStatus {
 	p := m.set.Get(name)
 	if p == nil || p.Active == nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 
 	"github.com/hearth/hearth/config"
@@ -23,9 +24,14 @@ var message = (*endpointv3.ClusterLoadAssignment)(nil).ProtoReflect().Descriptor
 // Discovery returns the cluster type.
 func Discovery() upstream.Discovery {
 	return upstream.Discovery{Build: func(x extension.Context, _ config.Report) extension.Source {
-		m := x.Cluster.GetEdsClusterConfig()
-		return extension.Assigned{From: m.GetEdsConfig(), Field: "eds_cluster_config.eds_config", ServiceName: m.GetServiceName()}
+		return Source(x.Cluster)
 	}}
+}
+
+// Source reads a cluster's eds_cluster_config.
+func Source(c *clusterv3.Cluster) extension.Assigned {
+	m := c.GetEdsClusterConfig()
+	return extension.Assigned{From: m.GetEdsConfig(), Field: "eds_cluster_config.eds_config", ServiceName: m.GetServiceName()}
 }
 
 // Manager holds the assignments of one server. Its methods are for the control goroutine, unless they say otherwise.

@@ -72,6 +72,10 @@ func (b backend) Streams() []source.Status { return b.env.Sources.Status() }
 
 func (b backend) Hosts(cluster string) []upstream.HostStatus { return b.upstream.Peek(cluster) }
 
+func (b backend) HostStatuses(cluster string) iter.Seq2[*upstream.Host, *adminv3.HostStatus] {
+	return b.upstream.HostStatuses(cluster)
+}
+
 // ClusterStatuses visits the loop for a few clusters at a time, so that a large page does not hold up updates.
 func (b backend) ClusterStatuses(names []string) iter.Seq[*adminv3.ClusterStatus] {
 	return func(yield func(*adminv3.ClusterStatus) bool) {

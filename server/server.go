@@ -150,12 +150,21 @@ func (s *Server) live() bool {
 	}
 }
 
-// Shutdown stops accepting, asks clients to leave, waits until no connection is left, and closes the server. Connections
-// that outlast [Options.DrainTime] are cut. So are all that remain when ctx ends, and Shutdown then returns its error.
+// Shutdown stops accepting, asks clients to leave, waits until no connection and no request to a cluster is left, and closes
+// the server. Those that outlast [Options.DrainTime] are cut. So are all that remain when ctx ends, and Shutdown then
+// returns its error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.draining.Store(true)
 	defer s.Close()
-	return s.listeners.Shutdown(ctx)
+	draining, cancel := context.WithTimeout(ctx, s.opts.DrainTime)
+	defer cancel()
+	if err := s.listeners.Shutdown(ctx); err != nil {
+		return err
+	}
+	if s.upstream.AwaitRequests(draining) != nil {
+		return ctx.Err()
+	}
+	return nil
 }
 
 // Close stops the server at once and cuts every connection. It returns when all of the server's goroutines have ended,

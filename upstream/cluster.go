@@ -12,6 +12,7 @@ import (
 // Cluster is a handle that follows one cluster name through updates and removal. It is safe for concurrent use.
 type Cluster struct {
 	serving  atomic.Pointer[Version]  // nil while the name is unknown
+	warming  atomic.Pointer[Version]  // nil unless one has been admitted, and does not serve yet
 	shortcut atomic.Pointer[shortcut] // nil unless picks can take the short way
 	manager  *Manager
 	name     string
@@ -32,17 +33,23 @@ func (c *Cluster) Name() string { return c.name }
 // Exists reports whether a warm cluster has the name at present.
 func (c *Cluster) Exists() bool { return c.serving.Load() != nil }
 
-// Pick chooses a host. The caller ends the pick with exactly one call of its Done, Admit, Dial or RoundTrip.
+// Pick chooses a host, and never waits. The caller ends the pick with exactly one call of its Done, Admit, Dial or RoundTrip.
 func (c *Cluster) Pick(h Hint) (Pick, error) { return c.pick(&h, nil) }
 
 // PickFor is Pick for an HTTP request, which can name its host: in a header under use_http_header or override_host,
-// and by its authority in a dynamic forward proxy. Only that last case can block, while a new name is resolved.
-func (c *Cluster) PickFor(req *http.Request, h Hint) (Pick, error) { return c.pick(&h, req) }
+// and by its authority in a dynamic forward proxy. It waits, within the request's context, while a new name is resolved there,
+// and as [Cluster.AwaitWarm] does.
+func (c *Cluster) PickFor(req *http.Request, h Hint) (Pick, error) {
+	if req == nil {
+		return c.Pick(h)
+	}
+	return c.pickWhenWarm(req.Context(), &h, req)
+}
 
 // Dial picks a host with the context's hint and connects to it. See [Pick.Dial].
 func (c *Cluster) Dial(ctx context.Context) (net.Conn, error) {
 	h := hintFrom(ctx)
-	p, err := c.pick(&h, nil)
+	p, err := c.pickWhenWarm(ctx, &h, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +61,7 @@ func (c *Cluster) Dial(ctx context.Context) (net.Conn, error) {
 // [ErrPlaintext] unless the host is reached over TLS.
 func (c *Cluster) RoundTrip(req *http.Request) (*http.Response, error) {
 	h := hintFrom(req.Context())
-	p, err := c.pick(&h, req)
+	p, err := c.pickWhenWarm(req.Context(), &h, req)
 	if err != nil {
 		closeBody(req)
 		return nil, err

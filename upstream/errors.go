@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 
 	"github.com/hearth/hearth/upstream/internal/pool"
@@ -12,6 +13,10 @@ import (
 var (
 	// ErrUnknownCluster means that no warm cluster has the name.
 	ErrUnknownCluster = errors.New("unknown cluster")
+	// ErrWarming is an ErrUnknownCluster for a name whose first version is not warm yet.
+	ErrWarming = fmt.Errorf("%w: it is still warming", ErrUnknownCluster)
+	// ErrRejected is an ErrUnknownCluster for a name whose only version was rejected.
+	ErrRejected = fmt.Errorf("%w: its configuration was rejected", ErrUnknownCluster)
 	// ErrNoHealthyHost means that the cluster has no host to offer.
 	ErrNoHealthyHost = errors.New("no healthy upstream")
 	// ErrOverflow means that a circuit breaker or the retry budget is at its limit.

@@ -56,6 +56,8 @@ type Manager struct {
 	tables  lb.Budget
 	made    time.Time
 
+	rejections sync.Map // by name, the error of a latest version that was NACKed
+
 	builtIn       Extensions
 	goExtension   func(func(context.Context)) bool
 	noEndpoints   *assignment.Assignment

@@ -67,9 +67,10 @@ func (c *Cluster) pick(h *Hint, req *http.Request) (Pick, error) {
 }
 
 func (c *Cluster) decide(h *Hint, req *http.Request) (Pick, error) {
+	warming := c.warming.Load() // first, because a version serves before it ceases to warm
 	v := c.serving.Load()
 	if v == nil {
-		return Pick{}, c.refuse(ErrUnknownCluster)
+		return Pick{}, c.absence(warming)
 	}
 	p := Pick{version: v}
 	var err error

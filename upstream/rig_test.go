@@ -172,7 +172,12 @@ func (r rig) wantStats(cluster string, want counts) {
 }
 
 func (r rig) status(v *Version) (s *adminv3.ClusterStatus) {
-	r.loop.Do(func() { s = v.Status() })
+	r.loop.Do(func() {
+		s = v.Status()
+		for _, m := range v.peek() {
+			s.HostStatuses = append(s.HostStatuses, hostStatus(m))
+		}
+	})
 	return s
 }
 

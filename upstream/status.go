@@ -1,6 +1,9 @@
 package upstream
 
 import (
+	"iter"
+	"slices"
+
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -12,7 +15,7 @@ import (
 	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
-// Status describes the version as Envoy's /clusters does, apart from added_via_api.
+// Status describes the version as Envoy's /clusters does, apart from added_via_api and [Manager.HostStatuses].
 func (v *Version) Status() *adminv3.ClusterStatus {
 	v.open()
 	s := &adminv3.ClusterStatus{
@@ -31,11 +34,37 @@ func (v *Version) Status() *adminv3.ClusterStatus {
 		s.SuccessRateEjectionThreshold = percent(b.ejections.detector.Threshold(outlier.External))
 		s.LocalOriginSuccessRateEjectionThreshold = percent(b.ejections.detector.Threshold(outlier.Local))
 	}
-	for _, m := range v.peek() {
-		s.HostStatuses = append(s.HostStatuses, hostStatus(m))
-	}
 	return s
 }
+
+// HostStatuses describes the hosts of a serving cluster as Envoy's /clusters does. It visits the loop for a few at a time, so
+// a large cluster holds up no update and takes no memory. Call it off the loop, and keep no host: see [Manager.Peek].
+func (m *Manager) HostStatuses(name string) iter.Seq2[*Host, *adminv3.HostStatus] {
+	return func(yield func(*Host, *adminv3.HostStatus) bool) {
+		v := m.Cluster(name).serving.Load()
+		if v == nil {
+			return
+		}
+		for members := range slices.Chunk(v.peek(), statusChunk) {
+			statuses := make([]*adminv3.HostStatus, len(members))
+			describe := func() {
+				for i, member := range members {
+					statuses[i] = hostStatus(member)
+				}
+			}
+			if !m.loop.Do(describe) {
+				return
+			}
+			for i, s := range statuses {
+				if !yield(members[i].Host, s) {
+					return
+				}
+			}
+		}
+	}
+}
+
+const statusChunk = 128
 
 func percent(value float64, known bool) *typev3.Percent {
 	if !known {

@@ -14,8 +14,8 @@ import (
 
 // Version is one configuration of a cluster. Its methods are for the loop.
 //
-// Its owner warms it in Envoy's order: Assign or Discover, then fill its Secrets, then Check. Activate makes it serve,
-// and Close ends it. Assign and Close may come at any point, and after Close nothing has an effect.
+// Its owner calls Admit, and warms it in Envoy's order: Assign or Discover, then fill its Secrets, then Check. Activate
+// makes it serve, and Close ends it. Assign and Close may come at any point, and after Close nothing has an effect.
 type Version struct {
 	// Fixed by Build.
 	hosts     hostSet
@@ -28,14 +28,14 @@ type Version struct {
 	connector connector
 	http      *pool.Options
 
-	cluster  *Cluster // set by open, before the data path can see the version
+	cluster  *Cluster // set by attach, before the data path can see the version
 	resource atomic.Pointer[resource]
 	counted  atomic.Pointer[counters] // the name's, from the first use on
 	picked   atomic.Bool              // there has been a pick
 
 	cutOnFail      bool // close_connections_on_host_health_failure; fixed by Build
 	wantsSuccesses bool // outlier detection or the policy learns from them; fixed by Build
-	ended          bool // owned by the loop
+	started, ended bool // owned by the loop
 }
 
 // hostSet is the hosts of a version: a *balanced, *destinations, *aggregate or *closedSet.
@@ -50,10 +50,18 @@ type hostSet interface {
 	stop()
 }
 
-// open takes up the version's name. It reports whether the version is still in use.
-func (v *Version) open() bool {
+// attach takes up the version's name. It reports whether the version is still in use.
+func (v *Version) attach() bool {
 	if v.cluster == nil && !v.ended {
 		v.cluster = v.manager.attach(v)
+	}
+	return !v.ended
+}
+
+// open is attach that also makes the hosts.
+func (v *Version) open() bool {
+	if v.attach() && !v.started {
+		v.started = true
 		v.hosts.start()
 	}
 	return !v.ended
@@ -140,6 +148,7 @@ func (v *Version) Activate() {
 	}
 	v.hosts.succeed(before)
 	v.cluster.serving.Store(v)
+	v.cluster.warming.CompareAndSwap(v, nil)
 	v.cluster.applyLimits()
 	if v.cluster.isClosed() {
 		v.manager.cutConnections(func(c *Conn) bool { return c.host.version.Load().cluster == v.cluster })
@@ -174,7 +183,12 @@ func (v *Version) Close() {
 		}
 		v.cluster.notify()
 	}
-	v.hosts.stop()
+	if v.cluster.warming.CompareAndSwap(v, nil) {
+		v.cluster.notify()
+	}
+	if v.started {
+		v.hosts.stop()
+	}
 	v.manager.detach(v)
 }
 

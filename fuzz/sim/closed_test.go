@@ -39,8 +39,11 @@ type follower struct {
 }
 
 func (m *model) reject(k key, value spec) {
-	if k.typ == lds {
+	switch {
+	case k.typ == lds:
 		m.followers[k] = &follower{spec: value, phase: initmgr.FirstLDS}
+	case value.eds != "":
+		m.followers[k] = &follower{spec: spec{eds: value.eds}, phase: initmgr.Secondary}
 	}
 }
 

@@ -46,7 +46,7 @@ func (s *stream[T]) update(u update) error {
 		}
 	})
 
-	answer := errClosed
+	answer := ErrClosed
 	var answered <-chan struct{}
 	f.env.Loop.Do(func() {
 		r.apply(u)

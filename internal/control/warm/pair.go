@@ -26,6 +26,8 @@ type Pair[V comparable] struct {
 	// Refused is what was built of a rejected version that has not taken effect. It has been discarded.
 	Refused V
 	Static  bool
+	// Own says that the name is the program's, through [Set.Put].
+	Own bool
 	// Overdue says that the warming version, or one that it replaced while warming, has given up a wait.
 	Overdue bool
 
@@ -66,7 +68,7 @@ func (p *Pair[V]) changed() {
 func (p *Pair[V]) admit(v *Version[V]) error {
 	s := p.set
 	v.candidate = &Candidate{env: s.env, owner: p}
-	phase, err := s.driver.Admit(v.candidate, v.Value, value(p.Active), value(p.Warming), p.Static)
+	phase, err := s.driver.Admit(v.candidate, v.Value, value(p.Active), value(p.Warming), p.Static || p.Own)
 	if err != nil {
 		s.discard(v.Value)
 		return err
@@ -138,9 +140,12 @@ func (p *Pair[V]) fail(v *Version[V], err error) {
 	}
 	p.forgive()
 	p.Rejected = &Rejection{Wire: v.Wire, Version: v.Version, At: time.Now(), Err: err}
-	s.stream.reject(p.Name, err)
+	s.noteRejection(p.Name, err)
+	if !p.Own {
+		s.stream.reject(p.Name, err)
+	}
 	var none V
-	if isApplied(err) || v.Value == none {
+	if isApplied(err) || v.Value == none || p.Own {
 		return
 	}
 	p.Refused = v.Value
@@ -162,5 +167,22 @@ func (p *Pair[V]) forgive() {
 	}
 	var none V
 	p.Rejected, p.Refused = nil, none
+	p.set.noteRejection(p.Name, nil)
 	p.changed()
+}
+
+func (s *Set[V]) noteRejection(name string, cause error) {
+	if s.opts.OnRejection != nil {
+		s.opts.OnRejection(name, cause)
+	}
+}
+
+// remove takes the pair out of its set. Its active version serves until retire.
+func (p *Pair[V]) remove() {
+	if p.Active != nil || p.Warming != nil {
+		p.set.totals.Removed++
+	}
+	delete(p.set.pairs, p.Name)
+	p.cancelWarming()
+	p.forgive()
 }

@@ -41,6 +41,8 @@ type SetOptions struct {
 	// RemoveFirst applies an update's removals before its additions, so that a new listener can take over an address.
 	// Otherwise they follow the activation of whatever in the update is warm at once.
 	RemoveFirst bool
+	// OnRejection, if set, is told on the loop why a name's latest version was NACKed, and with nil when that is over.
+	OnRejection func(name string, cause error)
 }
 
 // Version is one accepted configuration of a name.

@@ -66,5 +66,5 @@ func (w *watch) close() {
 	}
 }
 
-// errClosed answers an update that came too late to be applied, so that it is never taken for accepted.
-var errClosed = errors.New("the server is shutting down")
+// ErrClosed answers an update that came too late to be applied, so that it is never taken for accepted.
+var ErrClosed = errors.New("the server is shutting down")

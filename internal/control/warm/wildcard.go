@@ -100,8 +100,13 @@ func (s *Set[V]) update(u update) error {
 	changes := make([]change[V], len(u.Changed))
 	if len(changes) > 0 && !s.env.Loop.Do(func() {
 		s.snapshot(u, changes)
+		for i := range changes {
+			if s.isOwn(changes[i].Name) {
+				changes[i].err = errOwn
+			}
+		}
 	}) {
-		return errClosed
+		return ErrClosed
 	}
 	parallel(len(changes), func(i int) { s.build(&changes[i]) })
 
@@ -121,10 +126,10 @@ func (s *Set[V]) update(u update) error {
 		for i := range changes { // the loop has ended, and these were never admitted
 			s.discard(changes[i].value)
 		}
-		return errClosed
+		return ErrClosed
 	}
 	// Activation comes when the batch ends and can fail too, so the answer is collected in a later event.
-	err := errClosed
+	err := ErrClosed
 	s.env.Loop.Do(func() {
 		w := s.stream
 		err = errors.Join(w.rejected...)
@@ -142,7 +147,7 @@ func (s *Set[V]) update(u update) error {
 func (s *Set[V]) snapshot(u update, changes []change[V]) {
 	growth := 0
 	for _, name := range u.Removed {
-		if p := s.pairs[name]; p != nil && !p.Static {
+		if p := s.pairs[name]; p != nil && !p.Static && !p.Own {
 			growth -= p.size
 		}
 	}
@@ -202,13 +207,8 @@ func (s *Set[V]) apply(u update, changes []change[V]) {
 	}
 	var gone []*Pair[V]
 	for _, name := range u.Removed {
-		if p := s.pairs[name]; p != nil && !p.Static {
-			if p.Active != nil || p.Warming != nil {
-				s.totals.Removed++
-			}
-			delete(s.pairs, name)
-			p.cancelWarming()
-			p.forgive()
+		if p := s.pairs[name]; p != nil && !p.Static && !p.Own {
+			p.remove()
 			gone = append(gone, p)
 		}
 	}
@@ -233,11 +233,26 @@ func (s *Set[V]) applyOne(c *change[V], now time.Time) {
 		s.env.Log.Debug("the control plane sent the name of a static resource, which stays", "kind", s.opts.Kind, "name", c.Name)
 		return
 	}
-	p := s.pairs[c.Name]
-	if p == nil {
-		p = &Pair[V]{Name: c.Name, set: s}
-		s.pairs[c.Name] = p
+	if s.isOwn(c.Name) {
+		s.discard(c.value)
+		s.stream.reject(c.Name, errOwn)
+		return
 	}
+	s.pair(c.Name).apply(c, now)
+}
+
+// pair returns the pair of a name, which is new if there was none.
+func (s *Set[V]) pair(name string) *Pair[V] {
+	p := s.pairs[name]
+	if p == nil {
+		p = &Pair[V]{Name: name, set: s}
+		s.pairs[name] = p
+	}
+	return p
+}
+
+func (p *Pair[V]) apply(c *change[V], now time.Time) {
+	s := p.set
 	v := &Version[V]{Value: c.value, Wire: c.Value, Version: c.Version, Updated: now, verdict: c.verdict}
 	var none V
 	switch {

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"net"
 	"net/http"
@@ -13,6 +14,7 @@ import (
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+	"google.golang.org/protobuf/proto"
 )
 
 func (h *handler) listeners(w http.ResponseWriter, q url.Values) {
@@ -35,7 +37,7 @@ func addressText(a *corev3.Address) string {
 	return a.GetPipe().GetPath()
 }
 
-// clusters writes one cluster at a time, so that its memory does not grow with the mesh.
+// clusters writes one host at a time, so that its memory does not grow with the mesh.
 func (h *handler) clusters(w http.ResponseWriter, q url.Values) {
 	filter, valid := pattern(w, q, "filter")
 	if !valid {
@@ -47,36 +49,39 @@ func (h *handler) clusters(w http.ResponseWriter, q url.Values) {
 	switch format(w, q, "json") {
 	case "text":
 		for c := range statuses {
-			writeCluster(out, c, h.canaries(c.GetName()))
+			h.writeCluster(out, c)
 		}
 	case "json":
 		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprint(out, `{"cluster_statuses": [`)
 		separator := "\n"
 		for c := range statuses {
-			text, err := jsonFormat.Marshal(c)
-			if err != nil {
-				panic(http.ErrAbortHandler) // a page that lacks a cluster must not look complete
-			}
-			fmt.Fprintf(out, "%s%s", separator, text)
+			fmt.Fprint(out, separator)
+			h.writeClusterJSON(out, c)
 			separator = ",\n"
 		}
 		fmt.Fprint(out, "\n]}\n")
 	}
 }
 
-// canaries gives the addresses of a cluster's canary hosts, which the JSON form does not mark.
-func (h *handler) canaries(cluster string) map[string]bool {
-	found := map[string]bool{}
-	for _, s := range h.Hosts(cluster) {
-		if s.Host.Metadata("envoy.lb").GetFields()["canary"].GetBoolValue() {
-			found[s.Host.Addr().String()] = true
+func (h *handler) writeClusterJSON(out *bufio.Writer, c *adminv3.ClusterStatus) {
+	marshal := func(m proto.Message) []byte {
+		text, err := jsonFormat.Marshal(m)
+		if err != nil {
+			panic(http.ErrAbortHandler) // a page that lacks a part must not look complete
 		}
+		return bytes.TrimSpace(text)
 	}
-	return found
+	fmt.Fprintf(out, "%s", bytes.TrimSpace(bytes.TrimSuffix(marshal(c), []byte("}"))))
+	separator, end := ",\n \"host_statuses\": [\n", "\n}"
+	for _, host := range h.HostStatuses(c.GetName()) {
+		fmt.Fprintf(out, "%s%s", separator, marshal(host))
+		separator, end = ",\n", "\n ]\n}"
+	}
+	fmt.Fprint(out, end)
 }
 
-func writeCluster(out *bufio.Writer, c *adminv3.ClusterStatus, canaries map[string]bool) {
+func (h *handler) writeCluster(out *bufio.Writer, c *adminv3.ClusterStatus) {
 	prefix := c.GetName()
 	line := func(key, value string) { fmt.Fprintln(out, oneLine(prefix+"::"+key+"::"+value)) }
 	number := func(key string, n uint32) { line(key, strconv.FormatUint(uint64(n), 10)) }
@@ -98,7 +103,7 @@ func writeCluster(out *bufio.Writer, c *adminv3.ClusterStatus, canaries map[stri
 	if name := c.GetEdsServiceName(); name != "" {
 		line("eds_service_name", name)
 	}
-	for _, host := range c.GetHostStatuses() {
+	for source, host := range h.HostStatuses(c.GetName()) {
 		address := addressText(host.GetAddress())
 		prefix = c.GetName() + "::" + address
 		for _, stat := range host.GetStats() {
@@ -110,7 +115,7 @@ func writeCluster(out *bufio.Writer, c *adminv3.ClusterStatus, canaries map[stri
 		line("region", host.GetLocality().GetRegion())
 		line("zone", host.GetLocality().GetZone())
 		line("sub_zone", host.GetLocality().GetSubZone())
-		line("canary", strconv.FormatBool(canaries[address]))
+		line("canary", strconv.FormatBool(source.Metadata("envoy.lb").GetFields()["canary"].GetBoolValue()))
 		number("priority", host.GetPriority())
 		line("success_rate", percent(host.GetSuccessRate()))
 		line("local_origin_success_rate", percent(host.GetLocalOriginSuccessRate()))

@@ -41,7 +41,8 @@ type Backend interface {
 	Streams() []source.Status
 	Clusters() []string
 	Hosts(cluster string) []upstream.HostStatus
-	ClusterStatuses(names []string) iter.Seq[*adminv3.ClusterStatus]
+	ClusterStatuses(names []string) iter.Seq[*adminv3.ClusterStatus] // without their hosts
+	HostStatuses(cluster string) iter.Seq2[*upstream.Host, *adminv3.HostStatus]
 	Listeners() *adminv3.Listeners
 	Dump(endpoints bool) Dump
 	Stats() []stats.Table
