@@ -95,7 +95,7 @@ func (l *listener) unguardedIn(serving *listener) (closed []config.Closed) {
 			continue
 		}
 		var before [][]string
-		if old := serving.byMatch[c.match]; old != nil {
+		if old := serving.byMatch[c.match]; old != nil && l.matcherWire == serving.matcherWire {
 			before = distinctGuards([]*chain{old})
 		} else {
 			if guardSets == nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/hearth/hearth/internal/net/listen"
 	"github.com/hearth/hearth/internal/net/tcp"
 	"github.com/hearth/hearth/internal/proto/protoeq"
+	"github.com/hearth/hearth/lds/internal/chainmatch"
 )
 
 const (
@@ -52,7 +53,11 @@ func (m *Manager) build(name string, wire []byte, r config.Report) *listener {
 	if len(chains) == 0 && fallback == nil && takesTCP(cfg) && cfg.GetFcdsConfig() == nil {
 		r.Invalid("filter_chains", "a listener needs a filter chain")
 	}
-	cfg.FilterChains, cfg.DefaultFilterChain = nil, nil
+	matcher := cfg.GetFilterChainMatcher()
+	cfg.FilterChains, cfg.DefaultFilterChain, cfg.FilterChainMatcher = nil, nil, nil
+	if matcher != nil {
+		l.matcher, l.matcherWire = chainmatch.ByMatcher(matcher, chains, r), string(encode(matcher, r))
+	}
 
 	frontWire := encode(cfg, r)
 	if old := m.serving.named(name); old != nil && same(cfg, old.front.wire, frontWire) && old.front.own() {
@@ -64,9 +69,12 @@ func (m *Manager) build(name string, wire []byte, r config.Report) *listener {
 	for i, chainCfg := range chains {
 		at := r.Index("filter_chains", i)
 		match := "name " + chainCfg.GetName()
-		if cfg.GetFilterChainMatcher() == nil { // otherwise the chains have no matches of their own, and would overlap
+		if matcher == nil {
 			l.table.Add(i, chainCfg.GetFilterChainMatch(), at.At("filter_chain_match"))
 			match = "match " + string(encode(chainCfg.GetFilterChainMatch(), at))
+		} else if proto.Size(chainCfg.GetFilterChainMatch()) > 0 {
+			at.Ignore("filter_chain_match", "the match of a filter chain beside filter_chain_matcher")
+			chainCfg.FilterChainMatch = nil
 		}
 		c := b.addChain(l, match, chainCfg, at)
 		l.byPort[c.port] = append(l.byPort[c.port], c)

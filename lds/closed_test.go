@@ -132,7 +132,7 @@ func TestLackOutsideTheChainsClosesTheListener(t *testing.T) {
 	for want, fields := range map[string]string{
 		`listener_filters\[0\]: unsupported`: "listener_filters: [" + filter("local_ratelimit") + "], " + chain,
 		"unsupported: UDP":                   `additional_addresses: [{address: {socket_address: {protocol: UDP, address: "::1", port_value: 1}}}], ` + chain,
-		"filter_chain_matcher: unsupported": fmt.Sprintf(`filter_chains: [{name: a, %s}, {name: b, %[1]s}], filter_chain_matcher: {matcher_tree: {
+		"matcher_tree.input: unsupported": fmt.Sprintf(`filter_chains: [{name: a, %s}, {name: b, %[1]s}], filter_chain_matcher: {matcher_tree: {
 			input: {name: in, typed_config: {"@type": %[2]s, value: x}}, custom_match: {name: m, typed_config: {"@type": %[2]s, value: x}}}}`, say("new"), sayType),
 	} {
 		inMemory(t, defaults, func(r *rig) {

@@ -4,18 +4,19 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/config/match/tree"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/lds/internal/overload"
 )
 
 // Fields judges listeners and filter chains.
 var Fields = &config.Fields{
-	Include:     []*config.Fields{tlsconf.Fields, overload.Fields},
+	Include:     []*config.Fields{tlsconf.Fields, overload.Fields, tree.Fields},
 	RuntimeKeys: []string{globalLimitKey, listenerLimitPrefix + "*" + listenerLimitSuffix},
 	Rules: []config.Rule{
 		{Message: "envoy.config.listener.v3.Listener",
 			Works: `name address additional_addresses stat_prefix filter_chains default_filter_chain use_original_dst metadata
-			deprecated_v1 drain_type listener_filters listener_filters_timeout continue_on_listener_filters_timeout
+			filter_chain_matcher deprecated_v1 drain_type listener_filters listener_filters_timeout continue_on_listener_filters_timeout
 			socket_options traffic_direction bind_to_port tcp_keepalive ignore_global_conn_limit bypass_overload_manager`,
 			Partly: map[string]string{
 				"transparent": "Linux only", "freebind": "Linux only",

@@ -26,6 +26,9 @@ type listener struct {
 	byMatch  map[string]*chain   // for the next version to find its unchanged chains
 	byPort   map[uint16][]*chain // by destination_port, or 0; without the default chain
 
+	matcher     func(chainmatch.Conn) (int, bool) // filter_chain_matcher, in place of table; or nil
+	matcherWire string
+
 	valid  bool            // it has no fault but lacks
 	lacks  []config.Closed // its closed parts, of any size
 	closed bool            // as a whole: it holds its addresses, and serves nobody
@@ -41,7 +44,11 @@ type listener struct {
 
 // find returns the chain that matches a connection, or nil.
 func (l *listener) find(conn chainmatch.Conn) *chain {
-	if i, ok := l.table.Find(conn); ok {
+	find := l.matcher
+	if find == nil {
+		find = l.table.Find
+	}
+	if i, ok := find(conn); ok {
 		return l.chains[i]
 	}
 	return l.fallback

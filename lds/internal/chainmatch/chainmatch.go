@@ -15,6 +15,7 @@ import (
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/config/match/tree"
 )
 
 // maxEdges limits a table, in which the lists of one match multiply. A chain with no lists takes at most nine.
@@ -155,7 +156,7 @@ func (t *Table) Find(c Conn) (n int, ok bool) {
 }
 
 func sourceType(c Conn) listenerv3.FilterChainMatch_ConnectionSourceType {
-	if ip := c.Source.Addr(); !ip.IsValid() || ip.IsLoopback() || ip == c.Destination.Addr() {
+	if tree.IsLocal(c.Source.Addr(), c.Destination.Addr()) {
 		return listenerv3.FilterChainMatch_SAME_IP_OR_LOOPBACK
 	}
 	return listenerv3.FilterChainMatch_EXTERNAL
