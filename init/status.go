@@ -30,8 +30,14 @@ type WaitStatus struct {
 
 func (e *entry) status() Status {
 	s := Status{Key: e.ticket.Key, Phase: e.phase, Since: e.since, Started: e.started, Blocking: e.role != free}
+	type sameness struct {
+		Wait
+		gaveUp bool
+	}
+	listed := map[sameness]bool{} // a thousand chains may wait for one route table
 	for _, w := range e.waits {
-		if w.state != resolved {
+		if id := (sameness{w.Wait, w.state == failed}); w.state != resolved && !listed[id] {
+			listed[id] = true
 			s.Waits = append(s.Waits, WaitStatus{w.Wait, w.since, w.deadline, w.state == failed, w.err})
 		}
 	}

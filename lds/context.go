@@ -8,6 +8,7 @@ import (
 
 	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/lds/internal/rds"
+	"github.com/hearth/hearth/stats"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -31,7 +32,8 @@ type FilterContext struct {
 	manager   *Manager
 	front     *front
 	scope     *scope
-	role      role // of what the factory has built
+	stats     *stats.Scope // nil until asked for
+	role      role         // of what the factory has built
 	inspector Inspector
 	log       func(*Ended)
 	next      *Filter // set once the factory has asked for it; filled in when the rest of the chain is built

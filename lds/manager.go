@@ -62,7 +62,6 @@ type Manager struct {
 	limits        limits
 	listenerStats registry[string, listenerStats]
 	overload      *overload.Manager
-	filterStats   registry[statKey, stat]
 	staticClaims  staticClaims
 
 	// The rest belongs to the loop.

@@ -1,9 +1,7 @@
 package lds
 
 import (
-	"cmp"
 	"maps"
-	"regexp"
 	"sync"
 	"sync/atomic"
 
@@ -70,19 +68,7 @@ func (m *Manager) openStats(name string, s *listenerStats) {
 
 func (s *listenerStats) close() { s.tls.Scope.Close() }
 
-// statKey names a filter's statistic.
-type statKey struct {
-	kind, prefix, name string
-	typ                stats.Kind
-}
-
-// stat uses the field that its key's type says.
-type stat struct {
-	counter atomic.Uint64
-	gauge   atomic.Int64
-}
-
-// Stats returns the statistics of the manager, the listeners, their route tables and their filters.
+// Stats returns the statistics of the manager, the listeners and their route tables.
 func (m *Manager) Stats() []stats.Table {
 	tables := []stats.Table{m.managerTable(), m.listenerTable(), rds.Stats(m.routeUses)}
 	if counters, ok := m.set.Counters(); ok {
@@ -90,37 +76,7 @@ func (m *Manager) Stats() []stats.Table {
 		t.Rows = []stats.Row{counters.Row(nil)}
 		tables = append(tables, t)
 	}
-	places := map[statKey]int{} // of the table that has all the prefixes of one statistic
-	for key, s := range m.filterStats.snapshot() {
-		row := stats.Row{Keys: []string{key.prefix}, Values: []uint64{cmp.Or(s.counter.Load(), uint64(max(0, s.gauge.Load())))}}
-		key.prefix = ""
-		if class := responseClass.FindStringSubmatch(key.name); class != nil && key.kind == "http" {
-			key.name, row.Keys = byClass, append(row.Keys, class[1])
-		}
-		if _, known := places[key]; !known {
-			places[key] = len(tables)
-			tables = append(tables, filterTable(key))
-		}
-		tables[places[key]].Rows = append(tables[places[key]].Rows, row)
-	}
 	return tables
-}
-
-// In Prometheus, Envoy makes a label of the class of a response.
-var responseClass = regexp.MustCompile(`^downstream_rq_(\d)xx$`)
-
-const byClass = "downstream_rq_%sxx"
-
-// filterTable returns the empty table for one statistic of the filters.
-func filterTable(key statKey) stats.Table {
-	t := stats.Table{Pattern: key.kind + ".%s", Labels: []string{"envoy_" + key.kind + "_prefix"}, Columns: []stats.Column{{Name: key.name, Kind: key.typ}}}
-	if key.kind == "http" {
-		t.Labels[0] = "envoy_http_conn_manager_prefix"
-		if key.name == byClass {
-			t.Pattern, t.Labels, t.Columns[0].Name = "http.%s."+byClass, append(t.Labels, "envoy_response_code_class"), ""
-		}
-	}
-	return t
 }
 
 func (m *Manager) routeUses(yield func(rds.Use) bool) {

@@ -108,6 +108,7 @@ func (s *Server) buildManagers(r config.Report, validating bool) {
 		Cluster: s.upstream.Cluster, ClusterExists: s.clusters.Has, Node: s.node, Filters: s.opts.Filters,
 		DrainTime: s.opts.DrainTime, Bind: s.opts.Bind, Validating: validating,
 	})
+	s.listeners.SetOverload(s.config.GetOverloadManager(), r.At("overload_manager"))
 }
 
 func (s *Server) resolve(cs *corev3.ConfigSource, r config.Report) *source.Ref {

@@ -13,9 +13,9 @@ var Fields = &config.Fields{
 	Rules: []config.Rule{
 		{
 			Message: "envoy.config.bootstrap.v3.Bootstrap",
-			Works:   "node static_resources dynamic_resources cluster_manager admin flags_path layered_runtime",
+			Works:   "node static_resources dynamic_resources cluster_manager admin flags_path layered_runtime overload_manager",
 			Ignored: `hds_config stats_sinks deferred_stat_options stats_config stats_flush_interval stats_flush_on_admin
-			stats_eviction_interval watchdog watchdogs tracing overload_manager enable_dispatcher_stats
+			stats_eviction_interval watchdog watchdogs tracing enable_dispatcher_stats
 			stats_server_version_override fatal_actions perf_tracing_file_path
 			xds_config_tracker_extension application_log_config grpc_async_client_manager_config memory_allocator_manager`,
 			OffOnly: "use_tcp_for_dns_lookups dns_resolution_config typed_dns_resolver_config header_prefix default_socket_interface inline_headers",

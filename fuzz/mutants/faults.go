@@ -53,7 +53,7 @@ var mutants = []mutant{
 		{"xds", "if k.inexact {", "if false {"},
 	}, []check{simulation}},
 	{"hosts made anew by each update", []patch{
-		{"upstream", "known[v.identify(m.Endpoint, m.Host.origin)] =", "_ ="},
+		{"upstream", "known := b.newRoster(old, size)", "old = nil\nknown := b.newRoster(old, size)"},
 	}, []check{simulation}},
 	{"U8: a lack leaves the old version serving", []patch{
 		{"internal/control/warm", "if !r.Usable() {", "if r.Err() != nil {"},
@@ -80,6 +80,6 @@ var mutants = []mutant{
 		{"internal/control/warm", "s.sub.Unsubscribe(drop...)", ""},
 	}, []check{simulation}},
 	{"a timer is left", []patch{
-		{"upstream", "v.stopDNS()", ""},
+		{"upstream", "b.watcher.stop()", ""},
 	}, []check{simulation}},
 }

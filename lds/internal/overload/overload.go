@@ -42,7 +42,7 @@ type action struct {
 	name     string
 	effect   Effect
 	triggers []trigger
-	active   bool // it belongs to Run
+	state    float64 // it belongs to Run
 }
 
 // trigger is off below from and on at to. With a plain threshold the two are equal.
@@ -122,12 +122,11 @@ func (m *Manager) refresh(h Hooks) {
 			state = max(state, t.state())
 		}
 		states[a.effect] = max(states[a.effect], state)
-		h.Stats.Gauge("overload.{envoy_overload_action}.active", a.name).Store(int64(state))
-		h.Stats.Gauge("overload.{envoy_overload_action}.scale_percent", a.name).Store(int64(100 * state))
-		if a.active != (state > 0) {
-			a.active, changed = state > 0, true
-			h.Log.Warn("an overload action has changed", "action", a.name, "on", a.active)
+		if (a.state > 0) != (state > 0) {
+			changed = true
+			h.Log.Warn("an overload action has changed", "action", a.name, "on", state > 0)
 		}
+		a.state = state
 	}
 	for e, state := range states {
 		m.states[e].Store(math.Float64bits(state))
@@ -141,5 +140,9 @@ func (m *Manager) refresh(h Hooks) {
 	}
 	if changed {
 		h.Changed()
+	}
+	for _, a := range m.actions { // last, so that they show nothing that is not in force
+		h.Stats.Gauge("overload.{envoy_overload_action}.active", a.name).Store(int64(a.state))
+		h.Stats.Gauge("overload.{envoy_overload_action}.scale_percent", a.name).Store(int64(100 * a.state))
 	}
 }

@@ -125,6 +125,7 @@ func (x *Exchange) Serve(upgrade string) *http.Response {
 		x.upgrade = route.Connect
 	}
 	if x.rt.fc.Overloaded() {
+		x.rt.stats.overloaded.Add(1)
 		return x.Refuse(x.rt.overloaded)
 	}
 	if refusal := x.normalize(); refusal != nil {

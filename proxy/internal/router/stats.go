@@ -11,6 +11,7 @@ type counters struct {
 	requests, completed, routed, noRoute, noCluster, redirects, direct *atomic.Uint64
 	sentResets, receivedResets, badPaths, redirectedPaths              *atomic.Uint64
 	idleTimeouts, requestTimeouts, durationTimeouts, headerTimeouts    *atomic.Uint64
+	overloaded                                                         *atomic.Uint64
 	byClass                                                            [6]*atomic.Uint64 // by a status's first digit
 	active                                                             *atomic.Int64
 }
@@ -24,7 +25,7 @@ func newCounters(fc *lds.FilterContext, prefix string) counters {
 		badPaths: counter("downstream_rq_failed_path_normalization"), redirectedPaths: counter("downstream_rq_redirected_with_normalized_path"),
 		idleTimeouts: counter("downstream_rq_idle_timeout"), requestTimeouts: counter("downstream_rq_timeout"),
 		durationTimeouts: counter("downstream_rq_max_duration_reached"), headerTimeouts: counter("downstream_rq_header_timeout"),
-		active: fc.Gauge("http", prefix, "downstream_rq_active"),
+		overloaded: counter("downstream_rq_overload_close"), active: fc.Gauge("http", prefix, "downstream_rq_active"),
 	}
 	for class := 1; class < len(c.byClass); class++ {
 		c.byClass[class] = counter("downstream_rq_" + strconv.Itoa(class) + "xx")

@@ -26,7 +26,7 @@ type Server struct {
 	spec    *listen.Spec   // nil for no address
 	allowed []match.String // empty for all paths
 
-	addr    atomic.Pointer[net.Addr]
+	socket  atomic.Pointer[socket]
 	http    *http.Server
 	running sync.WaitGroup // the accept loop and each connection
 
@@ -52,11 +52,12 @@ func (s *Server) Listen(h http.Handler, bind lds.Binder, addressPath string, log
 	if s.spec == nil {
 		return nil
 	}
-	listener, err := s.listen(bind)
+	bound, err := s.listen(bind)
 	if err != nil {
 		return fmt.Errorf("admin.address: %w", err)
 	}
-	s.addr.Store(new(listener.Addr()))
+	listener := &socket{bound, bound.Addr(), sync.OnceValue(bound.Close)}
+	s.socket.Store(listener)
 	s.http = &http.Server{
 		Handler: refuseRebinding(s.restrict(h)), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: time.Hour,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn), Protocols: new(http.Protocols),
@@ -74,7 +75,7 @@ func (s *Server) Listen(h http.Handler, bind lds.Binder, addressPath string, log
 	}
 	s.http.Protocols.SetHTTP1(true)
 	s.running.Go(func() {
-		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
 			log.Error("the admin interface has stopped", "error", err)
 		}
 	})
@@ -116,10 +117,26 @@ func (s *Server) restrict(h http.Handler) http.Handler {
 
 // Addr is the address in use, or nil.
 func (s *Server) Addr() net.Addr {
-	if addr := s.addr.Load(); addr != nil {
-		return *addr
+	if socket := s.socket.Load(); socket != nil {
+		return socket.addr
 	}
 	return nil
+}
+
+// socket may be closed more than once.
+type socket struct {
+	net.Listener
+	addr  net.Addr
+	close func() error
+}
+
+func (s *socket) Close() error { return s.close() }
+
+// StopAccepting frees the address for another process. The connections that are open go on.
+func (s *Server) StopAccepting() {
+	if socket := s.socket.Load(); socket != nil {
+		socket.Close()
+	}
 }
 
 // Stats counts the connections to the admin address, if there is one. Launchers that wait for listeners to drain pass
