@@ -25,6 +25,7 @@ type ClientConn struct {
 	greeting chan struct{}   // closed for AwaitCapacity
 	greet    func()
 	done     chan struct{} // closed when the socket is, and the observer knows
+	paused   chan struct{} // made by Pause
 	hostCode h2.ErrCode    // of the host's GOAWAY
 }
 
@@ -38,13 +39,19 @@ func NewClientConn(socket net.Conn, observer httpio.ClientObserver, o *Options) 
 	c.greet = sync.OnceFunc(func() { close(c.greeting) })
 	c.count = observer.Transferred
 	c.init(socket, o, c)
-	go func() {
-		defer close(c.done)
-		cause := c.run()
-		closeSocket(socket)
-		observer.Closed(c.connectionError(cause))
-	}()
+	go c.serve()
 	return c
+}
+
+func (c *ClientConn) serve() {
+	cause := c.run()
+	if cause == errPaused { //nolint:errorlint // never wrapped
+		c.paused <- struct{}{}
+		return
+	}
+	defer close(c.done)
+	closeSocket(c.socket)
+	c.observer.Closed(c.connectionError(cause))
 }
 
 // closeSocket does not let TLS's closing alert wait for a host that has stopped reading.
@@ -98,6 +105,7 @@ func (c *ClientConn) capacity() int {
 
 // Close implements [httpio.ClientConn]. It returns when the observer has been told, so that must not call it.
 func (c *ClientConn) Close() error {
+	c.Resume()
 	c.mu.Lock()
 	if !c.ending {
 		c.goAway(0, h2.ErrCodeNo, "")

@@ -51,8 +51,9 @@ type conn struct {
 	written chan struct{} // closed when the writer has returned
 
 	// The reader owns these.
-	in    input
-	block block
+	in       input
+	block    block
+	anyFrame bool // the peer's first frame has come
 
 	mu      sync.Mutex
 	streams map[uint32]*stream // those that are open or half-closed
@@ -81,6 +82,7 @@ type conn struct {
 	flood     floodCounts
 	keepalive keepalive
 
+	pausing  bool   // the reader and the writer are to return, and leave the connection as it is
 	retired  bool   // no stream will be added, and the connection ends with its last
 	goAwayID uint32 // the last stream of the latest GOAWAY that this side has sent
 	ending   bool   // every stream is closed, and nothing more is queued
@@ -112,7 +114,8 @@ func (c *conn) init(socket net.Conn, o *Options, s side) {
 	c.out.wanted = true
 }
 
-// run is the reader, and takes the lock itself. It returns the cause when the reader and the writer have both ended.
+// run is the reader, and takes the lock itself. It returns the cause, or errPaused, when the reader and the writer have both
+// ended.
 func (c *conn) run() error {
 	c.mu.Lock()
 	c.schedulePing()
@@ -120,6 +123,10 @@ func (c *conn) run() error {
 	go c.writeLoop()
 
 	err := c.readLoop()
+	if c.pausedBy(err) {
+		<-c.written
+		return errPaused
+	}
 	c.in.release()
 	c.mu.Lock()
 	if v, ok := err.(*violation); ok { //nolint:errorlint // never wrapped

@@ -144,25 +144,50 @@ func tool(t *testing.T, name string, args ...string) *exec.Cmd {
 	return exec.CommandContext(t.Context(), name, args...)
 }
 
-func TestBetweenTwoOfNghttp2(t *testing.T) {
-	dir, content := t.TempDir(), bytes.Repeat([]byte("0123456789"), 100_000)
-	file := filepath.Join(dir, "file")
-	must(t, os.WriteFile(file, content, 0o600))
+func freeAddress(t *testing.T) *net.TCPAddr {
 	reserved := listen(t)
-	backend := reserved.Addr().(*net.TCPAddr)
-	reserved.Close()
-	server := tool(t, "nghttpd", "--no-tls", "--echo-upload", "--padding=7", "--trailer=sum: 3", "-a", "127.0.0.1", "-d", dir, fmt.Sprint(backend.Port))
+	defer reserved.Close()
+	return reserved.Addr().(*net.TCPAddr)
+}
+
+// startServer returns when the program accepts.
+func startServer(t *testing.T, server *exec.Cmd, at net.Addr) {
 	must(t, server.Start())
 	t.Cleanup(func() { _ = server.Wait() })
 	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
-		probe, err := net.Dial("tcp", backend.String())
+		probe, err := net.Dial("tcp", at.String())
 		if err == nil {
 			probe.Close()
-			break
+			return
 		} else if time.Since(start) > time.Minute {
 			t.Fatal(err)
 		}
 	}
+}
+
+func TestBetweenH2loadAndNginx(t *testing.T) {
+	const requests, size = 400, 70_000
+	dir, backend := t.TempDir(), freeAddress(t)
+	must(t, os.WriteFile(filepath.Join(dir, "file"), make([]byte, size), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "nginx.conf"), fmt.Appendf(nil, `daemon off; master_process off; pid pid; events {}
+		http { access_log off; client_body_temp_path a; proxy_temp_path b; fastcgi_temp_path c; uwsgi_temp_path d; scgi_temp_path e;
+		server { listen %s http2; root .; } }`, backend), 0o600))
+	startServer(t, tool(t, "nginx", "-e", "stderr", "-p", dir, "-c", "nginx.conf"), backend)
+	target := "http://" + serveTCP(t, forward(dial(t, backend.String()))) + "/file"
+
+	out, err := tool(t, "h2load", "-n", fmt.Sprint(requests), "-c4", "-m16", "--window-bits=14", "--connection-window-bits=16", target).Output()
+	if err != nil || !bytes.Contains(out, fmt.Appendf(nil, "status codes: %d 2xx", requests)) || !bytes.Contains(out, fmt.Appendf(nil, "(%d) data", requests*size)) {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+func TestBetweenTwoOfNghttp2(t *testing.T) {
+	dir, content := t.TempDir(), bytes.Repeat([]byte("0123456789"), 100_000)
+	file := filepath.Join(dir, "file")
+	must(t, os.WriteFile(file, content, 0o600))
+	backend := freeAddress(t)
+	server := tool(t, "nghttpd", "--no-tls", "--echo-upload", "--padding=7", "--trailer=sum: 3", "-a", "127.0.0.1", "-d", dir, fmt.Sprint(backend.Port))
+	startServer(t, server, backend)
 	target := "http://" + serveTCP(t, forward(dial(t, backend.String()))) + "/file"
 
 	for _, args := range [][]string{

@@ -144,7 +144,7 @@ func (c *conn) nextBatch() (batch *[]byte, last bool) {
 		batch = c.out.take()
 	}
 	c.wakeSenders()
-	return batch, c.ending
+	return batch, c.ending || c.pausing
 }
 
 // othersMaySend guesses whether more than the stream that woke the writer is active. A client's is still open.

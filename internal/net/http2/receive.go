@@ -2,6 +2,7 @@ package http2
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"time"
 
@@ -18,24 +19,35 @@ func (c *conn) readLoop() error {
 			return err
 		}
 	}
-	for first := true; ; first = false {
-		if err := c.in.need(frameHeaderLen); err != nil {
+	for {
+		if err := c.awaitFrame(); err != nil {
 			return err
 		}
 		header, err := c.framer.ReadFrameHeader()
-		if first && (header.Type != h2.FrameSettings || header.Flags.Has(h2.FlagSettingsAck)) {
-			return protocolError(h2.ErrCodeProtocol, "the peer does not begin with HTTP/2 settings")
-		}
 		if err != nil {
 			return c.framingError(err)
-		}
-		if err := c.in.need(int(header.Length)); err != nil {
-			return err
 		}
 		if v := c.onFrame(header); v != nil {
 			return v
 		}
 	}
+}
+
+// awaitFrame returns when the next frame is in the input, or just its header if it is too long. It consumes nothing, so a
+// pause may interrupt it.
+func (c *conn) awaitFrame() error {
+	if err := c.in.need(frameHeaderLen); err != nil {
+		return err
+	}
+	header := c.in.data
+	if !c.anyFrame && (h2.FrameType(header[3]) != h2.FrameSettings || h2.Flags(header[4]).Has(h2.FlagSettingsAck)) {
+		return protocolError(h2.ErrCodeProtocol, "the peer does not begin with HTTP/2 settings")
+	}
+	c.anyFrame = true
+	if length := int(binary.BigEndian.Uint32(header) >> 8); length <= maxFrameLen {
+		return c.in.need(frameHeaderLen + length)
+	}
+	return nil
 }
 
 func (c *conn) readPreface() error {

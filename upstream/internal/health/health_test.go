@@ -29,6 +29,7 @@ import (
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/internal/test/bubble"
+	"github.com/hearth/hearth/internal/test/canned"
 	"github.com/hearth/hearth/upstream/extension"
 	"github.com/hearth/hearth/upstream/internal/probe"
 )
@@ -326,30 +327,14 @@ func TestStopDuringACheck(t *testing.T) {
 	})
 }
 
-// canned is a connection whose server needs no goroutine.
-type canned struct {
-	net.Conn
-	io.Reader
-}
-
-func (c canned) Read(b []byte) (int, error)     { return c.Reader.Read(b) }
-func (canned) Write(b []byte) (int, error)      { return len(b), nil }
-func (canned) SetWriteDeadline(time.Time) error { return nil }
-func (canned) Close() error                     { return nil }
-
-const (
-	okHTTP1 = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
-	okHTTP2 = "\x00\x00\x00\x04\x00\x00\x00\x00\x00" + "\x00\x00\x01\x01\x05\x00\x00\x00\x01\x88" // SETTINGS, HEADERS
-)
-
 func TestIdleHostsHaveNoGoroutines(t *testing.T) {
 	bothCodecs(t, func(t *testing.T, codec string) {
-		r, reply := newRig(t, "http_health_check {"+codec+"}"), okHTTP1
+		r, greeting, reply := newRig(t, "http_health_check {"+codec+"}"), "", canned.OKInHTTP1
 		if strings.Contains(codec, "HTTP2") {
-			reply = okHTTP2
+			greeting, reply = canned.HTTP2Greeting, canned.OKInHTTP2
 		}
 		dial := func(context.Context, tlsconf.Peer) (net.Conn, error) {
-			return canned{Reader: strings.NewReader(reply)}, nil
+			return canned.New(greeting, reply), nil
 		}
 		before, sessions := runtime.NumGoroutine(), make([]*Session, 10_000)
 		r.Loop.Do(func() {

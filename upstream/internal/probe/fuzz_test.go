@@ -1,43 +1,36 @@
 package probe
 
 import (
-	"io"
-	"net"
-	"strings"
+	"context"
+	"net/http"
 	"testing"
-	"time"
 
+	"github.com/hearth/hearth/internal/test/canned"
 	"github.com/hearth/hearth/upstream/extension"
-)
-
-// canned is a connection whose server needs no goroutine.
-type canned struct {
-	net.Conn
-	io.Reader
-}
-
-func (c canned) Read(b []byte) (int, error)     { return c.Reader.Read(b) }
-func (canned) Write(b []byte) (int, error)      { return len(b), nil }
-func (canned) SetWriteDeadline(time.Time) error { return nil }
-func (canned) Close() error                     { return nil }
-
-const (
-	okHTTP1 = "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
-	okHTTP2 = "\x00\x00\x00\x04\x00\x00\x00\x00\x00" + "\x00\x00\x01\x01\x05\x00\x00\x00\x01\x88" // SETTINGS, HEADERS
 )
 
 // FuzzReply checks that no answer makes a check hang or keep more than it should.
 func FuzzReply(f *testing.F) {
-	f.Add(okHTTP1)
-	f.Add(okHTTP2)
+	f.Add(canned.OKInHTTP1)
+	f.Add(canned.OKInHTTP2)
 	f.Fuzz(func(t *testing.T, answer string) {
-		for _, exchange := range []func(*extension.Link, *request, string) (reply, error){exchangeHTTP1, exchangeHTTP2} {
-			got, _ := exchange(&extension.Link{Conn: canned{Reader: strings.NewReader(answer)}}, &request{method: "GET", path: "/", keep: 8}, "h")
+		for greeting, exchange := range map[string]func(context.Context, *extension.Link, *request, string) (reply, error){
+			"": exchangeHTTP1, canned.HTTP2Greeting: exchangeHTTP2,
+		} {
+			conn := canned.New(greeting, answer)
+			conn.HangsUp = true
+			got, _ := exchange(t.Context(), &extension.Link{Conn: conn}, &request{method: http.MethodGet, path: "/", keep: 8}, "h")
 			if serving(got); len(got.body) > 8 {
 				t.Errorf("kept %q", got.body)
 			}
 		}
 	})
+}
+
+func TestAuthorityIsAlwaysAHost(t *testing.T) {
+	if got := authority("", "outbound|80||web.test\r\n"); got != "outbound_80__web.test__" {
+		t.Error(got)
+	}
 }
 
 // FuzzBlocks checks that it does not matter where a TCP answer is cut.

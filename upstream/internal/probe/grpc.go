@@ -40,12 +40,12 @@ func GRPC(x extension.Context, r config.Report) extension.Probe {
 	return extension.Probe{Check: p.check, ALPN: []string{"h2"}}
 }
 
-func (p *grpcProber) check(_ context.Context, t extension.Target) (v extension.Verdict, err error) {
+func (p *grpcProber) check(ctx context.Context, t extension.Target) (v extension.Verdict, err error) {
 	l, err := t.Connect()
 	if err != nil {
 		return v, err
 	}
-	got, err := exchangeHTTP2(l, &p.request, authority(t.Hostname, p.authority, t.Cluster))
+	got, err := exchangeHTTP2(ctx, l, &p.request, authority(t.Hostname, p.authority, t.Cluster))
 	if err == nil && !serving(got) {
 		v.Failure = "the service is not SERVING"
 	}

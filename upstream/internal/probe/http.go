@@ -1,15 +1,9 @@
 package probe
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
-	"fmt"
-	"io"
-	"math"
 	"net/http"
 	"slices"
 	"strconv"
@@ -21,13 +15,12 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/config/match"
+	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/upstream/extension"
 )
 
-const (
-	userAgent      = "Envoy/HC" // applications tell checks from traffic by it
-	maxHeaderBytes = 60 << 10
-)
+// userAgent is how applications tell checks from traffic.
+const userAgent = "Envoy/HC"
 
 // request is the same for every host, apart from its authority.
 type request struct {
@@ -151,7 +144,7 @@ func (p *httpProber) defaultALPN() []string {
 	return []string{"http/1.1"}
 }
 
-func (p *httpProber) check(_ context.Context, t extension.Target) (extension.Verdict, error) {
+func (p *httpProber) check(ctx context.Context, t extension.Target) (extension.Verdict, error) {
 	l, err := t.Connect()
 	if err != nil {
 		return extension.Verdict{}, err
@@ -163,7 +156,7 @@ func (p *httpProber) check(_ context.Context, t extension.Target) (extension.Ver
 	if agreed == "h2" || p.h2 && agreed != "http/1.1" {
 		exchange = exchangeHTTP2
 	}
-	got, err := exchange(l, &p.request, authority(t.Hostname, p.host, t.Cluster))
+	got, err := exchange(ctx, l, &p.request, authority(t.Hostname, p.host, t.Cluster))
 	if err != nil {
 		return extension.Verdict{}, err
 	}
@@ -195,46 +188,12 @@ func tlsState(l *extension.Link) tls.ConnectionState {
 	return tls.ConnectionState{}
 }
 
-// authority returns the first name that is set, without what could end a header.
+// authority returns the first name that is set. A cluster's name can have characters that a host's cannot.
 func authority(names ...string) string {
 	return strings.Map(func(c rune) rune {
-		if c < ' ' || c == 0x7f {
+		if !httpio.ValidHost(string(c)) {
 			return '_'
 		}
 		return c
 	}, cmp.Or(names...))
-}
-
-func exchangeHTTP1(l *extension.Link, req *request, authority string) (reply, error) {
-	var out bytes.Buffer
-	fmt.Fprintf(&out, "%s %s HTTP/1.1\r\nHost: %s\r\n", req.method, req.path, authority)
-	_ = req.header.WriteSubset(&out, map[string]bool{"Content-Length": true}) // a Buffer does not fail
-	if len(req.body) > 0 || req.method == http.MethodPost || req.method == http.MethodPut || req.method == http.MethodPatch {
-		out.WriteString("Content-Length: " + strconv.Itoa(len(req.body)) + "\r\n")
-	}
-	out.WriteString("\r\n")
-	out.Write(req.body)
-	if _, err := l.Write(out.Bytes()); err != nil {
-		return reply{}, err
-	}
-
-	limit := &io.LimitedReader{R: l, N: maxHeaderBytes}
-	in := bufio.NewReaderSize(limit, 1024)
-	var resp *http.Response
-	var err error
-	for resp == nil || resp.StatusCode < 200 && resp.StatusCode != http.StatusSwitchingProtocols {
-		if resp, err = http.ReadResponse(in, &http.Request{Method: req.method}); err != nil {
-			return reply{}, err
-		}
-	}
-	if l.Reused && resp.StatusCode == http.StatusRequestTimeout {
-		return reply{}, errors.New("the server gave up on the idle connection")
-	}
-	limit.N = math.MaxInt64
-	body, err := io.ReadAll(io.LimitReader(resp.Body, int64(req.keep)))
-	if err == nil {
-		_, err = io.Copy(io.Discard, resp.Body)
-	}
-	l.Spent = resp.Close || resp.StatusCode < 200 || in.Buffered() > 0
-	return reply{resp.StatusCode, resp.Header, body}, err
 }
