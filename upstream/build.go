@@ -58,8 +58,9 @@ func (m *Manager) Build(c *clusterv3.Cluster, wire []byte, r config.Report) (*Ve
 func (b *builder) parseProtocols(r config.Report) {
 	c, declared := b.cluster, b.manager.options.Extensions.ProtocolOptions
 	all := c.GetTypedExtensionProtocolOptions()
-	if len(declared) > 0 {
+	if len(declared) > 0 || all[hostOptionsType] != nil {
 		c.TypedExtensionProtocolOptions = maps.Clone(all)
+		delete(c.TypedExtensionProtocolOptions, hostOptionsType) // the connector has read it
 		for _, name := range slices.Sorted(maps.Keys(all)) {
 			if fields, ok := declared[config.TypeURL(all[name])]; ok {
 				checkOptions(all[name], fields, r.At("typed_extension_protocol_options["+name+"]"))
@@ -197,6 +198,9 @@ func (b *builder) reportHealth(kind string, r config.Report) {
 // reportInert reports the fields that are set, though only another type of cluster reads them.
 func (b *builder) reportInert(source extension.Source, r config.Report) {
 	m, kind := b.cluster.ProtoReflect(), b.cluster.GetType()
+	if b.connector.capsRequests() && b.balanced() == nil {
+		r.Unsupported("typed_extension_protocol_options["+hostOptionsType+"].value.max_requests", "max_requests in a cluster that lists no hosts of its own")
+	}
 	report := func(kind string, fields ...protoreflect.Name) {
 		for _, name := range fields {
 			if m.Has(clusterMessage.Fields().ByName(name)) {

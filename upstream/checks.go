@@ -105,7 +105,8 @@ func (b *balanced) relistCheck(h *Host, was *assignment.Endpoint, wasIn *assignm
 		b.startCheck(h)
 	case h.check.session == nil:
 	case e.Address != was.Address, e.Hostname() != was.Hostname(), e.HealthCheck().Hostname != was.HealthCheck().Hostname,
-		b.checkSocket(e, h.group.Load()) != b.checkSocket(was, wasIn):
+		b.checkSocket(e, h.group.Load()) != b.checkSocket(was, wasIn),
+		!b.sameWay(b.checkSocket(was, wasIn), h, was, wasIn):
 		h.check.session.Reconnect()
 	}
 }
@@ -133,11 +134,10 @@ func (b *balanced) startCheck(h *Host) {
 func (b *balanced) checkTarget(h *Host) health.Target {
 	return health.Target{
 		Locate: func() (net.Addr, string, health.Dial) {
-			e := h.endpoint.Load()
-			to, socket := e.CheckAddress(), b.checkSocket(e, h.group.Load())
+			e, g := h.endpoint.Load(), h.group.Load()
+			to, socket := e.CheckAddress(), b.checkSocket(e, g)
 			return &to, e.HealthCheck().Hostname, func(ctx context.Context, peer tlsconf.Peer) (net.Conn, error) {
-				peer.Hostname = e.Hostname()
-				return b.connect(ctx, to, socket, peer)
+				return route{b.Version, e, g}.connect(ctx, to, socket, peer)
 			}
 		},
 		OnResult: func(r health.Result) { b.checked(h, r) },

@@ -38,18 +38,18 @@ func (c *Cluster) Pick(h Hint) (Pick, error) { return c.pick(&h, nil) }
 
 // PickFor is Pick for an HTTP request, which can name its host: in a header under use_http_header or override_host,
 // and by its authority in a dynamic forward proxy. It waits, within the request's context, while a new name is resolved there,
-// and as [Cluster.AwaitWarm] does.
+// while every host has its max_requests, and as [Cluster.AwaitWarm] does.
 func (c *Cluster) PickFor(req *http.Request, h Hint) (Pick, error) {
 	if req == nil {
 		return c.Pick(h)
 	}
-	return c.pickWhenWarm(req.Context(), &h, req)
+	return c.pickInLine(req.Context(), &h, req)
 }
 
 // Dial picks a host with the context's hint and connects to it. See [Pick.Dial].
 func (c *Cluster) Dial(ctx context.Context) (net.Conn, error) {
 	h := hintFrom(ctx)
-	p, err := c.pickWhenWarm(ctx, &h, nil)
+	p, err := c.pickInLine(ctx, &h, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func (c *Cluster) Dial(ctx context.Context) (net.Conn, error) {
 // [ErrPlaintext] unless the host is reached over TLS.
 func (c *Cluster) RoundTrip(req *http.Request) (*http.Response, error) {
 	h := hintFrom(req.Context())
-	p, err := c.pickWhenWarm(req.Context(), &h, req)
+	p, err := c.pickInLine(req.Context(), &h, req)
 	if err != nil {
 		closeBody(req)
 		return nil, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
 	"runtime"
 	"slices"
 	"time"
@@ -24,7 +25,40 @@ type connector struct {
 	sources   *sourceAddresses     // nil to let the system choose
 	socket    *tlsconf.Upstream    // nil for plaintext
 	matches   []socketMatch
+	rare      *rareSettings // nil if none is set
 }
+
+// rareSettings is what few clusters have.
+type rareSettings struct {
+	eyeballs   eyeballs
+	preconnect *preconnect
+	hosts      hostOptions
+}
+
+func parseRareSettings(c *clusterv3.Cluster, r config.Report) *rareSettings {
+	order := c.GetUpstreamConnectionOptions().GetHappyEyeballsConfig()
+	s := rareSettings{eyeballs: eyeballs{order.GetFirstAddressFamilyVersion(), order.GetFirstAddressFamilyCount().GetValue()}}
+	if policy := c.GetPreconnectPolicy(); policy != nil {
+		s.preconnect = parsePreconnect(policy, r.At("preconnect_policy"))
+	}
+	if options, ok := c.GetTypedExtensionProtocolOptions()[hostOptionsType]; ok {
+		s.hosts = parseHostOptions(options, r.At("typed_extension_protocol_options["+hostOptionsType+"]"))
+	}
+	if s == (rareSettings{}) {
+		return nil
+	}
+	return new(s)
+}
+
+func (k *connector) settings() rareSettings {
+	if k.rare == nil {
+		return rareSettings{}
+	}
+	return *k.rare
+}
+
+// capsRequests reports whether each host has a max_requests.
+func (k *connector) capsRequests() bool { return k.rare != nil && k.rare.hosts.maxRequests > 0 }
 
 // socketMatch is one of transport_socket_matches.
 type socketMatch struct {
@@ -38,6 +72,7 @@ func (m *Manager) parseConnector(c *clusterv3.Cluster, r config.Report) connecto
 		keepalive: tcp.KeepAlive(c.GetUpstreamConnectionOptions().GetTcpKeepalive()),
 		sources:   m.sources,
 		socket:    m.sockets.Upstream(c.GetTransportSocket(), r.At("transport_socket")),
+		rare:      parseRareSettings(c, r),
 	}
 	if bind := c.GetUpstreamBindConfig(); bind != nil {
 		k.sources = parseBind(bind, r.At("upstream_bind_config"))
@@ -108,25 +143,70 @@ func (r route) socket() *tlsconf.Upstream {
 	return r.version.connector.socketFor(r.endpoint.Metadata, r.group.Metadata)
 }
 
+// httpProxy returns the proxy that a socket goes through on this route. It is zero for a direct connection.
+func (r route) httpProxy(socket *tlsconf.Upstream) (netip.AddrPort, error) {
+	if !socket.UsesHTTPProxy() {
+		return netip.AddrPort{}, nil
+	}
+	return socket.HTTPProxy(r.endpoint.Metadata.Proto(), r.group.Metadata.Proto())
+}
+
+// sameProxy reports whether a socket goes through the same HTTP proxy on both routes, or through none.
+func (r route) sameProxy(other route, socket *tlsconf.Upstream) bool {
+	ours, _ := r.httpProxy(socket)
+	theirs, _ := other.httpProxy(socket)
+	return ours == theirs
+}
+
 // open makes a connection for traffic. It counts nothing.
 func (h *Host) open(ctx context.Context, peer tlsconf.Peer) (net.Conn, error) {
 	r := h.route()
-	peer.Hostname = r.endpoint.Hostname()
-	return r.version.connect(ctx, r.endpoint.Address, r.socket(), peer)
+	return r.connect(ctx, r.endpoint.Address, r.socket(), peer)
 }
 
 // connect dials and shakes hands, within connect_timeout.
-func (v *Version) connect(ctx context.Context, to assignment.Address, socket *tlsconf.Upstream, peer tlsconf.Peer) (net.Conn, error) {
+func (r route) connect(ctx context.Context, to assignment.Address, socket *tlsconf.Upstream, peer tlsconf.Peer) (net.Conn, error) {
+	v := r.version
 	ctx, cancel := context.WithTimeout(ctx, v.connector.timeout)
 	defer cancel()
 	defer context.AfterFunc(v.manager.ctx, cancel)()
 
-	c, err := v.dial(ctx, to)
-	if err == nil {
-		c, err = socket.Handshake(ctx, c, peer)
+	peer.Hostname = r.endpoint.Hostname()
+	addresses := r.addresses(to)
+	proxy, err := r.httpProxy(socket)
+	if err != nil {
+		return nil, err
 	}
+	if proxy.IsValid() {
+		addresses, peer.Tunnel = []assignment.Address{assignment.IPAddress(proxy)}, to.String()
+		if peer.Hostname != "" && to.Host() == r.endpoint.Address.Host() {
+			peer.Tunnel = assignment.NamedAddress(peer.Hostname, to.Port()).String()
+		}
+	}
+	c, err := race(ctx, addresses, func(ctx context.Context, to assignment.Address) (net.Conn, error) {
+		c, err := v.dial(ctx, to)
+		if err != nil {
+			return nil, err
+		}
+		return socket.Handshake(ctx, c, peer)
+	})
 	if err != nil && ctx.Err() != nil && !isTimeout(err) {
 		err = fmt.Errorf("%w: %w", ctx.Err(), err)
 	}
 	return c, err
+}
+
+// addresses returns those to try, in order. A health check that has only a port of its own takes that on all of them.
+func (r route) addresses(to assignment.Address) []assignment.Address {
+	all, own := []assignment.Address{to}, r.endpoint.Address
+	if len(r.endpoint.AdditionalAddresses()) == 0 || to.WithPort(own.Port()) != own {
+		return all
+	}
+	for _, a := range r.endpoint.AdditionalAddresses() {
+		if to != own {
+			a = a.WithPort(to.Port())
+		}
+		all = append(all, a)
+	}
+	return r.version.connector.settings().eyeballs.order(all)
 }

@@ -22,6 +22,7 @@ type counters struct {
 	picks       atomic.Int64 // not yet ended; kept only for a policy that uses them
 	dialled     atomic.Int64 // the active requests that are connections from Dial
 	faultLogged atomic.Bool  // of an extension
+	queue       hostQueue
 	checks      health.Stats
 	overflowed  atomic.Uint64                         // refusals by any circuit breaker, for load reports
 	statuses    [5]atomic.Pointer[[100]atomic.Uint64] // responses by class, from 1xx, and the last two digits

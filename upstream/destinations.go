@@ -29,11 +29,25 @@ type destinations struct {
 	idle time.Duration
 
 	mu      sync.RWMutex
-	byAddr  map[netip.AddrPort]*destination
+	byAddr  map[destinationKey]*destination
 	crowded int  // the number of hosts that brings cleanup forward
 	spent   bool // from now on hosts are not kept
 
 	timer *loop.Timer // owned by the loop; nil while there are no hosts
+}
+
+// destinationKey is all of a host's addresses. Two names that share only the first must not reach each other's others.
+type destinationKey struct {
+	first      netip.AddrPort
+	additional string
+}
+
+func keyOf(to extension.Destination) destinationKey {
+	var additional []byte
+	for _, a := range to.Additional {
+		additional = append(a.AppendTo(additional), ' ')
+	}
+	return destinationKey{netip.AddrPortFrom(to.Addr.Addr().Unmap(), to.Addr.Port()), string(additional)}
 }
 
 type destination struct {
@@ -57,15 +71,15 @@ func (s *destinations) pick(h *Hint, req *http.Request) (*Host, error) {
 	if !to.Addr.IsValid() {
 		return nil, ErrNoHealthyHost
 	}
-	addr := netip.AddrPortFrom(to.Addr.Addr().Unmap(), to.Addr.Port())
+	key := keyOf(to)
 	s.mu.RLock()
-	d := s.byAddr[addr]
+	d := s.byAddr[key]
 	if d != nil {
 		d.recent.Store(true)
 	}
 	s.mu.RUnlock()
 	if d == nil {
-		d = s.add(addr)
+		d = s.add(key, to.Additional)
 	}
 	return &d.Host, nil
 }
@@ -83,21 +97,23 @@ func destinationError(req *http.Request, err error) error {
 	return fmt.Errorf("%w: %w", ErrNoHealthyHost, err)
 }
 
-func (s *destinations) add(to netip.AddrPort) *destination {
+func (s *destinations) add(to destinationKey, additional []netip.AddrPort) *destination {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if d := s.byAddr[to]; d != nil {
 		return d
 	}
 	d := new(destination)
-	d.moveTo(s.Version, &assignment.Endpoint{Address: assignment.IPAddress(to), Weight: 1}, new(assignment.Group))
+	endpoint := &assignment.Endpoint{Address: assignment.IPAddress(to.first), Weight: 1}
+	endpoint.SetAdditionalAddresses(additional)
+	d.moveTo(s.Version, endpoint, new(assignment.Group))
 	d.recent.Store(true)
 	if s.spent {
 		d.setStanding(removed)
 		return d
 	}
 	if s.byAddr == nil {
-		s.byAddr = map[netip.AddrPort]*destination{}
+		s.byAddr = map[destinationKey]*destination{}
 	}
 	s.byAddr[to] = d
 	s.manager.loop.Post(s.added)
@@ -195,7 +211,7 @@ func (s *destinations) stop() {
 }
 
 // end gives up the hosts.
-func (s *destinations) end() map[netip.AddrPort]*destination {
+func (s *destinations) end() map[destinationKey]*destination {
 	s.timer.Stop()
 	s.mu.Lock()
 	defer s.mu.Unlock()

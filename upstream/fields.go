@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/config/match"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/internal/discovery"
@@ -14,7 +15,7 @@ import (
 
 // Fields judges clusters and all that they hold.
 var Fields = &config.Fields{
-	Include: []*config.Fields{assignment.Fields, discovery.Fields, lb.Fields, policy.Fields, health.Fields, probe.Fields, pool.Fields, tlsconf.Fields},
+	Include: []*config.Fields{assignment.Fields, match.Fields, discovery.Fields, lb.Fields, policy.Fields, health.Fields, probe.Fields, pool.Fields, tlsconf.Fields},
 	Rules: []config.Rule{
 		{Message: "envoy.config.cluster.v3.Cluster",
 			Works: `name alt_stat_name metadata type eds_cluster_config load_assignment connect_timeout cleanup_interval
@@ -23,11 +24,11 @@ var Fields = &config.Fields{
 			health_checks outlier_detection circuit_breakers close_connections_on_host_health_failure ignore_health_on_host_removal
 			transport_socket transport_socket_matches upstream_bind_config upstream_connection_options
 			typed_extension_protocol_options http_protocol_options http2_protocol_options common_http_protocol_options
-			upstream_http_protocol_options protocol_selection max_requests_per_connection
+			upstream_http_protocol_options protocol_selection max_requests_per_connection preconnect_policy
 			dns_refresh_rate dns_failure_refresh_rate dns_jitter respect_dns_ttl dns_lookup_family wait_for_warm_on_init
 			dns_resolvers use_tcp_for_dns_lookups dns_resolution_config typed_dns_resolver_config`,
 			Ignored: `stats_matcher track_timeout_budgets track_cluster_stats lrs_server lrs_report_endpoint_metrics
-			per_connection_buffer_limit_bytes per_connection_buffer_high_watermark_timeout preconnect_policy`,
+			per_connection_buffer_limit_bytes per_connection_buffer_high_watermark_timeout`,
 			OffOnly: "connection_pool_per_downstream_connection",
 			Partly: map[string]string{
 				"cluster_type": "DNS, aggregate and dynamic forward proxy clusters, and those that the program adds",
@@ -37,8 +38,15 @@ var Fields = &config.Fields{
 		{Message: "envoy.config.cluster.v3.Cluster.CustomClusterType", Works: "name typed_config"},
 		{Message: "envoy.config.cluster.v3.Cluster.TransportSocketMatch", Works: "name match transport_socket"},
 		{Message: "envoy.config.cluster.v3.Filter", Works: "name typed_config"},
-		{Message: "envoy.config.cluster.v3.UpstreamConnectionOptions", Works: "tcp_keepalive",
-			Ignored: "set_local_interface_name_on_upstream_connections happy_eyeballs_config"},
+		{Message: "envoy.config.cluster.v3.UpstreamConnectionOptions", Works: "tcp_keepalive happy_eyeballs_config",
+			Ignored: "set_local_interface_name_on_upstream_connections"},
+		{Message: "envoy.config.cluster.v3.UpstreamConnectionOptions.HappyEyeballsConfig",
+			Works: "first_address_family_version first_address_family_count"},
+		{Message: "envoy.config.cluster.v3.Cluster.PreconnectPolicy", Works: "preconnect_enabled_metadata",
+			Partly: map[string]string{
+				"per_upstream_preconnect_ratio": "HTTP pools only",
+				"predictive_preconnect_ratio":   "HTTP pools only; it expects the hosts in their listed order",
+			}},
 		{Message: "envoy.config.core.v3.BindConfig", Works: "source_address extra_source_addresses additional_source_addresses",
 			OffOnly: "freebind"},
 		{Message: "envoy.config.core.v3.ExtraSourceAddress", Works: "address"},

@@ -3,10 +3,12 @@ package upstream
 import (
 	"context"
 	"net/netip"
+	"strings"
 
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/upstream/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // Hint is what a caller knows about one request. The zero value asks for nothing special.
@@ -28,6 +30,18 @@ type Hint struct {
 	Downstream *Downstream
 	// ALPN is offered in a TLS handshake of Dial if the cluster names no protocols.
 	ALPN []string
+	// OverrideALPN, if set, is what RoundTrip offers in a TLS handshake, whatever the cluster names. Requests share a
+	// connection only if they offer the same.
+	OverrideALPN *ALPNOverride
+}
+
+// ALPNOverride is lists of protocols, prepared once for many requests.
+type ALPNOverride struct{ lists pool.ALPN }
+
+// NewALPNOverride prepares a list for connections that speak HTTP/1.1, and one for those that do or may speak HTTP/2. An
+// empty list overrides nothing.
+func NewALPNOverride(http1, http2 []string) *ALPNOverride {
+	return &ALPNOverride{pool.ALPN{HTTP1: strings.Join(http1, ","), HTTP2: strings.Join(http2, ",")}}
 }
 
 // Avoid lists what a retry should stay away from.

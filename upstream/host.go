@@ -72,9 +72,10 @@ type hostUsage struct {
 	// Of both:
 	failed, timedOut atomic.Uint64
 
-	pools [routingPriorities]atomic.Pointer[pool.Pool]
-	mu    sync.Mutex
-	conns map[*Conn]struct{} // from Dial and Connect
+	pools   [routingPriorities]atomic.Pointer[pool.Pool]
+	claimed atomic.Int64 // places under the host's max_requests
+	mu      sync.Mutex
+	conns   map[*Conn]struct{} // from Dial and Connect
 	// generation rises whenever the connections that are open must take no more requests.
 	generation atomic.Uint32
 
@@ -84,6 +85,7 @@ type hostUsage struct {
 	// The loop owns the rest.
 	id             uint64 // in load reports; 0 until the first
 	succeededShown uint64
+	dropped        []*pool.Pool // those that it has given up, while they drain
 }
 
 func (h *Host) usage() *hostUsage { return ensure(&h.used, zero[hostUsage]) }
@@ -109,8 +111,10 @@ func (h *Host) dropConnections() {
 	for i := range u.pools {
 		if p := u.pools[i].Swap(nil); p != nil {
 			p.Drain()
+			u.dropped = append(u.dropped, p)
 		}
 	}
+	u.dropped = slices.DeleteFunc(u.dropped, (*pool.Pool).Empty)
 }
 
 // recycleConnections gives the host's open connections no more requests.

@@ -8,6 +8,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/hearth/hearth/internal/control/loop"
+	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/internal/lb"
 )
@@ -192,7 +193,17 @@ func (b *balanced) reroutes(h *Host, was *assignment.Endpoint, wasIn *assignment
 		return false
 	}
 	is, isIn := h.endpoint.Load(), h.group.Load()
-	return was.Hostname() != is.Hostname() || b.connector.socketFor(was.Metadata, wasIn.Metadata) != b.connector.socketFor(is.Metadata, isIn.Metadata)
+	socket := b.connector.socketFor(is.Metadata, isIn.Metadata)
+	return was.Hostname() != is.Hostname() || b.connector.socketFor(was.Metadata, wasIn.Metadata) != socket || !b.sameWay(socket, h, was, wasIn)
+}
+
+// sameWay reports whether a socket still leads to a host as it did under an earlier listing: through the same proxy, and to
+// addresses that are still the host's. As in Envoy, a logical host keeps its connections whatever its name resolves to.
+func (b *balanced) sameWay(socket *tlsconf.Upstream, h *Host, was *assignment.Endpoint, wasIn *assignment.Group) bool {
+	now := route{b.Version, h.endpoint.Load(), h.group.Load()}
+	withdrawn := func(a assignment.Address) bool { return !slices.Contains(now.endpoint.AdditionalAddresses(), a) }
+	logical := b.watcher != nil && !b.watcher.logical.IsZero()
+	return now.sameProxy(route{b.Version, was, wasIn}, socket) && (logical || !slices.ContainsFunc(was.AdditionalAddresses(), withdrawn))
 }
 
 // lingers reports whether a host that is no longer listed goes on serving until it fails a check.

@@ -30,7 +30,8 @@ type shortcut struct {
 func (v *Version) offerShortcut() {
 	var s *shortcut
 	b, policy := v.balanced(), v.policy
-	if b != nil && v.picked.Load() && b.drops.Load() == 0 && policy.Observer == nil && policy.OverrideHeaders == nil && !policy.UsesActive {
+	if b != nil && v.picked.Load() && b.drops.Load() == 0 && policy.Observer == nil && policy.OverrideHeaders == nil && !policy.UsesActive &&
+		!v.connector.capsRequests() {
 		if list := b.balancer.Only(); list != nil {
 			s = &shortcut{list, v}
 		}
@@ -122,7 +123,7 @@ func (h *Hint) request(req *http.Request) lb.Request[*Host] {
 func (b *balanced) pick(request *lb.Request[*Host], h *Hint, outer *HashPolicy) (*Host, error) {
 	b.wake()
 	if req := request.HTTP; req != nil {
-		if host := b.pickOverride(req.Header, h.Attempt); host != nil {
+		if host := b.pickOverride(req.Header, h.Attempt); host != nil && b.claim(host) {
 			return host, nil
 		}
 		if !h.HasHash && b.policy.Hashes {
@@ -135,6 +136,9 @@ func (b *balanced) pick(request *lb.Request[*Host], h *Hint, outer *HashPolicy) 
 	host, err := b.balancer.Pick(request)
 	if err != nil {
 		return nil, balancerError(err)
+	}
+	if !b.claim(host) {
+		return b.pickSpare(*request)
 	}
 	return host, nil
 }
@@ -198,6 +202,9 @@ func (p Pick) release() {
 	c.own[rqActive].Add(-1)
 	if p.version.policy.UsesActive {
 		c.picks.Add(-1)
+	}
+	if p.version.connector.capsRequests() {
+		p.version.vacate(p.host)
 	}
 }
 

@@ -41,8 +41,13 @@ func (p Pick) Done(r Result) {
 	}
 	if p.host.dones.Add(1) > p.host.picks.Load() { // or the host would look less busy than it is, for good
 		p.host.picks.Add(1)
-	} else if p.version.policy.UsesActive {
+		return
+	}
+	if p.version.policy.UsesActive {
 		p.version.counters().picks.Add(-1)
+	}
+	if p.version.connector.capsRequests() {
+		p.version.vacate(p.host)
 	}
 }
 

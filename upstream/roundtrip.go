@@ -8,23 +8,24 @@ import (
 	"net/http"
 	"sync/atomic"
 
+	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/upstream/internal/outlier"
 	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // RoundTrip sends the request over the host's pooled connections. The URL gives only the path and the Host header; the
 // cluster decides on TLS and the HTTP version (req.ProtoMajor does under use_downstream_protocol_config). The pick
-// ends when that fails or the response's body is drained or closed. The body of a 101 response is an io.ReadWriteCloser
-// with CloseWrite. Pass the hint of the pick: its HighPriority and Downstream count here.
+// ends when that fails or the response's body is drained or closed. The body of a 101 response, and of a 2xx response to
+// CONNECT, is an io.ReadWriteCloser with CloseWrite and Abort. Pass the hint of the pick: its HighPriority, Downstream and
+// OverrideALPN count here.
 func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
 	p.carry()
-	v, priority := p.version, h.routingPriority()
-	var downstream pool.Downstream
-	if d := h.Downstream; d != nil && p.host.route().socket().SendsProxyHeader() {
-		downstream = pool.Downstream{Source: d.Remote, Destination: d.Local}
+	v := p.version
+	if policy := v.connector.settings().preconnect; policy != nil {
+		p.anticipate(policy, req, &h)
 	}
 	x := &exchange{pick: p, ctx: req.Context()}
-	resp, err := p.host.pool(priority).RoundTrip(req, downstream)
+	resp, err := p.host.pool(h.routingPriority()).RoundTrip(req, p.host.downstream(&h))
 	if err != nil {
 		defer x.end()
 		return nil, x.fail(err)
@@ -36,14 +37,29 @@ func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
 		v.failAtOnce(p.host)
 	}
 	x.body = resp.Body
-	if duplex, ok := resp.Body.(halfCloser); ok && resp.StatusCode == http.StatusSwitchingProtocols {
-		resp.Body = upgraded{duplex, x}
+	if duplex, ok := resp.Body.(httpio.ClientTunnel); ok {
+		resp.Body = tunnel{duplex, x}
 	} else if resp.Body == http.NoBody {
 		x.end()
 	} else {
 		resp.Body = x
 	}
 	return resp, nil
+}
+
+// downstream returns the part of a hint that the host's transport socket makes use of.
+func (h *Host) downstream(hint *Hint) (down pool.Downstream) {
+	if hint.Downstream == nil && hint.OverrideALPN == nil {
+		return down
+	}
+	socket := h.route().socket()
+	if hint.Downstream != nil && socket.SendsProxyHeader() {
+		down.Source, down.Destination = hint.Downstream.Remote, hint.Downstream.Local
+	}
+	if hint.OverrideALPN != nil && socket.IsTLS() {
+		down.ALPN = hint.OverrideALPN.lists
+	}
+	return down
 }
 
 func closeBody(req *http.Request) {
@@ -63,12 +79,13 @@ func (h *Host) pool(priority int) *pool.Pool {
 	counted, usage := v.counters(), h.usage()
 	p := ensure(slot, func() *pool.Pool {
 		return pool.New(pool.Config{
-			Options: v.http,
-			Dial:    h.open,
-			Limits:  &counted.breakers[priority].Limits,
-			Stats:   &counted.pool,
-			Host:    &usage.connections,
-			Group:   &v.manager.pools,
+			Options:    v.http,
+			Dial:       h.open,
+			Limits:     &counted.breakers[priority].Limits,
+			Stats:      &counted.pool,
+			Host:       &usage.connections,
+			Group:      &v.manager.pools,
+			Preconnect: h.preconnectRatio,
 			OnRequest: func() {
 				usage.issued.Add(1)
 				counted.own[rqTotal].Add(1)
@@ -172,13 +189,19 @@ func (x *exchange) Close() error {
 	return x.body.Close()
 }
 
-type halfCloser interface {
-	io.ReadWriter
-	CloseWrite() error
+// Ready and Wait implement [httpio.Body].
+func (x *exchange) Ready() bool { return httpio.Ready(x.body) }
+func (x *exchange) Wait()       { httpio.Wait(x.body) }
+
+// tunnel is the body after an upgrade or CONNECT. One direction can outlive the other, so only Close and Abort end its pick.
+type tunnel struct {
+	httpio.ClientTunnel
+	exchange *exchange
 }
 
-// upgraded is the body of a 101 response. One direction can outlive the other, so only Close ends its pick.
-type upgraded struct {
-	halfCloser
-	io.Closer
+func (t tunnel) Close() error { return t.exchange.Close() }
+
+func (t tunnel) Abort() {
+	t.exchange.end()
+	t.ClientTunnel.Abort()
 }

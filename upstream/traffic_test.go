@@ -218,7 +218,10 @@ func TestUpgrade(t *testing.T) {
 
 func wantEcho(t *testing.T, r io.Reader) {
 	t.Helper()
-	stream, ok := r.(halfCloser)
+	stream, ok := r.(interface {
+		io.ReadWriter
+		CloseWrite() error
+	})
 	if !ok {
 		t.Fatalf("%T cannot be half closed", r)
 	}

@@ -196,6 +196,7 @@ func (v *Version) Close() {
 func (v *Version) retire(h *Host) {
 	h.setStanding(removed)
 	h.eachPool((*pool.Pool).Drain)
+	v.closeAfterGrace(h)
 	if n := h.dones.Load(); n > 0 {
 		v.cluster.count().retiredDones += n
 	}

@@ -7,6 +7,7 @@ package assignment
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -67,8 +68,13 @@ type Endpoint struct {
 }
 
 type rare struct {
-	hostname string
-	check    HealthCheck
+	hostname   string
+	check      HealthCheck
+	additional []Address
+}
+
+func (r *rare) equal(o *rare) bool {
+	return r == o || r != nil && o != nil && r.hostname == o.hostname && r.check == o.check && slices.Equal(r.additional, o.additional)
 }
 
 // HealthCheck is an endpoint's health_check_config.
@@ -95,6 +101,25 @@ func (e *Endpoint) HealthCheck() HealthCheck {
 	return e.rare.check
 }
 
+// AdditionalAddresses returns the other ways to the same host. Nobody may change them.
+func (e *Endpoint) AdditionalAddresses() []Address {
+	if e.rare == nil {
+		return nil
+	}
+	return e.rare.additional
+}
+
+// SetAdditionalAddresses gives the host other IP addresses, which connections try beside the first.
+func (e *Endpoint) SetAdditionalAddresses(addresses []netip.AddrPort) {
+	if len(addresses) == 0 && e.AdditionalAddresses() == nil {
+		return
+	}
+	e.rare = &rare{hostname: e.Hostname(), check: e.HealthCheck()}
+	for _, a := range addresses {
+		e.rare.additional = append(e.rare.additional, IPAddress(a))
+	}
+}
+
 // CheckAddress returns where active checks go.
 func (e *Endpoint) CheckAddress() Address {
 	check := e.HealthCheck()
@@ -116,14 +141,14 @@ func (e *Endpoint) Resolved(address Address) *Endpoint {
 
 func (e *Endpoint) setRare(hostname string, check HealthCheck) {
 	if hostname != "" || check != (HealthCheck{}) {
-		e.rare = &rare{hostname, check}
+		e.rare = &rare{hostname: hostname, check: check}
 	}
 }
 
 // Equal reports whether two endpoints mean the same.
 func (e *Endpoint) Equal(o *Endpoint) bool {
 	return e.Address == o.Address && e.Weight == o.Weight && e.Health == o.Health &&
-		(e.rare == o.rare || e.rare != nil && o.rare != nil && *e.rare == *o.rare) && e.Metadata.Equal(o.Metadata)
+		e.rare.equal(o.rare) && e.Metadata.Equal(o.Metadata)
 }
 
 // Empty returns an assignment with no endpoints.

@@ -162,7 +162,8 @@ func unusual(t testing.TB) map[string][]byte {
 		return slices.Concat(delimit(1, []byte("web")), delimit(2, delimit(2, host, slices.Concat(more...))))
 	}
 	return map[string][]byte{
-		"ignored field":             encode(t, one("endpoint: {"+loopback+", additional_addresses: [{"+loopback+"}]}")),
+		"ignored field":             encode(t, one("endpoint: {"+loopback+", observability_name: x}")),
+		"several addresses":         encode(t, one("endpoint: {"+loopback+", additional_addresses: [{"+loopback+"}]}")),
 		"unknown field":             with(delimit(99)),
 		"unknown field in metadata": with(delimit(3, delimit(1, delimit(1, []byte("a")), delimit(2, []byte{15 << 3, 1})))),
 		"message in two parts":      with(delimit(1, delimit(3, []byte("name")))),

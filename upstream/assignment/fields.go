@@ -17,8 +17,8 @@ var Fields = &config.Fields{
 		{Message: endpointPackage + "ClusterLoadAssignment.Policy.DropOverload", Works: "category drop_percentage"},
 		{Message: endpointPackage + "LocalityLbEndpoints", Works: "locality metadata lb_endpoints load_balancing_weight priority", Ignored: "proximity"},
 		{Message: endpointPackage + "LbEndpoint", Works: "endpoint health_status metadata load_balancing_weight"},
-		// An additional address is another way to the same host, so the first one alone sends traffic to the right place.
-		{Message: endpointPackage + "Endpoint", Works: "health_check_config hostname", Ignored: "additional_addresses observability_name",
+		{Message: endpointPackage + "Endpoint.AdditionalAddress", Works: "address"},
+		{Message: endpointPackage + "Endpoint", Works: "health_check_config hostname additional_addresses", Ignored: "observability_name",
 			Partly: map[string]string{"address": "IP addresses and unix sockets; host names only in DNS clusters"}},
 		{Message: endpointPackage + "Endpoint.HealthCheckConfig", Works: "port_value hostname address disable_active_health_check"},
 	},

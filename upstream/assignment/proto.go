@@ -20,9 +20,10 @@ const MaxPriority = 128
 
 // The limits of one assignment.
 const (
-	maxEndpoints = 1_000_000
-	maxGroups    = 100_000
-	maxPath      = 107 // what fits sockaddr_un on Linux
+	maxEndpoints  = 1_000_000
+	maxGroups     = 100_000
+	maxAdditional = 64  // addresses of one endpoint
+	maxPath       = 107 // what fits sockaddr_un on Linux
 )
 
 // Names says whether endpoints may have host names in place of IP addresses.
@@ -138,10 +139,31 @@ func endpointOf(m *endpointv3.LbEndpoint, names Names, r config.Report) Endpoint
 		check.Address = addressOf(cfg.GetAddress(), RejectNames, r.At("endpoint.health_check_config.address"))
 	}
 	e.setRare(host.GetHostname(), check)
+	if additional := host.GetAdditionalAddresses(); len(additional) > 0 && names == AllowNames {
+		r.Ignore("endpoint.additional_addresses", "the hosts of a DNS cluster have the addresses that their names resolve to")
+	} else {
+		e.SetAdditionalAddresses(additionalOf(additional, e.Address, r))
+	}
 	if check.Port != 0 && e.CheckAddress().IsUnix() {
 		r.Invalid("endpoint.health_check_config.port_value", "a unix socket has no port")
 	}
 	return e
+}
+
+func additionalOf(list []*endpointv3.Endpoint_AdditionalAddress, first Address, r config.Report) (addresses []netip.AddrPort) {
+	if len(list) > maxAdditional {
+		r.Invalid("endpoint.additional_addresses", "a host can have at most %d", maxAdditional)
+		return nil
+	}
+	for i, m := range list {
+		at := r.Index("endpoint.additional_addresses", i).At("address")
+		address := addressOf(m.GetAddress(), RejectNames, at)
+		if address.IsUnix() || first.IsUnix() {
+			at.Invalid("", "a host with several addresses can have only IP addresses")
+		}
+		addresses = append(addresses, address.AddrPort())
+	}
+	return addresses
 }
 
 // metadataOf drops unknown fields, which the accessors of Metadata do not expect.

@@ -82,6 +82,8 @@ type Demand struct {
 type Destination struct {
 	// Addr is zero if there is nowhere.
 	Addr netip.AddrPort
+	// Additional are other addresses of the same host, which connections try beside Addr.
+	Additional []netip.AddrPort
 	// Misnamed says that the request named a destination that could not be read. It counts in original_dst_host_invalid.
 	Misnamed bool
 }

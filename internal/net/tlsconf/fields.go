@@ -12,14 +12,16 @@ var Fields = &config.Fields{
 	Include: []*config.Fields{secret.Fields},
 	Rules: []config.Rule{
 		{Message: "envoy.config.core.v3.TransportSocket", Works: "name",
-			Partly: map[string]string{"typed_config": "TLS, raw_buffer and, towards upstreams, the PROXY protocol"}},
+			Partly: map[string]string{"typed_config": "TLS, raw_buffer and, towards upstreams, the PROXY protocol and http_11_proxy"}},
+		{Message: httpProxyType, Works: "transport_socket default_proxy_address"},
 		{Message: "envoy.extensions.transport_sockets.proxy_protocol.v3.ProxyProtocolUpstreamTransport",
 			Works: "config transport_socket", Ignored: "tlv_as_pool_key", OffOnly: "allow_unspecified_address"},
 		{Message: "envoy.config.core.v3.ProxyProtocolConfig", Works: "version added_tlvs"},
 		{Message: "envoy.config.core.v3.TlvEntry", Works: "type value"},
 
-		{Message: tlsPackage + "UpstreamTlsContext", Works: "common_tls_context sni auto_host_sni auto_sni_san_validation allow_renegotiation",
-			Ignored: "max_session_keys", Partly: map[string]string{"enforce_rsa_key_usage": "always on, as in Envoy"}},
+		{Message: tlsPackage + "UpstreamTlsContext",
+			Works:  "common_tls_context sni auto_host_sni auto_sni_san_validation allow_renegotiation max_session_keys",
+			Partly: map[string]string{"enforce_rsa_key_usage": "always on, as in Envoy"}},
 		{Message: tlsPackage + "DownstreamTlsContext",
 			Works: `common_tls_context require_client_certificate disable_stateless_session_resumption
 			disable_stateful_session_resumption full_scan_certs_on_sni_mismatch`,

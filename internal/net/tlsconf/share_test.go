@@ -53,9 +53,9 @@ func TestSharingHidesNoFinding(t *testing.T) {
 	if err := os.WriteFile(file, []byte(testcert.NewCA().PEM), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	ts := socket(t, upstreamTLSType, fmt.Sprintf("max_session_keys {} common_tls_context {validation_context {trusted_ca {filename: %q}}}", file))
+	ts := socket(t, upstreamTLSType, fmt.Sprintf(`common_tls_context {alpn_protocols: "istio-peer-exchange" validation_context {trusted_ca {filename: %q}}}`, file))
 	first, r := accepted(t, b.Upstream, ts), config.NewReport(Fields)
-	if b.Upstream(ts, r).client != first.client || len(r.Ignored()) != 1 || r.Ignored()[0].Path != "typed_config.max_session_keys" {
+	if b.Upstream(ts, r).client != first.client || len(r.Ignored()) != 1 || r.Ignored()[0].Path != "typed_config.common_tls_context.alpn_protocols" {
 		t.Errorf("not shared, or the notes are %v", r.Ignored())
 	}
 	os.Remove(file)

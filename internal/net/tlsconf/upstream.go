@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	proxyv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/proxy_protocol/v3"
@@ -25,6 +26,9 @@ type Upstream struct {
 	sni     string
 	sans    []secret.SAN // beside those of the client's validation context
 	holders []secret.Holder
+
+	httpProxy *netip.AddrPort // nil without http_11_proxy; zero if that has no default
+	sessions  atomic.Pointer[sessions]
 }
 
 // client is the part of an UpstreamTlsContext that the clusters of a mesh have in common.
@@ -34,6 +38,7 @@ type client struct {
 	autoHostSNI bool
 	verifySNI   bool
 	renegotiate bool
+	maxSessions int
 	rejected    bool
 	findings    config.Report // for each cluster that shares it
 }
@@ -45,6 +50,7 @@ type Peer struct {
 	VerifyName  string   // a name or address that the certificate must also be valid for
 	ALPN        []string // overrides the configured protocols
 	DefaultALPN []string // offered if no protocol is configured
+	Tunnel      string   // if set, the connection is to an HTTP proxy, which is first asked for this authority
 
 	// The ends of the downstream connection, for the PROXY protocol. Zero if there is none.
 	Source, Destination netip.AddrPort
@@ -60,6 +66,8 @@ func (b *Builder) Upstream(ts *corev3.TransportSocket, r config.Report) *Upstrea
 		return b.upstreamTLS(ts, r.At("typed_config"))
 	case proxyProtocolType:
 		return b.upstreamProxy(ts, r.At("typed_config"))
+	case httpProxyType:
+		return b.upstreamHTTPProxy(ts, r.At("typed_config"))
 	}
 	rejectSocket(ts, r)
 	return rejectedUpstream()
@@ -72,8 +80,8 @@ func (b *Builder) upstreamProxy(ts *corev3.TransportSocket, r config.Report) *Up
 	if !r.Unpack(ts.GetTypedConfig(), &m) {
 		return rejectedUpstream()
 	}
-	if socketType(m.GetTransportSocket(), upstreamTLSType) == proxyProtocolType {
-		r.Unsupported("transport_socket", "the PROXY protocol inside itself")
+	if inner := socketType(m.GetTransportSocket(), upstreamTLSType); inner == proxyProtocolType || inner == httpProxyType {
+		r.Unsupported("transport_socket", "the PROXY protocol around itself or an HTTP proxy")
 		return rejectedUpstream()
 	}
 	u := cmp.Or(b.Upstream(m.GetTransportSocket(), r.At("transport_socket")), new(Upstream))
@@ -116,7 +124,7 @@ func newClient(wire []byte, r config.Report) *client {
 	if r.Decode(wire, &m) {
 		c.common = newCommon(m.GetCommonTlsContext(), r.At("common_tls_context"))
 		c.sni, c.autoHostSNI, c.verifySNI = m.GetSni(), m.GetAutoHostSni(), m.GetAutoSniSanValidation()
-		c.renegotiate = m.GetAllowRenegotiation()
+		c.renegotiate, c.maxSessions = m.GetAllowRenegotiation(), config.Count(m.GetMaxSessionKeys(), 1)
 		if len(c.certs)+c.count(secret.KindCertificate) > 1 {
 			r.Invalid("common_tls_context", "a client may have only one certificate")
 		}
@@ -145,13 +153,18 @@ func (u *Upstream) IsTLS() bool { return u != nil && u.client != nil }
 // SendsProxyHeader reports whether a connection speaks for one downstream connection, and so cannot serve another.
 func (u *Upstream) SendsProxyHeader() bool { return u != nil && u.proxy != nil }
 
-// Handshake writes any PROXY header, then starts any TLS. It returns a *tls.Conn or conn itself, and closes conn if it
-// fails.
+// Handshake opens any tunnel, writes any PROXY header, then starts any TLS. It returns a *tls.Conn or conn itself, and
+// closes conn if it fails.
 func (u *Upstream) Handshake(ctx context.Context, conn net.Conn, peer Peer) (net.Conn, error) {
 	var cfg *tls.Config
 	if u.IsTLS() {
 		var err error
 		if cfg, err = u.config(peer); err != nil {
+			return fail(conn, err)
+		}
+	}
+	if peer.Tunnel != "" {
+		if err := openTunnel(ctx, conn, peer.Tunnel); err != nil {
 			return fail(conn, err)
 		}
 	}
@@ -209,6 +222,9 @@ func (u *Upstream) config(peer Peer) (*tls.Config, error) {
 	cfg.VerifyConnection = func(state tls.ConnectionState) error {
 		_, err := now.verifyPeer(state, x509.ExtKeyUsageServerAuth, name)
 		return err
+	}
+	if c.maxSessions > 0 {
+		u.resume(cfg, now.certs)
 	}
 	return cfg, nil
 }

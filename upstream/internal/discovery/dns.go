@@ -148,17 +148,33 @@ func (t *target) watch(ctx context.Context, set func(*assignment.Assignment) err
 		return max(t.afterFailure(t.failures), time.Millisecond), fmt.Errorf("resolving %q: %w", t.endpoint.Address.Host(), err)
 	}
 	t.failures = 0
-	addrs := answer.Addrs
+	addrs, others := distinct(answer.Addrs), []netip.Addr(nil)
 	if t.logical {
-		addrs = addrs[:1]
+		addrs, others = answer.Addrs[:1], otherAddresses(answer.Addrs)
 	}
-	// Servers rotate their records, so another order must be no change.
-	addrs = slices.Compact(slices.SortedFunc(slices.Values(addrs), netip.Addr.Compare))
 	endpoints := make([]assignment.Endpoint, len(addrs))
 	for i, ip := range addrs {
 		endpoints[i] = *t.endpoint.Resolved(assignment.IPAddress(netip.AddrPortFrom(ip, t.endpoint.Address.Port())))
+		endpoints[i].SetAdditionalAddresses(atPort(others, t.endpoint.Address.Port()))
 	}
 	return max(t.afterAnswer(answer), time.Millisecond), set(t.assign(endpoints))
+}
+
+// distinct sorts addresses. Servers rotate their records, and another order must be no change.
+func distinct(addrs []netip.Addr) []netip.Addr {
+	return slices.Compact(slices.SortedFunc(slices.Values(addrs), netip.Addr.Compare))
+}
+
+// otherAddresses returns those of an answer beside its first.
+func otherAddresses(addrs []netip.Addr) []netip.Addr {
+	return slices.DeleteFunc(distinct(addrs), func(a netip.Addr) bool { return a == addrs[0] })
+}
+
+func atPort(addrs []netip.Addr, port uint16) (list []netip.AddrPort) {
+	for _, a := range addrs {
+		list = append(list, netip.AddrPortFrom(a, port))
+	}
+	return list
 }
 
 func (t *target) ask(ctx context.Context) (dns.Answer, error) {

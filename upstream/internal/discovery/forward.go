@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -42,7 +43,7 @@ type forward struct {
 
 // forwardName is what is known about one name. The forward's lock guards it.
 type forwardName struct {
-	addr          netip.Addr    // the last good answer, if there was one
+	addrs         []netip.Addr  // the last good answer, if there was one
 	err           error         // of the last lookup
 	used, expires time.Time     // when a request last asked, and when the next one starts a lookup
 	lookup        chan struct{} // nil unless one is under way, and closed when that ends
@@ -90,35 +91,35 @@ func (f *forward) destination(d extension.Demand) (to extension.Destination, err
 	if err != nil || name == "" || len(name) > maxNameBytes {
 		return to, errors.New("the request's authority is not a host and port")
 	}
-	addr, err := netip.ParseAddr(name)
-	if err != nil {
-		addr, err = f.resolve(req.Context(), name)
+	if addr, err := netip.ParseAddr(name); err == nil {
+		return extension.Destination{Addr: netip.AddrPortFrom(addr, uint16(port))}, nil
 	}
+	addrs, err := f.resolve(req.Context(), name)
 	if err != nil {
 		return to, fmt.Errorf("resolving %q: %w", name, err)
 	}
-	return extension.Destination{Addr: netip.AddrPortFrom(addr, uint16(port))}, nil
+	return extension.Destination{Addr: netip.AddrPortFrom(addrs[0], uint16(port)), Additional: atPort(addrs[1:], uint16(port))}, nil
 }
 
 // resolve answers from the cache. An expired address still serves while it is looked up again.
-func (f *forward) resolve(ctx context.Context, name string) (netip.Addr, error) {
+func (f *forward) resolve(ctx context.Context, name string) ([]netip.Addr, error) {
 	n, pending := f.use(name)
 	if n == nil {
-		return netip.Addr{}, extension.ErrFull
+		return nil, extension.ErrFull
 	}
 	if pending != nil {
 		select {
 		case <-pending:
 		case <-ctx.Done():
-			return netip.Addr{}, context.Cause(ctx)
+			return nil, context.Cause(ctx)
 		}
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if !n.addr.IsValid() {
-		return netip.Addr{}, n.err
+	if n.addrs == nil {
+		return nil, n.err
 	}
-	return n.addr, nil
+	return n.addrs, nil
 }
 
 // use starts a lookup if one is due. It returns the name's entry, or nil if there is no room, and any lookup to wait for.
@@ -134,7 +135,7 @@ func (f *forward) use(name string) (n *forwardName, pending <-chan struct{}) {
 	if n.lookup == nil && !now.Before(n.expires) && f.start(func(ctx context.Context) { f.lookUp(ctx, name, n) }) {
 		n.lookup = make(chan struct{})
 	}
-	if n.addr.IsValid() {
+	if n.addrs != nil {
 		return n, nil
 	}
 	return n, n.lookup
@@ -148,7 +149,7 @@ func (f *forward) entry(name string, now time.Time) *forwardName {
 	}
 	if len(f.names) >= f.maxNames {
 		// Names that have no address give way too, or mistyped ones could keep out the rest.
-		maps.DeleteFunc(f.names, func(_ string, n *forwardName) bool { return over(n) || n.lookup == nil && !n.addr.IsValid() })
+		maps.DeleteFunc(f.names, func(_ string, n *forwardName) bool { return over(n) || n.lookup == nil && n.addrs == nil })
 	}
 	if len(f.names) >= f.maxNames {
 		return nil
@@ -178,7 +179,7 @@ func (f *forward) take(n *forwardName, answer dns.Answer, err error) {
 	defer f.mu.Unlock()
 	lasts := min(f.refresh, f.minRefresh)
 	if err == nil {
-		n.addr, lasts = answer.Addrs[0], f.refresh
+		n.addrs, lasts = slices.Concat(answer.Addrs[:1], otherAddresses(answer.Addrs)), f.refresh
 		if answer.TTL > 0 {
 			lasts = max(answer.TTL, f.minRefresh)
 		}

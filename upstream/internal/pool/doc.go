@@ -12,6 +12,8 @@
 //   - The dials under way are expected to serve all who wait, unless a limit forbids another.
 //   - A connection that is retired gets no request, and is closed with its last.
 //
+// Connections beyond those are made only when a request comes (see preconnect.go), so a pool without traffic dials nothing.
+//
 // # Repeats
 //
 // The codec's error says what the host can have done with a request. If it has certainly not acted, the request is sent

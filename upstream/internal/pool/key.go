@@ -17,9 +17,13 @@ type Downstream struct {
 	// Source and Destination are the ends of the client's connection. Leave them zero unless the transport socket sends
 	// them in a PROXY header.
 	Source, Destination netip.AddrPort
-	// ALPN, if set, is offered in place of the transport socket's protocols.
-	ALPN []string
+	// ALPN is offered in place of the transport socket's protocols.
+	ALPN ALPN
 }
+
+// ALPN is lists of protocols, separated by commas, by the version of HTTP that a connection is made for. One that may
+// speak either takes HTTP2. An empty list overrides nothing.
+type ALPN struct{ HTTP1, HTTP2 string }
 
 // key is what a connection is made for. Only requests with equal keys share one.
 type key struct {
@@ -35,7 +39,7 @@ func (o *Options) key(req *http.Request, down Downstream) (key, error) {
 	if req.URL == nil {
 		return key{}, errors.New("the request has no URL")
 	}
-	k := key{protocol: o.protocol, alpn: strings.Join(down.ALPN, ","), source: down.Source, destination: down.Destination}
+	k := key{protocol: o.protocol, alpn: down.ALPN.HTTP2, source: down.Source, destination: down.Destination}
 	switch {
 	case o.protocol == useHTTP1 || o.protocol == useHTTP2:
 	case len(req.Header["Upgrade"]) > 0 && !o.http2.AllowsConnect():
@@ -44,6 +48,9 @@ func (o *Options) key(req *http.Request, down Downstream) (key, error) {
 		k.protocol = useHTTP2
 	case o.protocol == asDownstream:
 		k.protocol = useHTTP1
+	}
+	if k.protocol == useHTTP1 {
+		k.alpn = down.ALPN.HTTP1
 	}
 	if o.autoSNI || o.autoSAN {
 		authority := url.URL{Host: cmp.Or(req.Header.Get(o.sniHeader), req.Host, req.URL.Host)}

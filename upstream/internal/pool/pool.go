@@ -33,7 +33,7 @@ func IsLocalFault(err error) bool {
 		errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENOMEM)
 }
 
-// Config is what a pool needs. Only Options, Group and OnRequest may be nil.
+// Config is what a pool needs. Only Options, Group, OnRequest and Preconnect may be nil.
 type Config struct {
 	Options *Options
 	// Dial connects and shakes hands, within the cluster's connect timeout. Its context ends when the pool closes.
@@ -44,6 +44,8 @@ type Config struct {
 	Group  *Group
 	// OnRequest is called once for each request that gets a connection.
 	OnRequest func()
+	// Preconnect says how many slots to provide for each request. Up to 1, only requests that wait get a new connection.
+	Preconnect func() float64
 }
 
 // Pool holds the connections to one host. While it has none, it has no goroutine or timer.
@@ -108,6 +110,13 @@ func (p *Pool) shut() {
 		p.failWaiters(part, ErrClosed)
 	}
 	p.eachConn(p.cut)
+}
+
+// Empty reports whether the pool has no connection, open or on its way.
+func (p *Pool) Empty() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.parts) == 0
 }
 
 func (p *Pool) isClosed() bool {

@@ -288,3 +288,37 @@ func TestUnderChurn(t *testing.T) {
 		clients.Wait()
 	})
 }
+
+func TestPreconnectKeepsSlotsInReserve(t *testing.T) {
+	for name, c := range map[string]struct {
+		version     string
+		ratio       float64
+		limit       uint32
+		connections int64
+	}{
+		"off":               {overHTTP1, 1, 99, 10},
+		"a tenth more":      {overHTTP1, 1.1, 99, 11},
+		"twice":             {overHTTP1, 2, 99, 20},
+		"within the limit":  {overHTTP1, 2, 12, 12},
+		"streams are slots": {overHTTP2, 2, 99, 1},
+		"few streams":       {"http2_protocol_options {max_concurrent_streams {value: 4}}", 2, 99, 5},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
+				gate := make(chan struct{})
+				p, _ := inMemory(t, c.version, echo(gate))
+				p.cfg.Preconnect = func() float64 { return c.ratio }
+				p.cfg.Limits.MaxConnections.Store(c.limit)
+				results := hold(t.Context(), p, 10)
+				synctest.Wait()
+				counts(t, p, map[Stat]int64{CxTotal: c.connections, CxOverflow: 0})
+				close(gate)
+				for range 10 {
+					if err := <-results; err != nil {
+						t.Error(err)
+					}
+				}
+			})
+		})
+	}
+}

@@ -19,6 +19,7 @@ type partition struct {
 	ready    []*conn            // those that can take a request, the most recent last; empty if anyone waits
 	waiters  list.List          // of *waiter
 	dialing  int
+	active   int // requests that hold a slot
 	capacity int // how many waiters a new connection is expected to serve
 }
 
@@ -40,13 +41,16 @@ var (
 	errTooManyRequests = fmt.Errorf("%w: too many requests", ErrOverflow)
 )
 
-// acquire finds a slot, and waits for one if it must.
-func (p *Pool) acquire(ctx context.Context, k *key) grant {
+// acquire finds a slot, and waits for one if it must. With a ratio above 1, it also provides for requests to come.
+func (p *Pool) acquire(ctx context.Context, k *key, ratio float64) grant {
 	if ctx.Err() != nil {
 		return grant{err: fmt.Errorf("%w %w", httpio.Cause(ctx), ErrWaiting)}
 	}
 	p.mu.Lock()
 	g, part, w := p.enqueue(k)
+	if ratio > 1 && g.err == nil {
+		p.preconnect(k, ratio)
+	}
 	p.mu.Unlock()
 	if w == nil {
 		return g
@@ -89,13 +93,7 @@ func (p *Pool) enqueue(k *key) (grant, *partition, *waiter) {
 		p.cfg.Stats[RqPendingOverflow].Add(1)
 		return grant{err: errTooManyPending}, nil, nil
 	}
-	if part == nil {
-		part = &partition{key: *k, conns: map[*conn]struct{}{}, capacity: 1}
-		if k.protocol != useHTTP1 {
-			part.capacity = min(p.cfg.Options.http2.MaxStreams(), p.cfg.Options.maxRequests)
-		}
-		p.parts[*k] = part
-	}
+	part = p.partition(k)
 	p.cfg.Stats[RqPendingTotal].Add(1)
 	p.cfg.Stats[RqPendingActive].Add(1)
 	w := &waiter{answer: make(chan grant, 1)}
@@ -105,6 +103,19 @@ func (p *Pool) enqueue(k *key) (grant, *partition, *waiter) {
 		p.cfg.Stats[CxOverflow].Add(1)
 	}
 	return grant{}, part, w
+}
+
+// partition makes the key's if there is none. It stays only if it gets a connection or a waiter before the next prune.
+func (p *Pool) partition(k *key) *partition {
+	part := p.parts[*k]
+	if part == nil {
+		part = &partition{key: *k, conns: map[*conn]struct{}{}, capacity: 1}
+		if k.protocol != useHTTP1 {
+			part.capacity = min(p.cfg.Options.http2.MaxStreams(), p.cfg.Options.maxRequests)
+		}
+		p.parts[*k] = part
+	}
+	return part
 }
 
 func (p *Pool) answer(part *partition, w *waiter, g grant) {
@@ -139,16 +150,24 @@ func (p *Pool) grow(part *partition) (limited bool) {
 			p.cfg.Limits.Connections.Add(1)
 			p.cfg.Host.Active.Add(1)
 		}
-		if !p.hold() {
-			p.returnConnection()
+		if !p.startDial(part) {
 			p.failWaiters(part, ErrClosed)
 			break
 		}
-		part.dialing++
-		go p.connect(p.dialCtx, part)
 	}
 	p.prune(part)
 	return limited
+}
+
+// startDial uses a place that has been taken under the limits. It fails if the group is closed.
+func (p *Pool) startDial(part *partition) bool {
+	if !p.hold() {
+		p.returnConnection()
+		return false
+	}
+	part.dialing++
+	go p.connect(p.dialCtx, part)
+	return true
 }
 
 func (p *Pool) takeConnection() bool {
@@ -192,6 +211,7 @@ func (p *Pool) assign(c *conn, fresh bool) grant {
 		return grant{err: errTooManyRequests}
 	}
 	c.active++
+	c.part.active++
 	c.served++
 	if c.served == p.cfg.Options.maxRequests {
 		c.retired = true
@@ -207,6 +227,7 @@ func (p *Pool) release(c *conn, err error) {
 	defer p.mu.Unlock()
 	p.cfg.Limits.Requests.Add(-1)
 	c.active--
+	c.part.active--
 	c.refresh()
 	switch {
 	case err == nil:

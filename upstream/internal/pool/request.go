@@ -124,7 +124,11 @@ func (x *exchange) run(req *http.Request, down Downstream) (*http.Response, erro
 	}
 	var tried history
 	for {
-		g := p.acquire(x.ctx, &k)
+		ratio := 1.0
+		if x.conn == nil && p.cfg.Preconnect != nil { // a repeat must not bring about the stale connections that it meets
+			ratio = p.cfg.Preconnect()
+		}
+		g := p.acquire(x.ctx, &k, ratio)
 		if g.err != nil {
 			closeBody(req)
 			return nil, g.err

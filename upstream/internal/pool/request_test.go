@@ -163,8 +163,8 @@ func TestRequestsShareAConnectionOnlyIfTheyOfferTheSame(t *testing.T) {
 			offers = append(offers, fmt.Sprint(peer.ALPN, peer.DefaultALPN))
 			return m.dial(ctx, peer)
 		}
-		for _, alpn := range [][]string{nil, {"istio-http/1.1", "istio"}, nil, {"istio"}, {"istio-http/1.1", "istio"}} {
-			if _, err := p.RoundTrip(request(t.Context(), "HEAD", "/", nil), Downstream{ALPN: alpn}); err != nil {
+		for _, alpn := range []string{"", "istio-http/1.1,istio", "", "istio", "istio-http/1.1,istio"} {
+			if _, err := p.RoundTrip(request(t.Context(), "HEAD", "/", nil), Downstream{ALPN: ALPN{HTTP1: alpn, HTTP2: "istio-h2"}}); err != nil {
 				t.Fatal(err)
 			}
 		}
