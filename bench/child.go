@@ -33,6 +33,10 @@ func playRole() {
 			err = plane.Serve(l, arg, os.Stdin, os.Stdout)
 		case "backend":
 			err = serveHTTP(l, backend())
+		case "http2backend":
+			err = serveHTTP2(l, backend())
+		case "grpcbackend":
+			err = serveGRPC(l)
 		case "reverseproxy":
 			err = serveHTTP(l, reverseProxy(arg))
 		default:

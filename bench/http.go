@@ -116,36 +116,6 @@ func (s *suite) requestStep(ctx context.Context, transport http.RoundTripper, ad
 	}
 }
 
-func (s *suite) roundTrip(ctx context.Context) error {
-	b, err := startHelper(ctx, "backend", "")
-	if err != nil {
-		return err
-	}
-	defer b.stop()
-	srv, err := s.newServer(fmt.Sprintf("static_resources: {clusters: [%s]}", staticCluster("backend", b.address)), b.address)
-	if err != nil {
-		return err
-	}
-	defer srv.Close()
-	if err := srv.Start(ctx); err != nil {
-		return err
-	}
-	transport := newTransport()
-	defer transport.CloseIdleConnections()
-	liveHeap()
-	var hearth, peer []float64
-	if err := s.repeat(ctx, report.Grouped(s.requests/turns)+" requests", s.count*turns,
-		s.requestStep(ctx, srv.Cluster("backend"), b.address, s.profiled, &hearth), s.requestStep(ctx, transport, b.address, spent, &peer),
-	); err != nil {
-		return err
-	}
-	s.results.Add(report.Row{
-		Name: "RoundTrip", Work: "A request through a cluster's RoundTripper: CPU", Unit: report.CPU,
-		Hearth: hearth, Peer: report.Of("http.Transport", peer), Target: new(1.1),
-	})
-	return nil
-}
-
 // proxy measures each proxy in a process of its own. HAProxy, if it is installed, stands as the floor.
 func (s *suite) proxy(ctx context.Context) error {
 	if runtime.GOOS != "linux" {

@@ -48,6 +48,7 @@ func groups() []group {
 		{"load", (*suite).load}, {"memory", (*suite).memory}, {"scale", (*suite).scale}, {"grpc", (*suite).grpc},
 		{"resend", (*suite).resend}, {"delta", (*suite).delta}, {"wide", (*suite).wide}, {"pick", (*suite).pick},
 		{"churn", (*suite).churn}, {"stats", (*suite).stats}, {"roundtrip", (*suite).roundTrip}, {"proxy", (*suite).proxy},
+		{"http2", (*suite).proxyHTTP2},
 	}
 }
 

@@ -59,9 +59,9 @@ func TestEveryRowIsMeasured(t *testing.T) {
 		}
 	}
 	want := strings.Fields(`Load LoadUsed PeakMemory Scale GRPC ResendSame ResendOther Rebuilt Delta Wide PickRoundRobin PickWeighted
-		PickLeastRequest PickRingHash PickAllocations Churn Stats RoundTrip Proxy`)
+		PickLeastRequest PickRingHash PickAllocations Churn Stats RoundTrip RoundTripHTTP2 Proxy ProxyHTTP2 ProxyGRPC`)
 	if runtime.GOOS != "linux" {
-		want = slices.DeleteFunc(want, func(name string) bool { return name == "PeakMemory" || name == "Proxy" })
+		want = slices.DeleteFunc(want, func(name string) bool { return name == "PeakMemory" || strings.HasPrefix(name, "Proxy") })
 	}
 	if diff := cmp.Diff(want, slices.Compact(names)); diff != "" {
 		t.Errorf("rows (-want +got):\n%s", diff)
