@@ -302,3 +302,45 @@ func TestTunnels(t *testing.T) {
 		})
 	}
 }
+
+// atHand is a body that is ready, and ends with its last bytes.
+type atHand struct {
+	io.Reader
+	closed chan struct{}
+}
+
+func (atHand) Ready() bool    { return true }
+func (atHand) Wait()          {}
+func (b atHand) Close() error { close(b.closed); return nil }
+
+func TestBodyAtHandNeverHoldsUpTheResponse(t *testing.T) {
+	for name, c := range map[string]struct {
+		window uint32
+		length int64
+		sent   int
+		fails  bool
+	}{
+		"it fits":            {initialWindow, 5, 5, false},
+		"the window is less": {2, 5, 2, false},
+		"it is too short":    {initialWindow, 6, 0, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
+				p, client, _ := playServer(t, "")
+				p.set(h2.SettingInitialWindowSize, c.window)
+				p.frames()
+				req, body := request(t, "POST", "/", nil), atHand{iotest.DataErrReader(strings.NewReader("hello")), make(chan struct{})}
+				req.Body, req.ContentLength = body, c.length
+				result := begin(client, req)
+				frames := strings.Join(p.frames(), ",")
+				equal(t, strings.Contains(frames, " end"), c.sent == 5)
+				if !c.fails {
+					equal(t, strings.Contains(frames, "hello"[:c.sent]), true)
+					p.headers(1, true, ":status=413")
+				}
+				equal(t, (<-result).err != nil, c.fails)
+				<-body.closed
+			})
+		})
+	}
+}

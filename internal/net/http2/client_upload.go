@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"golang.org/x/net/http/httpguts"
+	"golang.org/x/net/http2/hpack"
 
 	"github.com/hearth/hearth/internal/net/httpio"
 )
@@ -36,7 +37,7 @@ func (s *clientStream) decideUpload(wanted bool) {
 	}
 }
 
-// send follows the head. It is called without the lock, as is the rest of this file.
+// send follows the head. It is called without the lock, as is the rest of this file unless it says otherwise.
 func (s *clientStream) send() {
 	if s.trace != nil && s.trace.WroteHeaders != nil {
 		s.trace.WroteHeaders()
@@ -45,7 +46,18 @@ func (s *clientStream) send() {
 		s.wrote(nil)
 		return
 	}
-	go s.sendBody(s.request.Body, httpguts.HeaderValuesContainsToken(s.request.Header["Expect"], "100-continue"))
+	body := s.request.Body
+	expectsContinue := httpguts.HeaderValuesContainsToken(s.request.Header["Expect"], "100-continue")
+	if expectsContinue || !httpio.Ready(body) {
+		go s.sendBody(body, piece{}, expectsContinue)
+		return
+	}
+	first := s.readPiece(body)
+	if s.sendIfWhole(first) {
+		s.endUpload(nil)
+	} else {
+		go s.sendBody(body, first, false)
+	}
 }
 
 func (s *clientStream) wrote(err error) {
@@ -54,11 +66,21 @@ func (s *clientStream) wrote(err error) {
 	}
 }
 
-func (s *clientStream) sendBody(body io.Reader, expectsContinue bool) {
+// sendBody begins with p, if that has been read.
+func (s *clientStream) sendBody(body io.Reader, p piece, expectsContinue bool) {
 	var err error
-	for done := expectsContinue && !s.awaitContinue(); !done && err == nil; {
-		done, err = s.sendPiece(body)
+	for done := expectsContinue && !s.awaitContinue(); !done && err == nil; p = (piece{}) {
+		if p.buffer == nil {
+			p = s.readPiece(body)
+		}
+		s.c.mu.Lock()
+		done, err = p.last, s.sendPiece(p)
+		s.c.mu.Unlock()
 	}
+	s.endUpload(err)
+}
+
+func (s *clientStream) endUpload(err error) {
 	s.c.mu.Lock()
 	if err != nil && !s.closed {
 		s.giveUp(err)
@@ -90,34 +112,51 @@ func (s *clientStream) awaitContinue() bool {
 	return s.upload.wanted && s.sendErr == nil
 }
 
-// sendPiece holds no buffer while it waits for a body that can be waited for.
-func (s *clientStream) sendPiece(body io.Reader) (done bool, err error) {
-	if b, ok := body.(httpio.Body); ok {
-		b.Wait()
-	}
-	buffer := uploadBuffers.Get().(*[2 * maxFrameLen]byte)
-	defer uploadBuffers.Put(buffer)
-	n, err := body.Read(buffer[:])
-	done = err == io.EOF //nolint:errorlint // readers return io.EOF itself
-	if err != nil && !done {
-		return false, err
-	}
-	if !done {
-		s.c.mu.Lock()
-		defer s.c.mu.Unlock()
-		defer s.c.wakeWriter()
-		_, err = s.sendData(buffer[:n])
-		return false, err
-	}
+// piece is what one read of a request's body has brought.
+type piece struct {
+	buffer  *[2 * maxFrameLen]byte
+	size    int
+	last    bool
+	trailer []hpack.HeaderField
+	err     error
+}
 
-	trailer, err := appendFields(nil, s.request.Trailer, true)
-	if err != nil {
-		return false, err
+// readPiece holds no buffer while it waits for a body that can be waited for.
+func (s *clientStream) readPiece(body io.Reader) (p piece) {
+	httpio.Wait(body)
+	p.buffer = uploadBuffers.Get().(*[2 * maxFrameLen]byte)
+	p.size, p.err = body.Read(p.buffer[:])
+	if p.err == io.EOF { //nolint:errorlint // readers return io.EOF itself
+		p.last, p.err = true, nil
 	}
-	s.c.mu.Lock()
-	defer s.c.mu.Unlock()
-	if _, err = s.sendData(buffer[:n]); err != nil {
-		return false, err
+	if p.last && len(s.request.Trailer) > 0 {
+		p.trailer, p.err = appendFields(nil, s.request.Trailer, true)
 	}
-	return true, s.sendEnd(trailer)
+	return p
+}
+
+// sendIfWhole sends a body that is one frame, if that needs no wait. Most unary calls then need no goroutine.
+func (s *clientStream) sendIfWhole(p piece) bool {
+	c, size := s.c, int64(p.size)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	whole := p.last && p.err == nil && p.trailer == nil && (s.sendLeft == unknownLength || s.sendLeft == size)
+	if !whole || s.sendErr != nil || c.outputFull() || size > min(maxFrameLen, s.sendWindow, c.sendWindow) || c.wantWindow.Len() > 0 {
+		return false
+	}
+	_ = s.sendPiece(p) // all that could fail has been ruled out
+	return true
+}
+
+// sendPiece is called with the lock held. It gives the buffer back.
+func (s *clientStream) sendPiece(p piece) error {
+	defer uploadBuffers.Put(p.buffer)
+	if p.err != nil {
+		return p.err
+	}
+	defer s.c.wakeWriter()
+	if _, err := s.sendData(p.buffer[:p.size]); err != nil || !p.last {
+		return err
+	}
+	return s.sendEnd(p.trailer)
 }

@@ -1,6 +1,7 @@
 package http2
 
 import (
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -247,4 +248,22 @@ func TestClientRefusesMalformedResponses(t *testing.T) {
 			})
 		})
 	}
+}
+
+// oldTLS poses as a connection in TLS 1.1.
+type oldTLS struct{ net.Conn }
+
+func (oldTLS) ConnectionState() tls.ConnectionState {
+	return tls.ConnectionState{HandshakeComplete: true, Version: tls.VersionTLS11}
+}
+
+func TestTLSBefore12IsInadequate(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		_, result := serveSocket(t, oldTLS{far}, options(t, ""), hang)
+		p := newPeer(t, near, 0)
+		if _, refused := errors.AsType[*httpio.Refusal](<-result); !refused || !slices.Contains(p.frames(), "GOAWAY 0 INADEQUATE_SECURITY") {
+			t.Error("the connection is not refused")
+		}
+	})
 }

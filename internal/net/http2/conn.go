@@ -9,7 +9,6 @@ import (
 	"time"
 
 	h2 "golang.org/x/net/http2"
-	"golang.org/x/net/http2/hpack"
 )
 
 // What RFC 9113 fixes, or starts a connection with.
@@ -70,8 +69,7 @@ type conn struct {
 
 	out        output
 	flush      sync.Cond // wakes the writer
-	encoder    *hpack.Encoder
-	encoded    fragment
+	encoder    encoder
 	sendWindow int64
 	wantWindow list.List // of *stream, waiting for sendWindow
 	wantOutput list.List // of *stream, waiting for room in out
@@ -99,8 +97,7 @@ func (c *conn) init(socket net.Conn, o *Options, s side) {
 	c.flush.L = &c.mu
 	c.in.read = c.readSocket
 	c.block.init(o)
-	c.encoder = hpack.NewEncoder(&c.encoded)
-	c.encoder.SetMaxDynamicTableSizeLimit(o.tableSize)
+	c.encoder.init(o.tableSize)
 	c.framer = h2.NewFramer(&c.out, &c.in)
 	c.framer.SetMaxReadFrameSize(maxFrameLen)
 

@@ -16,28 +16,14 @@ import (
 // usualFields is how many fields are collected on the stack.
 const usualFields = 24
 
-// fragment collects what the encoder writes.
-type fragment []byte
-
-func (f *fragment) Write(p []byte) (int, error) {
-	*f = append(*f, p...)
-	return len(p), nil
-}
-
 // writeBlock encodes fields and queues them in one step, since the peer must decode blocks in the order of encoding.
 func (c *conn) writeBlock(id uint32, fields []hpack.HeaderField, end bool) {
-	for _, f := range fields {
-		_ = c.encoder.WriteField(f)
-	}
-	n := min(len(c.encoded), maxFrameLen)
-	_ = c.framer.WriteHeaders(h2.HeadersFrameParam{StreamID: id, BlockFragment: c.encoded[:n], EndStream: end, EndHeaders: n == len(c.encoded)})
-	for rest := c.encoded[n:]; len(rest) > 0; rest = rest[n:] {
+	block := c.encoder.encode(fields)
+	n := min(len(block), maxFrameLen)
+	_ = c.framer.WriteHeaders(h2.HeadersFrameParam{StreamID: id, BlockFragment: block[:n], EndStream: end, EndHeaders: n == len(block)})
+	for rest := block[n:]; len(rest) > 0; rest = rest[n:] {
 		n = min(len(rest), maxFrameLen)
 		_ = c.framer.WriteContinuation(id, n == len(rest), rest[:n])
-	}
-	c.encoded = c.encoded[:0]
-	if cap(c.encoded) > maxFrameLen {
-		c.encoded = nil
 	}
 }
 

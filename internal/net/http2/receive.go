@@ -2,6 +2,7 @@ package http2
 
 import (
 	"cmp"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"time"
@@ -14,6 +15,11 @@ const maxSettings = 32
 
 // readLoop runs without the lock, and takes it for each frame. It returns a *violation, or the socket's error.
 func (c *conn) readLoop() error {
+	if secure, ok := c.socket.(interface{ ConnectionState() tls.ConnectionState }); ok {
+		if state := secure.ConnectionState(); state.HandshakeComplete && state.Version < tls.VersionTLS12 {
+			return protocolError(h2.ErrCodeInadequateSecurity, "HTTP/2 needs TLS 1.2 or later")
+		}
+	}
 	if c.server {
 		if err := c.readPreface(); err != nil {
 			return err
@@ -161,7 +167,7 @@ func (c *conn) onSettings(f *h2.SettingsFrame) *violation {
 		}
 		switch s.ID {
 		case h2.SettingHeaderTableSize:
-			c.encoder.SetMaxDynamicTableSize(s.Val)
+			c.encoder.setTableSize(s.Val)
 		case h2.SettingEnablePush:
 			if s.Val == 1 && !c.server {
 				return protocolError(h2.ErrCodeProtocol, "a server may not set ENABLE_PUSH")
