@@ -11,7 +11,7 @@
 // one and writes it with a single call. Before it does, it lets other streams run that are ready to, so that under load
 // one call carries the frames of many. Only the writer blocks on the socket, and so a reset can free any stream.
 //
-// A server runs each handler on a goroutine of its own, and keeps that for the next stream for a second. A client runs a
+// A server gives each handler a goroutine to itself, and keeps that for the next stream for a second. A client runs a
 // request on its caller's goroutine, with one more only for a body that is not at hand. A client that seldom has a request, such as a health
 // check, can pause its connection in between, which then has no goroutine.
 //

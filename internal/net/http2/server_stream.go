@@ -25,6 +25,7 @@ type serverStream struct {
 	upgrade        bool // extended CONNECT
 	madeKey        bool // the codec has supplied Sec-WebSocket-Key
 
+	next      *serverStream // in the workers' line
 	watcher   httpio.Watcher
 	abandoned error // what the watcher is told
 	headSent  bool

@@ -1,9 +1,11 @@
 package http2
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"net/http"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -272,5 +274,25 @@ func TestWebSocketGetsAKeyForHTTP1(t *testing.T) {
 		})
 		p.headers(1, false, head("CONNECT", ":protocol=websocket")...)
 		p.expect("HEADERS 1 :status=200", "RST_STREAM 1 CONNECT_ERROR")
+	})
+}
+
+func TestBurstThatIsAnsweredAtOnceNeedsFewGoroutines(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that handlers do not overlap of themselves
+	bubble.Test(t, func(t *testing.T) {
+		const streams = 500
+		var burst bytes.Buffer
+		p, c, _ := playClient(t, "", func(s httpio.ServerStream) { _ = s.WriteHead(http.StatusServiceUnavailable, nil, true) })
+		framer := h2.NewFramer(&burst, nil)
+		for i := range uint32(streams) {
+			must(t, framer.WriteHeaders(h2.HeadersFrameParam{StreamID: 2*i + 1, BlockFragment: p.block(head("GET")...), EndHeaders: true, EndStream: true}))
+		}
+		_, _ = p.socket.Write(burst.Bytes())
+		equal(t, len(p.frames()), streams)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if n := len(c.workers.idle); n > streams/10 {
+			t.Errorf("%d goroutines served %d streams", n, streams)
+		}
 	})
 }

@@ -10,47 +10,86 @@ import (
 // workerLinger is the longest that a goroutine waits for another stream.
 const workerLinger = time.Second
 
-// workers runs each stream's handler on a goroutine of its own. A goroutine serves one stream after another, because
-// growing a new one's stack costs more than the codec does.
+// workers runs the handlers of a connection's streams, each on a goroutine that it may block.
+//
+// New streams stand in a line. While there are any, exactly one worker is on its way to them, and calls the next before it
+// begins its own. A worker whose handler has returned takes from the line too. So a burst of streams that are answered at
+// once costs two goroutines, and those keep their stacks, which cost more to grow than the codec does.
 type workers struct {
 	mu      *sync.Mutex // the connection's
 	handler httpio.Handler
 	running sync.WaitGroup
 
-	busy    int
-	idle    []chan *serverStream // the most recent last
-	timer   *time.Timer          // set while idle workers are to be dismissed
-	stopped bool
+	busy        int // streams in the line or with a handler
+	first, last *serverStream
+	called      bool            // a worker is on its way
+	idle        []chan struct{} // the most recent last
+	timer       *time.Timer     // set while idle workers are to be dismissed
+	stopped     bool
 }
 
-// start is called with the lock held.
+// start is called with the lock held, as are call, take and rest.
 func (w *workers) start(s *serverStream) {
 	w.busy++
+	if w.first == nil {
+		w.first = s
+	} else {
+		w.last.next = s
+	}
+	w.last = s
+	w.call()
+}
+
+func (w *workers) call() {
+	if w.called || w.first == nil {
+		return
+	}
+	w.called = true
 	if n := len(w.idle); n > 0 {
-		w.idle[n-1] <- s
+		w.idle[n-1] <- struct{}{}
 		w.idle = w.idle[:n-1]
 		return
 	}
-	next := make(chan *serverStream, 1)
-	next <- s
-	w.running.Go(func() {
-		for s := range next {
-			w.handler.ServeStream(s)
-			w.finish(s, next)
-		}
-	})
+	w.running.Go(w.work)
 }
 
-func (w *workers) finish(s *serverStream, next chan *serverStream) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	s.finish()
-	w.busy--
+// take returns nil if the line is empty.
+func (w *workers) take() *serverStream {
+	s := w.first
+	if s == nil {
+		return nil
+	}
+	w.first, s.next = s.next, nil
+	if w.first == nil {
+		w.last = nil
+	}
+	w.call()
+	return s
+}
+
+func (w *workers) work() {
+	wake := make(chan struct{}, 1)
+	for called := true; called; _, called = <-wake {
+		w.mu.Lock()
+		w.called = false
+		for s := w.take(); s != nil; s = w.take() {
+			w.mu.Unlock()
+			w.handler.ServeStream(s)
+			w.mu.Lock()
+			s.finish()
+			w.busy--
+		}
+		w.rest(wake)
+		w.mu.Unlock()
+	}
+}
+
+func (w *workers) rest(wake chan struct{}) {
 	if w.stopped {
-		close(next)
+		close(wake)
 		return
 	}
-	w.idle = append(w.idle, next)
+	w.idle = append(w.idle, wake)
 	if w.timer == nil {
 		w.timer = time.AfterFunc(workerLinger, w.dismiss)
 	}
@@ -59,8 +98,8 @@ func (w *workers) finish(s *serverStream, next chan *serverStream) {
 func (w *workers) dismiss() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, next := range w.idle {
-		close(next)
+	for _, wake := range w.idle {
+		close(wake)
 	}
 	if w.timer != nil {
 		w.timer.Stop()
