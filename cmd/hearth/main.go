@@ -32,7 +32,10 @@ import (
 	"github.com/hearth/hearth/server"
 )
 
-func main() { os.Exit(run(os.Args[1:], os.Stdout, os.Stderr, trapSignals)) }
+func main() {
+	paceCollector()
+	os.Exit(run(os.Args[1:], os.Stdout, os.Stderr, trapSignals))
+}
 
 // trapSignals returns the signals that ask the proxy to stop.
 func trapSignals() <-chan os.Signal {

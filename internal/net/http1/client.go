@@ -15,6 +15,9 @@ import (
 	"github.com/hearth/hearth/internal/net/httpio"
 )
 
+// busyWatchDelay is watchDelay for a connection that keeps getting requests. Each of those looks at the socket itself.
+const busyWatchDelay = 10 * watchDelay
+
 var errUnasked = errors.New("the host closed an idle connection, or sent what no request asked for")
 
 // ClientConn is the client's end of a connection. It implements [httpio.ClientConn].
@@ -31,6 +34,7 @@ type ClientConn struct {
 	busy    bool
 	timer   *time.Timer // runs watch
 	armed   bool
+	used    bool // since the timer was set
 	expires time.Time // when the host is about to close the idle connection; zero if it has not said
 	expiry  *time.Timer
 }
@@ -100,6 +104,7 @@ func (c *ClientConn) release(keep time.Duration) {
 		return
 	}
 	c.busy, c.expires = false, time.Time{}
+	c.used = c.armed
 	if !c.armed {
 		c.armed = true
 		c.timer.Reset(watchDelay)
@@ -138,8 +143,13 @@ func (c *ClientConn) expire() {
 // watch waits for the host's next word. All that it can say to an idle connection is goodbye.
 func (c *ClientConn) watch() {
 	c.mu.Lock()
-	c.armed = false
-	inUse := c.busy
+	// A connection that is in demand is better left alone: each request would have to wait for the watcher.
+	inDemand := c.used && c.socket.plain && !c.closed.Load()
+	c.armed, c.used = inDemand, false
+	if inDemand {
+		c.timer.Reset(busyWatchDelay)
+	}
+	inUse := c.busy || inDemand
 	c.mu.Unlock()
 	if inUse {
 		return

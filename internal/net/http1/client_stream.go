@@ -234,11 +234,26 @@ func (s *clientStream) openBody(length int64) error {
 		resp.Close = resp.Close || length == untilClose
 		s.last = s.last || resp.Close
 		s.decoder, resp.Body = newDecoder(&c.in, &c.parser, length), s
+		if 0 < length && length < bufferSize && len(c.in.data) == 0 && c.socket.plain {
+			s.awaitShortBody()
+		}
 		return nil
 	}
 	resp.Body = http.NoBody
 	s.complete()
 	return nil
+}
+
+// bodyDelay is how long the head of a short response waits for its body.
+const bodyDelay = 10 * time.Millisecond
+
+// awaitShortBody lets a response that its host has written in two calls be passed on in one.
+func (s *clientStream) awaitShortBody() {
+	c := s.conn
+	if c.socket.SetReadDeadline(time.Now().Add(bodyDelay)) == nil {
+		_ = c.in.fill()                           // the reader keeps a failure for the body
+		_ = c.socket.SetReadDeadline(time.Time{}) // fails only if it is closed
+	}
 }
 
 func (s *clientStream) stopWatching() bool { return s.unwatch == nil || s.unwatch() }

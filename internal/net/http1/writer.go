@@ -48,11 +48,15 @@ func (w *writer) flush() error {
 }
 
 func (w *writer) send(p []byte) {
-	if w.err == nil {
-		var n int
+	var n int
+	switch {
+	case w.err != nil:
+	case w.socket.plain:
+		n, w.err = w.socket.writePlain(p)
+	default:
 		n, w.err = w.socket.write(p)
-		w.written += int64(n)
 	}
+	w.written += int64(n)
 }
 
 func (w *writer) text(s string) { w.data = append(w.data, s...) }
@@ -160,6 +164,10 @@ func (w *writer) name(name string) {
 			w.data = append(append(w.data, spelt...), ": "...)
 			return
 		}
+	}
+	if lower, ok := httpio.CommonLower(name); ok && !w.opts.ProperCase {
+		w.data = append(append(w.data, lower...), ": "...)
+		return
 	}
 	start := len(w.data)
 	w.data = append(append(w.data, name...), ": "...)

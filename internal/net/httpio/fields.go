@@ -58,7 +58,17 @@ func allIn(s string, class uint8) bool {
 func ValidName(s string) bool { return s != "" && allIn(s, inToken) }
 
 // ValidValue reports whether s has no control character but tab.
-func ValidValue(s string) bool { return allIn(s, inValue) }
+func ValidValue(s string) bool {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	for ; len(s) >= 8; s = s[8:] { // eight at a time, until one is below a space or is DEL
+		w := uint64(s[0]) | uint64(s[1])<<8 | uint64(s[2])<<16 | uint64(s[3])<<24 |
+			uint64(s[4])<<32 | uint64(s[5])<<40 | uint64(s[6])<<48 | uint64(s[7])<<56
+		if ((w-' '*ones)|((w^0x7f*ones)-ones))&^w&highs != 0 {
+			break
+		}
+	}
+	return allIn(s, inValue)
+}
 
 // ValidTarget reports whether s is not empty, and has no space or control character.
 func ValidTarget(s string) bool { return s != "" && allIn(s, inTarget) }
@@ -109,13 +119,21 @@ func CanonicalName(name string) (canonical string, ok bool) {
 // LowerName returns a key of [http.Header] in lower case, and whether it is a valid name. It allocates only for an
 // uncommon name.
 func LowerName(name string) (lower string, ok bool) {
-	if common := findCommon(name); common != nil && name == common.canonical {
-		return common.lower, true
+	if lower, ok := CommonLower(name); ok {
+		return lower, true
 	}
 	if !ValidName(name) {
 		return "", false
 	}
 	return strings.ToLower(name), true
+}
+
+// CommonLower is [LowerName] for a common name in its canonical form, and reports false for any other.
+func CommonLower(name string) (lower string, ok bool) {
+	if common := findCommon(name); common != nil && name == common.canonical {
+		return common.lower, true
+	}
+	return "", false
 }
 
 type commonName struct{ lower, canonical string }

@@ -57,7 +57,16 @@ func Ordered(entries []Entry, h http.Header) []Entry {
 			entries = append(entries, Entry{name, values})
 		}
 	}
-	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.place(), b.place()) })
+	if len(entries) > 32 {
+		slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.place(), b.place()) })
+		return entries
+	}
+	for i, e := range entries { // for so few, a call for each comparison would be most of the cost
+		for ; i > 0 && entries[i-1].place() > e.place(); i-- {
+			entries[i] = entries[i-1]
+		}
+		entries[i] = e
+	}
 	return entries
 }
 

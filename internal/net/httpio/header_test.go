@@ -44,3 +44,17 @@ func FuzzFieldChecks(f *testing.F) {
 		}
 	})
 }
+
+func TestValidValueJudgesEveryByteAtEveryPlace(t *testing.T) {
+	for _, filler := range []string{" ", "~", "\x80", "\xff"} {
+		for c := range 256 {
+			for place := range 19 {
+				value := []byte(strings.Repeat(filler, 19))
+				value[place] = byte(c)
+				if want := c == '\t' || c >= ' ' && c != 0x7f; ValidValue(string(value)) != want {
+					t.Fatalf("%q: want %v", value, want)
+				}
+			}
+		}
+	}
+}

@@ -1,6 +1,8 @@
 package hcm
 
 import (
+	"sync/atomic"
+
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 
@@ -15,6 +17,7 @@ type manager struct {
 	stats    counters
 	protocol protocol
 	timeouts timeouts
+	pipes    atomic.Int32 // splices under way
 }
 
 // New builds the filter. It returns nil if it rejects the configuration.

@@ -31,7 +31,7 @@ func (x *exchange) respond(resp *http.Response) bool {
 	if resp.Body == http.NoBody && len(resp.Trailer) == 0 {
 		return x.stream.WriteHead(resp.StatusCode, resp.Header, true) == nil
 	}
-	return x.stream.WriteHead(resp.StatusCode, resp.Header, false) == nil && x.copyBody(resp.Body) && x.stream.End(resp.Trailer) == nil
+	return x.stream.WriteHead(resp.StatusCode, resp.Header, false) == nil && x.copyBody(resp.Body, resp.ContentLength >= httpio.MinSplice) && x.stream.End(resp.Trailer) == nil
 }
 
 type buffer [64 << 10]byte
@@ -39,13 +39,19 @@ type buffer [64 << 10]byte
 var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
 // copyBody sends what it has whenever it would wait for more, and holds no buffer while it waits.
-func (x *exchange) copyBody(body io.Reader) bool {
+func (x *exchange) copyBody(body io.Reader, large bool) bool {
 	for body != http.NoBody {
+		if large && x.splice(body) {
+			continue
+		}
 		if !httpio.Ready(body) {
 			if x.stream.Flush() != nil {
 				return false
 			}
 			httpio.Wait(body)
+			if large && httpio.Ready(body) { // perhaps there is now enough to splice
+				continue
+			}
 		}
 		if err := x.copyPiece(body); err == io.EOF { //nolint:errorlint // an error that wraps EOF is a body cut short
 			break
@@ -55,6 +61,27 @@ func (x *exchange) copyBody(body io.Reader) bool {
 		}
 	}
 	return true
+}
+
+// maxPipes bounds the splices of a manager. Each holds two descriptors for as long as its client does not read.
+const maxPipes = 16
+
+// splice reports whether a piece of the body has gone from the host's socket to the client's, without being read.
+func (x *exchange) splice(body io.Reader) bool {
+	to, ok := x.stream.(httpio.SpliceTarget)
+	if !ok {
+		return false
+	}
+	pipes := &x.conn.m.pipes
+	defer pipes.Add(-1)
+	if pipes.Add(1) > maxPipes {
+		return false
+	}
+	n := httpio.Splice(body, to)
+	if n > 0 {
+		x.Wrote(n)
+	}
+	return n > 0
 }
 
 func (x *exchange) copyPiece(body io.Reader) error {

@@ -21,6 +21,9 @@ func RemoveHopHeaders(h http.Header) {
 
 // set sets a header, by its canonical name, mostly without allocating.
 func (x *Exchange) set(h http.Header, name, value string) {
+	if len(h) == 8 { // a small map that is full would grow, even to replace a key
+		delete(h, name)
+	}
 	if x.used == len(x.values) {
 		h[name] = []string{value}
 		return

@@ -1,0 +1,27 @@
+//go:build linux && (amd64 || arm64) && !race
+
+package http1
+
+import (
+	"syscall"
+	"unsafe"
+)
+
+// These calls never block, so the scheduler is not told of them. It would wake its monitor thread for each, and that
+// would hand the processor to another thread whenever a write takes a few microseconds.
+
+func recv(fd uintptr, p []byte, flags int) (int, error) {
+	return direct(syscall.SYS_RECVFROM, fd, p, flags)
+}
+
+func send(fd uintptr, p []byte) (int, error) {
+	return direct(syscall.SYS_SENDTO, fd, p, syscall.MSG_NOSIGNAL)
+}
+
+func direct(call, fd uintptr, p []byte, flags int) (int, error) {
+	n, _, errno := syscall.RawSyscall6(call, fd, uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), uintptr(flags), 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), nil
+}
