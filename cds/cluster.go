@@ -17,6 +17,7 @@ type cluster struct {
 	*upstream.Version // nil if the resource is not well formed
 	endpoints         eds.Subscription
 	needs             *needs // nil once admitted
+	unfollow          func() // set for a closed cluster that names an assignment
 }
 
 // needs is what Build passes on to Admit.
@@ -36,6 +37,9 @@ func (c *cluster) subscription() *eds.Subscription {
 
 func (c *cluster) close() {
 	c.endpoints.Close()
+	if c.unfollow != nil {
+		c.unfollow()
+	}
 	if c.Version != nil {
 		c.Close()
 	}
@@ -83,6 +87,9 @@ func (d driver) Admit(candidate *warm.Candidate, c, active, warming *cluster, st
 	c.needs = nil
 	c.Admit()
 	if c.Closed() { // it waits for nothing, so that what served before stops at once
+		if n.assigned {
+			c.unfollow = d.env.FollowFrom(n.phase(static), func(follower *warm.Candidate) { d.assignments.Follow(follower, n.assignment) })
+		}
 		return n.phase(static), nil
 	}
 	if n.assigned {

@@ -82,9 +82,10 @@ func TestHTTPSIsNeverSentInPlaintext(t *testing.T) {
 func TestRejectedClusterStillAsksForItsAssignment(t *testing.T) {
 	bothVariants(t, func(t *testing.T, r *rig) {
 		r.serving()
-		r.push(cds, true, edsCluster("red", "15s", ""), edsCluster("invalid", "15s", "connect_timeout: -1s"), edsCluster("lacking", "15s", ownPolicy))
+		r.push(cds, true, edsCluster("red", "15s", ""), edsCluster("invalid", "15s", "connect_timeout: -1s"), edsCluster("lacking", "15s", ownPolicy),
+			edsCluster("closed", "15s", "transport_socket: "+extensionConfig))
 		names, _ := r.subscription(eds)
-		same(t, "assignments", []string{"invalid", "lacking", "red"}, names)
+		same(t, "assignments", []string{"closed", "invalid", "lacking", "red"}, names)
 		r.set(cds, edsCluster("red", "15s", ""))
 		names, _ = r.subscription(eds)
 		same(t, "assignments", []string{"red"}, names)

@@ -16,9 +16,14 @@ type Follower[V comparable] interface {
 // Follow subscribes to the resources that declare asks for with [Feed.Want], until stop is called. Nothing waits for them,
 // and a value that such a user refuses is not NACKed for that.
 func (e *Env) Follow(declare func(*Candidate)) (stop func()) {
+	return e.FollowFrom(initmgr.Listeners, declare)
+}
+
+// FollowFrom is [Env.Follow] for resources that start-up asks for in another phase than that of listeners.
+func (e *Env) FollowFrom(phase initmgr.Phase, declare func(*Candidate)) (stop func()) {
 	c := e.newFollower()
 	declare(c)
-	e.beginFollower(c, initmgr.Listeners)
+	e.beginFollower(c, phase)
 	return c.close
 }
 
