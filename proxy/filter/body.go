@@ -1,6 +1,7 @@
 package filter
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -75,4 +76,12 @@ func (b *bufferedBody) Wait() {
 	if len(b.data) == 0 && b.end == nil {
 		httpio.Wait(b.rest)
 	}
+}
+
+// BodyFailure returns what a hook answers when it could not read the request's body.
+func BodyFailure(err error) *Reply {
+	if reply, ok := errors.AsType[*Reply](err); ok {
+		return reply
+	}
+	return &Reply{Status: http.StatusBadRequest, Details: "request_body_failed"}
 }

@@ -5,13 +5,44 @@ package all
 import (
 	"github.com/hearth/hearth/lds/proxyprotocol"
 	"github.com/hearth/hearth/proxy/filter"
+	"github.com/hearth/hearth/proxy/filter/basicauth"
+	"github.com/hearth/hearth/proxy/filter/buffer"
+	"github.com/hearth/hearth/proxy/filter/compressor"
+	"github.com/hearth/hearth/proxy/filter/connectionlimit"
+	"github.com/hearth/hearth/proxy/filter/cors"
+	"github.com/hearth/hearth/proxy/filter/decompressor"
+	"github.com/hearth/hearth/proxy/filter/extauthz"
+	"github.com/hearth/hearth/proxy/filter/fault"
+	"github.com/hearth/hearth/proxy/filter/grpcweb"
+	"github.com/hearth/hearth/proxy/filter/headermutation"
 	"github.com/hearth/hearth/proxy/filter/healthcheck"
+	"github.com/hearth/hearth/proxy/filter/jwtauthn"
+	"github.com/hearth/hearth/proxy/filter/localratelimit"
+	"github.com/hearth/hearth/proxy/filter/ratelimit"
+	"github.com/hearth/hearth/proxy/filter/setfilterstate"
 )
 
 // Filters returns the HTTP, network and listener filters, for proxy.Options.
 func Filters() []filter.Definition {
 	return []filter.Definition{
+		basicauth.Definition(),
+		buffer.Definition(),
+		compressor.Definition(),
+		connectionlimit.Definition(),
+		cors.Definition(),
+		decompressor.Definition(),
+		extauthz.Definition(),
+		extauthz.NetworkDefinition(),
+		fault.Definition(),
+		grpcweb.Definition(),
+		headermutation.Definition(),
 		healthcheck.Definition(),
+		jwtauthn.Definition(),
+		localratelimit.Definition(),
+		localratelimit.NetworkDefinition(),
+		ratelimit.Definition(),
+		setfilterstate.Definition(),
+		setfilterstate.NetworkDefinition(),
 		{TypeURLs: []string{proxyprotocol.TypeURL}, Fields: proxyprotocol.Fields, Network: proxyprotocol.Factory()},
 	}
 }
