@@ -28,17 +28,27 @@ type Manager struct {
 	secrets     *sds.Manager
 	decoder     decoder
 	assignments *eds.Manager
+	demands     *warm.Demands
 	own         sync.Mutex // held through each change from code
 }
 
 // NewManager returns a manager with no clusters.
 func NewManager(env *warm.Env, clusters *upstream.Manager, secrets *sds.Manager) *Manager {
+	return NewManagerOf("cluster", env, clusters, secrets)
+}
+
+// NewManagerOf is [NewManager] for clusters with names of their own, which logs and status pages call by that kind.
+func NewManagerOf(kind string, env *warm.Env, clusters *upstream.Manager, secrets *sds.Manager) *Manager {
 	m := &Manager{env: env, upstream: clusters, secrets: secrets, assignments: eds.NewManager(env)}
 	m.set = warm.NewSet(env, warm.SetOptions{
-		Kind: "cluster", Service: "CDS", Message: message, Fetch: initmgr.FirstCDS, OnRejection: clusters.NoteRejection,
+		Kind: kind, Service: "CDS", Message: message, Fetch: initmgr.FirstCDS, OnRejection: clusters.NoteRejection,
 	}, driver{m})
+	m.demands = m.set.OnDemand()
 	return m
 }
+
+// Demands is how requests ask for clusters by name. It suits any goroutine.
+func (m *Manager) Demands() *warm.Demands { return m.demands }
 
 // AddStatic builds a cluster of the bootstrap, and starts nothing. Call it before Start.
 func (m *Manager) AddStatic(c *clusterv3.Cluster, r config.Report) {

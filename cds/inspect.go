@@ -98,5 +98,10 @@ func (m *Manager) Stats() []stats.Table {
 		cds.Rows = []stats.Row{counters.Row(nil)}
 		tables = append(tables, cds)
 	}
-	return tables
+	if counters := m.demands.Counters(); counters != (warm.Counters{}) {
+		onDemand := warm.CountersTable("cluster_manager.odcds", nil)
+		onDemand.Rows = []stats.Row{counters.Row(nil)}
+		tables = append(tables, onDemand)
+	}
+	return append(tables, m.assignments.CollectionStats())
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/upstream"
-	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/extension"
 )
 
@@ -36,18 +35,21 @@ func Source(c *clusterv3.Cluster) extension.Assigned {
 
 // Manager holds the assignments of one server. Its methods are for the control goroutine, unless they say otherwise.
 type Manager struct {
-	env  *warm.Env
-	feed *warm.Feed[*assignment.Assignment]
+	env         *warm.Env
+	feed        *warm.Feed[received]
+	collections *warm.Feed[*collection]
 }
 
 // NewManager returns a manager with no subscriptions. It suits any goroutine.
 func NewManager(env *warm.Env) *Manager {
-	return &Manager{env, warm.NewFeed(env, warm.FeedOptions[*assignment.Assignment]{
-		Service: "EDS", Message: message, Decode: assignment.Decode,
+	m := &Manager{env: env, collections: newCollections(env)}
+	m.feed = warm.NewFeed(env, warm.FeedOptions[received]{
+		Service: "EDS", Message: message, Decode: m.decode,
 		// endpoint_stale_after runs from each arrival, even of the same endpoints.
-		MaxAge: func(a *assignment.Assignment) time.Duration { return a.StaleAfter },
+		MaxAge: func(a received) time.Duration { return a.StaleAfter },
 		Repeat: true,
-	})}
+	})
+	return m
 }
 
 // Dump describes the assignments in use, as they were received.

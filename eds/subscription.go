@@ -29,7 +29,8 @@ type Need struct {
 
 // Resolve checks where a cluster's assignment is to come from. It suits any goroutine.
 func (m *Manager) Resolve(cluster string, s extension.Assigned, r config.Report) Need {
-	return Need{m.env.Sources.Resolve(s.From, r.At(s.Field)), cmp.Or(s.ServiceName, cluster)}
+	name := cmp.Or(s.ServiceName, cluster)
+	return Need{m.env.Sources.ResolveFor(name, s.From, r.At(s.Field)), name}
 }
 
 // FromFile reports whether the assignment needs no control plane.
@@ -39,9 +40,13 @@ func (n Need) FromFile() bool { return n.source.File }
 type Subscription struct {
 	cluster *upstream.Version
 	source  string // its key
-	usage   *warm.Usage[*assignment.Assignment]
+	usage   *warm.Usage[received]
 	expiry  *loop.Timer // of endpoint_stale_after
+	leds    *localities // nil unless the latest assignment has collections
 	counts  counts
+
+	assigned bool // the cluster has had endpoints
+	stale    bool // they have gone stale
 }
 
 // counts is the statistics that pass from version to version.
@@ -51,7 +56,7 @@ type counts struct{ usedHeld, stale, timeoutReceived uint32 }
 // subscriptions of the name's other versions, and may be nil. Call it in [warm.Driver.Admit].
 func (m *Manager) Subscribe(s *Subscription, c *warm.Candidate, cluster *upstream.Version, n Need, active, warming *Subscription) {
 	s.cluster, s.source = cluster, n.source.Key()
-	use := warm.Use[*assignment.Assignment]{Source: n.source, Name: n.name, Apply: func(a *assignment.Assignment) error { return m.apply(s, a) }}
+	use := warm.Use[received]{Source: n.source, Name: n.name, Apply: func(a received) error { return m.apply(s, c, a) }}
 	// Only a changed user of an assignment waits for a fresh one, and not from a file, which does not follow CDS.
 	switch {
 	case n.FromFile():
@@ -66,25 +71,42 @@ func (m *Manager) Subscribe(s *Subscription, c *warm.Candidate, cluster *upstrea
 // Follow asks for the assignment of a cluster that has no use for it. Some control planes answer only a request that has
 // the names of all the clusters that they sent.
 func (m *Manager) Follow(c *warm.Candidate, n Need) {
-	m.feed.Want(c, warm.Use[*assignment.Assignment]{Source: n.source, Name: n.name, Apply: func(*assignment.Assignment) error { return nil }})
+	m.feed.Want(c, warm.Use[received]{Source: n.source, Name: n.name, Apply: func(received) error { return nil }})
 }
 
 func (s *Subscription) meets(n Need) bool {
 	return s != nil && s.usage != nil && s.source == n.source.Key() && s.usage.Resource().Name == n.name
 }
 
-func (m *Manager) apply(s *Subscription, a *assignment.Assignment) error {
-	if err := s.cluster.Assign(a); err != nil {
+func (m *Manager) apply(s *Subscription, c *warm.Candidate, a received) error {
+	if a.sources != nil {
+		m.assemble(s, c, a)
+	} else if err := s.take(a.Assignment); err != nil {
 		return err
 	}
+	s.stale = false
 	s.Close()
 	if after := a.StaleAfter; after > 0 {
 		s.counts.timeoutReceived++
 		s.expiry = m.env.Loop.AfterFunc(after, func() {
 			m.env.Log.Warn("endpoints went stale", "cluster", s.cluster.Name(), "after", after)
 			s.counts.stale++
+			s.stale = true
 			_ = s.cluster.Assign(assignment.Empty("")) // nothing can be wrong with it
 		})
+	}
+	return nil
+}
+
+// take gives the cluster an assignment that has no collections.
+func (s *Subscription) take(a *assignment.Assignment) error {
+	if err := s.cluster.Assign(a); err != nil {
+		return err
+	}
+	s.assigned = true
+	if s.leds != nil {
+		s.leds.sequel.Close()
+		s.leds = nil
 	}
 	return nil
 }

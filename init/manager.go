@@ -114,6 +114,14 @@ func (m *Manager) Add(key Key, phase Phase, fetchTimeout time.Duration, now time
 	return e.ticket
 }
 
+// AddAside is [Manager.Add] for work that begins at once, and holds up no phase.
+func (m *Manager) AddAside(key Key, now time.Time) Ticket {
+	if m.entries[key] == nil {
+		m.entries[key] = &entry{since: now, role: free}
+	}
+	return m.Add(key, m.phase, 0, now)
+}
+
 func (m *Manager) over(phase Phase) bool { return phase == Ready || m.phase > phase.closes() }
 
 func (m *Manager) join(phase Phase, fetchTimeout time.Duration, now time.Time) role {

@@ -85,7 +85,10 @@ func (b *builder) buildFilters(c *chain, filters []*listenerv3.Filter, r config.
 	link := &c.serve // where the next filter goes; nil after a terminal one
 	for i, f := range filters {
 		at := r.Index("filters", i)
-		factory := b.manager.factories[config.TypeName(f.GetTypedConfig())]
+		factory, typed, field := b.manager.factories[config.TypeName(f.GetTypedConfig())], f.GetTypedConfig(), "typed_config"
+		if f.GetConfigDiscovery() != nil {
+			factory, typed, field = b.manager.discovered(f, i == len(filters)-1), new(anypb.Any), "config_discovery"
+		}
 		if factory == nil || at.Skipped(f.GetName()) {
 			at.Skip(f.GetName(), f.GetTypedConfig(), false)
 			continue
@@ -93,7 +96,7 @@ func (b *builder) buildFilters(c *chain, filters []*listenerv3.Filter, r config.
 		if link == nil {
 			at.Invalid("", "%s would never run, because it follows a terminal filter", f.GetName())
 		}
-		fc, filter := b.callFactory(&c.part, networkFilter, factory, f.GetTypedConfig(), at.At("typed_config"))
+		fc, filter := b.callFactory(&c.part, networkFilter, factory, typed, at.At(field))
 		next := new(Filter) // there is no telling whether a rejected filter is terminal
 		if fc != nil {
 			next = fc.next

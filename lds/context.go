@@ -7,6 +7,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/hearth/hearth/internal/control/sds"
+	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/lds/internal/rds"
 	"github.com/hearth/hearth/stats"
 	"github.com/hearth/hearth/upstream"
@@ -48,9 +49,19 @@ type needs struct {
 	routes  []*rds.Watch
 	secrets []sds.Needs
 	gates   []*gate
+	feeds   []fed
+}
+
+// fed is a part of a filter that the control plane keeps current.
+type fed interface {
+	// want makes c wait for it, and delivers its updates for as long as c's version lives.
+	want(c *warm.Candidate)
+	// mention has a follower ask for it, and builds nothing.
+	mention(c *warm.Candidate)
 }
 
 func (n *needs) add(more needs) {
+	n.feeds = append(n.feeds, more.feeds...)
 	n.routes, n.secrets, n.gates = append(n.routes, more.routes...), append(n.secrets, more.secrets...), append(n.gates, more.gates...)
 }
 

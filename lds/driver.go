@@ -4,6 +4,7 @@ import (
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/lds/internal/rds"
 )
 
 // driver is the manager as a [warm.Driver], which keeps these methods out of the public API.
@@ -28,11 +29,11 @@ func (d driver) Admit(c *warm.Candidate, l, active, warming *listener, _ bool) (
 		if chain.closed || l.closed {
 			closed = append(closed, chain)
 		} else {
-			d.await(c, l, chain.needs)
+			l.routes = append(l.routes, d.await(c, chain.needs)...)
 		}
 	}
 	if !l.closed {
-		d.await(c, l, l.front.needs)
+		l.routes = append(l.routes, d.await(c, l.front.needs)...)
 	}
 	if closed != nil {
 		l.unfollow = d.env.Follow(func(c *warm.Candidate) { d.mention(c, closed) })
@@ -40,17 +41,27 @@ func (d driver) Admit(c *warm.Candidate, l, active, warming *listener, _ bool) (
 	return initmgr.Listeners, nil
 }
 
-// await makes l wait for what one of its parts needs.
-func (m *Manager) await(c *warm.Candidate, l *listener, n needs) {
+// keepCurrent has c get the updates that a filter follows after it has left service, for as long as connections use it.
+func (m *Manager) keepCurrent(c *warm.Candidate, n needs) (routes []rds.Use) {
 	for _, w := range n.routes {
-		l.routes = append(l.routes, m.routes.Want(c, w))
+		routes = append(routes, m.routes.Want(c, w))
 	}
+	for _, f := range n.feeds {
+		f.want(c)
+	}
+	return routes
+}
+
+// await makes c wait for what a part of a listener needs.
+func (m *Manager) await(c *warm.Candidate, n needs) []rds.Use {
+	routes := m.keepCurrent(c, n)
 	for _, secrets := range n.secrets {
 		m.secrets.Want(c, secrets)
 	}
 	for _, g := range n.gates {
 		g.declare(c)
 	}
+	return routes
 }
 
 func (d driver) Follow(c *warm.Candidate, l *listener) initmgr.Phase {
@@ -63,6 +74,9 @@ func (m *Manager) mention(c *warm.Candidate, chains []*chain) {
 	for _, chain := range chains {
 		for _, w := range chain.needs.routes {
 			m.routes.Mention(c, w)
+		}
+		for _, f := range chain.needs.feeds {
+			f.mention(c)
 		}
 		for _, needs := range chain.needs.secrets {
 			m.secrets.Want(c, needs)
@@ -135,20 +149,16 @@ func (m *Manager) retire(l, successor *listener) {
 	}
 }
 
-// followWhileDraining keeps the route tables of a chain current if no version has it any more, but connections do.
+// followWhileDraining keeps the route tables and discovered filters of a chain current if no version has it any more, but connections do.
 func (m *Manager) followWhileDraining(c *chain) {
-	if c.closed || c.unfollow != nil || len(c.needs.routes) == 0 || !c.enter() {
+	if c.closed || c.unfollow != nil || len(c.needs.routes)+len(c.needs.feeds) == 0 || !c.enter() {
 		return
 	}
 	defer c.leave()
 	if c.owned() {
 		return
 	}
-	c.unfollow = m.env.Follow(func(follower *warm.Candidate) {
-		for _, w := range c.needs.routes {
-			m.routes.Want(follower, w)
-		}
-	})
+	c.unfollow = m.env.Follow(func(follower *warm.Candidate) { m.keepCurrent(follower, c.needs) })
 	c.onEnd(func() { m.env.Loop.Post(c.unfollow) })
 }
 

@@ -29,13 +29,14 @@ var message = (*listenerv3.Listener)(nil).ProtoReflect().Descriptor()
 
 // ManagerOptions is what package server gives a [Manager].
 type ManagerOptions struct {
-	Cluster       func(name string) *upstream.Cluster // suits any goroutine
-	ClusterExists func(name string) bool              // is never called on the control goroutine
-	Node          *corev3.Node
-	Filters       map[string]Factory // by type URL
-	DrainTime     time.Duration      // 0 closes connections at once
-	Bind          Binder             // nil for the operating system
-	Validating    bool               // see [FilterContext]
+	Cluster        func(name string) *upstream.Cluster // suits any goroutine
+	ClusterExists  func(name string) bool              // is never called on the control goroutine
+	Node           *corev3.Node
+	ClusterDemands *warm.Demands      // nil if clusters cannot be asked for
+	Filters        map[string]Factory // by type URL
+	DrainTime      time.Duration      // 0 closes connections at once
+	Bind           Binder             // nil for the operating system
+	Validating     bool               // see [FilterContext]
 }
 
 // Manager runs the listeners of one server. It is for package server; embedders cannot make one.
@@ -43,12 +44,14 @@ type ManagerOptions struct {
 // The server calls AddStatic for the bootstrap's listeners, Start before start-up begins, Accept when that ends, and
 // at last Close. Methods are to be called on the control goroutine unless they say otherwise.
 type Manager struct {
-	env       *warm.Env
-	config    ManagerOptions
-	factories map[protoreflect.FullName]Factory
-	secrets   *sds.Manager
-	routes    *rds.Manager
-	set       *warm.Set[*listener]
+	env        *warm.Env
+	config     ManagerOptions
+	factories  map[protoreflect.FullName]Factory
+	secrets    *sds.Manager
+	routes     *rds.Manager
+	scopes     *warm.Feed[*warm.Members[routeScope]]
+	extensions *warm.Feed[extensionConfig]
+	set        *warm.Set[*listener]
 
 	ctx      context.Context // ends with every connection
 	closeAll context.CancelFunc
@@ -81,6 +84,7 @@ type Manager struct {
 func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manager {
 	m := &Manager{
 		env: env, config: opts, secrets: secrets, routes: rds.NewManager(env), factories: map[protoreflect.FullName]Factory{},
+		scopes: newScopeFeed(env), extensions: newExtensionFeed(env),
 		staticClaims: staticClaims{}, claims: claims{}, sockets: map[place][]*socket{}, draining: map[*retired]struct{}{},
 		stopTimers: map[reach]*loop.Timer{}, stopping: newSignal(), barrier: newBarrier(),
 		limits: limits{runtime: env.Rules.Runtime()}, overload: new(overload.Manager),
@@ -154,6 +158,7 @@ func (m *Manager) Close() {
 	m.env.Loop.Do(func() {
 		m.stop(everything)
 		m.set.Close()
+		m.routes.Close()
 	})
 	m.stopping.send()
 	m.closeAll()

@@ -70,7 +70,10 @@ func (s *listenerStats) close() { s.tls.Scope.Close() }
 
 // Stats returns the statistics of the manager, the listeners and their route tables.
 func (m *Manager) Stats() []stats.Table {
-	tables := []stats.Table{m.managerTable(), m.listenerTable(), rds.Stats(m.routeUses)}
+	tables := []stats.Table{
+		m.managerTable(), m.listenerTable(), rds.Stats(m.routeUses), m.routes.HostStats(),
+		m.scopes.Stats("scoped_rds.%s"), m.extensions.Stats("extension_config_discovery.%s"),
+	}
 	if counters, ok := m.set.Counters(); ok {
 		t := warm.CountersTable("listener_manager.lds", nil)
 		t.Rows = []stats.Row{counters.Row(nil)}

@@ -108,10 +108,12 @@ func (b backend) Dump(endpoints bool) admin.Dump {
 	}
 	b.loop.Do(func() {
 		d.Clusters, d.Listeners, d.Routes, d.Secrets = b.clusters.Dump(), b.listeners.ListenersDump(), b.listeners.RoutesDump(), b.secrets.Dump()
+		d.Extensions, d.Scopes = b.listeners.ExtensionsDump(), b.listeners.ScopesDump()
 		if endpoints {
 			d.Endpoints = b.clusters.DumpEndpoints()
 		}
 	})
+	d.Others = b.dumpOthers(endpoints)
 	if d.Endpoints != nil {
 		for _, c := range b.config.GetStaticResources().GetClusters() {
 			if packed, err := anypb.New(c.GetLoadAssignment()); err == nil && c.GetLoadAssignment() != nil {
@@ -125,7 +127,7 @@ func (b backend) Dump(endpoints bool) admin.Dump {
 func (b backend) Stats() []stats.Table {
 	var clusters, listeners []stats.Table
 	b.loop.Do(func() {
-		clusters, listeners = slices.Concat(b.clusters.Stats(), b.upstream.Stats(), []stats.Table{b.secrets.Stats()}), b.listeners.Stats()
+		clusters, listeners = slices.Concat(b.clusters.Stats(), b.upstream.Stats(), b.services.stats(), []stats.Table{b.secrets.Stats()}), b.listeners.Stats()
 	})
 	server := b.serverStats(stats.Sum(listeners, "listener.%s", "downstream_cx_active"))
 	return slices.Concat(clusters, listeners, b.env.Sources.Stats(), b.admin.Stats(), stats.Tables(b.env.Rules.Stats()), []stats.Table{server})

@@ -22,6 +22,7 @@ import (
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/launcher"
+	"github.com/hearth/hearth/internal/proto/xdstype"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/stats"
 	"github.com/hearth/hearth/upstream"
@@ -83,39 +84,35 @@ func (s *Server) buildManagers(r config.Report, validating bool) {
 		s.node.UserAgentName, s.node.UserAgentVersionType = "hearth", &corev3.Node_UserAgentVersion{UserAgentVersion: launcher.Version()}
 	}
 	manager, dynamic := s.config.GetClusterManager(), s.config.GetDynamicResources()
-	s.upstream = upstream.NewManager(s.loop, upstream.ManagerOptions{
+	clusterOptions := upstream.ManagerOptions{
 		Logger: s.opts.Logger, Dial: s.opts.Dial, Resolve: s.opts.Resolve, EDS: eds.Discovery(), ReportsLoad: manager.GetLoadStatsConfig() != nil,
 		Extensions: upstream.Extensions{
 			Discovery: maps.Clone(s.opts.Discovery), Policies: maps.Clone(s.opts.Policies), Checkers: maps.Clone(s.opts.Checkers),
 			ProtocolOptions: maps.Clone(s.opts.ProtocolOptions),
 		},
 		Locality: s.node.GetLocality(), LocalCluster: manager.GetLocalClusterName(), Bind: manager.GetUpstreamBindConfig(),
-	})
+	}
+	s.upstream = upstream.NewManager(s.loop, clusterOptions)
 	s.env.Sources = source.New(source.Options{
 		Node: s.node, ADS: dynamic.GetAdsConfig(), Clusters: s.config.GetStaticResources().GetClusters(),
-		DialCluster: s.dialCluster, Dial: s.opts.Dial, Logger: s.opts.Logger, Gate: s.env.Hold,
+		DialCluster: s.dialCluster, RoundTrip: s.roundTripCluster, Dial: s.opts.Dial, Logger: s.opts.Logger, Gate: s.env.Hold,
 		MaxStreamAge: s.opts.XDSMaxStreamAge, CacheDir: s.opts.XDSCacheDir, MaxResponseSize: s.opts.XDSMaxResponseSize,
 	}, r.At("dynamic_resources.ads_config"))
-	s.cdsSource = s.resolve(dynamic.GetCdsConfig(), r.At("dynamic_resources.cds_config"))
-	s.ldsSource = s.resolve(dynamic.GetLdsConfig(), r.At("dynamic_resources.lds_config"))
+	s.env.Sources.AddAuthorities(s.config.GetConfigSources(), s.config.GetDefaultConfigSource(), r)
+	s.cdsSource = s.resolveSet(xdstype.Cluster, "cds", dynamic.GetCdsResourcesLocator(), dynamic.GetCdsConfig(), r)
+	s.ldsSource = s.resolveSet(xdstype.Listener, "lds", dynamic.GetLdsResourcesLocator(), dynamic.GetLdsConfig(), r)
 	if api := manager.GetLoadStatsConfig(); api != nil {
 		s.loadReports = s.env.Sources.Conn(api, r.At("cluster_manager.load_stats_config"))
 	}
 
 	s.secrets = sds.New(s.env)
 	s.clusters = cds.NewManager(s.env, s.upstream, s.secrets)
+	s.buildServices(clusterOptions, r)
 	s.listeners = lds.NewManager(s.env, s.secrets, lds.ManagerOptions{
-		Cluster: s.upstream.Cluster, ClusterExists: s.clusters.Has, Node: s.node, Filters: s.opts.Filters,
+		Cluster: s.upstream.Cluster, ClusterExists: s.clusters.Has, ClusterDemands: s.clusters.Demands(), Node: s.node, Filters: s.opts.Filters,
 		DrainTime: s.opts.DrainTime, Bind: s.opts.Bind, Validating: validating,
 	})
 	s.listeners.SetOverload(s.config.GetOverloadManager(), r.At("overload_manager"))
-}
-
-func (s *Server) resolve(cs *corev3.ConfigSource, r config.Report) *source.Ref {
-	if cs == nil {
-		return nil
-	}
-	return new(s.env.Sources.Resolve(cs, r))
 }
 
 func (s *Server) buildStatic(r config.Report) {

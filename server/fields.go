@@ -13,8 +13,9 @@ var Fields = &config.Fields{
 	Rules: []config.Rule{
 		{
 			Message: "envoy.config.bootstrap.v3.Bootstrap",
-			Works:   "node static_resources dynamic_resources cluster_manager admin flags_path layered_runtime overload_manager",
-			Ignored: `hds_config stats_sinks deferred_stat_options stats_config stats_flush_interval stats_flush_on_admin
+			Works: `node static_resources dynamic_resources cluster_manager admin flags_path layered_runtime overload_manager
+			hds_config config_sources default_config_source`,
+			Ignored: `stats_sinks deferred_stat_options stats_config stats_flush_interval stats_flush_on_admin
 			stats_eviction_interval watchdog watchdogs tracing enable_dispatcher_stats
 			stats_server_version_override fatal_actions perf_tracing_file_path
 			xds_config_tracker_extension application_log_config grpc_async_client_manager_config memory_allocator_manager`,
@@ -25,7 +26,8 @@ var Fields = &config.Fields{
 			},
 		},
 		{Message: "envoy.config.bootstrap.v3.Bootstrap.StaticResources", Works: "listeners clusters secrets"},
-		{Message: "envoy.config.bootstrap.v3.Bootstrap.DynamicResources", Works: "lds_config cds_config ads_config"},
+		{Message: "envoy.config.bootstrap.v3.Bootstrap.DynamicResources", Works: "lds_config cds_config ads_config",
+			Partly: map[string]string{"lds_resources_locator": "xdstp globs", "cds_resources_locator": "xdstp globs"}},
 		{
 			Message: "envoy.config.bootstrap.v3.ClusterManager",
 			Works:   "local_cluster_name upstream_bind_config load_stats_config",

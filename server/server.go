@@ -49,6 +49,7 @@ type Server struct {
 	listeners            *lds.Manager
 	admin                *admin.Server
 	layers               *layers.Stack
+	services             services
 	cdsSource, ldsSource *source.Ref              // nil for none
 	loadReports          grpc.ClientConnInterface // nil for none
 
@@ -104,6 +105,7 @@ func (s *Server) launch() error {
 	err := ErrClosed
 	s.loop.Do(func() {
 		if err = errors.Join(s.clusters.Start(s.cdsSource), s.listeners.Start(s.ldsSource)); err == nil {
+			s.services.start(s.env)
 			s.env.Start(s.opts.StartTimeout, s.warmed)
 		}
 	})
@@ -155,6 +157,7 @@ func (s *Server) live() bool {
 // returns its error.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.draining.Store(true)
+	s.admin.StopAccepting()
 	defer s.Close()
 	draining, cancel := context.WithTimeout(ctx, s.opts.DrainTime)
 	defer cancel()
@@ -187,6 +190,7 @@ func (s *Server) Close() {
 	s.env.Sources.Close() // first, so that the cache keeps all that is subscribed to
 	s.listeners.Close()
 	s.loop.Do(func() {
+		s.services.close()
 		s.clusters.Close()
 		s.env.Close()
 		s.upstream.Close()

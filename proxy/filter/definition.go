@@ -73,6 +73,8 @@ type Filter struct {
 	// ReadsLevels has PerRoute called also for each level that has Cors or RateLimits but no entry for the filter. Then
 	// config is nil, and the report stands at the level.
 	ReadsLevels bool
+	// FetchesRoutes makes a request that has no route ask for its virtual host, or its scope's table, before any hook runs.
+	FetchesRoutes bool
 }
 
 // LevelKind is the depth of a [Level].

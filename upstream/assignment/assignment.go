@@ -25,6 +25,8 @@ type Assignment struct {
 	Name   string
 	Groups []Group // in config order; a locality or an address may come more than once
 	Policy
+	// Collections lists the groups whose endpoints come over LEDS. Only an assignment from EDS has any.
+	Collections []Collection
 }
 
 // Policy is what an assignment says about the cluster as a whole.

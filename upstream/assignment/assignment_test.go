@@ -117,7 +117,7 @@ func rejected() map[string]string {
 		"cluster_name: web, endpoints: [{priority: 129}]":                                                    "endpoints[0].priority",
 		"cluster_name: web, endpoints: [{load_balancing_weight: 0}]":                                         "endpoints[0].load_balancing_weight",
 		"cluster_name: web, endpoints: [{" + heavy + "}, {priority: 1, " + heavy + "}, {" + heavy + "}]":     "endpoints[2].load_balancing_weight",
-		"cluster_name: web, endpoints: [{leds_cluster_locality_config: {}}]":                                 "?leds_cluster_locality_config",
+		"cluster_name: web, endpoints: [{load_balancer_endpoints: {}}]":                                      "?load_balancer_endpoints",
 		"cluster_name: web, policy: {overprovisioning_factor: 0}":                                            "policy.overprovisioning_factor",
 		"cluster_name: web, policy: {endpoint_stale_after: 0s}":                                              "policy.endpoint_stale_after",
 		"cluster_name: web, policy: {drop_overloads: [{category: a}, {category: b}]}":                        "?policy.drop_overloads",

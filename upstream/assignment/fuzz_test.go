@@ -29,6 +29,9 @@ func agree(t *testing.T, wire []byte) {
 		t.Fatal(err)
 	}
 	for i, group := range m.GetEndpoints() {
+		if group.GetLedsClusterLocalityConfig() != nil { // the API says to ignore its lb_endpoints
+			continue
+		}
 		for j, e := range group.GetLbEndpoints() {
 			metadata := a.Groups[i].Endpoints[j].Metadata
 			for namespace, fields := range e.GetMetadata().GetFilterMetadata() {

@@ -51,7 +51,18 @@ func decodeProto(wire []byte, r config.Report) *Assignment {
 		if !r.Decode(wire, m) {
 			return nil
 		}
-		return convert(m, RejectNames, r)
+		var collections []Collection
+		for i, group := range m.GetEndpoints() {
+			if leds := group.GetLedsClusterLocalityConfig(); leds != nil {
+				collections = append(collections, Collection{i, leds.GetLedsCollectionName(), leds.GetLedsConfig()})
+				group.LbConfig, group.LbEndpoints = nil, nil
+			}
+		}
+		a := convert(m, RejectNames, r)
+		if a != nil {
+			a.Collections = collections
+		}
+		return a
 	})
 }
 
@@ -79,6 +90,9 @@ func convert(m *endpointv3.ClusterLoadAssignment, names Names, r config.Report) 
 			Weight:    group.GetLoadBalancingWeight().GetValue(),
 			Metadata:  metadataOf(group.GetMetadata(), r),
 			Endpoints: make([]Endpoint, len(group.GetLbEndpoints())),
+		}
+		if group.GetLedsClusterLocalityConfig() != nil {
+			r.Invalid("leds_cluster_locality_config", "LEDS is only for an assignment that comes over EDS")
 		}
 		if group.GetPriority() > MaxPriority {
 			r.Invalid("priority", "must be at most %d", MaxPriority)

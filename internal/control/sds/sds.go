@@ -17,6 +17,7 @@ import (
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/net/secret"
+	"github.com/hearth/hearth/internal/proto/xdstp"
 	"github.com/hearth/hearth/internal/stats"
 )
 
@@ -87,11 +88,11 @@ func (m *Manager) Resolve(holders []*secret.Holder, r config.Report) Needs {
 
 // resolve names the secret in its findings, since r stands at the transport socket and a holder has no path.
 func (m *Manager) resolve(name string, cfg *corev3.ConfigSource, r config.Report) source.Ref {
-	if known := m.sources.Find(func(k *resolved) bool { return k.config == cfg }); known != nil {
+	if known := m.sources.Find(func(k *resolved) bool { return k.config == cfg }); known != nil && !xdstp.Is(name) {
 		return known.ref
 	}
 	own := config.NewReport()
-	ref := m.env.Sources.Resolve(cfg, own.At("sds_config"))
+	ref := m.env.Sources.ResolveFor(name, cfg, own.At("sds_config"))
 	faults, failed := errors.AsType[config.Findings](own.Err())
 	for _, f := range faults {
 		r.Fail("", fmt.Errorf("secret %q: %w", name, f))
@@ -99,7 +100,7 @@ func (m *Manager) resolve(name string, cfg *corev3.ConfigSource, r config.Report
 	for _, f := range own.Ignored() {
 		r.Ignore("", f.Err.Error())
 	}
-	if !failed && own.Ignored() == nil && !ref.File && !slices.ContainsFunc(cfg.GetApiConfigSource().GetGrpcServices(), mayReadFiles) {
+	if !failed && !xdstp.Is(name) && own.Ignored() == nil && !ref.File && !slices.ContainsFunc(cfg.GetApiConfigSource().GetGrpcServices(), mayReadFiles) {
 		m.sources.Add(&resolved{cfg, ref})
 	}
 	return ref

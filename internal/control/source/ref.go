@@ -42,6 +42,9 @@ type identity struct {
 	delta      bool   // api is a delta stream
 }
 
+// ADS stands for the bootstrap's ads_config.
+func ADS() Ref { return Ref{Timeout: defaultTimeout, id: adsID} }
+
 // Key identifies the stream or file. It holds no credentials.
 func (r Ref) Key() string {
 	if r.id == (unique.Handle[identity]{}) {

@@ -16,6 +16,7 @@ type Candidate struct {
 	needs  []need
 	last   need // begins when the others have ended; then it joins them
 	began  time.Time
+	atEnd  func() // may be nil
 	closed bool
 	warm   bool // its entry is complete
 	dirty  bool // it is in env.dirty, and has not been looked at
@@ -23,7 +24,7 @@ type Candidate struct {
 	follower bool // see [Env.Follow]
 }
 
-// owner is the name that a candidate is a version of, or the usage that it is a value of.
+// owner is the name that a candidate is a version of, or a [Sequel].
 type owner interface {
 	serving() bool
 	promote()
@@ -115,7 +116,7 @@ func (c *Candidate) advance(now time.Time) {
 		c.warm = true
 		init.Complete(c.ticket)
 		c.env.forget(c.ticket.Key)
-		if init.Phase() != initmgr.Ready {
+		if _, aside := c.owner.(*Sequel); !aside && init.Phase() != initmgr.Ready {
 			c.env.progress.warmed(Warmed{c.ticket.Key, c.began, now.Sub(c.began)})
 		}
 		if c.owner != nil {
@@ -129,6 +130,21 @@ func (c *Candidate) close() {
 	delete(c.env.early, c)
 	for _, n := range c.needs {
 		n.close()
+	}
+	if f := c.atEnd; f != nil {
+		c.atEnd = nil
+		f()
+	}
+}
+
+// OnEnd has f called when c's version has gone.
+func (c *Candidate) OnEnd(f func()) {
+	before := c.atEnd
+	c.atEnd = func() {
+		if before != nil {
+			before()
+		}
+		f()
 	}
 }
 

@@ -3,9 +3,8 @@ package warm
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
-
-	"github.com/hearth/hearth/internal/control/guard"
 )
 
 // round is one update on its way to the users of a feed. Once it is decoded, only the loop touches it.
@@ -60,13 +59,7 @@ func (s *stream[T]) update(u update) error {
 	if answered == nil {
 		return answer
 	}
-	limit := time.NewTimer(guard.Limit)
-	defer limit.Stop()
-	select {
-	case <-answered:
-	case <-limit.C: // what is still being prepared is acknowledged, and rejected later if it fails
-	case <-f.env.Loop.Done():
-	}
+	f.env.awaitUsers(answered)
 	f.env.Loop.Do(func() { answer = r.finish() })
 	return answer
 }
@@ -92,12 +85,25 @@ func (r *round[T]) apply(u update) {
 	}
 	for _, name := range u.Removed {
 		if e := s.entries[name]; e != nil {
-			if e.Wire != nil && !errors.Is(e.Err, ErrRemoved) {
-				s.feed.env.Log.Warn("a resource in use was removed, and goes on serving", "type", s.feed.opts.Service, "name", name)
-			}
-			e.fail(ErrRemoved)
+			e.remove()
 		}
 	}
+}
+
+// remove handles a removal by the control plane.
+func (e *entry[T]) remove() {
+	f := e.stream.feed
+	switch {
+	case e.Wire == nil || errors.Is(e.Err, ErrRemoved):
+	case f.opts.Forget:
+		e.hold(Resource{Name: e.Name, Counters: e.Counters}, *new(T))
+		for _, user := range slices.Clone(e.users) {
+			user.forget()
+		}
+	default:
+		f.env.Log.Warn("a resource in use was removed, and goes on serving", "type", f.opts.Service, "name", e.Name)
+	}
+	e.fail(ErrRemoved)
 }
 
 // deliver offers a new value to each user on its own, so that one that refuses it does not starve the others.

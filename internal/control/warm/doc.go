@@ -12,8 +12,9 @@
 // waits for: resources of feeds, and tasks of the driver's own. Its uses of feeds go on delivering once it is active. A
 // follower ([Env.Follow]) is a candidate that waits for nothing and has no say in what is NACKed.
 //
-// A value from a feed may need further resources, as a scoped route needs its table ([Prepared.Needs]). It then gets a candidate
-// of its own, to any depth, under the rules for versions: the value before serves until it is warm, and it is pending by name.
+// Three things build on those. The names of a feed can be collections ([NewCollections]), as in LEDS, VHDS and SRDS. A value that
+// a feed delivers can wait for others in its turn ([Sequel]), to any depth and under the rules for versions: the value before
+// serves until it is warm. And requests can ask for names ([Demands]). The last two have entries that hold up no phase.
 //
 // # The way of an update
 //

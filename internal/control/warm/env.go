@@ -2,6 +2,7 @@ package warm
 
 import (
 	"log/slog"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -80,11 +81,35 @@ func (e *Env) Hold(typeURL string, timeout time.Duration) (release func()) {
 	return func() { e.Loop.Post(func() { e.withdraw(c) }) }
 }
 
+// Require makes a phase wait for what declare asks for, under a name that is no resource of a set. Those uses last as long as
+// the server. Call it before Start.
+func (e *Env) Require(key initmgr.Key, phase initmgr.Phase, declare func(*Candidate)) {
+	c := &Candidate{env: e}
+	declare(c)
+	e.add(e.freeKey(key.Kind, key.Name), phase, c)
+}
+
+// freeKey returns a key that no pending entry has. Two users may each be warming the same resource.
+func (e *Env) freeKey(kind, name string) initmgr.Key {
+	key := initmgr.Key{Kind: kind, Name: name}
+	for n := 2; e.candidates[key] != nil; n++ {
+		key.Kind = kind + " " + strconv.Itoa(n) + " of"
+	}
+	return key
+}
+
 var firstResponse = initmgr.Wait{Kind: "the first response"}
 
 // add makes c the pending generation of key, in one step.
 func (e *Env) add(key initmgr.Key, phase initmgr.Phase, c *Candidate) {
 	c.ticket = e.init.Add(key, phase, c.fetchTimeout(), time.Now())
+	e.candidates[key] = c
+	e.touch(nil)
+}
+
+// addAside is add for an entry that begins at once, and holds up no phase.
+func (e *Env) addAside(key initmgr.Key, c *Candidate) {
+	c.ticket = e.init.AddAside(key, time.Now())
 	e.candidates[key] = c
 	e.touch(nil)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"iter"
+	"maps"
 	"slices"
 	"time"
 
@@ -21,7 +22,7 @@ var ErrRemoved = errors.New("the control plane removed it, or does not have it")
 // FeedOptions describes a kind of named resource.
 type FeedOptions[T any] struct {
 	Kind    string // for notices, such as "route table"
-	Service string // "EDS", "RDS" or "SDS"
+	Service string // such as "EDS"
 	Message protoreflect.MessageDescriptor
 	// Decode runs off the loop, in parallel. The resource is rejected if r has an error afterwards.
 	Decode func(wire []byte, r config.Report) T
@@ -29,6 +30,8 @@ type FeedOptions[T any] struct {
 	MaxAge func(T) time.Duration
 	// Repeat also applies a value that the control plane sent again unchanged.
 	Repeat bool
+	// Forget drops a value that the control plane removes, and calls [Use.Removed]. Otherwise it goes on serving.
+	Forget bool
 }
 
 // Feed follows the named resources of one type, from any number of sources. It subscribes to a name while something
@@ -37,6 +40,8 @@ type Feed[T any] struct {
 	env     *Env
 	opts    FeedOptions[T]
 	streams map[string]*stream[T] // by the source's key
+
+	newGrouping func(*stream[T]) grouping[T] // nil unless the names are collections
 }
 
 // NewFeed returns a feed with no users. It suits any goroutine.
@@ -79,6 +84,7 @@ type stream[T any] struct {
 	touched  []*entry[T] // gained a first user or lost the last in this batch
 	asked    time.Time   // when it last subscribed to a name
 	failures uint32
+	grouping grouping[T] // may be nil
 }
 
 // entry is one name. Its value is set when its Wire is not nil.
@@ -107,6 +113,9 @@ func (f *Feed[T]) join(ref source.Ref, name string, u *Usage[T]) *entry[T] {
 	s := f.streams[ref.Key()]
 	if s == nil {
 		s = &stream[T]{feed: f, ref: ref, entries: map[string]*entry[T]{}}
+		if f.newGrouping != nil {
+			s.grouping = f.newGrouping(s)
+		}
 		f.streams[ref.Key()] = s
 	}
 	e := s.entries[name]
@@ -114,6 +123,9 @@ func (f *Feed[T]) join(ref source.Ref, name string, u *Usage[T]) *entry[T] {
 		e = &entry[T]{Resource: Resource{Name: name}, stream: s}
 		s.entries[name] = e
 		s.touch(e)
+		if s.grouping != nil {
+			s.grouping.joined(e)
+		}
 	}
 	u.slot, e.users = int32(len(e.users)), append(e.users, u)
 	return e
@@ -150,6 +162,9 @@ func (s *stream[T]) flush() {
 		case !used:
 			e.hold(Resource{Name: e.Name}, *new(T))
 			delete(s.entries, e.Name)
+			if s.grouping != nil {
+				s.grouping.left(e)
+			}
 			if e.subscribed {
 				drop, e.subscribed = append(drop, e.Name), false
 			}
@@ -162,17 +177,13 @@ func (s *stream[T]) flush() {
 	switch f := s.feed; {
 	case len(s.entries) == 0:
 		s.close()
+		if s.grouping != nil {
+			s.grouping.close()
+		}
 		delete(f.streams, s.ref.Key())
 	case s.sub == nil:
-		names := make([]string, 0, len(s.entries))
-		for name := range s.entries {
-			names = append(names, name)
-		}
-		slices.Sort(names)
-		if err := s.open(f.env, s.ref, f.opts.Message, xds.WatchOptions[[]byte]{Names: names}, s.update, s.failed); err != nil {
-			s.failed("", err, true)
-		}
-	default:
+		s.subscribe()
+	case s.grouping == nil || !s.grouping.wildcard():
 		if len(add) > 0 {
 			s.sub.Subscribe(add...)
 		}
@@ -182,11 +193,26 @@ func (s *stream[T]) flush() {
 	}
 }
 
+func (s *stream[T]) subscribe() {
+	opts, onUpdate := xds.WatchOptions[[]byte]{Names: slices.Sorted(maps.Keys(s.entries))}, s.update
+	if g := s.grouping; g != nil {
+		onUpdate = g.update
+		if g.wildcard() {
+			opts = xds.WatchOptions[[]byte]{Wildcard: true}
+		}
+	}
+	if err := s.open(s.feed.env, s.ref, s.feed.opts.Message, opts, onUpdate, s.failed); err != nil {
+		s.failed("", err, true)
+	}
+}
+
 // failed handles an error that came instead of an update.
 func (s *stream[T]) failed(name string, err error, final bool) {
 	if name != "" {
 		if e := s.entries[name]; e != nil {
 			e.reject(err)
+		} else if s.grouping != nil && s.entries[s.grouping.collectionOf(name)] != nil {
+			s.entries[s.grouping.collectionOf(name)].refuse(name, err)
 		}
 		return
 	}

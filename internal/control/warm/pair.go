@@ -31,8 +31,10 @@ type Pair[V comparable] struct {
 	// Overdue says that the warming version, or one that it replaced while warming, has given up a wait.
 	Overdue bool
 
-	set  *Set[V]
-	size int // what it adds to the configuration held
+	set              *Set[V]
+	size             int       // what it adds to the configuration held
+	origin           *wildcard // the subscription that sent its latest version
+	listed, demanded bool      // the set's wildcard has it, and a demand does
 }
 
 func value[V comparable](v *Version[V]) (value V) {
@@ -129,6 +131,7 @@ func (p *Pair[V]) promote() {
 	if old != nil {
 		old.candidate.close()
 	}
+	p.answerDemand()
 }
 
 // fail NACKs a version. Unless the error says that it has taken effect, it has been discarded.
@@ -142,8 +145,9 @@ func (p *Pair[V]) fail(v *Version[V], err error) {
 	p.Rejected = &Rejection{Wire: v.Wire, Version: v.Version, At: time.Now(), Err: err}
 	s.noteRejection(p.Name, err)
 	if !p.Own {
-		s.stream.reject(p.Name, err)
+		p.origin.reject(p.Name, err)
 	}
+	p.answerDemand()
 	var none V
 	if isApplied(err) || v.Value == none || p.Own {
 		return
@@ -185,4 +189,5 @@ func (p *Pair[V]) remove() {
 	delete(p.set.pairs, p.Name)
 	p.cancelWarming()
 	p.forgive()
+	p.set.answerRemoved(p.Name)
 }

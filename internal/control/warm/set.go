@@ -5,6 +5,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -64,14 +65,16 @@ type Totals struct{ Added, Modified, Removed uint64 }
 // Call AddStatic for the bootstrap's resources, then Start and, if there is a source, Subscribe, all before
 // [Env.Start]. Close ends it.
 type Set[V comparable] struct {
-	env     *Env
-	opts    SetOptions
-	driver  Driver[V]
-	pairs   map[string]*Pair[V]
-	statics []static[V] // built, but not yet admitted
-	totals  Totals
-	stream  *wildcard // nil without a source
-	closed  bool
+	env      *Env
+	opts     SetOptions
+	driver   Driver[V]
+	pairs    map[string]*Pair[V]
+	statics  []static[V] // built, but not yet admitted
+	totals   Totals
+	stream   *wildcard  // nil without a source
+	demands  *Demands   // nil unless resources can be asked for
+	updating sync.Mutex // held for one update of any of its subscriptions
+	closed   bool
 }
 
 type static[V comparable] struct {

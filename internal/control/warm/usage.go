@@ -22,23 +22,16 @@ type Use[T any] struct {
 	Prepare func(T) (Prepared, error)
 	// Grace, if a value is held already, is how long the version waits for the control plane to send a fresh one.
 	Grace time.Duration
+	// Removed, if set, runs on the loop when a feed that forgets has lost its value.
+	Removed func()
+	// Optional makes the version take the resource when it comes, and not wait for it.
+	Optional bool
 }
 
 // Prepared is a value that a user is ready to take.
 type Prepared struct {
 	Commit  func()
 	Verdict *Verdict // may be nil
-	// Needs, if not nil, declares on c what the value itself waits for, as [Driver.Admit] does for a version. Commit follows
-	// once that has come, and those uses go on delivering until the next value is committed.
-	Needs func(c *Candidate)
-	// Discard, if not nil, is called on the loop in place of Commit, for a value that is overtaken or whose user has gone.
-	Discard func()
-}
-
-func (p Prepared) discard() {
-	if p.Discard != nil {
-		p.Discard()
-	}
 }
 
 // Usage is one version's use of one named resource.
@@ -48,7 +41,6 @@ type Usage[T any] struct {
 	c       *Candidate
 	entry   *entry[T] // nil until the wait begins
 	queue   *queue[T] // set while Prepare runs
-	nest    *nest[T]  // set once a value has had needs
 	verdict *Verdict  // of the value that it has
 	slot    int32     // place in entry.users
 	number  int32     // of the candidate's wait
@@ -59,7 +51,10 @@ type Usage[T any] struct {
 }
 
 // queue holds the one value that waits for a running Prepare to return.
-type queue[T any] struct{ next *offer[T] }
+type queue[T any] struct {
+	next *offer[T]
+	void bool // the value that is being prepared has been removed
+}
 
 type offer[T any] struct {
 	value T
@@ -127,6 +122,10 @@ func (u *Usage[T]) begin(now time.Time) {
 		what, timeout := u.wait()
 		u.number = int32(u.c.env.init.Await(u.c.ticket, what, timeout, now))
 	}
+	if u.use.Optional && !held {
+		u.c.resolve(int(u.number), nil)
+		u.filled = true
+	}
 	switch {
 	case held:
 		u.offer(e.value, nil)
@@ -162,12 +161,14 @@ func (u *Usage[T]) prepare(o offer[T]) {
 }
 
 func (u *Usage[T]) prepared(o offer[T], result Prepared, err error) {
-	next := u.queue.next
-	u.queue.next = nil
-	if u.c.closed && err == nil {
-		result.discard()
-	}
+	next, void := u.queue.next, u.queue.void
+	*u.queue = queue[T]{}
 	switch {
+	case void:
+		o.answer(errOvertaken)
+		if next == nil {
+			u.missed(ErrRemoved)
+		}
 	case u.c.closed && err != nil && next == nil: // or the NACK would depend on which table of a response compiled first
 		o.answer(err)
 	case u.c.closed && err == nil && next == nil:
@@ -175,7 +176,7 @@ func (u *Usage[T]) prepared(o offer[T], result Prepared, err error) {
 	case u.c.closed:
 		o.answer(errOvertaken)
 	case err == nil: // also with a newer value queued: that may be refused, and updates may never pause
-		u.take(result)
+		u.commit(result)
 		nack := result.Verdict.nack()
 		o.answer(nack)
 		if nack != nil && o.done == nil && next == nil && !u.c.follower && u.entry.Err == nil {
@@ -205,9 +206,26 @@ func (u *Usage[T]) commit(result Prepared) {
 	_ = u.took(nil)
 }
 
+// forget follows the removal of the value, and overtakes any that is on its way.
+func (u *Usage[T]) forget() {
+	if q := u.queue; q != nil {
+		if q.next != nil {
+			q.next.answer(errOvertaken)
+		}
+		*q = queue[T]{void: true}
+	}
+	if u.verdict != nil {
+		u.verdict = nil
+		u.c.env.reconsider(u.entry)
+	}
+	if u.use.Removed != nil && !u.c.closed {
+		u.use.Removed()
+	}
+}
+
 // took records the result of applying a value, and returns it.
 func (u *Usage[T]) took(err error) error {
-	if err != nil {
+	if err != nil && !isApplied(err) {
 		u.missed(err)
 		return err
 	}
@@ -215,12 +233,12 @@ func (u *Usage[T]) took(err error) error {
 	if !u.inGrace {
 		u.c.resolve(int(u.number), nil)
 	}
-	return nil
+	return err
 }
 
-// missed gives up the wait, unless the user has a value or is warming one.
+// missed gives up the wait, unless the user has a value.
 func (u *Usage[T]) missed(err error) {
-	if !u.filled && !u.nest.waiting() {
+	if !u.filled {
 		u.c.resolve(int(u.number), err)
 	}
 }
@@ -232,8 +250,5 @@ func (u *Usage[T]) lastError() error { return u.entry.stream.lastErr }
 func (u *Usage[T]) close() {
 	if u.entry != nil {
 		u.entry.leave(u)
-	}
-	if u.nest != nil {
-		u.nest.close()
 	}
 }

@@ -15,7 +15,7 @@ import (
 
 var errIncomplete = errors.New("the xDS cache lacks some, and the control plane does not answer")
 
-// wildcard is the subscription that fills a Set.
+// wildcard is a subscription that fills a Set: to all of a type, to an xdstp collection, or to the names asked for on demand.
 type wildcard struct {
 	watch
 	counters Counters
@@ -23,6 +23,7 @@ type wildcard struct {
 	applying bool        // an update awaits its answer, so rejections go into that
 	rejected []error
 	frozen   bool
+	demanded bool
 }
 
 func (w *wildcard) reject(name string, err error) {
@@ -56,7 +57,11 @@ func (s *Set[V]) Subscribe(ref source.Ref) {
 			if w.frozen {
 				return
 			}
-			if err := w.open(s.env, ref, s.opts.Message, xds.WatchOptions[[]byte]{Wildcard: true}, s.update, onError); err != nil {
+			opts := xds.WatchOptions[[]byte]{Wildcard: true}
+			if glob := ref.Collection(); glob != "" {
+				opts = xds.WatchOptions[[]byte]{Names: []string{glob}}
+			}
+			if err := w.open(s.env, ref, s.opts.Message, opts, func(u update) error { return s.update(w, u) }, onError); err != nil {
 				report(err)
 			}
 		},
@@ -80,6 +85,9 @@ func (s *Set[V]) Freeze() {
 		s.stream.frozen = true
 		s.stream.close()
 	}
+	if s.demands != nil {
+		s.demands.Close()
+	}
 }
 
 // change is one resource of an update, on its way through the stages of [Set.update].
@@ -96,7 +104,9 @@ type change[V comparable] struct {
 
 // update runs on the watch's goroutine. It looks at what is held, compares and builds in parallel, and then applies the
 // whole update as one event.
-func (s *Set[V]) update(u update) error {
+func (s *Set[V]) update(w *wildcard, u update) error {
+	s.updating.Lock()
+	defer s.updating.Unlock()
 	changes := make([]change[V], len(u.Changed))
 	if len(changes) > 0 && !s.env.Loop.Do(func() {
 		s.snapshot(u, changes)
@@ -112,9 +122,9 @@ func (s *Set[V]) update(u update) error {
 
 	applied := false
 	s.env.Loop.Do(func() {
-		applied = !s.stream.frozen
+		applied = !w.frozen
 		if applied {
-			s.apply(u, changes)
+			s.apply(w, u, changes)
 			return
 		}
 		for i := range changes {
@@ -131,7 +141,6 @@ func (s *Set[V]) update(u update) error {
 	// Activation comes when the batch ends and can fail too, so the answer is collected in a later event.
 	err := ErrClosed
 	s.env.Loop.Do(func() {
-		w := s.stream
 		err = errors.Join(w.rejected...)
 		if err != nil {
 			w.counters.Rejected++
@@ -198,16 +207,31 @@ func (s *Set[V]) build(c *change[V]) {
 	}
 }
 
-func (s *Set[V]) apply(u update, changes []change[V]) {
-	s.stream.applying, s.stream.lastErr = true, nil
+func (s *Set[V]) apply(w *wildcard, u update, changes []change[V]) {
+	w.applying, w.lastErr = true, nil
 	if u.Incomplete {
-		s.stream.lastErr = errIncomplete
+		w.lastErr = errIncomplete
 	} else {
-		s.stream.fetched(nil)
+		w.fetched(nil)
 	}
+	s.remove(u.Removed, w.demanded)
+	now := time.Now()
+	for i := range changes {
+		s.applyOne(w, &changes[i], now)
+	}
+}
+
+// remove lets go of names for the wildcard or for the demands, and removes those that the other does not have.
+func (s *Set[V]) remove(names []string, demanded bool) {
 	var gone []*Pair[V]
-	for _, name := range u.Removed {
-		if p := s.pairs[name]; p != nil && !p.Static && !p.Own {
+	for _, name := range names {
+		p := s.pairs[name]
+		if p == nil {
+			s.answerRemoved(name)
+			continue
+		}
+		p.listed, p.demanded = p.listed && demanded, p.demanded && !demanded
+		if !p.Static && !p.Own && !p.listed && !p.demanded {
 			p.remove()
 			gone = append(gone, p)
 		}
@@ -222,23 +246,26 @@ func (s *Set[V]) apply(u update, changes []change[V]) {
 	} else {
 		s.env.Loop.At(loop.Retire, retire)
 	}
-	now := time.Now()
-	for i := range changes {
-		s.applyOne(&changes[i], now)
-	}
 }
 
-func (s *Set[V]) applyOne(c *change[V], now time.Time) {
+func (s *Set[V]) applyOne(w *wildcard, c *change[V], now time.Time) {
 	if c.static {
 		s.env.Log.Debug("the control plane sent the name of a static resource, which stays", "kind", s.opts.Kind, "name", c.Name)
 		return
 	}
 	if s.isOwn(c.Name) {
 		s.discard(c.value)
-		s.stream.reject(c.Name, errOwn)
+		w.reject(c.Name, errOwn)
 		return
 	}
-	s.pair(c.Name).apply(c, now)
+	if w.demanded && s.demands.get(c.Name) == nil { // it has expired since it was sent
+		s.discard(c.value)
+		return
+	}
+	p := s.pair(c.Name)
+	p.origin, p.listed, p.demanded = w, p.listed || !w.demanded, p.demanded || w.demanded
+	p.apply(c, now)
+	p.answerDemand()
 }
 
 // pair returns the pair of a name, which is new if there was none.
@@ -267,6 +294,8 @@ func (p *Pair[V]) apply(c *change[V], now time.Time) {
 		c.err = c.same.verdict.nack()
 	case c.err != nil:
 		s.discard(c.value)
+	case c.value == none && p.Rejected == nil:
+		c.err = Transient(errors.New("the version that it equals has gone meanwhile"))
 	case c.value == none: // it equals a version that has failed since
 		v.Value, c.err = p.Refused, p.Rejected.Err
 	default:

@@ -12,7 +12,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/proto/xdstype"
 	"github.com/hearth/hearth/internal/stats"
 )
 
@@ -22,14 +24,17 @@ var message = (*routev3.RouteConfiguration)(nil).ProtoReflect().Descriptor()
 type Manager struct {
 	env     *warm.Env
 	feed    *warm.Feed[*table]
+	hosts   *warm.Feed[*hosts]
+	aliases *warm.Demands
 	decoded atomic.Uint64 // numbers the tables
 }
 
 // table is one valid version of a route table.
 type table struct {
-	wire   []byte
-	serial uint64                                     // higher is later
-	spare  atomic.Pointer[routev3.RouteConfiguration] // what validation decoded, until the first user takes it
+	wire       []byte
+	serial     uint64                                     // higher is later
+	hostSource *source.Ref                                // of its vhds, or nil
+	spare      atomic.Pointer[routev3.RouteConfiguration] // what validation decoded, until the first user takes it
 
 	mu     sync.Mutex
 	shared map[Share]weak.Pointer[compilation] // each lasts while a watch has it
@@ -37,7 +42,7 @@ type table struct {
 
 // NewManager returns a manager with no users. It suits any goroutine.
 func NewManager(env *warm.Env) *Manager {
-	m := &Manager{env: env}
+	m := &Manager{env: env, hosts: newHostFeed(env), aliases: warm.NewAliases(env, "virtual host", "VHDS", hostMessage)}
 	m.feed = warm.NewFeed(env, warm.FeedOptions[*table]{
 		Kind: "route table", Service: "RDS", Message: message, Decode: m.decode,
 	})
@@ -53,8 +58,19 @@ func (m *Manager) decode(wire []byte, r config.Report) *table {
 	if r.Err() == nil && r.Validate(cfg) {
 		t.spare.Store(cfg)
 	}
+	if vhds := cfg.GetVhds(); vhds != nil && r.Err() == nil {
+		r := r.At("vhds.config_source")
+		t.hostSource = new(m.env.Sources.Resolve(vhds.GetConfigSource(), r))
+		m.env.Sources.RequireDelta(*t.hostSource, xdstype.VirtualHost, r)
+	}
 	return t
 }
+
+// Close ends the requests for virtual hosts.
+func (m *Manager) Close() { m.aliases.Close() }
+
+// HostStats returns the statistics of VHDS, for each table.
+func (m *Manager) HostStats() stats.Table { return m.hosts.Stats("vhds.%s") }
 
 // Stats returns the statistics of the uses, with one row for each pair of prefix and name.
 func Stats(uses iter.Seq[Use]) stats.Table {

@@ -3,12 +3,14 @@ package rds
 import (
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"weak"
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
+	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
 )
@@ -24,9 +26,13 @@ type Watch struct {
 	Commit  func(result any)
 
 	mu     sync.Mutex
-	latest *compilation // of the last table that was usable
+	latest *compilation     // of the last table that was usable
+	merged *compilation     // the same with virtual hosts from VHDS
+	good   map[string]*host // those, by name
 
-	serving uint64 // the serial of the last table committed; owned by the loop, as is reloads
+	hostSource atomic.Pointer[source.Ref] // of the table that serves
+
+	serving edition // the last that was committed; owned by the loop, as is reloads
 	reloads uint64
 }
 
@@ -36,9 +42,16 @@ type Share struct {
 	Result reflect.Type
 }
 
-// compilation is what becomes of one version of a table.
+// edition is the serials of a table and of its virtual hosts from VHDS, which is 0 without them.
+type edition struct{ serial, hosts uint64 }
+
+func (e edition) follows(o edition) bool {
+	return e.serial > o.serial || e.serial == o.serial && e.hosts > o.hosts
+}
+
+// compilation is what becomes of one edition of a table.
 type compilation struct {
-	serial  uint64
+	edition
 	once    sync.Once
 	result  any
 	verdict *warm.Verdict
@@ -53,10 +66,33 @@ type Use struct {
 
 // Want makes c wait for the watch's table, and delivers its updates for as long as c's version lives.
 func (m *Manager) Want(c *warm.Candidate, w *Watch) Use {
-	return Use{w, m.feed.Want(c, warm.Use[*table]{
-		Source: w.Source, Name: w.Name,
-		Prepare: func(t *table) (warm.Prepared, error) { return w.prepare(t, m.env.Ignored) },
-	})}
+	var sequel *warm.Sequel // once a table has had vhds
+	committed := false
+	take := func(t *table, commit func()) {
+		if t.hostSource != nil && sequel == nil {
+			sequel = c.Sequel("VHDS", initmgr.Key{Kind: "route table", Name: w.Name})
+			if committed {
+				sequel.Replace(func(*warm.Candidate) {}, func() {}) // so that a timeout does not displace that table
+			}
+		}
+		committed = true
+		if sequel == nil {
+			commit()
+			return
+		}
+		sequel.Replace(func(c *warm.Candidate) {
+			if t.hostSource != nil {
+				m.hosts.Want(c, warm.Use[*hosts]{
+					Source: *t.hostSource, Name: w.Name,
+					Prepare: func(all *hosts) (warm.Prepared, error) { return w.merge(t, all, m.env.Ignored) },
+				})
+			}
+		}, commit)
+	}
+	return Use{w, m.feed.Want(c, warm.Use[*table]{Source: w.Source, Name: w.Name, Prepare: func(t *table) (warm.Prepared, error) {
+		alone, err := w.prepare(t, m.env.Ignored)
+		return warm.Prepared{Verdict: alone.Verdict, Commit: func() { take(t, alone.Commit) }}, err
+	}})}
 }
 
 // Mention has a follower ask for the watch's table, and compiles nothing.
@@ -78,19 +114,24 @@ func (w *Watch) prepare(t *table, ignored *config.Log) (warm.Prepared, error) {
 		return warm.Prepared{}, c.err
 	}
 	w.latest = c
+	return w.prepared(c, t), nil
+}
+
+func (w *Watch) prepared(c *compilation, t *table) warm.Prepared {
 	return warm.Prepared{Verdict: c.verdict, Commit: func() {
-		if c.serial > w.serving { // the other version's delivery may have come first, even of a later table
-			w.serving = c.serial
+		if c.follows(w.serving) { // the other version's delivery may have come first, even of a later table
+			w.serving = c.edition
 			w.reloads++
+			w.hostSource.Store(t.hostSource)
 			w.Commit(c.result)
 		}
-	}}, nil
+	}}
 }
 
 // compilation returns the one that another watch with this share has, or else a new one.
 func (t *table) compilation(share Share) *compilation {
 	if share.Key == "" {
-		return &compilation{serial: t.serial}
+		return &compilation{edition: edition{serial: t.serial}}
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -100,7 +141,7 @@ func (t *table) compilation(share Share) *compilation {
 	if t.shared == nil {
 		t.shared = map[Share]weak.Pointer[compilation]{}
 	}
-	c := &compilation{serial: t.serial}
+	c := &compilation{edition: edition{serial: t.serial}}
 	t.shared[share] = weak.Make(c)
 	return c
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/hearth/hearth/proxy/filter/healthcheck"
 	"github.com/hearth/hearth/proxy/filter/jwtauthn"
 	"github.com/hearth/hearth/proxy/filter/localratelimit"
+	"github.com/hearth/hearth/proxy/filter/ondemand"
 	"github.com/hearth/hearth/proxy/filter/ratelimit"
 	"github.com/hearth/hearth/proxy/filter/setfilterstate"
 )
@@ -40,6 +41,7 @@ func Filters() []filter.Definition {
 		jwtauthn.Definition(),
 		localratelimit.Definition(),
 		localratelimit.NetworkDefinition(),
+		ondemand.Definition(),
 		ratelimit.Definition(),
 		setfilterstate.Definition(),
 		setfilterstate.NetworkDefinition(),

@@ -19,6 +19,8 @@ import (
 type Chain struct {
 	// Steps are the filters that are enabled and have a hook.
 	Steps []Step
+	// FetchesRoutes says that a filter has [filter.Filter.FetchesRoutes]. It is set only in the connection manager's own chain.
+	FetchesRoutes bool
 
 	links []link
 	cors  bool // this level or one above has the deprecated cors field
@@ -55,7 +57,13 @@ func (b *Builder) New(configs []*hcmv3.HttpFilter) *Chain {
 	c := &Chain{links: make([]link, len(configs))}
 	for i, cfg := range configs {
 		r, inert := b.Context.Report.Index("http_filters", i), cfg.GetIsOptional() || cfg.GetDisabled()
-		l := link{name: cfg.GetName(), enabled: !cfg.GetDisabled(), filter: b.build(r, "typed_config", cfg.GetName(), cfg.GetTypedConfig(), inert)}
+		l := link{name: cfg.GetName(), enabled: !cfg.GetDisabled()}
+		if cfg.GetConfigDiscovery() != nil {
+			l.filter = b.discover(r, cfg)
+		} else {
+			l.filter = b.build(r, "typed_config", cfg.GetName(), cfg.GetTypedConfig(), inert)
+		}
+		c.FetchesRoutes = c.FetchesRoutes || l.enabled && l.filter != nil && l.filter.FetchesRoutes
 		if l.filter == nil {
 			l.missing = cfg
 		}

@@ -135,7 +135,7 @@ func (x *Exchange) Serve(upgrade string) *http.Response {
 	if refusal := x.forwardHeaders(); refusal != nil {
 		return x.Refuse(refusal)
 	}
-	x.findRoute()
+	x.findFirstRoute()
 	for {
 		if reply := x.runRequestHooks(); reply != nil {
 			return x.finish(x.answer(reply))
@@ -164,6 +164,9 @@ func (x *Exchange) Reroute() {
 		return // not from a Request hook
 	}
 	done := x.steps[: x.step+1 : x.step+1]
+	if x.rt.routes.scopes != nil {
+		x.findTable()
+	}
 	x.findRoute()
 	for _, s := range x.steps {
 		if s.Index > done[x.step].Index {

@@ -23,7 +23,7 @@ var Fields = &config.Fields{
 	RuntimeKeys: []string{rejectFragment},
 	Rules: []config.Rule{
 		{Message: managerPackage + "HttpConnectionManager",
-			Works: `stat_prefix rds route_config http_filters add_user_agent local_reply_config add_proxy_protocol_connection_state
+			Works: `stat_prefix rds scoped_routes route_config http_filters add_user_agent local_reply_config add_proxy_protocol_connection_state
 			append_local_overload common_http_protocol_options http1_safe_max_connection_duration
 			http_protocol_options http2_protocol_options server_name server_header_transformation scheme_header_transformation
 			max_request_headers_kb stream_idle_timeout request_timeout request_headers_timeout delayed_close_timeout access_log
@@ -52,7 +52,15 @@ var Fields = &config.Fields{
 		{Message: managerPackage + "HttpConnectionManager.UpgradeConfig", Works: "enabled",
 			Partly: map[string]string{"upgrade_type": "not connect-udp"}},
 		{Message: managerPackage + "Rds", Works: "config_source route_config_name"},
-		{Message: managerPackage + "HttpFilter", Works: "name typed_config is_optional disabled"},
+		{Message: managerPackage + "HttpFilter", Works: "name typed_config config_discovery is_optional disabled"},
+		{Message: managerPackage + "ScopedRoutes", Works: "name scope_key_builder rds_config_source scoped_route_configurations_list scoped_rds"},
+		{Message: managerPackage + "ScopedRoutes.ScopeKeyBuilder", Works: "fragments"},
+		{Message: managerPackage + "ScopedRoutes.ScopeKeyBuilder.FragmentBuilder", Works: "header_value_extractor"},
+		{Message: managerPackage + "ScopedRoutes.ScopeKeyBuilder.FragmentBuilder.HeaderValueExtractor", Works: "name element_separator index element"},
+		{Message: managerPackage + "ScopedRoutes.ScopeKeyBuilder.FragmentBuilder.HeaderValueExtractor.KvElement", Works: "separator key"},
+		{Message: managerPackage + "ScopedRouteConfigurationsList", Works: "scoped_route_configurations"},
+		{Message: managerPackage + "ScopedRds", Works: "scoped_rds_config_source"},
+		{Message: "envoy.config.route.v3.ScopedRouteConfiguration", Partly: map[string]string{"route_configuration": "in an inline list, as in Envoy"}},
 		{Message: managerPackage + "RequestIDExtension", Works: "typed_config"},
 		{Message: "envoy.config.core.v3.SchemeHeaderTransformation", Works: "match_upstream scheme_to_overwrite"},
 		{Message: "envoy.extensions.request_id.uuid.v3.UuidRequestIdConfig", Ignored: "pack_trace_reason use_request_id_for_trace_sampling"},

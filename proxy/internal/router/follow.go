@@ -56,7 +56,7 @@ func (x *Exchange) follow(resp *http.Response) bool {
 	x.Exchange = filter.Exchange{Router: x, Hint: x.conn.hint(), Info: stream.Info{
 		Peer: x.Peer, Client: x.Client, Start: x.Start, Request: next, Protocol: x.Protocol, Scheme: scheme, Internal: x.Internal, State: x.State,
 	}}
-	x.findRoute()
+	x.findFirstRoute()
 	return true
 }
 

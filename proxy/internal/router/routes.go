@@ -26,9 +26,10 @@ type boundTable struct {
 // routes follows a router's table. Routers whose filters are configured alike share one from RDS, which only one of them has
 // compiled. The others follow their own filters down it when their first request comes.
 type routes struct {
-	live  *lds.Live[*route.Table] // nil for an inline table
-	own   *chain.Chain
-	rules config.Report
+	live   *lds.Live[*route.Table] // nil for an inline table
+	scopes *scopes                 // if set, nothing else is
+	own    *chain.Chain
+	rules  config.Report
 
 	serving atomic.Pointer[boundTable]
 
@@ -38,11 +39,13 @@ type routes struct {
 
 func (rs *routes) open(fc *lds.FilterContext, cfg *hcmv3.HttpConnectionManager, own *chain.Chain) {
 	env, rds := route.Env{Cluster: fc.Cluster, ClusterExists: fc.ClusterExists, BufferLimit: fc.BufferLimit, Inline: cfg.GetRds() == nil, Chain: own}, cfg.GetRds()
+	if cfg.GetScopedRoutes() != nil {
+		rs.scopes = newScopes(fc, cfg, env)
+		return
+	}
 	if rds == nil {
-		r := fc.Report.At("route_config")
-		r.Check(cfg.GetRouteConfig())
-		table, chains := route.Compile(r, env, cfg.GetRouteConfig())
-		rs.serving.Store(&boundTable{table, chains})
+		fc.Report.At("route_config").Check(cfg.GetRouteConfig())
+		rs.serving.Store(compileInline(fc.Report.At("route_config"), env, cfg.GetRouteConfig()))
 		return
 	}
 	rs.own, rs.rules = own, fc.Report.Fork()
@@ -66,6 +69,15 @@ func shareKey(cfg *hcmv3.HttpConnectionManager, env route.Env) string {
 		return ""
 	}
 	return fmt.Sprintf("router %x %d", sha256.Sum256(filters), env.BufferLimit)
+}
+
+// compileInline compiles a table whose fields have been checked.
+func compileInline(r config.Report, env route.Env, cfg *routev3.RouteConfiguration) *boundTable {
+	if cfg.GetVhds() != nil {
+		r.Unsupported("vhds", "VHDS for a table that does not come from RDS")
+	}
+	table, chains := route.Compile(r, env, cfg)
+	return &boundTable{table, chains}
 }
 
 // load returns nil if no table has arrived.

@@ -33,6 +33,7 @@ type proxy struct {
 	cluster           func(name string) *upstream.Cluster
 	tunnel            *tunnel                           // may be nil
 	hashKey           func(*stream.Info) (string, bool) // may be nil
+	fetch             lds.ClusterFetcher                // may be nil
 	attempts          int
 	backoff           backoff.Policy
 	idle, maxDuration time.Duration // 0 is no limit
@@ -69,6 +70,9 @@ func New(fc *lds.FilterContext, typed *anypb.Any, files *accesslog.Files) lds.Fi
 		if key := policy.GetFilterState().GetKey(); key != "" {
 			p.hashKey = func(info *stream.Info) (string, bool) { return info.Hashable(key) }
 		}
+	}
+	if onDemand := cfg.GetOnDemand(); onDemand.GetOdcdsConfig() != nil {
+		p.fetch = fc.OnDemandClusters(r.At("on_demand"), "odcds_config", onDemand.GetOdcdsConfig(), onDemand.GetTimeout())
 	}
 	if cfg.GetWeightedClusters() == nil {
 		p.targets.Add(1, target{fc.Cluster(cfg.GetCluster()), setting.NewSubset(cfg.GetMetadataMatch())})
@@ -140,6 +144,9 @@ func (p *proxy) try(ctx context.Context, hint upstream.Hint, info *stream.Info) 
 // connect returns nil if it fails, and leaves the reason in info.
 func (p *proxy) connect(ctx context.Context, info *stream.Info) io.ReadWriteCloser {
 	hint := p.choose(info)
+	if p.fetch != nil {
+		info.UpstreamError = p.fetch(ctx, info.Cluster)
+	}
 	for {
 		server, err := p.try(ctx, hint, info)
 		if err == nil {

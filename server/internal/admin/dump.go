@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	statusv3 "github.com/envoyproxy/go-control-plane/envoy/service/status/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -17,17 +18,20 @@ import (
 
 // Dump is the configuration in force, not yet redacted. A section may be nil.
 type Dump struct {
-	Bootstrap *adminv3.BootstrapConfigDump
-	Clusters  *adminv3.ClustersConfigDump
-	Endpoints *adminv3.EndpointsConfigDump
-	Listeners *adminv3.ListenersConfigDump
-	Routes    *adminv3.RoutesConfigDump
-	Secrets   *adminv3.SecretsConfigDump
+	Bootstrap  *adminv3.BootstrapConfigDump
+	Clusters   *adminv3.ClustersConfigDump
+	Endpoints  *adminv3.EndpointsConfigDump
+	Listeners  *adminv3.ListenersConfigDump
+	Routes     *adminv3.RoutesConfigDump
+	Secrets    *adminv3.SecretsConfigDump
+	Extensions *adminv3.EcdsConfigDump
+	Scopes     *adminv3.ScopedRoutesConfigDump
+	Others     *statusv3.ClientConfig // what Envoy's dump has no section for
 }
 
 // sections returns copies of the sections, in Envoy's order.
 func (d Dump) sections() (list []protoreflect.Message) {
-	for _, m := range []proto.Message{d.Bootstrap, d.Clusters, d.Endpoints, d.Listeners, d.Routes, d.Secrets} {
+	for _, m := range []proto.Message{d.Bootstrap, d.Clusters, d.Extensions, d.Endpoints, d.Listeners, d.Scopes, d.Routes, d.Secrets, d.Others} {
 		if m.ProtoReflect().IsValid() {
 			list = append(list, proto.Clone(m).ProtoReflect())
 		}

@@ -16,6 +16,7 @@ import (
 	"unicode"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	statusv3 "github.com/envoyproxy/go-control-plane/envoy/service/status/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
@@ -47,6 +48,7 @@ type Backend interface {
 	Dump(endpoints bool) Dump
 	Stats() []stats.Table
 	Runtime() *layers.Stack
+	ClientStatus() statusv3.ClientStatusDiscoveryServiceServer
 	SetHealthy(healthy bool)
 	Drain(lds.DrainOptions)
 }
@@ -84,6 +86,7 @@ func routes() []route {
 		{"/stats", false, "statistics (format, filter, usedonly, type)", (*handler).stats},
 		{"/stats/prometheus", false, "statistics for Prometheus (filter, usedonly, text_readouts)", (*handler).prometheus},
 		{"/runtime", false, "runtime keys, by layer", (*handler).runtime},
+		{"/v3/discovery:client_status", false, "how each xDS resource stands, as CSDS has it (exclude_resource_contents)", (*handler).clientStatus},
 		{"/help", false, "this list", (*handler).help},
 		{"/logging", true, "read or set the log level (level)", (*handler).logging},
 		{"/runtime_modify", true, "set keys of the admin layer (KEY=VALUE)", (*handler).modifyRuntime},
@@ -103,6 +106,10 @@ func NewHandler(b Backend, opts Options) http.Handler {
 func cleanPath(r *http.Request) string { return path.Clean("/" + r.URL.Path) }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if isStatusCall(r) {
+		h.serveStatusCall(w, r)
+		return
+	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("Cache-Control", "no-cache, max-age=0")
 	w.Header().Set("X-Content-Type-Options", "nosniff")

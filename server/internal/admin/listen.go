@@ -74,6 +74,7 @@ func (s *Server) Listen(h http.Handler, bind lds.Binder, addressPath string, log
 		},
 	}
 	s.http.Protocols.SetHTTP1(true)
+	s.http.Protocols.SetUnencryptedHTTP2(true) // for CSDS
 	s.running.Go(func() {
 		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
 			log.Error("the admin interface has stopped", "error", err)

@@ -17,8 +17,10 @@ import (
 // Fields judges layered_runtime. Its keys are judged one by one, as they are read.
 var Fields = &config.Fields{Rules: []config.Rule{
 	{Message: "envoy.config.bootstrap.v3.LayeredRuntime", Works: "layers"},
-	{Message: "envoy.config.bootstrap.v3.RuntimeLayer", Works: "name disk_layer admin_layer", Ignored: "rtds_layer",
+	{Message: "envoy.config.bootstrap.v3.RuntimeLayer", Works: "name disk_layer admin_layer rtds_layer",
 		Partly: map[string]string{"static_layer": "keys that configuration names, and those under Runtime keys; Envoy's others are reported, or are lacks"}},
+	{Message: "envoy.config.bootstrap.v3.RuntimeLayer.RtdsLayer", Works: "name rtds_config"},
+	{Message: "envoy.service.runtime.v3.Runtime", Works: "name layer"},
 	{Message: "envoy.config.bootstrap.v3.RuntimeLayer.DiskLayer", Works: "symlink_root subdirectory append_service_cluster"},
 }}
 

@@ -7,7 +7,7 @@ import (
 	"maps"
 	"net"
 	"slices"
-	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -26,8 +26,7 @@ import (
 	"github.com/hearth/hearth/internal/test/plane"
 )
 
-// nested has one version that uses a route table, each value of which needs the assignment that it names. A name that
-// ends in "!" has a lack.
+// nested has one version that uses a route table, each value of which needs the assignment that it names.
 type nested struct {
 	*testing.T
 	env     *Env
@@ -69,14 +68,15 @@ func startNested(t *testing.T) *nested {
 	inner := NewFeed(n.env, FeedOptions[struct{}]{Service: "EDS", Message: innerType, Decode: func([]byte, config.Report) struct{} { return struct{}{} }})
 	note := func(event string) { n.events = append(n.events, event) }
 	n.version = &Candidate{env: n.env}
-	outer.Want(n.version, Use[string]{Source: ads, Name: "outer", Prepare: func(name string) (Prepared, error) {
-		value := Prepared{Commit: func() { note("commit " + name) }, Discard: func() { note("discard " + name) }, Needs: func(c *Candidate) {
-			inner.Want(c, Use[struct{}]{Source: ads, Name: name, Apply: func(struct{}) error { note("got " + name); return nil }})
-		}}
-		if strings.HasSuffix(name, "!") {
-			value.Verdict = &Verdict{NACK: fmt.Errorf("%s has a lack", name)}
-		}
-		return value, nil
+	sequel := sync.OnceValue(func() *Sequel { return n.version.Sequel("EDS", initmgr.Key{Kind: "table", Name: "outer"}) })
+	outer.Want(n.version, Use[string]{Source: ads, Name: "outer", Apply: func(name string) error {
+		sequel().Replace(func(c *Candidate) {
+			c.OnEnd(func() { note("end " + name) })
+			if name != "nothing" {
+				inner.Want(c, Use[struct{}]{Source: ads, Name: name, Apply: func(struct{}) error { note("got " + name); return nil }})
+			}
+		}, func() { note("commit " + name) })
+		return nil
 	}})
 	n.env.Sources.Start()
 	n.env.Loop.Do(func() {
@@ -145,16 +145,17 @@ func TestValueWaitsForWhatItNeeds(t *testing.T) {
 		n.assignment("a", 1)
 		n.expect("[got a] [outer] [a b]")
 		n.table("c")
-		n.expect("[discard b] [outer] [a c]")
+		n.expect("[end b] [outer] [a c]")
 		n.assignment("c", 0)
-		n.expect("[got c commit c] [] [c]")
+		n.expect("[got c commit c end a] [] [c]")
 
-		n.table("d!") // its closed parts cannot wait
-		n.expect("[commit d!] [outer] [d!]")
+		n.table("d")
+		n.table("nothing")
+		n.expect("[end d commit nothing end c] [] []")
 		n.table("e")
-		n.expect("[] [outer] [d! e]")
+		n.expect("[] [outer] [e]")
 		n.env.Loop.Do(n.version.close)
-		n.expect("[discard e] [] []")
+		n.expect("[end e end nothing] [] []")
 	})
 }
 

@@ -1,0 +1,130 @@
+package server_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/proto"
+)
+
+func discovered(typeURL, fields string) string {
+	return fmt.Sprintf("{name: live, config_discovery: {config_source: %s, type_urls: [%s], %s}},", ads("15s"), typeURL, fields)
+}
+
+func liveFilter(typed string) *corev3.TypedExtensionConfig {
+	return parse(new(corev3.TypedExtensionConfig), "name: live, typed_config: %s", typed)
+}
+
+var inlineRouted = "route_config: {virtual_hosts: [{" + answering("all", "*", "routed", "") + "}]}"
+
+func TestECDSSwapsAnHTTPFilter(t *testing.T) {
+	bothVariants(t, func(t *testing.T, r *rig) {
+		open := r.boot(listenersOnly, "")
+		r.set(lds, httpFront(inlineRouted, discovered(sayType, "")))
+		r.wantReady(false)
+		mentions(t, r.pendingText(), `ECDS "live"`)
+		r.add(ecds, liveFilter(say("slow")))
+		r.wantReady(true)
+
+		underWay := r.askLater()
+		r.add(ecds, liveFilter(say("two")))
+		r.wantReply("two")
+		same(t, "filters open while a request has the old one", 2, open.Load())
+		same(t, "the request under way", "slow", <-underWay)
+		pass(time.Millisecond)
+		same(t, "filters open afterwards", 1, open.Load())
+		r.wantStat("listener_manager.listener_modified", 0)
+		mentions(t, r.page("/config_dump"), "EcdsConfigDump", `"two"`)
+
+		mentions(t, r.push(ecds, false, liveFilter(say("bad"))), "live", "is bad")
+		mentions(t, r.push(ecds, false, liveFilter(`{"@type": `+onDemandType+"}")), "not among the type_urls")
+		r.wantReply("two")
+		mentions(t, r.push(ecds, false, liveFilter(say("lack"))), "lacking")
+		r.wantReply("status 503")
+		mentions(t, r.log.String(), "closed to traffic")
+
+		r.reconnect()
+		r.wantAsked(ecds, "live")
+		r.add(ecds, liveFilter(say("pass")))
+		r.wantReply("routed")
+		if r.delta {
+			r.named(ecds, map[string]proto.Message{"live": nil})
+			r.wantReply("status 500")
+		}
+		r.set(lds)
+		pass(time.Second)
+		r.wantAsked(ecds)
+		same(t, "filters open at the end", 0, open.Load())
+	})
+}
+
+func TestECDSThatNeverComes(t *testing.T) {
+	for name, c := range map[string]struct {
+		fields, answer string
+		waits          bool
+	}{
+		"no default":      {"", "status 500", true},
+		"a default":       {"default_config: " + say("default"), "default", true},
+		"without warming": {"apply_default_config_without_warming: true, default_config: " + say("default"), "default", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			deltaOnly(t, func(t *testing.T, r *rig) {
+				r.boot(listenersOnly, "")
+				r.set(lds, httpFront(inlineRouted, discovered(sayType, c.fields)))
+				r.wantReady(!c.waits)
+				pass(15 * time.Second)
+				r.wantReply(c.answer)
+				r.add(ecds, liveFilter(say("late")))
+				r.wantReply("late")
+				r.named(ecds, map[string]proto.Message{"live": nil})
+				r.wantReply(c.answer)
+			})
+		})
+	}
+}
+
+func TestECDSFilterTakesPerRouteConfiguration(t *testing.T) {
+	bothVariants(t, func(t *testing.T, r *rig) {
+		r.boot(listenersOnly, "")
+		r.set(lds, httpFront(fromRDS("web"), discovered(sayType, "")))
+		host := func(name, config string) string {
+			return "{" + answering(name, name, "routed", "typed_per_filter_config: {live: "+config+"}") + "},"
+		}
+		r.add(rds, parse(new(routev3.RouteConfiguration), "name: web, virtual_hosts: [%s{%s}]",
+			host("own", say("its own"))+host("bad", say("bad"))+host("off", `{"@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true}`),
+			answering("all", "*", "routed", "")))
+		for _, text := range []string{"one", "two"} {
+			r.add(ecds, liveFilter(say(text)))
+			same(t, "answers", []string{text, "its own", "status 503", "routed"}, []string{r.ask(), r.ask("Host: own"), r.ask("Host: bad"), r.ask("Host: off")})
+		}
+	})
+}
+
+func TestECDSNetworkFilterWaitsForItsRoutes(t *testing.T) {
+	bothVariants(t, func(t *testing.T, r *rig) {
+		r.boot(listenersOnly, "")
+		r.set(lds, front(discovered(managerType, "")))
+		r.add(ecds, liveFilter(manager(fromRDS("first"), "")))
+		r.wantReady(false)
+		mentions(t, r.pendingText(), `RDS "first"`)
+		r.add(rds, tableAnswering("first", "one", ""))
+		r.wantReply("one")
+
+		r.add(ecds, liveFilter(manager(fromRDS("second"), "")))
+		pass(time.Minute)
+		r.wantReply("one")
+		mentions(t, r.pendingText(), `filter "live"`, `RDS "second"`)
+		r.add(rds, tableAnswering("second", "two", ""))
+		r.wantReply("two")
+		pass(time.Second)
+		r.wantAsked(rds, "second")
+		r.wantPending()
+		if r.delta {
+			r.named(ecds, map[string]proto.Message{"live": nil})
+			r.wantReply("refused")
+		}
+	})
+}
