@@ -260,7 +260,7 @@ func (r *run) compareSubscriptions(uses func(key) bool, phase initmgr.Phase) {
 	}
 	for _, typ := range []string{eds, rds, sds} {
 		for _, name := range names[typ] {
-			if got := topics[typ] != nil && topics[typ].names[name]; got != uses(key{typ, name}) {
+			if got := topics[typ] != nil && topics[typ].Names[name]; got != uses(key{typ, name}) {
 				r.fail("subscription to %s %s: %v, but in use: %v", typ, name, got, !got)
 			}
 		}
@@ -291,8 +291,8 @@ func (r *run) compareAnswers() {
 func (r *run) compareClaims() {
 	for typ, t := range r.topics() {
 		if !r.delta {
-			if t.first.version != "" && r.partlyApplied[typ] {
-				r.fail("U4: after a rejection, a new stream claims version %q of %s", t.first.version, typ)
+			if t.First.Version != "" && r.partlyApplied[typ] {
+				r.fail("U4: after a rejection, a new stream claims version %q of %s", t.First.Version, typ)
 			}
 			continue
 		}
@@ -303,8 +303,8 @@ func (r *run) compareClaims() {
 			} else if h := r.model.held[key{typ, name}]; h != nil && !h.removed {
 				held = h.value
 			}
-			if version, claimed := t.first.claims[name]; claimed != (held != nil) || version != "" && version != versionOf(*held) {
-				r.fail("U6: initial_resource_versions of %s is %q, but %s is held as %v", typ, t.first.claims, name, held)
+			if version, claimed := t.First.Held[name]; claimed != (held != nil) || version != "" && version != versionOf(*held) {
+				r.fail("U6: initial_resource_versions of %s is %q, but %s is held as %v", typ, t.First.Held, name, held)
 			}
 		}
 	}

@@ -11,7 +11,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc"
 
 	initmgr "github.com/hearth/hearth/init"
@@ -81,16 +80,14 @@ func play(t *testing.T, s script) (seen map[string]bool, err error) {
 }
 
 func start(b setup) (r *run, stop func()) {
-	w := &world{plane: plane{delta: b.delta, truth: map[key]spec{}}, edited: make(chan struct{})}
+	w := &world{plane: plane{delta: b.delta, truth: map[key]spec{}, sent: map[sentKey][]*response{}}, edited: make(chan struct{})}
 	r = &run{
 		world: w, began: time.Now(), model: newModel(b), current: step{op: "start"},
 		clusters: map[string]*upstream.Cluster{}, hosts: map[*host]*upstream.Host{}, partlyApplied: map[string]bool{},
 	}
 	w.lastReminder.Store(r.began.UnixNano())
-	g := grpc.NewServer(grpc.ReadBufferSize(0), grpc.WriteBufferSize(4096), grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20))
-	discoveryv3.RegisterAggregatedDiscoveryServiceServer(g, &w.plane)
-	port := must(w.network.Listen(planeAddress))
-	go func() { _ = g.Serve(port) }() // it ends at Stop
+	stopPlane := w.Serve(must(w.network.Listen(planeAddress)),
+		grpc.ReadBufferSize(0), grpc.WriteBufferSize(4096), grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20))
 	r.srv = must(server.New(&server.Bootstrap{Config: b.bootstrap()}, server.Options{
 		Logger: slog.New(journal{w}), Filters: map[string]listeners.Factory{probeType: probe}, StartTimeout: b.cap,
 		Dial: w.dial, Resolve: w.resolve, Bind: w.bind,
@@ -102,7 +99,7 @@ func start(b setup) (r *run, stop func()) {
 	cancel()
 	_ = r.srv.Start(ctx) // it says that the context has ended, and start-up goes on
 	synctest.Wait()
-	return r, func() { r.srv.Close(); g.Stop() }
+	return r, func() { r.srv.Close(); stopPlane() }
 }
 
 func (r *run) do(s step) {
@@ -116,7 +113,7 @@ func (r *run) do(s step) {
 	case "send", "repeat", "reword":
 		r.send(s)
 	case "cut":
-		r.cut()
+		r.Cut()
 		if !r.rushing {
 			const reconnect = 2 * time.Millisecond
 			if quiet := r.pass(reconnect); quiet && r.exact() {
@@ -155,7 +152,7 @@ func (r *run) send(s step) {
 	for _, value := range sent.resources {
 		r.partlyApplied[s.typ] = r.partlyApplied[s.typ] || value.refused()
 	}
-	if t := r.topics()[s.typ]; t != nil && len(t.sent) == 1 && len(t.first.claims) > 0 {
+	if t := r.topics()[s.typ]; t != nil && len(t.sent) == 1 && len(t.First.Held) > 0 {
 		r.model.note("removal while disconnected", s.op == "send" && len(sent.removed) > 0)
 	}
 	r.model.receive(sent)
