@@ -42,7 +42,7 @@ func parseFlags(args []string, help io.Writer) (config, error) {
 		{&c.small, "small", "clusters in the small mesh of scale and delta", 100},
 		{&c.large, "large", "clusters in the large mesh of scale", 100_000},
 		{&c.peerClusters, "peer-clusters", "clusters in the mesh of grpc", 1000},
-		{&c.wideHosts, "wide-hosts", "hosts in the one cluster of wide", 10_000},
+		{&c.wideHosts, "wide-hosts", "hosts in the one cluster of wide; leds has ten times as many, and a tenth", 10_000},
 		{&c.pickHosts, "pick-hosts", "hosts in the cluster of pick and churn", 100},
 		{&c.count, "count", "samples of each figure; the slowest figures take at most 3", 5},
 		{&c.changes, "changes", "host changes in a sample of delta", 1000},

@@ -46,7 +46,8 @@ type group struct {
 func groups() []group {
 	return []group{
 		{"load", (*suite).load}, {"memory", (*suite).memory}, {"scale", (*suite).scale}, {"grpc", (*suite).grpc},
-		{"resend", (*suite).resend}, {"delta", (*suite).delta}, {"wide", (*suite).wide}, {"pick", (*suite).pick},
+		{"resend", (*suite).resend}, {"delta", (*suite).delta}, {"wide", (*suite).wide},
+		{"ondemand", (*suite).onDemand}, {"leds", (*suite).leds}, {"pick", (*suite).pick},
 		{"churn", (*suite).churn}, {"stats", (*suite).stats}, {"roundtrip", (*suite).roundTrip}, {"proxy", (*suite).proxy},
 		{"http2", (*suite).proxyHTTP2},
 	}

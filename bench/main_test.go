@@ -58,7 +58,7 @@ func TestEveryRowIsMeasured(t *testing.T) {
 			t.Errorf("the table or benchstat's file lacks %s (%s)", name, row.Work)
 		}
 	}
-	want := strings.Fields(`Load LoadUsed PeakMemory Scale GRPC ResendSame ResendOther Rebuilt Delta Wide PickRoundRobin PickWeighted
+	want := strings.Fields(`Load LoadUsed PeakMemory Scale GRPC ResendSame ResendOther Rebuilt Delta Wide OnDemand LEDS PickRoundRobin PickWeighted
 		PickLeastRequest PickRingHash PickAllocations Churn Stats RoundTrip RoundTripHTTP2 Proxy ProxyHTTP2 ProxyGRPC`)
 	if runtime.GOOS != "linux" {
 		want = slices.DeleteFunc(want, func(name string) bool { return name == "PeakMemory" || strings.HasPrefix(name, "Proxy") })

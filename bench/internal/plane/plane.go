@@ -32,6 +32,10 @@ type batch struct {
 func newBatch(r *discoveryv3.DiscoveryResponse) batch {
 	b := batch{url: r.GetTypeUrl()}
 	for _, body := range r.GetResources() {
+		if wrapped := new(discoveryv3.Resource); body.UnmarshalTo(wrapped) == nil {
+			b.resources = append(b.resources, wrapped)
+			continue
+		}
 		name, _ := xdswire.Name(body.GetValue())
 		b.resources = append(b.resources, &discoveryv3.Resource{Name: string(name), Resource: body})
 	}

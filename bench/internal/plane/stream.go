@@ -6,6 +6,7 @@ import (
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 
+	"github.com/hearth/hearth/internal/proto/xdstp"
 	testplane "github.com/hearth/hearth/internal/test/plane"
 )
 
@@ -24,7 +25,9 @@ type subscription struct {
 	unanswered bool
 }
 
-func (s *subscription) wants(name string) bool { return s.wildcard || s.names[name] }
+func (s *subscription) wants(name string) bool {
+	return s.wildcard || s.names[name] || s.names[xdstp.Collection(name)]
+}
 
 // handle answers with as little as the protocol allows: only new names, unless the type must be sent whole.
 func (s *server) handle(stream *testplane.Stream, r testplane.Request) {
@@ -57,7 +60,9 @@ func (s *server) handle(stream *testplane.Stream, r testplane.Request) {
 		}
 	}
 	if len(added) > 0 {
-		s.respond(sub, s.initial[r.Type], func(name string) bool { return added[name] || whole && !stream.Delta && sub.wants(name) })
+		s.respond(sub, s.initial[r.Type], func(name string) bool {
+			return added[name] || added[xdstp.Collection(name)] || whole && !stream.Delta && sub.wants(name)
+		})
 	}
 }
 
