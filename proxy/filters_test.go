@@ -155,7 +155,7 @@ func TestWhatIsRejected(t *testing.T) {
 		"huge regex":           {setup{routes: "{match: {safe_regex: {regex: '(" + strings.Repeat("a", 100) + "){1000}'}}, route: {cluster: a}}"}, "exceeds the limit"},
 		"bad substitution":     {setup{routes: action(`cluster: a, regex_rewrite: {pattern: {regex: a}, substitution: '\1'}`)}, "substitution"},
 		"editing the host":     {setup{host: "request_headers_to_remove: [host]"}, "may be edited"},
-		"unknown operator":     {setup{host: `request_headers_to_add: [{header: {key: a, value: "%FILTER_STATE(a)%"}}]`}, "FILTER_STATE"},
+		"unknown operator":     {setup{host: `request_headers_to_add: [{header: {key: a, value: "%NO_SUCH(a)%"}}]`}, "NO_SUCH"},
 		"large body":           {setup{routes: "{match: {prefix: /}, direct_response: {status: 200, body: {inline_string: " + strings.Repeat("a", 4097) + "}}}"}, "4096"},
 		"tunnelling":           {setup{tcp: "cluster: a, tunneling_config: {hostname: a, use_post: true}"}, "use_post"},
 	} {

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"google.golang.org/protobuf/types/known/structpb"
 )
 
 func sample() *Info {
@@ -39,6 +41,24 @@ func TestFormat(t *testing.T) {
 	for _, format := range []string{"%", "50% off", "%REQ(a%", "%lower%", "%REQ(a):x%", "%REQ(a):99999999999999999999%"} {
 		if _, err := parseFormat(format); err == nil {
 			t.Errorf("%s was accepted", format)
+		}
+	}
+}
+
+func TestMetadataOperators(t *testing.T) {
+	info := sample()
+	info.SetMetadata("ns", "hits", structpb.NewNumberValue(12000000))
+	info.SetMetadata("ns", "user", structpb.NewStructValue(&structpb.Struct{Fields: map[string]*structpb.Value{"name": structpb.NewStringValue("ann")}}))
+	info.SetFilterState("key", Text("a b"))
+	for format, want := range map[string]string{
+		"%DYNAMIC_METADATA(ns:hits)% %DYNAMIC_METADATA(ns:user:name):2%": "12000000 an",
+		"%DYNAMIC_METADATA(ns)%": `{"hits":12000000,"user":{"name":"ann"}}`,
+		"%DYNAMIC_METADATA(no)% %DYNAMIC_METADATA(ns:hits:x)% %UPSTREAM_METADATA(ns:a)%": "- - -",
+		"%FILTER_STATE(key:PLAIN)% %FILTER_STATE(key)% %FILTER_STATE(no)%":               `a b "a b" -`,
+	} {
+		f, err := parseFormat(format)
+		if got := string(f.Append(nil, info, "-")); err != nil || got != want || len(f.unknown) > 0 {
+			t.Errorf("%s gives %q, %v; want %q", format, got, err, want)
 		}
 	}
 }

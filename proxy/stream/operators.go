@@ -30,6 +30,9 @@ func operator(name, arg string) (part, bool) {
 	if p, ok := addressOperator(name); ok {
 		return p, true
 	}
+	if p, ok := metadataOperator(name, arg); ok {
+		return p, true
+	}
 	value := textOperator(name, arg)
 	if value == nil {
 		value = tlsOperator(name)

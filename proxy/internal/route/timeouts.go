@@ -19,6 +19,7 @@ const unset time.Duration = -1
 type Timeouts struct {
 	response, idle, stream   time.Duration
 	grpcResponse, grpcStream grpcLimit
+	responseMillis           string
 }
 
 // grpcLimit says how to obey the grpc-timeout header.
@@ -29,7 +30,7 @@ func newTimeouts(r config.Report, cfg *routev3.RouteAction) Timeouts {
 	if whole != nil { // as in Envoy, it takes the place of the default
 		response = 0
 	}
-	return Timeouts{
+	t := Timeouts{
 		response: r.Duration("timeout", cfg.GetTimeout(), response),
 		idle:     r.Duration("idle_timeout", cfg.GetIdleTimeout(), unset),
 		stream:   r.Duration("max_stream_duration.max_stream_duration", whole.GetMaxStreamDuration(), unset),
@@ -42,6 +43,16 @@ func newTimeouts(r config.Report, cfg *routev3.RouteAction) Timeouts {
 			r.Duration("max_stream_duration.grpc_timeout_header_offset", whole.GetGrpcTimeoutHeaderOffset(), 0),
 		},
 	}
+	t.responseMillis = strconv.FormatInt(t.response.Milliseconds(), 10)
+	return t
+}
+
+// FormatMillis writes a number of milliseconds. For the route's own timeout it allocates nothing.
+func (t *Timeouts) FormatMillis(ms int64) string {
+	if ms == t.response.Milliseconds() {
+		return t.responseMillis
+	}
+	return strconv.FormatInt(ms, 10)
 }
 
 // Response is how long the whole response may take, once the request has been received.

@@ -188,7 +188,7 @@ func (x *Exchange) tellTimeout(left time.Duration) {
 	}
 	h, ms := x.Request.Header, max(expected.Milliseconds(), 1)
 	if !x.rt.quiet {
-		x.set(h, "X-Envoy-Expected-Rq-Timeout-Ms", strconv.FormatInt(ms, 10))
+		x.set(h, "X-Envoy-Expected-Rq-Timeout-Ms", f.FormatMillis(ms))
 	}
 	if f.FollowsGRPCTimeout(x.Head()) {
 		x.set(h, "Grpc-Timeout", route.FormatGRPCTimeout(ms))

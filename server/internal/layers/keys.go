@@ -29,7 +29,7 @@ var Inert = []string{
 var guards = []string{"envoy.reloadable_features.*", "envoy.restart_features.*"}
 
 // Guards lists the guards that Hearth reads.
-var Guards = []string{}
+var Guards = []string{"envoy.reloadable_features.http_reject_path_with_fragment"}
 
 // Works reports whether a key has the effect that it has in Envoy. A key that is not Envoy's own is read by whatever names it.
 func Works(key string) bool {
