@@ -19,14 +19,19 @@ import (
 	"github.com/hearth/hearth/server"
 )
 
+// publish replaces the file of a source with one that has a resource, or none if it has no fields.
+func publish(t testing.TB, path, kind, fields string) {
+	if fields != "" {
+		fields = `{"@type": type.googleapis.com/envoy.config.` + kind + ", " + fields + "}"
+	}
+	must(t, os.WriteFile(path+".new", []byte("{resources: ["+fields+"]}"), 0o600))
+	must(t, os.Rename(path+".new", path))
+}
+
 // twoListeners starts two listeners that follow one route table, and returns them with a function that replaces it.
 func twoListeners(t *testing.T, options proxy.Options, filters, first string) (fronts []*front, update func(table string)) {
 	path := filepath.Join(t.TempDir(), "rds.yaml")
-	update = func(table string) {
-		text := `{resources: [{"@type": type.googleapis.com/envoy.config.route.v3.RouteConfiguration, name: shared, ` + table + `}]}`
-		must(t, os.WriteFile(path+".new", []byte(text), 0o600))
-		must(t, os.Rename(path+".new", path))
-	}
+	update = func(table string) { publish(t, path, "route.v3.RouteConfiguration", "name: shared, "+table) }
 	update(first)
 	var listeners []string
 	sockets := map[string]lds.Socket{}

@@ -3,6 +3,8 @@ package proxy_test
 import (
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -82,6 +84,15 @@ func TestEarlyMutationsComeBeforeTrustAndRouting(t *testing.T) {
 	equal(t, "answer", p.Get("/", "X-Admin: 1", "X-Real: 1.2.3.4").String(), "200 1.2.3.4 -")
 }
 
+func TestRouteRemovesHeadersFromInterimResponses(t *testing.T) {
+	w := setup{
+		manager: "proxy_100_continue: true", host: "response_headers_to_remove: [x-secret]",
+		clusters: web(scripted(t, "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\nX-Secret: 1\r\n\r\nHTTP/1.1 204 No Content\r\n\r\n")),
+	}.start(t).dial()
+	equal(t, "hints", w.send(request("GET", "/")).answer().Header, http.Header{"Link": {"</a>"}})
+	equal(t, "final", w.answer().StatusCode, 204)
+}
+
 func TestUserAgentAndScheme(t *testing.T) {
 	p := proxytest.Setup{
 		Extra: "node: {id: n1, cluster: edge}", Manager: "add_user_agent: true, scheme_header_transformation: {scheme_to_overwrite: https}",
@@ -119,6 +130,20 @@ func TestRuntimeOverridesWeights(t *testing.T) {
 		}.Start(t)
 		equal(t, keys, p.Get("/").String(), want)
 	}
+}
+
+func TestOverloadManagerTurnsRequestsAway(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "pressure")
+	must(t, os.WriteFile(path, []byte("1"), 0o600))
+	p := proxytest.Setup{
+		Manager: "append_local_overload: true",
+		Extra: fmt.Sprintf(`overload_manager: {refresh_interval: 0.01s, resource_monitors: [%s],
+			actions: [{name: envoy.overload_actions.stop_accepting_requests, triggers: [{name: m, threshold: {value: 0.9}}]}]}`,
+			proxytest.Filter("m", "resource_monitors.injected_resource.v3.InjectedResourceConfig", fmt.Sprintf("filename: %q", path))),
+	}.Start(t)
+	p.Counts("overload.envoy.overload_actions.stop_accepting_requests.active", 1)
+	got := p.Get("/")
+	equal(t, "answer", got.String()+" "+got.Header.Get("X-Envoy-Local-Overloaded"), "503 envoy overloaded true")
 }
 
 func TestValidateClusters(t *testing.T) {

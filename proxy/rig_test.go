@@ -44,6 +44,7 @@ type setup struct {
 	routes  string // toWeb if empty
 	tcp     string // fields of a tcp_proxy, which then replaces all the above
 	chain   string // fields of the filter chain
+	extra   string // one field of the bootstrap
 
 	clusters []string
 	options  proxy.Options
@@ -72,6 +73,9 @@ func (s setup) bootstrap(t testing.TB) *server.Bootstrap {
 	must(t, boot.Merge("test.yaml", fmt.Appendf(nil, `static_resources: {clusters: [%s], listeners: [{name: front,
   address: {socket_address: {address: 127.0.0.1, port_value: 0}}, filter_chains: [{%s}]}]}`,
 		list(s.clusters...), list(s.chain, "filters: [{name: main, typed_config: {stat_prefix: test, "+filter+"}}]"))))
+	if s.extra != "" {
+		must(t, boot.Merge("extra.yaml", []byte(s.extra)))
+	}
 	return boot
 }
 

@@ -119,6 +119,15 @@ func (es Edits) ApplyInTurn(h http.Header, info *Info) {
 	}
 }
 
+// Remove applies only the removals.
+func (es Edits) Remove(h http.Header) {
+	for i := range es {
+		if es[i].remove {
+			es[i].removeFrom(h)
+		}
+	}
+}
+
 func (e *edit) removeFrom(h http.Header) {
 	if e.matching == nil {
 		delete(h, e.name)

@@ -11,6 +11,9 @@ import (
 
 // metadataOperator returns the part for an operator on metadata or filter state, and whether the name is one.
 func metadataOperator(name, arg string) (part, bool) {
+	if strings.HasPrefix(arg, "[") { // the form that Envoy has retired
+		return part{}, false
+	}
 	switch name {
 	case "DYNAMIC_METADATA":
 		return metadataPart(arg, func(i *Info, namespace string) *structpb.Struct { return i.Metadata[namespace] }), true

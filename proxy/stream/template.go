@@ -94,8 +94,12 @@ func (t templateBuilder) text(format Format) renderer {
 	}
 	p := format.parts[0]
 	return func(b []byte, info *Info) []byte {
-		if p.typed != nil && p.limit == 0 {
-			return appendJSON(b, p.typed(info).AsInterface())
+		if p.typed != nil {
+			value := p.typed(info).AsInterface()
+			if text, ok := value.(string); ok && p.limit > 0 {
+				value = text[:min(len(text), p.limit)]
+			}
+			return appendJSON(b, value)
 		}
 		switch value := p.of(info); {
 		case value == "":

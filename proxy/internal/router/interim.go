@@ -18,6 +18,9 @@ func (x *Exchange) withInterim(ctx context.Context) context.Context {
 func (x *Exchange) passInterim(status int, fields textproto.MIMEHeader) error {
 	h := http.Header(fields)
 	RemoveHopHeaders(h)
+	for _, edits := range x.edits.Response {
+		edits.Remove(h)
+	}
 	x.clock.touch()
 	return x.interim(status, h)
 }

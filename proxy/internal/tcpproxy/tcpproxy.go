@@ -64,7 +64,7 @@ func New(fc *lds.FilterContext, typed *anypb.Any, files *accesslog.Files) lds.Fi
 		idleTimeouts: counter("idle_timeout"), durationTimeouts: counter("max_downstream_connection_duration"),
 		received: counter("downstream_cx_rx_bytes_total"), sent: counter("downstream_cx_tx_bytes_total"),
 	}
-	p.tunnel = newTunnel(r.At("tunneling_config"), cfg.GetTunnelingConfig(), p.idle)
+	p.tunnel = newTunnel(r.At("tunneling_config"), cfg.GetTunnelingConfig())
 	for _, policy := range cfg.GetHashPolicy() { // there is at most one
 		p.hashKey = func(info *stream.Info) (string, bool) { return info.Peer.RemoteIP, info.Peer.RemoteIP != "" }
 		if key := policy.GetFilterState().GetKey(); key != "" {
@@ -83,7 +83,10 @@ func New(fc *lds.FilterContext, typed *anypb.Any, files *accesslog.Files) lds.Fi
 	return p.serve
 }
 
-var errMaxDuration = errors.New("the connection reached its maximum duration")
+var (
+	errMaxDuration = errors.New("the connection reached its maximum duration")
+	errIdle        = errors.New("the connection was idle before it had a host")
+)
 
 func (p *proxy) serve(ctx context.Context, client *lds.Conn) {
 	p.total.Add(1)
@@ -130,6 +133,12 @@ func (p *proxy) choose(info *stream.Info) upstream.Hint {
 // try makes one attempt.
 func (p *proxy) try(ctx context.Context, hint upstream.Hint, info *stream.Info) (io.ReadWriteCloser, error) {
 	pick, err := info.Cluster.Pick(hint)
+	if errors.Is(err, upstream.ErrWarming) {
+		if err := info.Cluster.AwaitWarm(ctx, hint); err != nil {
+			return nil, err
+		}
+		pick, err = info.Cluster.Pick(hint)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -141,8 +150,21 @@ func (p *proxy) try(ctx context.Context, hint upstream.Hint, info *stream.Info) 
 	return pick.Dial(ctx, hint)
 }
 
-// connect returns nil if it fails, and leaves the reason in info.
+// connect returns nil if it fails, and leaves the reason in info. Nothing moves meanwhile, so the idle timeout bounds it.
 func (p *proxy) connect(ctx context.Context, info *stream.Info) io.ReadWriteCloser {
+	if p.idle == 0 {
+		return p.tryUntilDone(ctx, info)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, p.idle, errIdle)
+	defer cancel()
+	server := p.tryUntilDone(ctx, info)
+	if server == nil && errors.Is(context.Cause(ctx), errIdle) {
+		p.idleTimeouts.Add(1)
+	}
+	return server
+}
+
+func (p *proxy) tryUntilDone(ctx context.Context, info *stream.Info) io.ReadWriteCloser {
 	hint := p.choose(info)
 	if p.fetch != nil {
 		info.UpstreamError = p.fetch(ctx, info.Cluster)

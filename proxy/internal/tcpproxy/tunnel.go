@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"time"
 
 	tcpv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
 
@@ -21,15 +20,14 @@ import (
 type tunnel struct {
 	authority stream.Format
 	headers   stream.Edits
-	patience  time.Duration // for the answer; 0 is no limit
 }
 
 // newTunnel returns nil if there is no configuration.
-func newTunnel(r config.Report, cfg *tcpv3.TcpProxy_TunnelingConfig, patience time.Duration) *tunnel {
+func newTunnel(r config.Report, cfg *tcpv3.TcpProxy_TunnelingConfig) *tunnel {
 	if cfg == nil {
 		return nil
 	}
-	return &tunnel{stream.NewHeaderFormat(cfg.GetHostname(), r.At("hostname")), stream.NewAdditions(cfg.GetHeadersToAdd(), r, "headers_to_add"), patience}
+	return &tunnel{stream.NewHeaderFormat(cfg.GetHostname(), r.At("hostname")), stream.NewAdditions(cfg.GetHeadersToAdd(), r, "headers_to_add")}
 }
 
 // wanted reports whether a connection is to be tunnelled. The tunnel may be nil.
@@ -49,11 +47,6 @@ func (t *tunnel) open(ctx context.Context, pick upstream.Pick, hint upstream.Hin
 		return nil, fmt.Errorf("%w: %q is not a valid hostname for a tunnel", upstream.ErrConnect, req.Host)
 	}
 	t.headers.Apply(req.Header, info)
-	if t.patience > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, t.patience)
-		defer cancel() // a tunnel outlives the context of its request
-	}
 	resp, err := pick.RoundTrip(req.WithContext(ctx), hint)
 	if err != nil {
 		return nil, asConnectFailure(err)
