@@ -5,8 +5,9 @@ package http1
 import (
 	"io"
 	"net"
-	"os"
 	"syscall"
+
+	"github.com/hearth/hearth/internal/net/tcp"
 )
 
 // system holds the callbacks of the raw connection, with their results, so that no call allocates.
@@ -17,9 +18,7 @@ type system struct {
 	n         int
 	err       error
 
-	trySend func(fd uintptr) bool
-	unsent  []byte
-	sendErr error
+	direct io.Writer
 
 	probe  func(fd uintptr)
 	silent bool
@@ -35,7 +34,7 @@ func (s *socket) initSystem() {
 		return
 	}
 	s.plain = s.Conn == s.bottom
-	s.tryPooled, s.trySend = s.readIntoPooled, s.sendSome
+	s.tryPooled, s.direct = s.readIntoPooled, tcp.Direct(s.Conn)
 	s.tryPeek = func(fd uintptr) bool {
 		s.n, s.err = peek(fd)
 		return s.err != syscall.EAGAIN
@@ -49,7 +48,7 @@ func (s *socket) initSystem() {
 func peek(fd uintptr) (int, error) {
 	var b [1]byte
 	for {
-		n, err := recv(fd, b[:], syscall.MSG_PEEK)
+		n, err := tcp.Recv(fd, b[:], syscall.MSG_PEEK)
 		if err != syscall.EINTR {
 			return n, err
 		}
@@ -59,7 +58,7 @@ func peek(fd uintptr) (int, error) {
 func (s *socket) readIntoPooled(fd uintptr) bool {
 	b := buffers.Get().(*buffer)
 	for s.err = syscall.EINTR; s.err == syscall.EINTR; {
-		s.n, s.err = recv(fd, b[:], 0)
+		s.n, s.err = tcp.Recv(fd, b[:], 0)
 	}
 	if s.n > 0 {
 		s.filled = b
@@ -69,37 +68,11 @@ func (s *socket) readIntoPooled(fd uintptr) bool {
 	return s.err != syscall.EAGAIN
 }
 
-func (s *socket) sendSome(fd uintptr) bool {
-	for len(s.unsent) > 0 {
-		switch n, err := send(fd, s.unsent); err {
-		case nil:
-			s.unsent = s.unsent[n:]
-		case syscall.EINTR:
-		case syscall.EAGAIN:
-			return false
-		default:
-			s.sendErr = s.opError("write", err)
-			return true
-		}
-	}
-	return true
-}
-
 // writePlain is Write for a plain socket. It must not be called beside itself.
 func (s *socket) writePlain(p []byte) (int, error) {
-	s.unsent, s.sendErr = p, nil
-	err := s.raw.Write(s.trySend)
-	n := len(p) - len(s.unsent)
-	s.unsent = nil
-	if err == nil {
-		err = s.sendErr
-	}
+	n, err := s.direct.Write(p)
 	s.count(0, n)
 	return n, err
-}
-
-func (s *socket) opError(op string, err error) error {
-	return &net.OpError{Op: op, Net: s.LocalAddr().Network(), Source: s.LocalAddr(), Addr: s.RemoteAddr(), Err: os.NewSyscallError(op, err)}
 }
 
 // await runs a callback until the socket is readable, and returns what a Read would.
@@ -108,7 +81,7 @@ func (s *socket) await(try func(fd uintptr) bool) error {
 	case err != nil:
 		return err
 	case s.err != nil:
-		return s.opError("read", s.err)
+		return tcp.OpError(s.Conn, "read", s.err)
 	case s.n == 0:
 		return io.EOF
 	}

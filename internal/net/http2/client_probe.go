@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net"
 	"syscall"
+
+	"github.com/hearth/hearth/internal/net/tcp"
 )
 
 // rawSocket returns the system's socket below any TLS, or nil.
@@ -22,7 +24,7 @@ func rawSocket(socket net.Conn) syscall.RawConn {
 func (c *ClientConn) hungUp() (gone bool) {
 	return c.raw != nil && (c.raw.Control(func(fd uintptr) {
 		var b [1]byte
-		n, _, err := syscall.Recvfrom(int(fd), b[:], syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
+		n, err := tcp.Recv(fd, b[:], syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
 		gone = err == nil && n == 0 || errors.Is(err, syscall.ECONNRESET)
 	}) != nil || gone)
 }

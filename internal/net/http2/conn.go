@@ -3,12 +3,15 @@ package http2
 import (
 	"cmp"
 	"container/list"
+	"io"
 	"math"
 	"net"
 	"sync"
 	"time"
 
 	h2 "golang.org/x/net/http2"
+
+	"github.com/hearth/hearth/internal/net/tcp"
 )
 
 // What RFC 9113 fixes, or starts a connection with.
@@ -41,6 +44,7 @@ type side interface {
 // conn is the core of both sides. A method is called with the lock held, unless its comment says otherwise.
 type conn struct {
 	socket  net.Conn
+	wire    io.ReadWriter // the socket's bytes
 	options *Options
 	side    side
 	server  bool
@@ -89,7 +93,7 @@ type conn struct {
 
 // init needs no lock. It queues this side's greeting.
 func (c *conn) init(socket net.Conn, o *Options, s side) {
-	c.socket, c.options, c.side = socket, o, s
+	c.socket, c.wire, c.options, c.side = socket, tcp.Direct(socket), o, s
 	c.began, c.written = time.Now(), make(chan struct{})
 	c.streams = map[uint32]*stream{}
 	c.peerStreams, c.peerWindow, c.sendWindow = maxStreamID, initialWindow, initialWindow
@@ -141,7 +145,7 @@ func (c *conn) run() error {
 
 // readSocket is called without the lock.
 func (c *conn) readSocket(p []byte) (int, error) {
-	n, err := c.socket.Read(p)
+	n, err := c.wire.Read(p)
 	if n > 0 && c.count != nil {
 		c.count(n, 0)
 	}

@@ -152,7 +152,7 @@ func (c *conn) othersMaySend() bool { return len(c.streams) > 1 || c.server && l
 
 // write takes the lock itself, if it must.
 func (c *conn) write(batch []byte) {
-	n, err := c.socket.Write(batch)
+	n, err := c.wire.Write(batch)
 	if c.count != nil {
 		c.count(0, n)
 	}

@@ -34,9 +34,15 @@ func (x *exchange) respond(resp *http.Response) bool {
 	return x.stream.WriteHead(resp.StatusCode, resp.Header, false) == nil && x.copyBody(resp.Body, resp.ContentLength >= httpio.MinSplice) && x.stream.End(resp.Trailer) == nil
 }
 
-type buffer [64 << 10]byte
+type (
+	buffer      [64 << 10]byte
+	smallBuffer [1 << 10]byte
+)
 
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
+var (
+	buffers      = sync.Pool{New: func() any { return new(buffer) }}
+	smallBuffers = sync.Pool{New: func() any { return new(smallBuffer) }}
+)
 
 // copyBody sends what it has whenever it would wait for more, and holds no buffer while it waits.
 func (x *exchange) copyBody(body io.Reader, large bool) bool {
@@ -86,10 +92,18 @@ func (x *exchange) splice(body io.Reader) bool {
 
 func (x *exchange) copyPiece(body io.Reader) error {
 	buf := buffers.Get().(*buffer)
-	defer buffers.Put(buf)
 	n, err := body.Read(buf[:])
+	piece := buf[:n]
+	if x.conn.http2 && n <= len(smallBuffer{}) { // a client can keep a thousand streams waiting for their windows
+		small := smallBuffers.Get().(*smallBuffer)
+		defer smallBuffers.Put(small)
+		piece = small[:copy(small[:], piece)]
+		buffers.Put(buf)
+	} else {
+		defer buffers.Put(buf)
+	}
 	if n > 0 {
-		if _, err := x.stream.Write(buf[:n]); err != nil {
+		if _, err := x.stream.Write(piece); err != nil {
 			return err
 		}
 		x.Wrote(n)

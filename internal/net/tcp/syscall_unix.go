@@ -1,10 +1,11 @@
 //go:build unix && !(linux && (amd64 || arm64) && !race)
 
-package http1
+package tcp
 
 import "syscall"
 
-func recv(fd uintptr, p []byte, flags int) (int, error) {
+// Recv receives from a socket that does not block.
+func Recv(fd uintptr, p []byte, flags int) (int, error) {
 	if flags == 0 {
 		return syscall.Read(int(fd), p) // which the race detector knows to follow a write
 	}

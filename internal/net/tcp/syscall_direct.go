@@ -1,6 +1,6 @@
 //go:build linux && (amd64 || arm64) && !race
 
-package http1
+package tcp
 
 import (
 	"syscall"
@@ -10,7 +10,8 @@ import (
 // These calls never block, so the scheduler is not told of them. It would wake its monitor thread for each, and that
 // would hand the processor to another thread whenever a write takes a few microseconds.
 
-func recv(fd uintptr, p []byte, flags int) (int, error) {
+// Recv receives from a socket that does not block.
+func Recv(fd uintptr, p []byte, flags int) (int, error) {
 	return direct(syscall.SYS_RECVFROM, fd, p, flags)
 }
 

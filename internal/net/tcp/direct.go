@@ -1,0 +1,100 @@
+package tcp
+
+import (
+	"io"
+	"net"
+	"os"
+	"syscall"
+)
+
+// Direct returns a cheaper way to read and write a connection of the system's, and any other as it is. Deadlines and
+// Close work as ever. It takes one Read and one Write at a time.
+func Direct(conn net.Conn) io.ReadWriter {
+	d := &directConn{conn: conn}
+	switch system := conn.(type) {
+	case *net.TCPConn:
+		d.raw, _ = system.SyscallConn() // fails only for a zero value
+	case *net.UnixConn:
+		d.raw, _ = system.SyscallConn()
+	default:
+		return conn
+	}
+	d.in.try, d.out.try = d.receiveSome, d.sendSome
+	return d
+}
+
+type directConn struct {
+	conn    net.Conn
+	raw     syscall.RawConn
+	in, out transfer
+}
+
+// transfer holds a callback of the raw connection with its arguments and results, so that no call allocates.
+type transfer struct {
+	try   func(fd uintptr) (done bool)
+	bytes []byte
+	n     int
+	err   error
+}
+
+func (d *directConn) Read(p []byte) (int, error) {
+	if len(p) == 0 {
+		return 0, nil
+	}
+	d.in.bytes, d.in.n, d.in.err = p, 0, nil
+	err := d.raw.Read(d.in.try)
+	d.in.bytes = nil
+	switch {
+	case err != nil:
+		return 0, err
+	case d.in.err != nil:
+		return 0, OpError(d.conn, "read", d.in.err)
+	case d.in.n == 0:
+		return 0, io.EOF
+	}
+	return d.in.n, nil
+}
+
+func (d *directConn) receiveSome(fd uintptr) bool {
+	for {
+		switch n, err := Recv(fd, d.in.bytes, 0); err { //nolint:errorlint // a bare errno
+		case syscall.EINTR:
+		case syscall.EAGAIN:
+			return false
+		default:
+			d.in.n, d.in.err = n, err
+			return true
+		}
+	}
+}
+
+func (d *directConn) Write(p []byte) (int, error) {
+	d.out.bytes, d.out.n, d.out.err = p, 0, nil
+	err := d.raw.Write(d.out.try)
+	d.out.bytes = nil
+	if err == nil && d.out.err != nil {
+		err = OpError(d.conn, "write", d.out.err)
+	}
+	return d.out.n, err
+}
+
+func (d *directConn) sendSome(fd uintptr) bool {
+	for t := &d.out; t.n < len(t.bytes); {
+		switch n, err := send(fd, t.bytes[t.n:]); err { //nolint:errorlint // a bare errno
+		case nil:
+			t.n += n
+		case syscall.EINTR:
+		case syscall.EAGAIN:
+			return false
+		default:
+			t.err = err
+			return true
+		}
+	}
+	return true
+}
+
+// OpError describes a system call's error as package net would.
+func OpError(conn net.Conn, op string, err error) error {
+	return &net.OpError{Op: op, Net: conn.LocalAddr().Network(), Source: conn.LocalAddr(), Addr: conn.RemoteAddr(), Err: os.NewSyscallError(op, err)}
+}
