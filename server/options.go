@@ -65,6 +65,9 @@ type Options struct {
 	Resolve func(ctx context.Context, name string) (addrs []netip.Addr, ttl time.Duration, err error)
 	// Bind replaces the system's sockets, for listeners and the admin address.
 	Bind lds.Binder
+	// OnAttempt is told of each request to a host and each Dial, the proxy's too, when it is over. It is called on the goroutine
+	// that ends the attempt, so calls overlap, and a slow one delays its request.
+	OnAttempt func(upstream.Attempt)
 
 	logs *logqueue.Queue // before Logger's handler, once the defaults are in
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/hearth/hearth/internal/net/tcp"
 	"github.com/hearth/hearth/upstream/internal/pool"
@@ -20,6 +21,7 @@ type Conn struct {
 	counters     *counters
 	limits       *pool.Limits
 	generation   uint32 // the host's, when it was opened
+	began        time.Time
 	remoteClosed atomic.Bool
 	closed       atomic.Bool
 }
@@ -66,6 +68,7 @@ func (c *Conn) end() {
 	u.mu.Lock()
 	delete(u.conns, c)
 	u.mu.Unlock()
+	c.counters.timings.connectionEnded(time.Since(c.began))
 	c.unreserve()
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/hearth/hearth/internal/net/tcp"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/upstream/assignment"
+	"github.com/hearth/hearth/upstream/internal/pool"
 )
 
 // connector is how a cluster connects to its hosts.
@@ -158,10 +159,15 @@ func (r route) sameProxy(other route, socket *tlsconf.Upstream) bool {
 	return ours == theirs
 }
 
-// open makes a connection for traffic. It counts nothing.
+// open makes a connection for traffic. It counts only how long that took.
 func (h *Host) open(ctx context.Context, peer tlsconf.Peer) (net.Conn, error) {
 	r := h.route()
-	return r.connect(ctx, r.endpoint.Address, r.socket(), peer)
+	began := time.Now()
+	c, err := r.connect(ctx, r.endpoint.Address, r.socket(), peer)
+	if err == nil {
+		r.version.counters().timings.connect.Record(milliseconds(time.Since(began)))
+	}
+	return c, err
 }
 
 // connect dials and shakes hands, within connect_timeout.
@@ -188,7 +194,11 @@ func (r route) connect(ctx context.Context, to assignment.Address, socket *tlsco
 		if err != nil {
 			return nil, err
 		}
-		return socket.Handshake(ctx, c, peer)
+		c, err = socket.Handshake(ctx, c, peer)
+		if socket.IsTLS() && ctx.Err() == nil && !pool.IsLocalFault(err) {
+			v.countHandshake(c, err)
+		}
+		return c, err
 	})
 	if err != nil && ctx.Err() != nil && !isTimeout(err) {
 		err = fmt.Errorf("%w: %w", ctx.Err(), err)

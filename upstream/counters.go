@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/hearth/hearth/internal/stats"
+	declared "github.com/hearth/hearth/stats"
 	"github.com/hearth/hearth/upstream/internal/health"
 	"github.com/hearth/hearth/upstream/internal/lb"
 	"github.com/hearth/hearth/upstream/internal/outlier"
@@ -22,6 +23,8 @@ type counters struct {
 	picks       atomic.Int64 // not yet ended; kept only for a policy that uses them
 	dialled     atomic.Int64 // the active requests that are connections from Dial
 	faultLogged atomic.Bool  // of an extension
+	timings     timings
+	declared    atomic.Pointer[declared.Scope]
 	queue       hostQueue
 	checks      health.Stats
 	overflowed  atomic.Uint64                         // refusals by any circuit breaker, for load reports

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"time"
 
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/upstream/internal/outlier"
@@ -16,6 +17,13 @@ import (
 //
 // The connection is a [*Conn].
 func (p Pick) Dial(ctx context.Context, h Hint) (net.Conn, error) {
+	began := p.version.manager.clock()
+	c, err := p.dial(ctx, h)
+	p.report(Attempt{Err: err}, began, p.version.manager.clock())
+	return c, err
+}
+
+func (p Pick) dial(ctx context.Context, h Hint) (net.Conn, error) {
 	p.carry()
 	counted := p.version.counters()
 	counted.dialled.Add(1)
@@ -80,7 +88,7 @@ func (c *Conn) open(ctx context.Context, h *Hint) (blame outlier.Outcome, err er
 	if d := h.Downstream; d != nil {
 		peer.Source, peer.Destination = d.Remote, d.Local
 	}
-	c.generation = c.host.usage().generation.Load()
+	c.generation, c.began = c.host.usage().generation.Load(), time.Now()
 	c.Conn, err = c.host.open(ctx, peer)
 	if err != nil {
 		blame = c.countFailure(ctx, err)

@@ -19,6 +19,7 @@ import (
 	"github.com/hearth/hearth/internal/control/recent"
 	"github.com/hearth/hearth/internal/net/backoff"
 	"github.com/hearth/hearth/internal/net/tlsconf"
+	"github.com/hearth/hearth/stats"
 	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/internal/lb"
 	"github.com/hearth/hearth/upstream/internal/pool"
@@ -42,6 +43,10 @@ type ManagerOptions struct {
 	LocalCluster string
 	// Bind is for clusters without an upstream_bind_config of their own. Judge it first with [CheckBind].
 	Bind *corev3.BindConfig
+	// OnAttempt is told of each attempt.
+	OnAttempt func(Attempt)
+	// Stats takes the statistics of TLS.
+	Stats *stats.Registry
 }
 
 // Manager holds the clusters of one server. Package server makes and drives it; other programs need only [Cluster].
@@ -162,7 +167,9 @@ func (m *Manager) detach(v *Version) {
 		return
 	}
 	c.updates, c.hadTraffic = updateCounts{}, false
-	c.counters.Store(nil)
+	if counted := c.counters.Swap(nil); counted != nil {
+		counted.scope(m).Close()
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.named, c.name)

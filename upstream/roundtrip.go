@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"sync/atomic"
+	"time"
 
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/upstream/internal/outlier"
@@ -24,13 +25,19 @@ func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
 	if policy := v.connector.settings().preconnect; policy != nil {
 		p.anticipate(policy, req, &h)
 	}
-	x := &exchange{pick: p, ctx: req.Context()}
+	x := &exchange{pick: p, ctx: req.Context(), request: req, began: v.manager.clock()}
 	resp, err := p.host.pool(h.routingPriority()).RoundTrip(req, p.host.downstream(&h))
 	if err != nil {
-		defer x.end()
-		return nil, x.fail(err)
+		err = x.fail(err)
+		x.end(err)
+		return nil, err
 	}
 
+	x.status = resp.StatusCode
+	if v.manager.options.OnAttempt != nil {
+		x.toResponse = v.manager.clock() - x.began
+	}
+	noteAnswer(x.ctx, p.host)
 	v.counters().countStatus(resp.StatusCode)
 	x.judge(req, resp)
 	if resp.Header["X-Envoy-Immediate-Health-Check-Fail"] != nil {
@@ -38,9 +45,9 @@ func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
 	}
 	x.body = resp.Body
 	if duplex, ok := resp.Body.(httpio.ClientTunnel); ok {
-		resp.Body = tunnel{duplex, x}
+		resp.Body, x.tunnelled = tunnel{duplex, x}, true
 	} else if resp.Body == http.NoBody {
-		x.end()
+		x.end(nil)
 	} else {
 		resp.Body = x
 	}
@@ -86,6 +93,7 @@ func (h *Host) pool(priority int) *pool.Pool {
 			Host:       &usage.connections,
 			Group:      &v.manager.pools,
 			Preconnect: h.preconnectRatio,
+			OnClose:    counted.timings.connectionEnded,
 			OnRequest: func() {
 				usage.issued.Add(1)
 				counted.own[rqTotal].Add(1)
@@ -111,19 +119,36 @@ type exchange struct {
 	ended    atomic.Bool   // the caller has met its end
 	released atomic.Bool   // its pick has ended
 	unwatch  func() bool   // nil unless the context is watched
+
+	request           *http.Request
+	began, toResponse time.Duration // the first by the manager's clock
+	status            int
+	tunnelled         bool
 }
 
-func (x *exchange) end() {
+// end takes nil if the response is complete.
+func (x *exchange) end(err error) {
+	x.stopWatching()
+	x.release(err)
+}
+
+func (x *exchange) stopWatching() {
 	if !x.ended.Swap(true) && x.unwatch != nil {
 		x.unwatch()
 	}
-	x.release()
 }
 
-func (x *exchange) release() {
-	if !x.released.Swap(true) {
-		x.pick.release()
+func (x *exchange) release(err error) {
+	if x.released.Swap(true) {
+		return
 	}
+	p := x.pick
+	p.release()
+	now := p.version.manager.clock()
+	if err == nil && !x.tunnelled {
+		p.version.counters().timings.request.Record(milliseconds(now - x.began))
+	}
+	p.report(Attempt{Request: x.request, ToResponse: x.toResponse, Status: x.status, Err: err}, x.began, now)
 }
 
 // watch makes the end of the context free the request's place under the circuit breakers. Programs that were written for
@@ -132,7 +157,7 @@ func (x *exchange) watch() {
 	if x.ctx.Done() != nil {
 		x.unwatch = context.AfterFunc(x.ctx, func() {
 			pool.Abandon(x.body)
-			x.release()
+			x.release(context.Cause(x.ctx))
 		})
 	}
 }
@@ -177,15 +202,18 @@ func (x *exchange) Read(b []byte) (int, error) {
 	if x.trailer != nil && (errors.Is(err, io.EOF) || errors.Is(err, ErrReset)) {
 		x.judgeCall()
 	}
-	if err != io.EOF { //nolint:errorlint // a reader gives EOF bare
-		err = x.fail(err)
+	if err == io.EOF { //nolint:errorlint // a reader gives EOF bare
+		x.end(nil)
+		return n, err
 	}
-	x.end()
+	err = x.fail(err)
+	x.end(err)
 	return n, err
 }
 
 func (x *exchange) Close() error {
-	x.end()
+	defer x.end(errClosedEarly) // last, so that whoever gets the host's place finds the stream gone
+	x.stopWatching()
 	return x.body.Close()
 }
 
@@ -199,9 +227,12 @@ type tunnel struct {
 	exchange *exchange
 }
 
-func (t tunnel) Close() error { return t.exchange.Close() }
+func (t tunnel) Close() error {
+	defer t.exchange.end(nil)
+	return t.ClientTunnel.Close()
+}
 
 func (t tunnel) Abort() {
-	t.exchange.end()
 	t.ClientTunnel.Abort()
+	t.exchange.end(errClosedEarly)
 }

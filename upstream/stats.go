@@ -82,6 +82,7 @@ func newScrape(clusters int) *scrape {
 		classes:  responseTable("%sxx", "envoy_response_code_class"),
 		statuses: responseTable("%s", "envoy_response_code"),
 	}
+	s.common.Histograms = timingNames()
 	s.common.Rows = make([]stats.Row, 0, clusters)
 	return s
 }
@@ -99,6 +100,7 @@ func (s *scrape) add(v *Version) {
 	}
 	c, b := v.cluster.counters.Load(), v.balanced()
 	if c != nil {
+		s.common.Rows[len(s.common.Rows)-1].Histograms = c.timings.list()
 		s.addResponses(v.statName, c)
 	}
 	if b == nil {

@@ -25,6 +25,7 @@ type conn struct {
 	codec       httpio.ClientConn
 	tls         *tls.ConnectionState
 	multiplexed bool
+	began       time.Time
 
 	wasCut    atomic.Bool // the pool closed it regardless of its requests
 	malformed atomic.Bool // it has been counted as a protocol error
@@ -51,7 +52,7 @@ func (p *Pool) connect(ctx context.Context, part *partition) {
 	p.cfg.Stats[CxTotal].Add(1)
 	p.cfg.Stats[CxActive].Add(1)
 	p.cfg.Host.Total.Add(1)
-	c := &conn{pool: p, part: part}
+	c := &conn{pool: p, part: part, began: time.Now()}
 	err := c.open(ctx)
 
 	p.mu.Lock()

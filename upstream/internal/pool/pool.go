@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/internal/net/secret"
@@ -33,7 +34,7 @@ func IsLocalFault(err error) bool {
 		errors.Is(err, syscall.EADDRNOTAVAIL) || errors.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENOMEM)
 }
 
-// Config is what a pool needs. Only Options, Group, OnRequest and Preconnect may be nil.
+// Config is what a pool needs. Only Options, Group and the hooks may be nil.
 type Config struct {
 	Options *Options
 	// Dial connects and shakes hands, within the cluster's connect timeout. Its context ends when the pool closes.
@@ -44,6 +45,8 @@ type Config struct {
 	Group  *Group
 	// OnRequest is called once for each request that gets a connection.
 	OnRequest func()
+	// OnClose is called for each connection that had been established, with how long it lasted.
+	OnClose func(time.Duration)
 	// Preconnect says how many slots to provide for each request. Up to 1, only requests that wait get a new connection.
 	Preconnect func() float64
 }

@@ -324,5 +324,8 @@ func (p *Pool) remove(c *conn) {
 func (p *Pool) bury(c *conn) {
 	busy := c.interrupted || c.active > 0 && (c.cause != nil || c.wasCut.Load())
 	p.cfg.Stats.countDestroyed(c.cause != nil && !errors.Is(c.cause, httpio.ErrProtocol), busy)
+	if p.cfg.OnClose != nil {
+		p.cfg.OnClose(time.Since(c.began))
+	}
 	p.remove(c)
 }
