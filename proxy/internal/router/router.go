@@ -121,7 +121,7 @@ func (rt *Router) StreamIdleTimeout() time.Duration { return rt.streamIdle }
 func (rt *Router) takeRouter(filters []*hcmv3.HttpFilter) []*hcmv3.HttpFilter {
 	r, last := rt.fc.Report, len(filters)-1
 	if last < 0 || !isRouter(filters[last]) || filters[last].GetDisabled() {
-		r.Invalid("http_filters", "the last filter must be the router")
+		r.Invalid("http_filters", "the last filter must be the router, envoy.filters.http.router")
 		return nil
 	}
 	for i, f := range filters[:last] {
