@@ -37,8 +37,6 @@ func playRole() {
 			err = serveHTTP2(l, backend())
 		case "grpcbackend":
 			err = serveGRPC(l)
-		case "reverseproxy":
-			err = serveHTTP(l, reverseProxy(arg))
 		default:
 			err = errors.New("unknown role")
 		}

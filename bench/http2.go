@@ -138,13 +138,8 @@ func (s *suite) proxyHTTP2(ctx context.Context) error {
 			return err
 		}
 		defer conn.Close()
-		measure := func(work func() error) (cost, error) {
-			before := processCPU(c.cmd.Process.Pid)
-			err := work()
-			return cost{cpu: processCPU(c.cmd.Process.Pid) - before}, err
-		}
-		steps = append(steps, s.requestStep(ctx, transport, address, measure, &requests[i]),
-			s.requestStep(ctx, unaryCaller{healthv1.NewHealthClient(conn)}, address, measure, &calls[i]))
+		steps = append(steps, s.requestStep(ctx, transport, address, c.spent, &requests[i]),
+			s.requestStep(ctx, unaryCaller{healthv1.NewHealthClient(conn)}, address, c.spent, &calls[i]))
 	}
 	if err := s.repeat(ctx, report.Grouped(s.requests/turns)+" requests", s.count*turns, steps...); err != nil {
 		return err

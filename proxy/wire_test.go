@@ -194,3 +194,22 @@ func TestRequestThatHasBegunIsServedThroughAShutdown(t *testing.T) {
 		must(t, receive(t, finished))
 	})
 }
+
+func TestBytesAndTimesOfClientsAreCounted(t *testing.T) {
+	f := setup{clusters: web(backend(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", fmt.Sprint(1<<20))
+		_, _ = w.Write(make([]byte, 1<<20))
+	}))}.start(t)
+	text := request("GET", "/", "Connection: close", "X-Long: "+strings.Repeat("x", 3000))
+	w := f.dial().send(text)
+	f.counts("http.test.downstream_cx_tx_bytes_total", len(w.rest()))
+	w.Close()
+	f.counts("http.test.downstream_cx_rx_bytes_total", len(text))
+	f.counts("http.test.downstream_cx_active", 0)
+	for _, name := range []string{"downstream_rq_time", "downstream_cx_length_ms"} {
+		want := "envoy_http_" + name + `_count{envoy_http_conn_manager_prefix="test"} 1`
+		if page := f.admin("GET", "/stats/prometheus?filter="+name); !strings.Contains(page, want) {
+			t.Errorf("want %s in\n%s", want, page)
+		}
+	}
+}

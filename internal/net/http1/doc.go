@@ -11,6 +11,9 @@
 // takes long, and on a client that stays idle. That timer is never reset or stopped for a request; it fires once in
 // watchDelay at most, and looks at the state then. What the read brings waits for the next reader.
 //
+// A large body of known length can be spliced between two plain sockets. Its last byte is always read, so that every layer
+// above sees it end as any other does.
+//
 // # Invariants
 //
 //   - A message has one reading. Whatever RFC 9112 lets two parsers frame differently is refused: Content-Length that

@@ -66,6 +66,9 @@ func (c *ServerConn) Serve(h httpio.Handler) error {
 	}
 }
 
+// Meter implements [httpio.ServerConn].
+func (c *ServerConn) Meter(transferred func(read, written int)) { c.socket.meter = transferred }
+
 // Drain makes the next response the last.
 func (c *ServerConn) Drain() {
 	c.mu.Lock()

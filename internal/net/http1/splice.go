@@ -45,6 +45,7 @@ func (s *serverStream) SpliceFrom(from *net.TCPConn, n int) (sent int, tried boo
 	}
 	moved, _ := to.ReadFrom(&io.LimitedReader{R: from, N: int64(n)}) // only a failure moves fewer
 	s.left -= moved
+	s.conn.socket.count(0, int(moved))
 	switch {
 	case moved == int64(n):
 	case closedHere(from):

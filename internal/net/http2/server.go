@@ -49,6 +49,9 @@ func serverError(cause error) error {
 	return cause
 }
 
+// Meter implements [httpio.ServerConn].
+func (c *ServerConn) Meter(transferred func(read, written int)) { c.count = transferred }
+
 // Drain implements [httpio.ServerConn].
 func (c *ServerConn) Drain() {
 	c.mu.Lock()

@@ -17,6 +17,8 @@ type ServerConn interface {
 	// The error is a *Refusal if the client broke the protocol, [ErrClientGone] if it closed the connection or the
 	// socket failed, and nil if the server ended the connection.
 	Serve(h Handler) error
+	// Meter, which must come before Serve, names who is told of the bytes read from the socket and written to it.
+	Meter(transferred func(read, written int))
 	// Drain asks the client to leave, and refuses nothing: a GOAWAY with the highest stream id, or Connection: close
 	// on the next response.
 	Drain()

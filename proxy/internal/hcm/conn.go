@@ -41,6 +41,7 @@ func (m *manager) serveConn(ctx context.Context, client *lds.Conn) {
 	m.stats.connections.begin()
 	defer m.stats.connections.end()
 	defer m.stats.destroyed.Add(1)
+	defer recordSince(m.stats.connectionTime, time.Now())
 	if client.TLS != nil {
 		m.stats.secure.begin()
 		defer m.stats.secure.end()
@@ -71,6 +72,7 @@ func (c *conn) serve(client *lds.Conn) error {
 	}
 	c.stats.connections.begin()
 	defer c.stats.connections.end()
+	codec.Meter(c.m.stats.transferred)
 	c.life.attach(codec, c.http2)
 	if c.http2 { // an HTTP/1 client can only be told in a response
 		defer context.AfterFunc(c.draining, c.leave)()
@@ -89,6 +91,7 @@ func (c *conn) chooseCodec(client *lds.Conn) httpio.ServerConn {
 	if len(early) == 0 {
 		return nil
 	}
+	c.m.stats.transferred(len(early), 0)
 	switch p := &c.m.protocol; {
 	case p.codec != hcmv3.HttpConnectionManager_AUTO:
 		c.http2 = p.codec == hcmv3.HttpConnectionManager_HTTP2

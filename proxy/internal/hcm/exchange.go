@@ -74,6 +74,7 @@ func (x *exchange) end() {
 	if !x.sent {
 		x.stream.Reset()
 	}
+	recordSince(x.conn.m.stats.requestTime, x.Start)
 	x.End(!x.sent)
 	if x.reset != nil {
 		x.reset.Stop()

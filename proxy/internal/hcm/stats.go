@@ -2,8 +2,10 @@ package hcm
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/stats"
 )
 
 type counters struct {
@@ -12,6 +14,9 @@ type counters struct {
 
 	destroyed, protocolErrors                       *atomic.Uint64
 	idleTimeouts, maxDurations, maxRequests, drains *atomic.Uint64
+	received, sent                                  *atomic.Uint64 // bytes, inside any TLS
+
+	requestTime, connectionTime *stats.Histogram // in milliseconds
 }
 
 type versionCounters struct {
@@ -32,8 +37,25 @@ func (t tally) begin() {
 
 func (t tally) end() { t.active.Add(-1) }
 
+// transferred is a codec's meter.
+func (c *counters) transferred(read, written int) {
+	if read > 0 {
+		c.received.Add(uint64(read))
+	}
+	if written > 0 {
+		c.sent.Add(uint64(written))
+	}
+}
+
+func recordSince(h *stats.Histogram, start time.Time) {
+	h.Record(uint64(max(time.Since(start).Milliseconds(), 0)))
+}
+
 func newCounters(fc *lds.FilterContext, prefix string) counters {
 	counter := func(name string) *atomic.Uint64 { return fc.Counter("http", prefix, name) }
+	histogram := func(name string) *stats.Histogram {
+		return fc.Stats().Histogram("http.{envoy_http_conn_manager_prefix}."+name, prefix)
+	}
 	pair := func(name string) tally {
 		return tally{counter(name + "_total"), fc.Gauge("http", prefix, name+"_active")}
 	}
@@ -44,5 +66,7 @@ func newCounters(fc *lds.FilterContext, prefix string) counters {
 		destroyed: counter("downstream_cx_destroy"), protocolErrors: counter("downstream_cx_protocol_error"),
 		idleTimeouts: counter("downstream_cx_idle_timeout"), maxDurations: counter("downstream_cx_max_duration_reached"),
 		maxRequests: counter("downstream_cx_max_requests_reached"), drains: counter("downstream_cx_drain_close"),
+		received: counter("downstream_cx_rx_bytes_total"), sent: counter("downstream_cx_tx_bytes_total"),
+		requestTime: histogram("downstream_rq_time"), connectionTime: histogram("downstream_cx_length_ms"),
 	}
 }

@@ -1,0 +1,236 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/hearth/hearth/bench/internal/report"
+)
+
+const (
+	bulkPath  = "/bulk"
+	bulkBytes = 1 << 20
+	// bulkShare is how many small requests take about the time of one download.
+	bulkShare = 50
+)
+
+// startProxy starts a proxy on an address, in front of a backend.
+type startProxy func(ctx context.Context, address, backend string) (*child, error)
+
+// proxy measures HTTP/1.1 through each proxy, in a process of its own. The peer of a row is the cheaper of HAProxy and
+// nginx, as far as they are installed.
+func (s *suite) proxy(ctx context.Context) error {
+	if runtime.GOOS != "linux" {
+		return errNeedsLinux
+	}
+	b, err := startHelper(ctx, "backend", "")
+	if err != nil {
+		return err
+	}
+	defer b.stop()
+	type contender struct {
+		name    string
+		start   startProxy
+		samples [2][]float64 // of a small response and of a bulky one
+	}
+	contenders := []*contender{{name: "Hearth", start: s.startHearthProxy}}
+	for _, c := range []*contender{{name: "HAProxy", start: s.startHAProxy}, {name: "nginx", start: s.startNginx}} {
+		if _, err := exec.LookPath(strings.ToLower(c.name)); err == nil {
+			contenders = append(contenders, c)
+		}
+	}
+	transport := newTransport()
+	defer transport.CloseIdleConnections()
+	few := *s
+	few.requests = max(s.requests/bulkShare, turns)
+	var steps []func() error
+	for _, c := range contenders {
+		p, err := c.start.anywhere(ctx, b.address)
+		if err != nil {
+			return err
+		}
+		defer p.stop()
+		steps = append(steps, s.requestStep(ctx, transport, p.address, p.spent, &c.samples[0]),
+			few.requestStep(ctx, downloader{transport}, p.address, p.spent, &c.samples[1]))
+	}
+	if err := s.repeat(ctx, report.Grouped(s.requests/turns)+" requests", s.count*turns, steps...); err != nil {
+		return err
+	}
+	for i, row := range []report.Row{
+		{Name: "Proxy", Work: "An HTTP/1.1 request through the proxy: CPU", Target: new(1.3)},
+		{Name: "ProxyBulk", Work: "A response of 1 MiB through the proxy: CPU", Target: new(1.0)},
+	} {
+		row.Unit, row.Hearth = report.CPU, contenders[0].samples[i]
+		for _, c := range contenders[1:] {
+			if row.Peer == nil || report.Median(c.samples[i]) < report.Median(row.Peer.Samples) {
+				row.Peer = report.Of(c.name, c.samples[i])
+			}
+		}
+		if row.Peer == nil {
+			row.Target = nil
+		}
+		s.results.Add(row)
+	}
+	return s.idleConnections(ctx, b.address)
+}
+
+func (start startProxy) anywhere(ctx context.Context, backend string) (*child, error) {
+	address, err := freeAddress()
+	if err != nil {
+		return nil, err
+	}
+	return start(ctx, address, backend)
+}
+
+// spent measures the CPU that the process takes during the work.
+func (c *child) spent(work func() error) (cost, error) {
+	before := processCPU(c.cmd.Process.Pid)
+	err := work()
+	return cost{cpu: processCPU(c.cmd.Process.Pid) - before}, err
+}
+
+// downloader asks for the bulky response in place of any other.
+type downloader struct{ http.RoundTripper }
+
+func (d downloader) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.URL.Path = bulkPath
+	return d.RoundTripper.RoundTrip(req)
+}
+
+// idleConnections measures how much the proxy's resident set grows with each connection that has made a request and stays.
+// The proxy is warmed first, so that its heap has grown to what traffic alone needs.
+func (s *suite) idleConnections(ctx context.Context, backend string) error {
+	connections := min(s.requests, 10_000)
+	var samples []float64
+	err := s.repeat(ctx, report.Grouped(connections)+" idle connections", min(s.count, 3), func() error {
+		p, err := startProxy(s.startHearthProxy).anywhere(ctx, backend)
+		if err != nil {
+			return err
+		}
+		defer p.stop()
+		transport := newTransport()
+		defer transport.CloseIdleConnections()
+		if err := drive(ctx, transport, p.address, s.requests); err != nil {
+			return err
+		}
+		before, err := peakMemory(p.cmd.Process.Pid)
+		if err != nil {
+			return err
+		}
+		var g errgroup.Group
+		g.SetLimit(callers)
+		for range connections {
+			conn, err := new(net.Dialer).DialContext(ctx, "tcp", p.address)
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			g.Go(func() error { return askOnce(conn) })
+		}
+		if err := g.Wait(); err != nil {
+			return err
+		}
+		after, err := peakMemory(p.cmd.Process.Pid)
+		samples = append(samples, (after-before)/float64(connections))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	s.results.Add(report.Row{
+		Name: "ProxyIdle", Work: "An idle kept connection to the proxy: resident memory", Unit: report.Bytes,
+		Hearth: samples, Target: new(float64(16 << 10)),
+	})
+	return nil
+}
+
+func askOnce(conn net.Conn) error {
+	if _, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: bench\r\n\r\n"); err != nil {
+		return err
+	}
+	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	if err != nil {
+		return err
+	}
+	if resp.StatusCode != http.StatusOK {
+		return fmt.Errorf("the proxy answered %s", resp.Status)
+	}
+	return resp.Body.Close() // which reads it
+}
+
+// startHearthProxy keeps Envoy's defaults: a request ID, a route timeout, an idle timeout and statistics.
+func (s *suite) startHearthProxy(ctx context.Context, address, backend string) (*child, error) {
+	return s.startBinary(ctx, address, fmt.Sprintf(`
+static_resources:
+  clusters: [%s]
+  listeners:
+  - name: front
+    address: %s
+    filter_chains:
+    - filters:
+      - name: http
+        typed_config:
+          "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
+          stat_prefix: front
+          route_config: {virtual_hosts: [{name: all, domains: ["*"], routes: [{match: {prefix: /}, route: {cluster: backend}}]}]}
+          http_filters: [{name: router, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}}]
+`, staticCluster("backend", backend), socketAddress(address)))
+}
+
+func (s *suite) startHAProxy(ctx context.Context, address, backend string) (*child, error) {
+	path := filepath.Join(s.scratch, "haproxy.cfg")
+	if err := os.WriteFile(path, fmt.Appendf(nil, `
+global
+  maxconn 256
+listen front
+  mode http
+  bind %s
+  timeout connect 5s
+  timeout client 5m
+  timeout server 15s
+  http-reuse always
+  http-request set-header x-request-id %%[uuid()]
+  http-request set-header x-forwarded-proto http
+  server backend %s
+`, address, backend), 0o600); err != nil {
+		return nil, err
+	}
+	return s.startProgram(ctx, address, "haproxy", "-db", "-q", "-f", path)
+}
+
+func (s *suite) startNginx(ctx context.Context, address, backend string) (*child, error) {
+	var temporary string
+	for _, kind := range []string{"client_body", "proxy", "fastcgi", "uwsgi", "scgi"} {
+		temporary += fmt.Sprintf("%s_temp_path %q; ", kind, filepath.Join(s.scratch, "nginx-"+kind))
+	}
+	path := filepath.Join(s.scratch, "nginx.conf")
+	if err := os.WriteFile(path, fmt.Appendf(nil, `
+daemon off; master_process off; pid %q; error_log stderr; events {}
+http {
+  access_log off; keepalive_requests 100000000; %s
+  upstream backend { server %s; keepalive 64; keepalive_requests 100000000; }
+  server {
+    listen %s;
+    location / {
+      proxy_pass http://backend; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_max_temp_file_size 0;
+      proxy_set_header x-request-id $request_id; proxy_set_header x-forwarded-proto http;
+    }
+  }
+}
+`, filepath.Join(s.scratch, "nginx.pid"), temporary, backend, address), 0o600); err != nil {
+		return nil, err
+	}
+	return s.startProgram(ctx, address, "nginx", "-e", "stderr", "-c", path)
+}
