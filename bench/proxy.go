@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -112,7 +113,7 @@ func (d downloader) RoundTrip(req *http.Request) (*http.Response, error) {
 // idleConnections measures how much the proxy's resident set grows with each connection that has made a request and stays.
 // The proxy is warmed first, so that its heap has grown to what traffic alone needs.
 func (s *suite) idleConnections(ctx context.Context, backend string) error {
-	connections := min(s.requests, 10_000)
+	connections := min(s.requests, 4000) // the proxy gives clients only about half of its descriptors
 	var samples []float64
 	err := s.repeat(ctx, report.Grouped(connections)+" idle connections", min(s.count, 3), func() error {
 		p, err := startProxy(s.startHearthProxy).anywhere(ctx, backend)
@@ -137,7 +138,7 @@ func (s *suite) idleConnections(ctx context.Context, backend string) error {
 				return err
 			}
 			defer conn.Close()
-			g.Go(func() error { return askOnce(conn) })
+			g.Go(func() error { return askOnce(conn, s.timeout) })
 		}
 		if err := g.Wait(); err != nil {
 			return err
@@ -156,7 +157,10 @@ func (s *suite) idleConnections(ctx context.Context, backend string) error {
 	return nil
 }
 
-func askOnce(conn net.Conn) error {
+func askOnce(conn net.Conn, timeout time.Duration) error {
+	if err := conn.SetDeadline(time.Now().Add(timeout)); err != nil {
+		return err
+	}
 	if _, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: bench\r\n\r\n"); err != nil {
 		return err
 	}
