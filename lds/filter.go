@@ -62,6 +62,8 @@ type Conn struct {
 	// Each is nil until a filter makes it. A filter may change them until it calls the next one.
 	Metadata    map[string]*structpb.Struct
 	FilterState map[string]fmt.Stringer
+	// Details is where a filter that ends the connection may say why, for the listener's access logs.
+	Details string
 }
 
 // RemoteAddr returns the client's address: c.Source, or else that of the direct peer.

@@ -39,9 +39,16 @@ func families(groups []*group, withTexts bool) map[string][]member {
 	return all
 }
 
+// istioNamespace begins the names of Istio's metrics. Prometheus gets them without it, and without Envoy's prefix.
+const istioNamespace = "istiocustom."
+
 // familyName is Envoy's name without its keys. Unlike Prometheus's libraries, Envoy adds no "_total".
 func familyName(pattern, column string) string {
-	words := strings.FieldsFunc("envoy."+strings.ReplaceAll(pattern, "%s", "")+"."+column, func(c rune) bool { return c == '.' })
+	pattern, custom := strings.CutPrefix(pattern, istioNamespace)
+	if !custom {
+		pattern = "envoy." + pattern
+	}
+	words := strings.FieldsFunc(strings.ReplaceAll(pattern, "%s", "")+"."+column, func(c rune) bool { return c == '.' })
 	return strings.Map(func(c rune) rune {
 		if 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' {
 			return c

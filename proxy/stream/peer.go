@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/types/known/structpb"
 
+	"github.com/hearth/hearth/identity"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/upstream"
 )
@@ -29,6 +31,28 @@ type Peer struct {
 	Certificate *x509.Certificate
 	Metadata    map[string]*structpb.Struct
 	State       map[string]fmt.Stringer
+
+	names atomic.Pointer[Names]
+}
+
+// Names is what the certificates of a connection say. It is shared, and must not be changed.
+type Names struct {
+	// URIs, DNS and Subject are the client's. They have been checked only if [Peer.Validated] says so.
+	URIs, DNS []string
+	Subject   string
+	// LocalURIs are the listener's.
+	LocalURIs []string
+}
+
+// Names reads the certificates, once for all the connection's requests.
+func (p *Peer) Names() *Names {
+	names := p.names.Load()
+	if names == nil {
+		c := p.ClientCertificate()
+		names = &Names{URIs: identity.URIs(c), DNS: identity.DNSNames(c), Subject: identity.Subject(c), LocalURIs: identity.URIs(p.Certificate)}
+		p.names.Store(names)
+	}
+	return names
 }
 
 // NewPeer describes conn as it now is.

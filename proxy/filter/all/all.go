@@ -16,16 +16,19 @@ import (
 	"github.com/hearth/hearth/proxy/filter/grpcweb"
 	"github.com/hearth/hearth/proxy/filter/headermutation"
 	"github.com/hearth/hearth/proxy/filter/healthcheck"
+	"github.com/hearth/hearth/proxy/filter/istio"
 	"github.com/hearth/hearth/proxy/filter/jwtauthn"
 	"github.com/hearth/hearth/proxy/filter/localratelimit"
+	"github.com/hearth/hearth/proxy/filter/matcher"
 	"github.com/hearth/hearth/proxy/filter/ondemand"
 	"github.com/hearth/hearth/proxy/filter/ratelimit"
+	"github.com/hearth/hearth/proxy/filter/rbac"
 	"github.com/hearth/hearth/proxy/filter/setfilterstate"
 )
 
 // Filters returns the HTTP, network and listener filters, for proxy.Options.
 func Filters() []filter.Definition {
-	return []filter.Definition{
+	return append([]filter.Definition{
 		basicauth.Definition(),
 		buffer.Definition(),
 		compressor.Definition(),
@@ -41,10 +44,13 @@ func Filters() []filter.Definition {
 		jwtauthn.Definition(),
 		localratelimit.Definition(),
 		localratelimit.NetworkDefinition(),
+		matcher.Definition(),
 		ondemand.Definition(),
 		ratelimit.Definition(),
+		rbac.Definition(),
+		rbac.NetworkDefinition(),
 		setfilterstate.Definition(),
 		setfilterstate.NetworkDefinition(),
 		{TypeURLs: []string{proxyprotocol.TypeURL}, Fields: proxyprotocol.Fields, Network: proxyprotocol.Factory()},
-	}
+	}, istio.Definitions()...)
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/hearth/hearth/proxy/filter"
+	"github.com/hearth/hearth/proxy/stream"
 )
 
 func (x *Exchange) note(reply *filter.Reply) {
@@ -84,19 +85,7 @@ func grpcCode(reply *filter.Reply, status int) codes.Code {
 	if reply.GRPC != nil {
 		return *reply.GRPC
 	}
-	switch status {
-	case http.StatusBadRequest:
-		return codes.Internal
-	case http.StatusUnauthorized:
-		return codes.Unauthenticated
-	case http.StatusForbidden:
-		return codes.PermissionDenied
-	case http.StatusNotFound:
-		return codes.Unimplemented
-	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		return codes.Unavailable
-	}
-	return codes.Unknown
+	return stream.GRPCCode(status)
 }
 
 func setGRPCStatus(h http.Header, code codes.Code, message string) {

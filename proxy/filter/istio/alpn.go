@@ -1,0 +1,49 @@
+package istio
+
+import (
+	"strings"
+
+	"google.golang.org/protobuf/types/known/anypb"
+	alpnpb "istio.io/api/envoy/config/filter/http/alpn/v2alpha1"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/proxy/filter"
+	"github.com/hearth/hearth/upstream"
+)
+
+const maxProtocolName = 255
+
+var alpnFields = &config.Fields{Rules: []config.Rule{
+	{Message: "istio.envoy.config.filter.http.alpn.v2alpha1.FilterConfig", Works: "alpn_override"},
+	{Message: "istio.envoy.config.filter.http.alpn.v2alpha1.FilterConfig.AlpnOverride", Works: "upstream_protocol alpn_override"},
+}}
+
+func alpnDefinition() filter.Definition {
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(alpnpb.FilterConfig)), Fields: alpnFields, Build: buildALPN}
+}
+
+// buildALPN has no use for the entry of HTTP/1.0, which is never spoken to a host.
+func buildALPN(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
+	cfg := new(alpnpb.FilterConfig)
+	if !ctx.Report.Unpack(typed, cfg) {
+		return nil
+	}
+	lists := map[alpnpb.FilterConfig_Protocol][]string{}
+	for i, entry := range cfg.GetAlpnOverride() {
+		for j, name := range entry.GetAlpnOverride() {
+			if name == "" || len(name) > maxProtocolName || strings.Contains(name, ",") {
+				ctx.Report.Index("alpn_override", i).Index("alpn_override", j).Invalid("", "want 1 to %d bytes, without a comma", maxProtocolName)
+			}
+		}
+		if _, listed := lists[entry.GetUpstreamProtocol()]; !listed {
+			lists[entry.GetUpstreamProtocol()] = entry.GetAlpnOverride()
+		}
+	}
+	override := upstream.NewALPNOverride(lists[alpnpb.FilterConfig_HTTP11], lists[alpnpb.FilterConfig_HTTP2])
+	return &filter.Filter{Hooks: filter.Hooks{Request: func(x *filter.Exchange) *filter.Reply {
+		if ofCluster(x.Cluster)["alpn_override"].GetStringValue() != "false" { // as for a host outside the mesh
+			x.Hint.OverrideALPN = override
+		}
+		return nil
+	}}}
+}
