@@ -66,6 +66,8 @@ func (b backend) Progress() (p warm.Progress) {
 	return p
 }
 
+func (b backend) StatsView() *stats.View { return b.statsView }
+
 func (b backend) Runtime() *layers.Stack { return b.layers }
 
 func (b backend) Streams() []source.Status { return b.env.Sources.Status() }

@@ -4,18 +4,19 @@ import (
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/server/internal/layers"
+	"github.com/hearth/hearth/server/internal/statsconfig"
 	"github.com/hearth/hearth/upstream"
 )
 
 // Fields judges the bootstrap and its static resources.
 var Fields = &config.Fields{
-	Include: []*config.Fields{upstream.Fields, lds.Fields, layers.Fields},
+	Include: []*config.Fields{upstream.Fields, lds.Fields, layers.Fields, statsconfig.Fields},
 	Rules: []config.Rule{
 		{
 			Message: "envoy.config.bootstrap.v3.Bootstrap",
-			Works: `node static_resources dynamic_resources cluster_manager admin flags_path layered_runtime overload_manager
+			Works: `node static_resources dynamic_resources cluster_manager admin flags_path stats_config layered_runtime overload_manager
 			hds_config config_sources default_config_source`,
-			Ignored: `stats_sinks deferred_stat_options stats_config stats_flush_interval stats_flush_on_admin
+			Ignored: `stats_sinks deferred_stat_options stats_flush_interval stats_flush_on_admin
 			stats_eviction_interval watchdog watchdogs tracing enable_dispatcher_stats
 			stats_server_version_override fatal_actions perf_tracing_file_path
 			xds_config_tracker_extension application_log_config grpc_async_client_manager_config memory_allocator_manager`,

@@ -49,6 +49,7 @@ type Server struct {
 	listeners            *lds.Manager
 	admin                *admin.Server
 	layers               *layers.Stack
+	statsView            *stats.View
 	services             services
 	cdsSource, ldsSource *source.Ref              // nil for none
 	loadReports          grpc.ClientConnInterface // nil for none
@@ -242,4 +243,9 @@ func (s *Server) AdminAddr() net.Addr { return s.admin.Addr() }
 
 // Collector returns the server's statistics, under Envoy's names, for a Prometheus registry. Two servers in one registry
 // need a label to tell them apart: see [prometheus.WrapRegistererWith].
-func (s *Server) Collector() prometheus.Collector { return stats.NewCollector(backend{s}.Stats) }
+func (s *Server) Collector() prometheus.Collector {
+	return stats.NewCollector(func() []stats.Table {
+		tables, _ := stats.Labelled(backend{s}.Stats(), stats.Query{View: s.statsView})
+		return tables
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/server/internal/admin"
 	"github.com/hearth/hearth/server/internal/layers"
+	"github.com/hearth/hearth/server/internal/statsconfig"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -33,6 +34,7 @@ func (s *Server) check(r config.Report) {
 		r.UnsupportedExtension("default_regex_engine", engine.GetName(), config.TypeName(engine.GetTypedConfig()))
 	}
 	s.layers = layers.New(s.config.GetLayeredRuntime(), s.config.GetNode().GetCluster(), r.At("layered_runtime"))
+	s.statsView = statsconfig.New(s.config.GetStatsConfig(), r.At("stats_config"))
 	s.admin = admin.NewServer(s.config.GetAdmin(), r.At("admin"))
 }
 

@@ -2,6 +2,7 @@ package stats
 
 import (
 	"fmt"
+	"iter"
 	"strconv"
 	"strings"
 
@@ -16,18 +17,37 @@ var (
 	percentiles = []float64{0, 25, 50, 75, 90, 95, 99, 99.5, 99.9, 100}
 )
 
-// distribution joins a histogram over the object's rows. It is not ok if that has no value yet.
-func (o *object) distribution(s *statistic) (d stats.Distribution, ok bool) {
-	for _, p := range o.parts {
-		if i := s.places[p.table]; i >= 0 && i < len(p.row.Histograms) {
-			d.Add(p.row.Histograms[i])
+// distribution is a histogram's values, and the bounds by which Prometheus is to count them.
+type distribution struct {
+	stats.Distribution
+	buckets []float64
+}
+
+// histograms yields a histogram from each of the object's rows that has it.
+func (o *object) histograms(s *statistic) iter.Seq[*stats.Histogram] {
+	return func(yield func(*stats.Histogram) bool) {
+		for _, p := range o.parts {
+			if i := s.places[p.table]; i >= 0 && i < len(p.row.Histograms) && !yield(p.row.Histograms[i]) {
+				return
+			}
 		}
+	}
+}
+
+// distribution joins a histogram over the object's rows. It is not ok if that has no value yet.
+func (o *object) distribution(s *statistic) (d distribution, ok bool) {
+	for h := range o.histograms(s) {
+		d.Add(h)
+	}
+	d.buckets = o.parts[0].row.buckets
+	if d.buckets == nil {
+		d.buckets = buckets
 	}
 	return d, d.Count > 0
 }
 
-func (p *page) distribution(o *object, s *statistic) (d stats.Distribution, selected bool) {
-	if p.Type != All && p.Type != Histograms || p.Filter != nil && !p.matches(o, s) {
+func (p *page) distribution(o *object, s *statistic) (d distribution, selected bool) {
+	if !p.shows(o, s, Histograms) {
 		return d, false
 	}
 	return o.distribution(s)
@@ -44,12 +64,12 @@ func percentileTexts(d stats.Distribution, format string) []string {
 }
 
 // writeBuckets writes one histogram for Prometheus. The labels are spelt as by [labelTexts].
-func (p *page) writeBuckets(name, labels string, d stats.Distribution) {
+func (p *page) writeBuckets(name, labels string, d distribution) {
 	start := name + "_bucket" + strings.TrimSuffix(labels, "} ")
 	if labels != "{} " {
 		start += ","
 	}
-	for _, bound := range buckets {
+	for _, bound := range d.buckets {
 		p.line(start, `le="`+strconv.FormatFloat(bound, 'f', -1, 64)+`"} `, d.AtMost(bound), '\n')
 	}
 	p.line(start, `le="+Inf"} `, d.Count, '\n')
@@ -57,9 +77,9 @@ func (p *page) writeBuckets(name, labels string, d stats.Distribution) {
 	p.line(name+"_count", labels, d.Count, '\n')
 }
 
-func constHistogram(desc *prometheus.Desc, d stats.Distribution, keys []string) (prometheus.Metric, error) {
-	counts := make(map[float64]uint64, len(buckets))
-	for _, bound := range buckets {
+func constHistogram(desc *prometheus.Desc, d distribution, keys []string) (prometheus.Metric, error) {
+	counts := make(map[float64]uint64, len(d.buckets))
+	for _, bound := range d.buckets {
 		counts[bound] = d.AtMost(bound)
 	}
 	return prometheus.NewConstHistogram(desc, d.Count, float64(d.Sum), counts, keys...)

@@ -19,6 +19,7 @@ type Query struct {
 	Filter       *regexp.Regexp // if set, must match some part of Envoy's name
 	TextReadouts bool           // include text readouts in Prometheus output; the other formats always have them
 	Type         Type
+	View         *View // may be nil
 }
 
 // Type narrows a [Query] to one type of statistic.
@@ -33,8 +34,11 @@ const (
 	Histograms
 )
 
-func (t Type) has(k Kind) bool {
-	return t == All || t == Counters && k == Counter || t == Gauges && k == Gauge
+func (k Kind) form() Type {
+	if k == Gauge {
+		return Gauges
+	}
+	return Counters
 }
 
 // page writes the statistics that a query selects, in pieces, so that a large one is never in memory.
@@ -52,19 +56,27 @@ func newPage(w io.Writer, q Query) *page {
 	return &page{Query: q, w: w, buf: make([]byte, 0, flushSize+1024)}
 }
 
-func (p *page) matches(o *object, s *statistic) bool {
+// shows judges a statistic by its type and its name.
+func (p *page) shows(o *object, s *statistic, form Type) bool {
+	if p.Type != All && p.Type != form || !p.View.keeps(o, s) {
+		return false
+	}
+	if p.Filter == nil {
+		return true
+	}
 	p.name = append(append(p.name[:0], o.prefix...), s.Name...)
 	return p.Filter.Match(p.name)
 }
 
 func (p *page) number(o *object, s *statistic) (v uint64, selected bool) {
 	v, ok := o.number(s)
-	return v, ok && p.Type.has(s.Kind) && (v > 0 || !p.UsedOnly || s.Kind == Gauge) && (p.Filter == nil || p.matches(o, s))
+	v = p.View.sinceReset(o, s, v)
+	return v, ok && (v > 0 || !p.UsedOnly || s.Kind == Gauge) && p.shows(o, s, s.Kind.form())
 }
 
 func (p *page) text(o *object, s *statistic) (v string, selected bool) {
 	v, ok := o.text(s)
-	return v, ok && (p.Type == All || p.Type == TextReadouts) && (v != "" || !p.UsedOnly) && (p.Filter == nil || p.matches(o, s))
+	return v, ok && (v != "" || !p.UsedOnly) && p.shows(o, s, TextReadouts)
 }
 
 // line writes a number between texts.
@@ -132,7 +144,7 @@ func (p *page) each(tables []Table, text func(name, value string), start, ending
 	for _, o := range objects {
 		for i := range o.group.histograms {
 			if d, ok := p.distribution(o, &o.group.histograms[i]); ok {
-				histogram(o.prefix+o.group.histograms[i].Name, d)
+				histogram(o.prefix+o.group.histograms[i].Name, d.Distribution)
 			}
 		}
 	}

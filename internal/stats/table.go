@@ -44,6 +44,8 @@ type Row struct {
 	Values     []uint64           // by column; missing ones are 0, so an idle object needs no slice
 	Texts      []string           // by text readout; missing ones are empty
 	Histograms []*stats.Histogram // read when they are rendered; missing, nil and empty ones are not shown
+
+	buckets []float64 // of its histograms; nil for Envoy's
 }
 
 // Sum adds up one column over all the rows of the tables that have the pattern.

@@ -33,10 +33,21 @@ type Dump struct {
 func (d Dump) sections() (list []protoreflect.Message) {
 	for _, m := range []proto.Message{d.Bootstrap, d.Clusters, d.Extensions, d.Endpoints, d.Listeners, d.Scopes, d.Routes, d.Secrets, d.Others} {
 		if m.ProtoReflect().IsValid() {
-			list = append(list, proto.Clone(m).ProtoReflect())
+			list = append(list, withoutACKs(proto.Clone(m)).ProtoReflect())
 		}
 	}
 	return list
+}
+
+// withoutACKs drops the status of the route tables that are in order. Envoy shows none, and istioctl compares their entries as text.
+func withoutACKs(section proto.Message) proto.Message {
+	routes, _ := section.(*adminv3.RoutesConfigDump)
+	for _, entry := range routes.GetDynamicRouteConfigs() {
+		if entry.GetClientStatus() == adminv3.ClientResourceStatus_ACKED {
+			entry.ClientStatus = adminv3.ClientResourceStatus_UNKNOWN
+		}
+	}
+	return section
 }
 
 func (h *handler) configDump(w http.ResponseWriter, q url.Values) {

@@ -31,7 +31,10 @@ import (
 // Live is the state of a server that is ready.
 const Live = adminv3.ServerInfo_LIVE
 
-const maxFormSize = 64 << 10
+const (
+	maxFormSize = 64 << 10
+	profiles    = "/debug/pprof"
+)
 
 // Backend is the server behind the interface. Its methods suit any goroutine. What they return may share memory with
 // the server, and must not be changed.
@@ -47,6 +50,7 @@ type Backend interface {
 	Listeners() *adminv3.Listeners
 	Dump(endpoints bool) Dump
 	Stats() []stats.Table
+	StatsView() *stats.View
 	Runtime() *layers.Stack
 	ClientStatus() statusv3.ClientStatusDiscoveryServiceServer
 	SetHealthy(healthy bool)
@@ -87,9 +91,12 @@ func routes() []route {
 		{"/stats/prometheus", false, "statistics for Prometheus (filter, usedonly, text_readouts)", (*handler).prometheus},
 		{"/runtime", false, "runtime keys, by layer", (*handler).runtime},
 		{"/v3/discovery:client_status", false, "how each xDS resource stands, as CSDS has it (exclude_resource_contents)", (*handler).clientStatus},
+		{"/memory", false, "the process's memory", (*handler).memory},
+		{profiles, false, "Go's profiles: add profile or trace (seconds), heap, goroutine (debug), and so on", (*handler).help},
 		{"/help", false, "this list", (*handler).help},
 		{"/logging", true, "read or set the log level (level)", (*handler).logging},
 		{"/runtime_modify", true, "set keys of the admin layer (KEY=VALUE)", (*handler).modifyRuntime},
+		{"/reset_counters", true, "make all counters read 0", (*handler).resetCounters},
 		{"/healthcheck/fail", true, "fail health checks and ask clients to leave", (*handler).failHealth},
 		{"/healthcheck/ok", true, "undo that", (*handler).passHealth},
 		{"/drain_listeners", true, "drain listeners (inboundonly, graceful, skip_exit)", (*handler).drain},
@@ -114,6 +121,10 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-cache, max-age=0")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	wanted := cleanPath(r)
+	if name, isProfile := strings.CutPrefix(wanted, profiles+"/"); isProfile {
+		profile(w, r, name)
+		return
+	}
 	for _, route := range routes() {
 		switch {
 		case route.path != wanted:

@@ -126,6 +126,15 @@ func (h *handler) stats(w http.ResponseWriter, q url.Values) {
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 		write = stats.WritePrometheus
 	}
-	// The only error is that the client has gone.
-	_ = write(w, h.Stats(), stats.Query{UsedOnly: q.Has("usedonly"), Filter: filter, TextReadouts: q.Has("text_readouts"), Type: only})
+	tables := h.Stats()
+	wanted := stats.Query{UsedOnly: q.Has("usedonly"), Filter: filter, TextReadouts: q.Has("text_readouts"), Type: only, View: h.StatsView()}
+	if q.Get("format") == "prometheus" {
+		tables, wanted = stats.Labelled(tables, wanted)
+	}
+	_ = write(w, tables, wanted) // the only error is that the client has gone
+}
+
+func (h *handler) resetCounters(w http.ResponseWriter, _ url.Values) {
+	h.StatsView().ResetCounters(h.Stats())
+	fmt.Fprint(w, ok)
 }
