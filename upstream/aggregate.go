@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"errors"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -13,9 +14,10 @@ import (
 // that are unknown or have no hosts of their own are skipped, so there can be no cycle.
 type aggregate struct {
 	*Version
-	names    []string
-	clusters []*Cluster // set by start
-	layout   atomic.Pointer[layout]
+	names     []string
+	byAttempt bool       // it is a composite cluster
+	clusters  []*Cluster // set by start
+	layout    atomic.Pointer[layout]
 }
 
 // layout is the members' priorities at one moment. The first pick after a change replaces it.
@@ -80,6 +82,31 @@ func (a *aggregate) current() *layout {
 	return l
 }
 
+func (t tier) has(o *Override) bool {
+	host := t.set.overriding(o.Address)
+	return host != nil && int(host.group.Load().Priority) == t.priority
+}
+
+// pickByAttempt makes a whole pick in the member whose turn it is, or in the next that has a host. A member that is
+// composite itself is skipped, so there can be no cycle.
+func (a *aggregate) pickByAttempt(h *Hint, req *http.Request) (Pick, error) {
+	first := *h
+	first.Attempt, first.Override = 0, h.override() // it is the member's first attempt
+	for _, c := range a.clusters[min(h.Attempt, uint32(len(a.clusters))):] {
+		v := c.serving.Load()
+		if v == nil {
+			continue
+		}
+		if nested, ok := v.hosts.(*aggregate); ok && nested.byAttempt {
+			continue
+		}
+		if p, err := c.pick(&first, req); !errors.Is(err, ErrNoHealthyHost) {
+			return p, err
+		}
+	}
+	return Pick{}, a.refusePick(ErrNoHealthyHost)
+}
+
 // pick chooses one priority of one member, which then picks there.
 func (a *aggregate) pick(h *Hint, req *http.Request) (Pick, error) {
 	l := a.current()
@@ -88,6 +115,11 @@ func (a *aggregate) pick(h *Hint, req *http.Request) (Pick, error) {
 	}
 	request := h.request(req)
 	i, degraded := l.load.ChooseAvoiding(rand.Uint64(), request.AvoidPriorities)
+	if o := h.override(); o != nil {
+		if named := slices.IndexFunc(l.tiers, func(t tier) bool { return t.has(o) }); named >= 0 {
+			i, degraded = named, false
+		}
+	}
 	t := l.tiers[i]
 	request.Pinned, request.Priority, request.Degraded, request.AvoidPriorities = true, t.priority, degraded, nil
 	host, err := t.set.pick(&request, h, a.hash)

@@ -63,9 +63,10 @@ var clusterTypes = map[clusterv3.Cluster_DiscoveryType]string{
 	clusterv3.Cluster_ORIGINAL_DST: "envoy.cluster.original_dst",
 }
 
-func builtIn(eds Discovery, lookup discovery.Lookup) Extensions {
+func builtIn(eds Discovery, lookup resolvers) Extensions {
 	const clusters = "type.googleapis.com/envoy.extensions.clusters."
-	names := discovery.NewDNS(lookup)
+	const policies = "type.googleapis.com/envoy.extensions.load_balancing_policies."
+	names := discovery.NewDNS(lookup.names)
 	olderDNS := Discovery{Fields: discovery.Fields, Build: names.Older, ResolvesNames: true}
 	typedDNS := Discovery{Fields: discovery.Fields, Build: names.Typed, ResolvesNames: true}
 	aggregate := Discovery{Fields: discovery.Fields, Build: discovery.Aggregate, ResolvesNames: true}
@@ -82,6 +83,8 @@ func builtIn(eds Discovery, lookup discovery.Lookup) Extensions {
 			"envoy.clusters.aggregate":                          aggregate,
 			clusters + "aggregate.v3.ClusterConfig":             aggregate,
 			clusters + "dynamic_forward_proxy.v3.ClusterConfig": {Fields: discovery.Fields, Build: names.Forward},
+			clusters + "composite.v3.ClusterConfig":             {Fields: discovery.Fields, Build: discovery.Composite, ResolvesNames: true},
+			discovery.SRVType:                                   {Fields: discovery.Fields, Build: names.SRV(lookup.services), ResolvesNames: true},
 		},
 		Policies: map[string]Policy{
 			lb.RoundRobin:   {policy.Fields, policy.RoundRobin},
@@ -89,6 +92,9 @@ func builtIn(eds Discovery, lookup discovery.Lookup) Extensions {
 			lb.Random:       {policy.Fields, policy.Random},
 			lb.RingHash:     {policy.Fields, policy.RingHash},
 			lb.Maglev:       {policy.Fields, policy.Maglev},
+
+			policies + "client_side_weighted_round_robin.v3.ClientSideWeightedRoundRobin": {policy.Fields, policy.ClientSideWeighted},
+			policies + "pick_first.v3.PickFirst":                                          {policy.Fields, policy.PickFirst},
 		},
 		Checkers: map[string]Checker{
 			health.HTTP: {probe.Fields, probe.HTTP},

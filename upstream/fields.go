@@ -18,7 +18,7 @@ var Fields = &config.Fields{
 	Include: []*config.Fields{assignment.Fields, match.Fields, discovery.Fields, lb.Fields, policy.Fields, health.Fields, probe.Fields, pool.Fields, tlsconf.Fields},
 	Rules: []config.Rule{
 		{Message: "envoy.config.cluster.v3.Cluster",
-			Works: `name alt_stat_name metadata type eds_cluster_config load_assignment connect_timeout cleanup_interval
+			Works: `name alt_stat_name lrs_report_endpoint_metrics metadata type eds_cluster_config load_assignment connect_timeout cleanup_interval
 			lb_policy load_balancing_policy common_lb_config lb_subset_config ring_hash_lb_config maglev_lb_config
 			least_request_lb_config round_robin_lb_config original_dst_lb_config
 			health_checks outlier_detection circuit_breakers close_connections_on_host_health_failure ignore_health_on_host_removal
@@ -27,11 +27,11 @@ var Fields = &config.Fields{
 			upstream_http_protocol_options protocol_selection max_requests_per_connection preconnect_policy
 			dns_refresh_rate dns_failure_refresh_rate dns_jitter respect_dns_ttl dns_lookup_family wait_for_warm_on_init
 			dns_resolvers use_tcp_for_dns_lookups dns_resolution_config typed_dns_resolver_config`,
-			Ignored: `stats_matcher track_timeout_budgets track_cluster_stats lrs_server lrs_report_endpoint_metrics
+			Ignored: `stats_matcher track_timeout_budgets track_cluster_stats lrs_server
 			per_connection_buffer_limit_bytes per_connection_buffer_high_watermark_timeout`,
 			OffOnly: "connection_pool_per_downstream_connection",
 			Partly: map[string]string{
-				"cluster_type": "DNS, aggregate and dynamic forward proxy clusters, and those that the program adds",
+				"cluster_type": "DNS, SRV, aggregate, composite and dynamic forward proxy clusters, and those that the program adds",
 				"filters":      "only those that may be skipped",
 			}},
 		{Message: "envoy.config.cluster.v3.Cluster.EdsClusterConfig", Works: "eds_config service_name"},

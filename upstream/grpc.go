@@ -28,6 +28,7 @@ func grpcStatus(h http.Header) (status int, present bool) {
 // status, while one in the trailers decides only between the host's counts of successes and errors.
 func (x *exchange) judge(req *http.Request, resp *http.Response) {
 	p, status := x.pick, resp.StatusCode
+	p.readLoad(resp.Header)
 	if status == http.StatusOK && isGRPC(req.Header) {
 		var present bool
 		status, present = grpcStatus(resp.Header)
@@ -44,6 +45,7 @@ func (x *exchange) judge(req *http.Request, resp *http.Response) {
 
 // judgeCall counts a gRPC call whose body has ended, or been reset.
 func (x *exchange) judgeCall() {
+	x.pick.readLoad(*x.trailer)
 	if status, _ := grpcStatus(*x.trailer); status < http.StatusInternalServerError {
 		x.pick.host.usage().succeeded.Add(1)
 	} else {

@@ -24,6 +24,8 @@ type Hint struct {
 	Subset *Subset
 	// Avoid, if set, steers the pick away from earlier attempts.
 	Avoid *Avoid
+	// Override, if set, names the host for the first attempt, as a sticky session does.
+	Override *Override
 	// OriginalDst is where an ORIGINAL_DST cluster sends the request.
 	OriginalDst netip.AddrPort
 	// Downstream, if set, is the connection on whose behalf the request is made. A PROXY protocol header names its ends.
@@ -51,6 +53,22 @@ type Avoid struct {
 	Repicks int
 	// Priorities (see [Pick.Priority]) are left out while another priority has a healthy host.
 	Priorities []uint32
+}
+
+// Override is a host that a request asks for. The pick takes it if the cluster lists it, with a health that is among
+// common_lb_config.override_host_status, and otherwise balances as usual.
+type Override struct {
+	Address netip.AddrPort // may be invalid
+	// Strict makes the pick fail with [ErrNoHealthyHost] rather than take another host.
+	Strict bool
+}
+
+// override returns nil for a retry.
+func (h *Hint) override() *Override {
+	if h.Attempt > 0 {
+		return nil
+	}
+	return h.Override
 }
 
 // Downstream is the two ends of a client's connection.

@@ -81,6 +81,7 @@ type hostUsage struct {
 
 	checkFailure atomic.Pointer[string]
 	policy       extension.Slot
+	metrics      atomic.Pointer[hostMetrics] // nil until a report has one for the control plane
 
 	// The loop owns the rest.
 	id             uint64 // in load reports; 0 until the first

@@ -61,8 +61,9 @@ func (m *Manager) loadOf(h *Host) (lrs.Host, bool) {
 	}
 	return lrs.Host{
 		ID: u.id, Address: addressProto(h.endpoint.Load().Address), Active: uint64(active),
-		Place:  lrs.Place{Region: group.Locality.Region, Zone: group.Locality.Zone, SubZone: group.Locality.SubZone, Priority: group.Priority},
-		Totals: lrs.Totals{Issued: counts.total, Succeeded: counts.succeeded, Failed: counts.failed},
+		Place:   lrs.Place{Region: group.Locality.Region, Zone: group.Locality.Zone, SubZone: group.Locality.SubZone, Priority: group.Priority},
+		Totals:  lrs.Totals{Issued: counts.total, Succeeded: counts.succeeded, Failed: counts.failed},
+		Metrics: u.metrics.Load().snapshot(),
 	}, true
 }
 

@@ -26,11 +26,12 @@ type balanced struct {
 	watcher     *watcher   // nil unless the source is watched
 	serviceName string
 
-	dormant   dormancy
-	listed    atomic.Pointer[[]member]
-	byAddress atomic.Pointer[addressIndex] // nil until a request names a host
-	assigned  *assignment.Assignment       // as configured or last received; owned by the loop
-	drops     atomic.Uint32                // per million
+	dormant     dormancy
+	listed      atomic.Pointer[[]member]
+	byAddress   atomic.Pointer[addressIndex] // nil until a request names a host
+	assigned    *assignment.Assignment       // as configured or last received; owned by the loop
+	loadStreams map[*Host]loadStream         // owned by the loop
+	drops       atomic.Uint32                // per million
 
 	subscribed   bool // its source is assigned; fixed by Build
 	removeAtOnce bool // ignore_health_on_host_removal; fixed by Build
@@ -55,6 +56,7 @@ func (b *balanced) start() {
 }
 
 func (b *balanced) stop() {
+	b.stopLoadStreams()
 	if b.watcher != nil {
 		b.watcher.stop()
 	}

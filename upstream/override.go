@@ -1,15 +1,22 @@
 package upstream
 
 import (
+	"fmt"
 	"net/http"
 	"net/netip"
 	"strings"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+
+	"github.com/hearth/hearth/upstream/internal/lb"
 )
+
+var errOverrideUnfit = fmt.Errorf("%w: the host that the request names is absent or unfit", ErrNoHealthyHost)
 
 // addressIndex finds the hosts of one list of members.
 type addressIndex struct {
-	of    *[]member
-	hosts map[netip.AddrPort]*Host
+	of      *[]member
+	members map[netip.AddrPort]*member
 }
 
 // pickOverride follows the override_host policy: attempt n goes to the nth address in the request's headers that is a
@@ -22,9 +29,9 @@ func (b *balanced) pickOverride(header http.Header, attempt uint32) *Host {
 				if err != nil {
 					continue
 				}
-				if host := b.hostAt(address); host != nil && attempt == 0 {
-					return host
-				} else if host != nil {
+				if m := b.memberAt(address); m != nil && attempt == 0 {
+					return m.Host
+				} else if m != nil {
 					attempt--
 				}
 			}
@@ -33,20 +40,39 @@ func (b *balanced) pickOverride(header http.Header, attempt uint32) *Host {
 	return nil
 }
 
-// hostAt builds its index on the first call after an update.
-func (b *balanced) hostAt(address netip.AddrPort) *Host {
+// overriding returns the host at an address if its health is among override_host_status, and otherwise nil.
+func (b *balanced) overriding(address netip.AddrPort) *Host {
+	m := b.memberAt(address)
+	if m == nil {
+		return nil
+	}
+	status := m.Endpoint.Health
+	switch s := m.Host.standing(); {
+	case s == failedCheck, s == unchecked, s == ejected:
+		status = corev3.HealthStatus_UNHEALTHY
+	case m.Health == lb.Degraded:
+		status = corev3.HealthStatus_DEGRADED
+	}
+	if !b.policy.MayOverride(status) {
+		return nil
+	}
+	return m.Host
+}
+
+// memberAt builds its index on the first call after an update.
+func (b *balanced) memberAt(address netip.AddrPort) *member {
 	members, index := b.listed.Load(), b.byAddress.Load()
 	if members == nil {
 		return nil
 	}
 	if index == nil || index.of != members {
-		index = &addressIndex{members, make(map[netip.AddrPort]*Host, len(*members))}
-		for _, m := range *members {
+		index = &addressIndex{members, make(map[netip.AddrPort]*member, len(*members))}
+		for i, m := range *members {
 			if a := m.Endpoint.Address; !a.IsUnix() && !a.IsName() {
-				index.hosts[a.AddrPort()] = m.Host
+				index.members[a.AddrPort()] = &(*members)[i]
 			}
 		}
 		b.byAddress.Store(index)
 	}
-	return index.hosts[address]
+	return index.members[address]
 }

@@ -48,15 +48,19 @@ func (v *Version) firstPick() {
 	if b := v.balanced(); b != nil && b.checks != nil {
 		b.checks.checker.TrafficStarted()
 	}
-	if v.cluster.serving.Load() == v {
-		v.offerShortcut()
+	if v.cluster.serving.Load() != v {
+		return
+	}
+	v.offerShortcut()
+	if b := v.balanced(); b != nil {
+		b.syncLoadStreams()
 	}
 }
 
 // pick is the way of every pick. The request may be nil.
 func (c *Cluster) pick(h *Hint, req *http.Request) (Pick, error) {
 	s := c.shortcut.Load()
-	if s == nil || h.Avoid != nil {
+	if s == nil || h.Avoid != nil || h.Override != nil {
 		return c.decide(h, req)
 	}
 	host, err := s.list.Pick(extension.Request{Hash: h.Hash, HTTP: req})
@@ -84,6 +88,9 @@ func (c *Cluster) decide(h *Hint, req *http.Request) (Pick, error) {
 		request := h.request(req)
 		p.host, err = set.pick(&request, h, nil)
 	case *aggregate:
+		if set.byAttempt {
+			return set.pickByAttempt(h, req)
+		}
 		p, err = set.pick(h, req)
 	case *destinations:
 		p.host, err = set.pick(h, req)
@@ -122,6 +129,17 @@ func (h *Hint) request(req *http.Request) lb.Request[*Host] {
 // pick hashes a request that has no hash by the cluster's own policy, or else by outer.
 func (b *balanced) pick(request *lb.Request[*Host], h *Hint, outer *HashPolicy) (*Host, error) {
 	b.wake()
+	if o := h.override(); o != nil {
+		host := b.overriding(o.Address)
+		switch {
+		case host != nil && b.claim(host):
+			return host, nil
+		case o.Strict && host != nil:
+			return nil, hostsFullError{b.Version}
+		case o.Strict:
+			return nil, errOverrideUnfit
+		}
+	}
 	if req := request.HTTP; req != nil {
 		if host := b.pickOverride(req.Header, h.Attempt); host != nil && b.claim(host) {
 			return host, nil

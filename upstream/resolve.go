@@ -9,12 +9,19 @@ import (
 	"github.com/hearth/hearth/upstream/internal/dns"
 )
 
-// lookup returns the resolver of DNS clusters. It fits an embedder's to their look-up families.
-func (o ManagerOptions) lookup() discovery.Lookup {
+// resolvers is what DNS clusters look names up with.
+type resolvers struct {
+	names    discovery.Lookup
+	services discovery.LookupSRV
+}
+
+// lookup fits an embedder's resolver to the clusters' look-up families. It knows only addresses, so SRV records come from DNS.
+func (o ManagerOptions) lookup() resolvers {
+	own := dns.New(dns.Options{Dial: o.Dial})
 	if o.Resolve == nil {
-		return dns.New(dns.Options{Dial: o.Dial}).Lookup
+		return resolvers{own.Lookup, own.LookupSRV}
 	}
-	return func(ctx context.Context, name string, family dns.Family, _ *dns.Config) (dns.Answer, error) {
+	names := func(ctx context.Context, name string, family dns.Family, _ *dns.Config) (dns.Answer, error) {
 		addrs, ttl, err := o.Resolve(ctx, name)
 		distinct := make([]netip.Addr, 0, len(addrs))
 		for _, a := range addrs {
@@ -24,4 +31,5 @@ func (o ManagerOptions) lookup() discovery.Lookup {
 		}
 		return dns.Answer{Addrs: family.Choose(distinct), TTL: ttl}, err
 	}
+	return resolvers{names, own.LookupSRV}
 }

@@ -62,11 +62,11 @@ func servedByRealDNS(t *testing.T) (rig, *atomic.Pointer[[]string]) {
 
 	resolver := dns.New(dns.Options{})
 	r := newRig(t, ManagerOptions{})
-	r.builtIn = builtIn(Discovery{}, func(ctx context.Context, name string, f dns.Family, c *dns.Config) (dns.Answer, error) {
+	r.builtIn = builtIn(Discovery{}, resolvers{names: func(ctx context.Context, name string, f dns.Family, c *dns.Config) (dns.Answer, error) {
 		ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
 		defer cancel()
 		return resolver.Lookup(ctx, name, f, c)
-	})
+	}})
 	port := netip.MustParseAddrPort(socket.LocalAddr().String()).Port()
 	r.serve("red", "type: STRICT_DNS, dns_refresh_rate: 0.01s, dns_lookup_family: V4_ONLY", static(at("red.test.")),
 		fmt.Sprintf("dns_resolvers: [{socket_address: {address: 127.0.0.1, port_value: %d}}]", port))

@@ -117,15 +117,20 @@ func (p Pick) answered(status int, header http.Header) bool {
 func (p Pick) failed(o outlier.Outcome) {
 	p.host.usage().failed.Add(1)
 	p.version.observe(p.host, o)
-	p.tellPolicy(true, nil)
+	p.tellOutcome(extension.Outcome{Failed: true, Unanswered: true})
 }
 
+// tellPolicy is tellOutcome for a host that has answered.
 func (p Pick) tellPolicy(failed bool, header http.Header) {
+	p.tellOutcome(extension.Outcome{Failed: failed, Header: header})
+}
+
+func (p Pick) tellOutcome(outcome extension.Outcome) {
 	observer := p.version.policy.Observer
 	if observer == nil {
 		return
 	}
-	outcome := extension.Outcome{Latency: time.Since(p.version.manager.made) - p.began, Failed: failed, Header: header}
+	outcome.Latency = time.Since(p.version.manager.made) - p.began
 	if _, err := guard.Call(func() (struct{}, error) { observer.Observe(p.host, outcome); return struct{}{}, nil }); err != nil {
 		p.version.extensionFailed(fmt.Errorf("the policy's Observe: %w", err))
 	}

@@ -33,6 +33,8 @@ type Version struct {
 	counted  atomic.Pointer[counters] // the name's, from the first use on
 	picked   atomic.Bool              // there has been a pick
 
+	badLoadLogged atomic.Bool // a fault in a host's load reports
+
 	cutOnFail      bool // close_connections_on_host_health_failure; fixed by Build
 	wantsSuccesses bool // outlier detection or the policy learns from them; fixed by Build
 	started, ended bool // owned by the loop
@@ -162,8 +164,11 @@ func (v *Version) announce() {
 		return
 	}
 	v.offerShortcut()
-	if b := v.balanced(); b != nil && v.isLocal() {
-		b.balancer.Publish(v.manager.zones)
+	if b := v.balanced(); b != nil {
+		b.syncLoadStreams()
+		if v.isLocal() {
+			b.balancer.Publish(v.manager.zones)
+		}
 	}
 	v.cluster.notify()
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	orcav3 "github.com/cncf/xds/go/xds/data/orca/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/common/v3"
 
@@ -27,6 +28,18 @@ type Balancing struct {
 	UsesSince, UsesActive bool
 	// Gauges names the statistics, after "cluster.NAME.", that [Offer.SetGauges] sets.
 	Gauges []string
+	// LoadStream, if set, has a [LoadObserver] get its reports out of band, and not from responses.
+	LoadStream *LoadStream
+}
+
+// LoadStream asks each host for ORCA reports, on a gRPC stream of its own, from the cluster's first pick on.
+type LoadStream struct {
+	// Period is how often the host is to report.
+	Period time.Duration
+	// Port replaces the host's, unless it is 0.
+	Port uint16
+	// Authority defaults to the endpoint's hostname, or else its address.
+	Authority string
 }
 
 // Algorithm makes pickers. One that also is an [Observer] learns how its picks went.
@@ -120,12 +133,20 @@ type Observer interface {
 	Observe(Host, Outcome)
 }
 
+// LoadObserver is an [Algorithm] that learns from the ORCA reports of hosts.
+type LoadObserver interface {
+	// ObserveLoad is called from many goroutines at once. The report is only for reading, and its values may be absurd.
+	ObserveLoad(Host, *orcav3.OrcaLoadReport)
+}
+
 // Outcome is how a pick went.
 type Outcome struct {
 	// Latency runs from the pick to the response's headers, the connection, the failure or Done.
 	Latency time.Duration
 	// Failed is set for a server error, a timeout, and a connection that failed.
 	Failed bool
+	// Unanswered is set for those of the failures that brought no response.
+	Unanswered bool
 	// Header is that of an HTTP response that Hearth received, or nil. It is only for reading, during the call.
 	Header http.Header
 }

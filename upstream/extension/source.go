@@ -93,4 +93,8 @@ type Destination struct {
 var ErrFull = errors.New("no room for another destination")
 
 // Aggregate is the hosts of other clusters, whose priorities are laid end to end.
-type Aggregate struct{ Clusters []string }
+type Aggregate struct {
+	Clusters []string
+	// ByAttempt instead gives a request's nth attempt to the nth cluster, or to the next that has a host.
+	ByAttempt bool
+}

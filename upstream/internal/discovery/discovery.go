@@ -8,6 +8,7 @@ import (
 	"time"
 
 	aggregatev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/aggregate/v3"
+	compositev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/composite/v3"
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/upstream/extension"
@@ -23,6 +24,17 @@ func Aggregate(x extension.Context, r config.Report) extension.Source {
 	var m aggregatev3.ClusterConfig
 	r.Unpack(x.Config, &m)
 	return extension.Aggregate{Clusters: m.GetClusters()}
+}
+
+// Composite builds a cluster that gives each attempt of a request to the next of some other clusters.
+func Composite(x extension.Context, r config.Report) extension.Source {
+	var m compositev3.ClusterConfig
+	r.Unpack(x.Config, &m)
+	source := extension.Aggregate{ByAttempt: true}
+	for _, entry := range m.GetClusters() {
+		source.Clusters = append(source.Clusters, entry.GetName())
+	}
+	return source
 }
 
 // OriginalDst builds a cluster that sends each request where a header says, or else where it was going.

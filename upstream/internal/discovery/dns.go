@@ -11,6 +11,7 @@ import (
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	dnsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/dns/v3"
+	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/hearth/hearth/config"
@@ -62,8 +63,12 @@ func (d *DNS) Older(x extension.Context, r config.Report) extension.Source {
 
 // Typed builds a cluster of type envoy.cluster.dns.
 func (d *DNS) Typed(x extension.Context, r config.Report) extension.Source {
+	return d.parseTyped(x.Config, r).source(x.Endpoints, r)
+}
+
+func (d *DNS) parseTyped(typed *anypb.Any, r config.Report) *resolving {
 	var m dnsv3.DnsCluster
-	r.Unpack(x.Config, &m)
+	r.Unpack(typed, &m)
 	s := &resolving{
 		DNS:        d,
 		logical:    m.GetAllAddressesInSingleEndpoint(),
@@ -72,7 +77,7 @@ func (d *DNS) Typed(x extension.Context, r config.Report) extension.Source {
 		minRefresh: r.Duration("dns_min_refresh_rate", m.GetDnsMinRefreshRate(), 0),
 	}
 	s.parseTimes(&m, m.GetDnsFailureRefreshRate(), r)
-	return s.source(x.Endpoints, r)
+	return s
 }
 
 // What the older and the typed messages have in common.
@@ -177,16 +182,23 @@ func atPort(addrs []netip.Addr, port uint16) (list []netip.AddrPort) {
 	return list
 }
 
-func (t *target) ask(ctx context.Context) (dns.Answer, error) {
+// limited makes one lookup, within the limits on their number and time.
+func limited[T any](ctx context.Context, d *DNS, lookup func(context.Context) (T, error)) (none T, err error) {
 	select {
-	case t.tokens <- struct{}{}:
-		defer func() { <-t.tokens }()
+	case d.tokens <- struct{}{}:
+		defer func() { <-d.tokens }()
 	case <-ctx.Done():
-		return dns.Answer{}, ctx.Err()
+		return none, ctx.Err()
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	answer, err := t.lookup(ctx, t.endpoint.Address.Host(), t.family, t.resolver)
+	return lookup(ctx)
+}
+
+func (t *target) ask(ctx context.Context) (dns.Answer, error) {
+	answer, err := limited(ctx, t.DNS, func(ctx context.Context) (dns.Answer, error) {
+		return t.lookup(ctx, t.endpoint.Address.Host(), t.family, t.resolver)
+	})
 	if err == nil && t.logical && len(answer.Addrs) == 0 {
 		err = errNoAddresses
 	}

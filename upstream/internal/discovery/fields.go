@@ -12,6 +12,8 @@ var Fields = &config.Fields{
 		{Message: "envoy.config.cluster.v3.Cluster.RefreshRate", Works: "base_interval max_interval"},
 		{Message: "envoy.config.cluster.v3.Cluster.OriginalDstLbConfig", Works: "use_http_header http_header_name upstream_port_override"},
 		{Message: "envoy.extensions.clusters.aggregate.v3.ClusterConfig", Works: "clusters"},
+		{Message: "envoy.extensions.clusters.composite.v3.ClusterConfig", Works: "clusters"},
+		{Message: "envoy.extensions.clusters.composite.v3.ClusterConfig.ClusterEntry", Works: "name"},
 		{Message: "envoy.extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig", Works: "dns_cache_config allow_insecure_cluster_options",
 			Ignored: "allow_coalesced_connections"},
 		{Message: "envoy.extensions.common.dynamic_forward_proxy.v3.DnsCacheConfig",

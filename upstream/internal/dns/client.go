@@ -65,34 +65,47 @@ func (r *Resolver) newClient(system *systemConfig, own *Config) *client {
 	return c
 }
 
-// addresses returns the A or AAAA records of a full name. It follows aliases, also where a server leaves that undone.
+// addresses returns the A or AAAA records of a full name.
 func (c *client) addresses(ctx context.Context, name string, kind uint16) (Answer, error) {
+	records, ttl, err := c.records(ctx, name, kind)
+	var answer Answer
+	seen := map[netip.Addr]bool{}
+	for _, record := range records {
+		if addr := addressIn(record); addr.IsValid() && !seen[addr] {
+			answer.Addrs, answer.TTL, seen[addr] = append(answer.Addrs, addr), ttl, true
+		}
+	}
+	return answer, err
+}
+
+// records returns those of one kind for a full name, and the least TTL on the way. It follows aliases, also where a server
+// leaves that undone.
+func (c *client) records(ctx context.Context, name string, kind uint16) ([]dns.RR, time.Duration, error) {
 	ttl := uint32(math.MaxInt32)
 	for aliases := 0; ; {
 		reply, err := c.query(ctx, name, kind)
 		if err != nil || reply.Rcode == dns.RcodeNameError {
-			return Answer{}, err
+			return nil, 0, err
 		}
 		asked := name
 		for alias := aliasOf(reply, name); alias != nil; alias = aliasOf(reply, name) {
-			if aliases++; aliases > maxAliases {
-				return Answer{}, errAliases
+			aliases++
+			if aliases > maxAliases {
+				return nil, 0, errAliases
 			}
 			name, ttl = alias.Target, min(ttl, ttlOf(alias))
 		}
-		var addrs []netip.Addr
-		seen := map[netip.Addr]bool{}
+		var records []dns.RR
 		for _, record := range reply.Answer {
-			addr := addressIn(record)
-			if header := record.Header(); addr.IsValid() && header.Rrtype == kind && strings.EqualFold(header.Name, name) && !seen[addr] {
-				addrs, ttl, seen[addr] = append(addrs, addr), min(ttl, ttlOf(record)), true
+			if header := record.Header(); header.Rrtype == kind && strings.EqualFold(header.Name, name) {
+				records, ttl = append(records, record), min(ttl, ttlOf(record))
 			}
 		}
-		if addrs != nil {
-			return Answer{addrs, time.Duration(ttl) * time.Second}, nil
+		if records != nil {
+			return records, time.Duration(ttl) * time.Second, nil
 		}
 		if name == asked || hasAuthority(reply, dns.TypeSOA) {
-			return Answer{}, nil
+			return nil, 0, nil
 		}
 	}
 }

@@ -88,28 +88,35 @@ func (r *Resolver) lookup(ctx context.Context, name string, family Family, confi
 	if known := hosts.find(name); len(family.Choose(known)) > 0 || isLocalhost(name) {
 		return Answer{Addrs: family.Choose(slices.DeleteFunc(slices.Clone(known), usable.lacks))}, nil
 	}
+	return search(r, name, config, func(c *client, candidate string) (Answer, bool, error) {
+		answer, err := c.resolve(ctx, candidate, family, usable)
+		return answer, len(answer.Addrs) > 0, err
+	})
+}
+
+// search asks for each full name that a name may stand for, until one has records.
+func search[T any](r *Resolver, name string, config *Config, ask func(c *client, candidate string) (answer T, found bool, err error)) (none T, failure error) {
 	system, err := r.system.load()
 	if err != nil {
-		return Answer{}, err
+		return none, err
 	}
 	c := r.newClient(system, config)
 	names := []string{dns.Fqdn(name)}
 	if !config.NoSearch {
 		names = system.candidates(name)
 	}
-	var failure error
 	for _, candidate := range names {
-		answer, err := c.resolve(ctx, candidate, family, usable)
+		answer, found, err := ask(c, candidate)
 		switch {
-		case len(answer.Addrs) > 0:
+		case found:
 			return answer, nil
 		case err != nil && !isRefusal(err):
 			// Going on after silence could take a later search domain's host for the one that was meant.
-			return Answer{}, err
+			return none, err
 		}
 		failure = cmp.Or(failure, err)
 	}
-	return Answer{}, failure
+	return none, failure
 }
 
 // resolve asks for the families of one full name. Any address makes a success, even if the other family failed.

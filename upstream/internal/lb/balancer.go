@@ -103,7 +103,7 @@ func New[H Host](config *Config, zones *Zones) *Balancer[H] {
 func (b *Balancer[H]) Update(members []Member[H], a *assignment.Assignment) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	in := &input[H]{members, a, b.Version() + 1}
+	in := &input[H]{narrow(b.config.random, b.zones, members), a, b.Version() + 1}
 	if previous := b.picker.Load(); previous != nil {
 		b.picker.Store(b.build(in, previous))
 		b.config.budget.release(&previous.counters.account, in.version, false)

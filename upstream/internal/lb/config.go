@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	commonv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/common/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/upstream/extension"
+	"github.com/hearth/hearth/upstream/internal/orca"
 )
 
 // The type URLs of the policies that lb_policy can name.
@@ -41,6 +43,11 @@ type Config struct {
 	Algorithm extension.Algorithm
 	// Observer is the algorithm, if that wants results.
 	Observer extension.Observer
+	// LoadObserver is the algorithm, if that wants ORCA reports. They come from responses, unless there is a LoadStream.
+	LoadObserver extension.LoadObserver
+	LoadStream   *extension.LoadStream
+	// LoadMetrics names what goes from those in responses into load reports.
+	LoadMetrics []string
 	// Gauges names the values of [Balancer.Gauges].
 	Gauges []string
 	// HashPolicy is a typed hash policy's own way to hash a request, which replaces the route's.
@@ -61,6 +68,8 @@ type scalars struct {
 	UsesActive        bool // picks use [Request.Active]
 
 	localityWeighted bool
+	overridable      uint8 // a bit for each HealthStatus
+	random           randomSubset
 	panicThreshold   int // percent; 0 turns panic off
 	zone             zoneConfig
 	budget           *Budget
@@ -87,10 +96,27 @@ func (c *Config) PanicThreshold() int {
 	return int(min(c.runtime.Uint(panicThresholdKey, uint64(c.panicThreshold)), 100))
 }
 
+// MayOverride reports whether a request may name a host of this health.
+func (c *Config) MayOverride(status corev3.HealthStatus) bool {
+	return c.overridable>>uint32(status)&1 != 0
+}
+
+func overridable(set *corev3.HealthStatusSet) (bits uint8) {
+	if set == nil {
+		return 1<<corev3.HealthStatus_UNKNOWN | 1<<corev3.HealthStatus_HEALTHY | 1<<corev3.HealthStatus_DEGRADED
+	}
+	for _, status := range set.GetStatuses() {
+		bits |= 1 << uint32(status)
+	}
+	return bits
+}
+
 // Same reports whether one configuration can stand in for the other. False proves nothing.
 func (c *Config) Same(o *Config) bool {
-	plain := func(c *Config) bool { return c.HashPolicy == nil && c.OverrideHeaders == nil && c.subsets == nil }
-	return c.scalars == o.scalars && plain(c) && plain(o) && slices.Equal(c.Gauges, o.Gauges) &&
+	plain := func(c *Config) bool {
+		return c.HashPolicy == nil && c.OverrideHeaders == nil && c.subsets == nil && c.LoadStream == nil
+	}
+	return c.scalars == o.scalars && plain(c) && plain(o) && slices.Equal(c.Gauges, o.Gauges) && slices.Equal(c.LoadMetrics, o.LoadMetrics) &&
 		(c.Algorithm == nil || reflect.ValueOf(c.Algorithm).Comparable()) && c.Algorithm == o.Algorithm
 }
 
@@ -103,9 +129,16 @@ func Parse(cluster *clusterv3.Cluster, policies Policies, budget *Budget, r conf
 		CloseOnHostChange: common.GetCloseConnectionsOnHostSetChange(),
 		panicThreshold:    percent(common.GetHealthyPanicThreshold(), 50, r, "common_lb_config.healthy_panic_threshold"),
 		zone:              zoneConfig{chance: config.Always, minClusterSize: 6},
+		overridable:       overridable(common.GetOverrideHostStatus()),
 		budget:            budget,
 		runtime:           r.Runtime(),
 	}}
+	c.LoadMetrics = cluster.GetLrsReportEndpointMetrics()
+	for i, name := range c.LoadMetrics {
+		if !orca.IsMetric(name) {
+			r.Index("lrs_report_endpoint_metrics", i).Ignore("", "a name that no load report can have")
+		}
+	}
 	if typed := cluster.GetLoadBalancingPolicy(); typed != nil {
 		c.parseTyped(typed, policies, r.At("load_balancing_policy"), 0)
 		checkSuperseded(cluster, r)
@@ -194,6 +227,8 @@ func (c *Config) setPolicy(b extension.Balancing, r config.Report) {
 	}
 	c.Algorithm, c.Gauges, c.HashPolicy = b.Algorithm, b.Gauges, b.HashPolicy
 	c.Observer, _ = b.Algorithm.(extension.Observer)
+	c.LoadObserver, _ = b.Algorithm.(extension.LoadObserver)
+	c.LoadStream = b.LoadStream
 	c.Hashes, c.UsesSince, c.UsesActive = b.Hashing, b.UsesSince, b.UsesActive
 
 	zone := b.Locality.GetZoneAwareLbConfig()

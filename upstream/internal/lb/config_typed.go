@@ -8,6 +8,7 @@ import (
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	providedv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/cluster_provided/v3"
 	overridev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/override_host/v3"
+	subsettingv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/random_subsetting/v3"
 	subsetv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/subset/v3"
 	wrrlocalityv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/wrr_locality/v3"
 	"google.golang.org/protobuf/proto"
@@ -23,6 +24,7 @@ const maxWrappers = 4
 func step(name protoreflect.FullName) proto.Message {
 	for _, m := range [...]proto.Message{
 		(*providedv3.ClusterProvided)(nil), (*wrrlocalityv3.WrrLocality)(nil), (*subsetv3.Subset)(nil), (*overridev3.OverrideHost)(nil),
+		(*subsettingv3.RandomSubsetting)(nil),
 	} {
 		if proto.MessageName(m) == name {
 			return m.ProtoReflect().New().Interface()
@@ -84,6 +86,15 @@ func (c *Config) setStep(step proto.Message, policies Policies, r config.Report,
 		c.parseTyped(m.GetFallbackPolicy(), policies, r.At("fallback_policy"), depth)
 		if c.ClusterProvided {
 			r.Unsupported("fallback_policy", "override_host over cluster_provided")
+		}
+	case *subsettingv3.RandomSubsetting:
+		if c.subsets != nil || c.random.size > 0 {
+			r.Unsupported("", "random_subsetting inside a subset")
+		}
+		c.random = randomSubset{size: config.Count(m.GetSubsetSize(), 0), byLocality: c.localityWeighted}
+		c.parseTyped(m.GetChildPolicy(), policies, r.At("child_policy"), depth)
+		if c.ClusterProvided {
+			r.Unsupported("child_policy", "random_subsetting over cluster_provided")
 		}
 	case *subsetv3.Subset:
 		if c.subsets != nil {

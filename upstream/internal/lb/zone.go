@@ -14,6 +14,7 @@ type Zones struct {
 	node  assignment.Locality
 	local atomic.Pointer[localCluster] // nil if there is none
 	alone bool                         // there never will be one
+	seed  uint64                       // sets the node's random subsets apart from those of its peers
 }
 
 // localCluster counts the hosts at priority 0 of the local cluster.
@@ -23,10 +24,12 @@ type localCluster struct {
 }
 
 // NewZones returns the zones of a node that has no local cluster yet.
-func NewZones(node assignment.Locality) *Zones { return &Zones{node: node} }
+func NewZones(node assignment.Locality) *Zones { return &Zones{node: node, seed: rand.Uint64()} }
 
 // NewLoneZones returns the zones of a node that will never have a local cluster. Its balancers prepare no zone-aware routing.
-func NewLoneZones(node assignment.Locality) *Zones { return &Zones{node: node, alone: true} }
+func NewLoneZones(node assignment.Locality) *Zones {
+	return &Zones{node: node, alone: true, seed: rand.Uint64()}
+}
 
 // Clear forgets the local cluster, which turns zone-aware routing off.
 func (z *Zones) Clear() { z.local.Store(nil) }

@@ -1,6 +1,8 @@
 package lrs
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -33,6 +35,13 @@ type Host struct {
 	Place   Place
 	Totals  Totals
 	Active  uint64
+	Metrics map[string]Metric // from its ORCA reports
+}
+
+// Metric adds up one value of the reports that have it.
+type Metric struct {
+	Requests uint64
+	Sum      float64
 }
 
 // Place is the unit in which load is reported.
@@ -58,16 +67,21 @@ type ledger struct {
 type mark struct {
 	at                  time.Time
 	dropped, overflowed uint64
-	hosts               map[uint64]Totals
+	hosts               map[uint64]hostMark
+}
+
+type hostMark struct {
+	Totals
+	metrics map[string]Metric
 }
 
 func markOf(c Cluster, now time.Time) mark {
 	m := mark{at: now, dropped: c.Dropped, overflowed: c.Overflowed}
 	if len(c.Hosts) > 0 {
-		m.hosts = make(map[uint64]Totals, len(c.Hosts))
+		m.hosts = make(map[uint64]hostMark, len(c.Hosts))
 	}
 	for _, h := range c.Hosts {
-		m.hosts[h.ID] = h.Totals
+		m.hosts[h.ID] = hostMark{h.Totals, h.Metrics}
 	}
 	return m
 }
@@ -128,10 +142,12 @@ func (l *ledger) report(now time.Time, send func([]*endpointv3.ClusterStats) err
 func (l *ledger) localities(hosts []Host, m mark) []*endpointv3.UpstreamLocalityStats {
 	var list []*endpointv3.UpstreamLocalityStats
 	byPlace := map[Place]*endpointv3.UpstreamLocalityStats{}
+	sums := map[metricKey]*endpointv3.EndpointLoadMetricStats{}
 	for _, h := range hosts {
 		was := m.hosts[h.ID]
 		d := Totals{growth(was.Issued, h.Totals.Issued), growth(was.Succeeded, h.Totals.Succeeded), growth(was.Failed, h.Totals.Failed)}
-		if d == (Totals{}) && h.Active == 0 {
+		metrics := newMetrics(was.metrics, h.Metrics)
+		if d == (Totals{}) && h.Active == 0 && len(metrics) == 0 {
 			continue
 		}
 		s := byPlace[h.Place]
@@ -146,10 +162,36 @@ func (l *ledger) localities(hosts []Host, m mark) []*endpointv3.UpstreamLocality
 		s.TotalSuccessfulRequests += d.Succeeded
 		s.TotalErrorRequests += d.Failed
 		s.TotalRequestsInProgress += h.Active
+		for _, metric := range metrics {
+			key := metricKey{h.Place, metric.GetMetricName()}
+			if sums[key] == nil {
+				sums[key] = &endpointv3.EndpointLoadMetricStats{MetricName: key.name}
+				s.LoadMetricStats = append(s.LoadMetricStats, sums[key])
+			}
+			sums[key].NumRequestsFinishedWithMetric += metric.GetNumRequestsFinishedWithMetric()
+			sums[key].TotalMetricValue += metric.GetTotalMetricValue()
+		}
 		if l.endpoints {
 			s.UpstreamEndpointStats = append(s.UpstreamEndpointStats, &endpointv3.UpstreamEndpointStats{
 				Address: h.Address, TotalIssuedRequests: d.Issued, TotalSuccessfulRequests: d.Succeeded,
-				TotalErrorRequests: d.Failed, TotalRequestsInProgress: h.Active,
+				TotalErrorRequests: d.Failed, TotalRequestsInProgress: h.Active, LoadMetricStats: metrics,
+			})
+		}
+	}
+	return list
+}
+
+type metricKey struct {
+	place Place
+	name  string
+}
+
+// newMetrics lists what a host's metrics have grown by, in the order of their names.
+func newMetrics(was, is map[string]Metric) (list []*endpointv3.EndpointLoadMetricStats) {
+	for _, name := range slices.Sorted(maps.Keys(is)) {
+		if before, now := was[name], is[name]; now.Requests > before.Requests {
+			list = append(list, &endpointv3.EndpointLoadMetricStats{
+				MetricName: name, NumRequestsFinishedWithMetric: now.Requests - before.Requests, TotalMetricValue: now.Sum - before.Sum,
 			})
 		}
 	}

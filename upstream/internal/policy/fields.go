@@ -21,5 +21,10 @@ var Fields = &config.Fields{
 		{Message: policyPackage + "ring_hash.v3.RingHash", Works: `hash_function minimum_ring_size maximum_ring_size
 		use_hostname_for_hashing hash_balance_factor consistent_hashing_lb_config locality_weighted_lb_config`},
 		{Message: policyPackage + "maglev.v3.Maglev", Works: "table_size consistent_hashing_lb_config locality_weighted_lb_config"},
+		{Message: policyPackage + "client_side_weighted_round_robin.v3.ClientSideWeightedRoundRobin",
+			Works: `enable_oob_load_report oob_reporting_period oob_reporting_config blackout_period weight_expiration_period
+			weight_update_period error_utilization_penalty metric_names_for_computing_utilization slow_start_config`},
+		{Message: policyPackage + "common.v3.OrcaOobReportingConfig", Works: "port_value authority"},
+		{Message: policyPackage + "pick_first.v3.PickFirst", Works: "shuffle_address_list"},
 	},
 }

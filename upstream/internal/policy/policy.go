@@ -33,6 +33,14 @@ func hostsOf(o extension.Offer) []extension.Host {
 	return hosts
 }
 
+func statesOf[T any](o extension.Offer) []*T {
+	states := make([]*T, len(o.Hosts))
+	for i := range o.Hosts {
+		states[i] = extension.StateOf[T](o.Hosts[i].Host)
+	}
+	return states
+}
+
 func weightsOf(o extension.Offer) []float64 {
 	weights := make([]float64, len(o.Hosts))
 	for i := range o.Hosts {

@@ -1,0 +1,91 @@
+package upstream
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"strings"
+	"sync"
+	"unicode/utf8"
+
+	orcav3 "github.com/cncf/xds/go/xds/data/orca/v3"
+
+	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/upstream/internal/lrs"
+	"github.com/hearth/hearth/upstream/internal/orca"
+)
+
+// Under a wildcard the host chooses the names of its metrics, so they are bounded.
+const (
+	maxHostMetrics = 64
+	maxMetricName  = 256
+)
+
+// hostMetrics is the running totals of a host's reports, for the control plane.
+type hostMetrics struct {
+	mu     sync.Mutex
+	totals map[string]lrs.Metric
+}
+
+// ReportLoad passes on the ORCA report that came with the response, to the policy and to load reporting. It is for a caller
+// with a transport of its own: RoundTrip reads reports itself.
+func (p Pick) ReportLoad(report *orcav3.OrcaLoadReport) {
+	if p.host == nil || report == nil {
+		return
+	}
+	policy := p.version.policy
+	if policy.LoadStream == nil {
+		p.version.observeLoad(p.host, report)
+	}
+	if len(policy.LoadMetrics) > 0 && p.version.manager.options.ReportsLoad {
+		ensure(&p.host.usage().metrics, zero[hostMetrics]).add(report, policy.LoadMetrics)
+	}
+}
+
+// readLoad takes the report in a response's headers or trailers, if anything wants it.
+func (p Pick) readLoad(h http.Header) {
+	v := p.version
+	if v.policy.LoadObserver == nil && len(v.policy.LoadMetrics) == 0 {
+		return
+	}
+	report, err := orca.Parse(h)
+	if err != nil && !v.badLoadLogged.Swap(true) {
+		v.manager.options.Logger.Warn("a host's load report cannot be read", "cluster", v.name, "host", p.host.Addr().String(), "error", err)
+	}
+	p.ReportLoad(report)
+}
+
+func (v *Version) observeLoad(h *Host, report *orca.Report) {
+	observer := v.policy.LoadObserver
+	if observer == nil {
+		return
+	}
+	if _, err := guard.Call(func() (struct{}, error) { observer.ObserveLoad(h, report); return struct{}{}, nil }); err != nil {
+		v.extensionFailed(fmt.Errorf("the policy's ObserveLoad: %w", err))
+	}
+}
+
+func (m *hostMetrics) add(report *orca.Report, names []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.totals == nil {
+		m.totals = map[string]lrs.Metric{}
+	}
+	for name, value := range orca.Select(report, names) {
+		total, known := m.totals[name]
+		// A name that is not UTF-8 would make the whole load report unsendable.
+		if known || len(m.totals) < maxHostMetrics && len(name) <= maxMetricName && utf8.ValidString(name) {
+			m.totals[strings.Clone(name)] = lrs.Metric{Requests: total.Requests + 1, Sum: total.Sum + value}
+		}
+	}
+}
+
+// snapshot returns nil for nil.
+func (m *hostMetrics) snapshot() map[string]lrs.Metric {
+	if m == nil {
+		return nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return maps.Clone(m.totals)
+}
