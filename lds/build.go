@@ -50,6 +50,10 @@ func (m *Manager) build(name string, wire []byte, r config.Report) *listener {
 		return l
 	}
 	chains, fallback := cfg.GetFilterChains(), cfg.GetDefaultFilterChain()
+	if api := cfg.GetApiListener(); api != nil {
+		filter := &listenerv3.Filter{Name: "api_listener", ConfigType: &listenerv3.Filter_TypedConfig{TypedConfig: api.GetApiListener()}}
+		chains, fallback, api.ApiListener = nil, &listenerv3.FilterChain{Filters: []*listenerv3.Filter{filter}}, nil
+	}
 	if len(chains) == 0 && fallback == nil && takesTCP(cfg) && cfg.GetFcdsConfig() == nil {
 		r.Invalid("filter_chains", "a listener needs a filter chain")
 	}
@@ -171,7 +175,7 @@ func (b *builder) buildFront(cfg *listenerv3.Listener, wire []byte, whole config
 	return f
 }
 
-// takesTCP is false for the kinds of listener that Hearth lacks: UDP, internal and API listeners.
+// takesTCP is false for API listeners, and for the kinds that Hearth lacks: UDP and internal listeners.
 func takesTCP(cfg *listenerv3.Listener) bool {
 	return cfg.GetListenerSpecifier() == nil && cfg.GetApiListener() == nil && isStream(cfg.GetAddress())
 }
@@ -182,7 +186,7 @@ func isStream(a *corev3.Address) bool {
 
 // addresses leaves out those that Hearth cannot listen at, since a TCP socket there would be in another listener's way.
 func addresses(cfg *listenerv3.Listener, r config.Report) (list []address) {
-	if cfg.GetListenerSpecifier() != nil || cfg.GetApiListener() != nil { // the rules for fields report these
+	if cfg.GetListenerSpecifier() != nil || cfg.GetApiListener() != nil { // the rules for fields report the former
 		return nil
 	}
 	parse := func(a *corev3.Address, keep *corev3.TcpKeepalive, r config.Report) address {

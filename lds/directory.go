@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // directory finds active listeners for goroutines other than the loop: by name for an update that is being built, and
@@ -12,6 +13,8 @@ type directory struct {
 	mu        sync.RWMutex
 	byName    map[string]*listener
 	byAddress map[netip.AddrPort]*front
+
+	generation atomic.Uint64 // counts the changes
 }
 
 func (d *directory) named(name string) *listener {
@@ -24,6 +27,7 @@ func (d *directory) named(name string) *listener {
 func (d *directory) replace(old, l *listener) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.generation.Add(1)
 	if old != nil && d.byName[old.name] == old {
 		delete(d.byName, old.name)
 		for _, a := range old.front.addresses {

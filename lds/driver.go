@@ -97,6 +97,7 @@ func (d driver) Activate(l, old *listener) error {
 	d.signal(l)
 	l.front.current.Store(l)
 	l.attach()
+	d.callable.replace(old, l)
 	if d.stopped.covers(l) {
 		d.serving.replace(old, nil)
 	} else {
@@ -117,6 +118,7 @@ func (d driver) Discard(l *listener) {
 
 func (d driver) Remove(l *listener) {
 	d.serving.replace(l, nil)
+	d.callable.replace(l, nil)
 	d.retire(l, nil)
 }
 

@@ -19,13 +19,15 @@ var Fields = &config.Fields{
 			filter_chain_matcher deprecated_v1 drain_type listener_filters listener_filters_timeout continue_on_listener_filters_timeout
 			socket_options traffic_direction bind_to_port tcp_keepalive ignore_global_conn_limit bypass_overload_manager`,
 			Partly: map[string]string{
-				"transparent": "Linux only", "freebind": "Linux only",
+				"api_listener": "a connection manager, for package proxyless",
+				"transparent":  "Linux only", "freebind": "Linux only",
 				"enable_reuse_port": "off unless set, so that a clash with another process is noticed", "reuse_port": "as enable_reuse_port",
 				"per_connection_buffer_limit_bytes": "it limits the request bodies that are kept for filters and retries",
 			},
 			Ignored: `stats_matcher tcp_fast_open_queue_length connection_balance_config access_log tcp_backlog_size
 			max_connections_to_accept_per_socket_event enable_mptcp`,
 			OffOnly: "per_connection_buffer_high_watermark_timeout"},
+		{Message: "envoy.config.listener.v3.ApiListener", Works: "api_listener"},
 		{Message: "envoy.config.listener.v3.Listener.DeprecatedV1", Works: "bind_to_port"},
 		{Message: "envoy.config.listener.v3.AdditionalAddress", Works: "address socket_options tcp_keepalive"},
 		{Message: "envoy.config.listener.v3.FilterChain",

@@ -61,6 +61,7 @@ type Manager struct {
 
 	unhealthy     atomic.Bool
 	serving       directory
+	callable      directory // for connections from inside the process; it keeps the listeners that are stopped
 	barrier       *barrier
 	limits        limits
 	listenerStats registry[string, listenerStats]

@@ -52,6 +52,11 @@ func (m *Manager) serve(f *front, raw net.Conn) {
 	}
 	defer raw.Close()
 	defer m.limits.dismiss(a.front)
+	m.runChain(a)
+}
+
+// runChain serves a connection with the chain that it has entered, if there is one, and leaves that.
+func (m *Manager) runChain(a *arrival) {
 	if a.chain == nil {
 		return
 	}

@@ -28,6 +28,10 @@ type Options struct {
 	Filters []filter.Definition
 	// HTTPFilters adds HTTP filters that are middleware, by the type URL of their configuration ("type.googleapis.com/full.Name").
 	HTTPFilters map[string]HTTPFactory
+	// Handlers take the place of clusters, by name: a request that a route sends to one is answered in this process, after
+	// the filters and the route's edits, and within its timeout. The request's TLS is the client's, and its RemoteAddr the
+	// trusted client address. The server waits for a handler to return, so it must heed the request's context.
+	Handlers map[string]http.Handler
 }
 
 // HTTPFactory builds an HTTP filter for one entry of http_filters. It is called as an [lds.Factory] is, and fc.Report
@@ -57,7 +61,7 @@ type HTTPFilter struct {
 // caller may add its own.
 func Filters(opts Options) map[string]lds.Factory {
 	const network = "type.googleapis.com/envoy.extensions.filters.network."
-	shared := router.Options{Filters: map[string]*filter.Definition{}, Files: new(accesslog.Files)}
+	shared := router.Options{Filters: map[string]*filter.Definition{}, Handlers: opts.Handlers, Files: new(accesslog.Files)}
 	factories := map[string]lds.Factory{
 		network + "tcp_proxy.v3.TcpProxy": judged(Fields, func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
 			return tcpproxy.New(fc, config, shared.Files), nil

@@ -1,9 +1,9 @@
-// Grpcclient asks for a service's health with an ordinary grpc-go client whose connections come from a Hearth cluster.
+// Grpcclient asks for a service's health with an ordinary grpc-go client whose calls go to a Hearth cluster.
 //
 //	go run ./examples/grpcclient -c examples/grpcclient/envoy.yaml -cluster api
 //
 // The sample bootstrap expects a plaintext server with gRPC's health service on 127.0.0.1:50051.
-// The cluster chooses a host for each connection, and all calls on that connection go there.
+// The cluster chooses a host for each call.
 package main
 
 import (
@@ -12,16 +12,13 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"net"
 	"os"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/hearth/hearth/proxyless/meshgrpc"
 	"github.com/hearth/hearth/server"
-	"github.com/hearth/hearth/upstream"
 )
 
 func main() {
@@ -48,7 +45,7 @@ func run(ctx context.Context, out io.Writer, config, cluster, authority string) 
 		return err
 	}
 
-	conn, err := newClient(srv.Cluster(cluster), authority)
+	conn, err := meshgrpc.NewClient(srv.Cluster(cluster), authority)
 	if err != nil {
 		return err
 	}
@@ -61,13 +58,4 @@ func run(ctx context.Context, out io.Writer, config, cluster, authority string) 
 	}
 	_, err = fmt.Fprintln(out, reply.GetStatus())
 	return err
-}
-
-func newClient(cluster *upstream.Cluster, authority string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("passthrough:///"+authority,
-		// TLS is the cluster's job, so gRPC adds none of its own.
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			return cluster.Dial(upstream.WithHint(ctx, upstream.Hint{ALPN: []string{"h2"}}))
-		}))
 }

@@ -41,7 +41,7 @@ func within(path, tree string) bool { return path == tree || strings.HasPrefix(p
 
 // layers runs from top to bottom. A package may depend only on lower layers, also by way of internal packages.
 var layers = [][]string{
-	{"./cmd", "./examples", "./bench", "./fuzz"}, {"./proxy"}, {"./server"}, {"./cds", "./lds"}, {"./eds"}, {"./upstream"}, {"./xds"}, {"./config"}, {"./stats", "./identity"}, {"./init"}, {"./presence"},
+	{"./cmd", "./examples", "./bench", "./fuzz"}, {"./hearthtest"}, {"./proxyless"}, {"./proxy"}, {"./server"}, {"./cds", "./lds"}, {"./eds"}, {"./upstream"}, {"./xds"}, {"./config"}, {"./stats", "./identity"}, {"./init"}, {"./presence"},
 }
 
 func layer(path string) (index int, tree string) {

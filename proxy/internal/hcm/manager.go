@@ -1,12 +1,15 @@
 package hcm
 
 import (
+	"context"
 	"sync/atomic"
 
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/hearth/hearth/internal/net/inproc"
 	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/proxy/internal/local"
 	"github.com/hearth/hearth/proxy/internal/router"
 )
 
@@ -34,5 +37,13 @@ func New(fc *lds.FilterContext, typed *anypb.Any, opts router.Options) lds.Filte
 	}
 	m.timeouts = newTimeouts(r, cfg, m.router)
 	m.protocol.http2.FlushTimeout = m.timeouts.flush
-	return m.serveConn
+	return m.serve
+}
+
+func (m *manager) serve(ctx context.Context, client *lds.Conn) {
+	if caller, ok := client.Conn.(*inproc.Conn); ok {
+		local.Serve(ctx, m.fc.Draining(), m.router, client, caller)
+		return
+	}
+	m.serveConn(ctx, client)
 }

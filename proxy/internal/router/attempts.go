@@ -3,6 +3,7 @@ package router
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -18,6 +19,9 @@ import (
 // tryUntilDone returns the result of the last attempt that the retry policy allows.
 func (x *Exchange) tryUntilDone() (*http.Response, error) {
 	f, ctx := &x.forwarding, x.Context()
+	if handler := x.rt.handlers[x.Cluster.Name()]; handler != nil {
+		return x.handle(handler)
+	}
 	if f.hedges {
 		return x.hedge()
 	}
@@ -130,6 +134,10 @@ func (x *Exchange) pick(out *http.Request) (pick upstream.Pick, where route.Atte
 	pick, err = x.Cluster.PickFor(out, x.Hint)
 	if err != nil {
 		return pick, where, err
+	}
+	if x.secure && !pick.IsTLS() {
+		pick.Done(upstream.Result{Err: context.Canceled})
+		return pick, where, fmt.Errorf("cluster %q: %w", x.Cluster.Name(), upstream.ErrPlaintext)
 	}
 	where.Host = pick.Host()
 	if f.retries > 0 {

@@ -3,6 +3,7 @@ package router
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"net/http"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/hearth/hearth/config/match"
 	"github.com/hearth/hearth/internal/net/httpio"
+	"github.com/hearth/hearth/internal/net/inproc"
+	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/internal/chain"
 	"github.com/hearth/hearth/proxy/internal/relay"
@@ -38,6 +41,8 @@ type Start struct {
 	Timer   *Timer
 	// Began is when the head began to arrive.
 	Began time.Time
+	// Secure says that the request must not go to any host in plaintext.
+	Secure bool
 	// Interim is given the 1xx responses of each attempt, on the exchange's goroutine. If it is nil, they are dropped.
 	Interim func(status int, h http.Header) error
 }
@@ -56,6 +61,8 @@ type Exchange struct {
 
 	interim func(status int, h http.Header) error // may be nil
 
+	secure  bool   // as in Start
+	failure error  // what explain was last given
 	control bool   // the request may have x-envoy headers
 	upgrade string // the protocol that the client asks for
 	idle    time.Duration
@@ -89,7 +96,8 @@ func (x *Exchange) Begin(c *Conn, s Start) {
 	x.Router, x.Hint = x, c.hint()
 	x.Peer, x.Client, x.Start = c.peer, c.peer.Remote, s.Began
 	x.Request, x.Protocol, x.Scheme = req, protocolName(req.Proto), "http"
-	if c.peer.TLS != nil {
+	x.secure = s.Secure
+	if c.peer.TLS != nil || s.Secure {
 		x.Scheme = "https"
 	}
 	req.URL, req.TLS, x.interim = &x.url, c.peer.TLS, s.Interim
@@ -153,6 +161,20 @@ func (x *Exchange) Refuse(reply *filter.Reply) *http.Response {
 		x.url.Opaque = x.Request.RequestURI // for the log
 	}
 	return x.finish(x.render(reply))
+}
+
+// Failure returns the error for which the response of Serve stands. It is nil if a host, a filter or the route has answered.
+func (x *Exchange) Failure() error {
+	switch x.Details {
+	case noRoute.Details:
+		return inproc.ErrNoRoute
+	case routeClosed.Details:
+		return lds.ErrClosedPart
+	}
+	if _, filters := errors.AsType[*filter.Reply](x.failure); filters {
+		return nil
+	}
+	return x.failure
 }
 
 // RequestReceived reports whether the request's body has been read to its end.

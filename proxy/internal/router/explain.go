@@ -61,6 +61,7 @@ func (x *Exchange) explain(err error) *filter.Reply {
 	if x.RequestReceived() {
 		stalled = http.StatusGatewayTimeout
 	}
+	x.failure = err
 	x.Failed(err)
 	switch {
 	case errors.Is(err, errStreamIdle):

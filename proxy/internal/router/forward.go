@@ -29,9 +29,10 @@ type forwarding struct {
 	replay       *httpio.Replay // nil if there is no body
 	cookies      []string       // made up for hashing
 
-	ctx    context.Context         // the latest attempt's
-	endTry context.CancelCauseFunc // nil if that is the request's own
-	body   hostBody
+	ctx     context.Context         // the latest attempt's
+	endTry  context.CancelCauseFunc // nil if that is the request's own
+	body    hostBody
+	handled func() // waits for the program's handler; may be nil
 }
 
 // wholeBody returns the request's body, which may be empty, if all of it has been read and is still kept.
@@ -49,6 +50,9 @@ func (f *forwarding) close() {
 	}
 	if f.replay != nil {
 		f.replay.Close()
+	}
+	if f.handled != nil {
+		f.handled()
 	}
 }
 

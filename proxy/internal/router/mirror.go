@@ -53,6 +53,9 @@ func (x *Exchange) prepareMirrors() *copies {
 			req := new(http.Request)
 			x.copyHead(x.rt.mirrors.ctx, req, new(url.URL))
 			req.URL.Scheme, req.URL.Host = "", ""
+			if x.secure {
+				req.URL.Scheme = "https" // which a cluster without TLS refuses
+			}
 			req.Host, req.Header = mirror.Host(req.Host), req.Header.Clone()
 			delete(req.Header, "Expect")
 			mirror.Edits.ApplyInTurn(req.Header, &x.Info)

@@ -3,6 +3,7 @@ package router
 import (
 	"cmp"
 	"errors"
+	"net/http"
 	"time"
 
 	routerv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/router/v3"
@@ -26,8 +27,9 @@ const routerType = "type.googleapis.com/envoy.extensions.filters.http.router.v3.
 
 // Options is what all routers of a server share.
 type Options struct {
-	Filters map[string]*filter.Definition // by type URL
-	Files   *accesslog.Files
+	Filters  map[string]*filter.Definition // by type URL
+	Files    *accesslog.Files
+	Handlers map[string]http.Handler // by the name of the cluster whose place they take
 }
 
 // Router is one configured connection manager. It keeps no part of the configuration's route table.
@@ -48,6 +50,7 @@ type Router struct {
 	target   targetRules
 	trust    trust
 	upgrades map[string]bool
+	handlers map[string]http.Handler
 
 	serverName      string
 	serverRule      hcmv3.HttpConnectionManager_ServerHeaderTransformation
@@ -92,6 +95,7 @@ func New(fc *lds.FilterContext, cfg *hcmv3.HttpConnectionManager, opts Options) 
 		replies:        newReplyMappers(r.At("local_reply_config"), cfg.GetLocalReplyConfig()),
 		passed:         newPassedRedirects(fc, cfg.GetStatPrefix()),
 		overloaded:     overloadReply(cfg.GetAppendLocalOverload()),
+		handlers:       opts.Handlers,
 		hidePeer:       !config.Or(cfg.GetAddProxyProtocolConnectionState(), true),
 		serverName:     cmp.Or(cfg.GetServerName(), "envoy"),
 		serverRule:     cfg.GetServerHeaderTransformation(),

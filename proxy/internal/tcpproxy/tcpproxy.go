@@ -15,6 +15,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/net/backoff"
+	"github.com/hearth/hearth/internal/net/inproc"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/internal/accesslog"
 	"github.com/hearth/hearth/proxy/internal/relay"
@@ -89,6 +90,9 @@ var (
 )
 
 func (p *proxy) serve(ctx context.Context, client *lds.Conn) {
+	if _, own := client.Conn.(*inproc.Conn); own { // it has no bytes to carry
+		return
+	}
 	p.total.Add(1)
 	info := stream.NewInfo(client)
 	if p.maxDuration > 0 {
@@ -96,7 +100,9 @@ func (p *proxy) serve(ctx context.Context, client *lds.Conn) {
 		ctx, cancel = context.WithTimeoutCause(ctx, p.maxDuration+time.Duration(rand.Float64()*p.jitter*float64(p.maxDuration)), errMaxDuration)
 		defer cancel()
 	}
-	if server := p.connect(ctx, info); server != nil {
+	server := p.connect(ctx, info)
+	stream.Observe(ctx, info, server)
+	if server != nil {
 		defer server.Close()
 		result := relay.Run(ctx, client.Conn, server, p.idle)
 		info.Received, info.Sent = result.Received, result.Sent

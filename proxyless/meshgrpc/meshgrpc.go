@@ -1,0 +1,130 @@
+// Package meshgrpc sends the calls of an ordinary grpc-go client through a mesh's routes, or to one cluster. Each call, and
+// each stream, gets a pick and a result of its own, so balancing, outlier detection and circuit breakers all apply.
+//
+// The client's one connection is in memory, so its interceptors, codecs and call options work as ever. The cluster must speak
+// HTTP/2, and decides on TLS.
+package meshgrpc
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/net/http2"
+	"github.com/hearth/hearth/internal/net/httpio"
+	"github.com/hearth/hearth/upstream"
+)
+
+// NewClient is [grpc.NewClient] for calls that go through a *proxyless.Mesh or an [*upstream.Cluster]. The authority, such as
+// "orders:8080", chooses the mesh's listener and virtual host. The options must set no dialer and no transport credentials.
+func NewClient(through http.RoundTripper, authority string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
+	settings := http2.ReadOptions(config.NewReport(), nil)
+	settings.MaxHeaderBytes, settings.MaxHeaders = maxMetadataBytes, maxMetadataBytes/32
+	dial := func(context.Context, string) (net.Conn, error) {
+		near, far := net.Pipe()
+		go func() {
+			defer far.Close()
+			_ = http2.NewServerConn(far, nil, settings).Serve(bridge{through}) // grpc-go reports the end of its connection
+		}()
+		return near, nil
+	}
+	own := []grpc.DialOption{grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials())}
+	return grpc.NewClient("passthrough:///"+authority, append(own, opts...)...)
+}
+
+// maxMetadataBytes is high, so that the host decides.
+const maxMetadataBytes = 1 << 20
+
+// bridge makes a round trip of each stream.
+type bridge struct{ through http.RoundTripper }
+
+type canceller context.CancelCauseFunc
+
+// Aborted is [httpio.Watcher.Aborted].
+func (cancel canceller) Aborted(cause error) { cancel(cause) }
+
+// ServeStream is [httpio.Handler.ServeStream]. If a write fails, the client has gone.
+func (b bridge) ServeStream(s httpio.ServerStream) {
+	r := s.Request()
+	if r.Refusal != nil {
+		_ = s.WriteHead(http.StatusOK, status(codes.Internal, r.Refusal, http.Header{"Content-Type": {"application/grpc"}}), true)
+		return
+	}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	s.Watch(canceller(cancel))
+	req := r.WithContext(ctx)
+	req.URL, req.RequestURI = &url.URL{Scheme: "http", Host: r.Host, Path: r.RequestURI}, ""
+
+	resp, err := b.through.RoundTrip(req)
+	if err != nil {
+		_ = s.WriteHead(http.StatusOK, status(codeOf(err), err, http.Header{"Content-Type": {"application/grpc"}}), true)
+		return
+	}
+	defer resp.Body.Close()
+	whole := resp.Body == http.NoBody && len(resp.Trailer) == 0
+	if s.WriteHead(resp.StatusCode, resp.Header, whole) != nil || whole {
+		return
+	}
+	if err := copyBody(s, resp.Body); err != nil {
+		_ = s.End(status(codeOf(err), err, http.Header{}))
+		return
+	}
+	_ = s.End(resp.Trailer)
+}
+
+type buffer [32 << 10]byte
+
+var buffers = sync.Pool{New: func() any { return new(buffer) }}
+
+// copyBody sends what it has whenever it would wait for more, and holds no buffer while it waits.
+func copyBody(s httpio.ServerStream, body io.Reader) (err error) {
+	for err == nil {
+		if !httpio.Ready(body) {
+			if err := s.Flush(); err != nil {
+				return err
+			}
+			httpio.Wait(body)
+		}
+		err = copyPiece(s, body)
+	}
+	if err == io.EOF { //nolint:errorlint // an error that wraps EOF is a body cut short
+		return nil
+	}
+	return err
+}
+
+func copyPiece(s httpio.ServerStream, body io.Reader) error {
+	buf := buffers.Get().(*buffer)
+	defer buffers.Put(buf)
+	n, err := body.Read(buf[:])
+	if n > 0 {
+		if _, err := s.Write(buf[:n]); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+func codeOf(err error) codes.Code {
+	if errors.Is(err, upstream.ErrTimeout) || errors.Is(err, upstream.ErrPerTryTimeout) {
+		return codes.DeadlineExceeded
+	}
+	return codes.Unavailable
+}
+
+// status adds a call's status to h.
+func status(code codes.Code, err error, h http.Header) http.Header {
+	h["Grpc-Status"], h["Grpc-Message"] = []string{strconv.Itoa(int(code))}, []string{url.PathEscape(err.Error())}
+	return h
+}

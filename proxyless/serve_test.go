@@ -1,0 +1,195 @@
+package proxyless_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/hearth/hearth/identity"
+	"github.com/hearth/hearth/internal/test/testcert"
+	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/proxyless"
+	"github.com/hearth/hearth/proxyless/meshgrpc"
+	"github.com/hearth/hearth/server"
+)
+
+type socket struct{ net.Listener }
+
+func (socket) Listen() error { return nil }
+
+// pair puts a handler behind an inbound listener with mutual TLS. The client, spiffe://mesh/client, reaches it as "app". The
+// server can call "other".
+func pair(t *testing.T, handler http.Handler) (client, app *proxyless.Mesh) {
+	ca, l := testcert.NewCA(), listen(t)
+	tls := func(kind, name string) string {
+		cert := ca.Issue(name)
+		return fmt.Sprintf(`transport_socket: {name: tls, typed_config: {"@type": %sextensions.transport_sockets.tls.v3.%s, common_tls_context: {alpn_protocols: [h2],
+			tls_certificates: [{certificate_chain: {inline_string: %q}, private_key: {inline_string: %q}}], validation_context: {trusted_ca: {inline_string: %q}}}}}, `,
+			envoy, kind, cert.PEM, cert.KeyPEM, ca.PEM)
+	}
+	routes := `{match: {prefix: /admin}, direct_response: {status: 403}}, ` + to("/slow", "cluster: local, timeout: 0.02s") + ", " + to("/", "cluster: local, timeout: 0s")
+	inbound := "name: in, traffic_direction: INBOUND, address: {socket_address: {address: 127.0.0.1, port_value: 0}}, filter_chains: [{" +
+		tls("DownstreamTlsContext, require_client_certificate: true", "spiffe://mesh/app") + "filters: [{name: f, typed_config: " + manager("", routes) + "}]}]"
+	app = newMesh(t, static(cluster("local", ""), inbound, api("other", says("other"))), proxyless.Options{
+		Handlers: map[string]http.Handler{"local": handler},
+		Server:   server.Options{Bind: func(string, string) (lds.Socket, error) { return socket{l}, nil }},
+	})
+	must(t, app.Start(t.Context()))
+	secured := cluster("app", useHTTP2+tls("UpstreamTlsContext", "spiffe://mesh/client"), l.Addr().String())
+	return newMesh(t, static(secured, api("app", to("/", "cluster: app, timeout: 0s"))), proxyless.Options{}), app
+}
+
+func TestHandlerBehindAnInboundListener(t *testing.T) {
+	client, _ := pair(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case "/slow":
+			<-r.Context().Done()
+		case "/panic":
+			panic("boom")
+		}
+		body, _ := io.ReadAll(r.Body)
+		fmt.Fprint(w, identity.URIs(r.TLS.PeerCertificates[0]), " ", r.Proto, " ", r.URL.Query().Get("q"), " ", string(body))
+	}))
+	got, _ := text(client.Client().Post("https://app/?q=1", "text/plain", strings.NewReader("body")))
+	equal(t, "answer", got, "200 [spiffe://mesh/client] HTTP/2.0 1 body")
+	equal(t, "a route before the handler's", get(client, "https://app/admin"), "403 ")
+	equal(t, "timeout", get(client, "https://app/slow"), "504 upstream request timeout")
+	equal(t, "panic", get(client, "https://app/panic"), "500 ")
+}
+
+func TestHandlerCanCallOutDuringShutdown(t *testing.T) {
+	var app *proxyless.Mesh
+	stopped := make(chan error, 1)
+	client, app := pair(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		before := get(app, "http://other")
+		go func() { stopped <- app.Shutdown(context.Background()) }()
+		for stat(app, "listener_manager.listener_stopped")() == "0" {
+			time.Sleep(time.Millisecond)
+		}
+		fmt.Fprint(w, before, ", ", get(app, "http://other"), ", ", get(app, "http://other"))
+	}))
+	equal(t, "answer", get(client, "https://app"), "200 200 other, 200 other, 200 other")
+	client.Close()
+	must(t, <-stopped)
+}
+
+func TestGRPCThroughRoutesToAServerInTheMesh(t *testing.T) {
+	service := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, s grpc.ServerStream) error {
+		for m := new(wrapperspb.StringValue); s.RecvMsg(m) == nil && s.SendMsg(m) == nil; {
+		}
+		caller, _ := peer.FromContext(s.Context())
+		s.SetTrailer(metadata.Pairs("caller", identity.Principal(caller.AuthInfo.(credentials.TLSInfo).State.PeerCertificates[0])))
+		return status.Error(codes.Aborted, "100% done")
+	}))
+	healthpb.RegisterHealthServer(service, health.NewServer())
+	client, _ := pair(t, service)
+	conn := dial(t, client, "app")
+	reply, err := healthpb.NewHealthClient(conn).Check(t.Context(), new(healthpb.HealthCheckRequest))
+	must(t, err)
+	equal(t, "unary", reply.GetStatus(), healthpb.HealthCheckResponse_SERVING)
+
+	chat, err := conn.NewStream(t.Context(), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, "/test/Chat")
+	must(t, err)
+	var got wrapperspb.StringValue
+	for _, size := range []int{1, 3 << 20, 1} {
+		must(t, chat.SendMsg(wrapperspb.String(strings.Repeat("x", size))))
+		must(t, chat.RecvMsg(&got))
+		equal(t, "echo", len(got.GetValue()), size)
+	}
+	must(t, chat.CloseSend())
+	equal(t, "end", chat.RecvMsg(&got).Error(), "rpc error: code = Aborted desc = 100% done")
+	equal(t, "trailer", fmt.Sprint(chat.Trailer().Get("caller")), "[spiffe://mesh/client]")
+	equal(t, "denied", status.Code(conn.Invoke(t.Context(), "/admin/Do", &got, &got)), codes.PermissionDenied)
+}
+
+func dial(t testing.TB, through http.RoundTripper, authority string) *grpc.ClientConn {
+	conn, err := meshgrpc.NewClient(through, authority)
+	must(t, err)
+	t.Cleanup(func() { conn.Close() })
+	return conn
+}
+
+// healthServer answers checks with a fixed status.
+func healthServer(t testing.TB, state healthpb.HealthCheckResponse_ServingStatus) string {
+	l, service, states := listen(t), grpc.NewServer(), health.NewServer()
+	states.SetServingStatus("", state)
+	healthpb.RegisterHealthServer(service, states)
+	go func() { _ = service.Serve(l) }()
+	t.Cleanup(service.Stop)
+	return l.Addr().String()
+}
+
+func TestEachGRPCCallToAClusterGetsAPick(t *testing.T) {
+	good, bad := healthServer(t, healthpb.HealthCheckResponse_SERVING), healthServer(t, healthpb.HealthCheckResponse_NOT_SERVING)
+	mesh := newMesh(t, "", proxyless.Options{})
+	must(t, mesh.Start(t.Context()))
+	boot := new(server.Bootstrap)
+	must(t, boot.Merge("cluster.yaml", []byte("static_resources: {clusters: ["+cluster("api", useHTTP2, good, bad)+"]}")))
+	must(t, mesh.SetCluster(boot.Config.GetStaticResources().GetClusters()[0]))
+	client := healthpb.NewHealthClient(dial(t, mesh.Cluster("api"), "api"))
+	ten := func() string {
+		counts := map[string]int{}
+		for range 10 {
+			reply, err := client.Check(t.Context(), new(healthpb.HealthCheckRequest))
+			counts[fmt.Sprint(status.Code(err), " ", reply.GetStatus())]++
+		}
+		return fmt.Sprint(counts)
+	}
+	equal(t, "two hosts", ten(), "map[OK NOT_SERVING:5 OK SERVING:5]")
+	must(t, mesh.SetHosts("api", netip.MustParseAddrPort(good)))
+	equal(t, "one removed", ten(), "map[OK SERVING:10]")
+	must(t, mesh.RemoveCluster("api"))
+	equal(t, "no cluster", ten(), "map[Unavailable UNKNOWN:10]")
+}
+
+func measure(b *testing.B, call func() error) {
+	cpu := func() int64 {
+		var usage syscall.Rusage
+		must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+		return usage.Utime.Nano() + usage.Stime.Nano()
+	}
+	must(b, call())
+	b.ReportAllocs()
+	start := cpu()
+	for b.Loop() {
+		if err := call(); err != nil {
+			b.Fatal(err)
+		}
+	}
+	b.ReportMetric(float64(cpu()-start)/float64(b.N), "cpu-ns/op")
+}
+
+// The server runs in this process, so its share is in both figures.
+func BenchmarkUnary(b *testing.B) {
+	addr := healthServer(b, healthpb.HealthCheckResponse_SERVING)
+	direct, err := grpc.NewClient("passthrough:///"+addr, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+	must(b, err)
+	defer direct.Close()
+	mesh := newMesh(b, static(cluster("api", useHTTP2, addr), api("api", to("/", "cluster: api"))), proxyless.Options{})
+	for name, conn := range map[string]*grpc.ClientConn{"direct": direct, "mesh": dial(b, mesh, "api")} {
+		b.Run(name, func(b *testing.B) {
+			measure(b, func() error {
+				_, err := healthpb.NewHealthClient(conn).Check(b.Context(), new(healthpb.HealthCheckRequest))
+				return err
+			})
+		})
+	}
+}
