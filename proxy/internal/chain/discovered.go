@@ -10,7 +10,6 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/control/guard"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/stream"
@@ -153,17 +152,23 @@ func (p *placement) descend(above *binding) *binding {
 		return above
 	}
 	r := p.rules.Fork()
-	var below *filter.Filter
-	if f.PerRoute == nil {
-		r.Invalid("", "the filter takes no per-route configuration")
-	} else {
-		var err error
-		below, err = guard.Call(func() (*filter.Filter, error) { return f.PerRoute(r, p.config, p.level), nil })
-		r.Fail("", err)
-	}
+	below := p.perRoute(f, r)
 	if err := r.Err(); err != nil {
 		r.Logger().Warn("routes are closed to traffic, since a filter from ECDS refuses their configuration", "filter", p.name, "cause", err)
 		return &binding{version: above.version, refusal: filterClosed}
 	}
 	return &binding{version: above.version, filter: cmp.Or(below, f)}
+}
+
+func (p *placement) perRoute(f *filter.Filter, r config.Report) *filter.Filter {
+	if f.PerRoute == nil {
+		r.Invalid("", "the filter takes no per-route configuration")
+		return nil
+	}
+	defer func() {
+		if v := recover(); v != nil {
+			r.Invalid("", "panic: %v", v)
+		}
+	}()
+	return f.PerRoute(r, p.config, p.level)
 }
