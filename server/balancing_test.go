@@ -2,7 +2,6 @@ package server_test
 
 import (
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"net/netip"
@@ -144,6 +143,25 @@ func TestWeightsFollowReportsOutOfBand(t *testing.T) {
 	})
 }
 
+func TestReportsOutOfBandTakeTheirOwnPortAndSocket(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		r, reporter, g := newRig(t, false), new(loadReporter), grpc.NewServer()
+		orcaservicev3.RegisterOpenRcaServiceServer(g, reporter)
+		listener := must(r.net.Listen("127.0.0.1:9"))
+		go func() { _ = g.Serve(listener) }()
+		t.Cleanup(g.Stop)
+		r.start(clustersOnly)
+		const sockets = `"@type": type.googleapis.com/envoy.extensions.transport_sockets.`
+		r.set(cds, listed("red", `transport_socket: {name: tls, typed_config: {`+sockets+`tls.v3.UpstreamTlsContext}},
+			transport_socket_matches: [{name: plain, match: {plain: true}, transport_socket: {name: raw, typed_config: {`+sockets+`raw_buffer.v3.RawBuffer}}}],
+			load_balancing_policy: `+policyList(clientSideWeighted,
+			"enable_oob_load_report: true, oob_reporting_config: {port_value: 9, transport_socket_match_criteria: {plain: true}}"), 1))
+		r.wantPort("red", 1)
+		pass(time.Second)
+		same(t, "streams", 1, reporter.open.Load())
+	})
+}
+
 // metricServer adds up the metrics in load reports.
 type metricServer struct {
 	mu     sync.Mutex
@@ -187,16 +205,49 @@ func TestMetricsInTrailersReachLoadReports(t *testing.T) {
 		r.set(cds, listed("red", `http2_protocol_options: {}, lrs_report_endpoint_metrics: [cpu_utilization, "named_metrics.*"]`, 1, 2))
 		for range 4 {
 			pass(2 * time.Second)
-			call := must(http.NewRequestWithContext(t.Context(), http.MethodPost, "http://shop.test/", nil))
-			call.Header.Set("Content-Type", "application/grpc")
-			response := must(r.srv.Cluster("red").RoundTrip(call))
-			must(io.ReadAll(response.Body))
-			response.Body.Close()
+			must(r.fetch(t.Context(), "red"))
 		}
 		pass(2 * time.Second)
 		metrics.mu.Lock()
 		defer metrics.mu.Unlock()
 		same(t, "metrics", map[string][2]float64{"cpu_utilization": {4, 2}, "named_metrics.rows": {4, 12}}, metrics.totals)
+	})
+}
+
+func TestPeakEWMAAvoidsASlowHostUntilItRecovers(t *testing.T) {
+	balancedBy(t, "peak_ewma.v3alpha.PeakEwma", "decay_time: 1s", []int{1, 2, 3, 4, 5}, func(t *testing.T, _ *rig, red *upstream.Cluster) {
+		// share sends 2,000 requests, and returns the percentage that port 1 got. The others answer in 10 ms.
+		share := func(latency time.Duration, status int) int {
+			var first atomic.Int32
+			var callers sync.WaitGroup
+			for range 4 {
+				callers.Go(func() {
+					for range 500 {
+						p, work, result := must(red.Pick(upstream.Hint{})), 10*time.Millisecond, upstream.Result{}
+						if portOf(p) == 1 {
+							first.Add(1)
+							work, result.Status = latency, status
+						}
+						time.Sleep(work)
+						p.Done(result)
+					}
+				})
+			}
+			callers.Wait()
+			return int(first.Load()) / 20
+		}
+		if got := share(100*time.Millisecond, http.StatusOK); got > 1 {
+			t.Errorf("a slow host got %d%%", got)
+		}
+		if got := share(time.Microsecond, http.StatusBadGateway); got > 5 {
+			t.Errorf("a slow host that began to fail fast got %d%%", got)
+		}
+		for range 3 {
+			share(10*time.Millisecond, http.StatusOK)
+		}
+		if got := share(10*time.Millisecond, http.StatusOK); got < 10 {
+			t.Errorf("a host that recovered got %d%%", got)
+		}
 	})
 }
 

@@ -5,9 +5,6 @@ import (
 	"net"
 	"time"
 
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	"google.golang.org/protobuf/types/known/structpb"
-
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/net/tlsconf"
@@ -38,15 +35,9 @@ type hostCheck struct {
 }
 
 func newChecks(cfg *health.Config, r config.Report) *checks {
-	c := &checks{config: cfg}
-	if criteria := cfg.MatchCriteria(); criteria != nil {
-		var err error
-		c.criteria, err = assignment.MetadataOf(&corev3.Metadata{
-			FilterMetadata: map[string]*structpb.Struct{assignment.TransportSocketNamespace: criteria},
-		})
-		r.Fail("health_checks[0].transport_socket_match_criteria", err)
-	}
-	return c
+	criteria, err := assignment.SocketMatchOf(cfg.MatchCriteria())
+	r.Fail("health_checks[0].transport_socket_match_criteria", err)
+	return &checks{config: cfg, criteria: criteria}
 }
 
 func (b *balanced) awaitChecks(done func()) {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hearth/hearth/internal/net/tlsconf"
+	"github.com/hearth/hearth/upstream/extension"
 	"github.com/hearth/hearth/upstream/internal/outlier"
 	"github.com/hearth/hearth/upstream/internal/pool"
 )
@@ -43,7 +44,7 @@ func (p Pick) dial(ctx context.Context, h Hint) (net.Conn, error) {
 	}
 	p.host.usage().succeeded.Add(1)
 	p.version.observe(p.host, outlier.Connected)
-	p.tellPolicy(false, nil)
+	p.tellPolicy(extension.Outcome{})
 	return c, nil
 }
 

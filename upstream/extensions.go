@@ -94,6 +94,7 @@ func builtIn(eds Discovery, lookup resolvers) Extensions {
 			lb.Maglev:       {policy.Fields, policy.Maglev},
 
 			policies + "client_side_weighted_round_robin.v3.ClientSideWeightedRoundRobin": {policy.Fields, policy.ClientSideWeighted},
+			policies + "peak_ewma.v3alpha.PeakEwma":                                       {policy.Fields, policy.PeakEWMA},
 			policies + "pick_first.v3.PickFirst":                                          {policy.Fields, policy.PickFirst},
 		},
 		Checkers: map[string]Checker{

@@ -34,7 +34,7 @@ func (x *exchange) judge(req *http.Request, resp *http.Response) {
 		status, present = grpcStatus(resp.Header)
 		if !present && resp.Body != http.NoBody {
 			p.answered(resp.StatusCode, resp.Header)
-			x.trailer = &resp.Trailer
+			x.call = true
 			return
 		}
 	}
@@ -45,7 +45,6 @@ func (x *exchange) judge(req *http.Request, resp *http.Response) {
 
 // judgeCall counts a gRPC call whose body has ended, or been reset.
 func (x *exchange) judgeCall() {
-	x.pick.readLoad(*x.trailer)
 	if status, _ := grpcStatus(*x.trailer); status < http.StatusInternalServerError {
 		x.pick.host.usage().succeeded.Add(1)
 	} else {

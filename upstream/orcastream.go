@@ -34,7 +34,7 @@ func (b *balanced) syncLoadStreams() {
 	next := map[*Host]loadStream{}
 	for _, m := range b.members() {
 		s, running := b.loadStreams[m.Host]
-		if to, socket := m.Endpoint.Address, m.Host.route().socket(); running && s.to == to && s.socket == socket {
+		if to, socket := m.Endpoint.Address, b.loadSocket(m.Host.route()); running && s.to == to && s.socket == socket {
 			delete(b.loadStreams, m.Host)
 		} else {
 			ctx, cancel := context.WithCancel(b.manager.ctx)
@@ -45,6 +45,13 @@ func (b *balanced) syncLoadStreams() {
 	}
 	b.stopLoadStreams()
 	b.loadStreams = next
+}
+
+func (v *Version) loadSocket(r route) *tlsconf.Upstream {
+	if s := v.policy.LoadStream; s != nil && !s.SocketMatch.IsZero() {
+		return v.connector.socketFor(s.SocketMatch, assignment.Metadata{})
+	}
+	return r.socket()
 }
 
 func (b *balanced) stopLoadStreams() {
@@ -82,7 +89,7 @@ func (v *Version) streamLoad(ctx context.Context, h *Host) (received bool, err e
 	}
 	conn, err := grpc.NewClient("passthrough:///host",
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			return r.connect(ctx, to, r.socket(), tlsconf.Peer{ALPN: []string{"h2"}})
+			return r.connect(ctx, to, r.version.loadSocket(r), tlsconf.Peer{ALPN: []string{"h2"}})
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), // the dialer has done the cluster's TLS
 		grpc.WithAuthority(cmp.Or(settings.Authority, r.endpoint.Hostname(), authority)), grpc.WithNoProxy())

@@ -110,22 +110,17 @@ func (p Pick) answered(status int, header http.Header) bool {
 		p.host.usage().failed.Add(1)
 	}
 	p.version.observe(p.host, outlier.Outcome(max(status, 0)))
-	p.tellPolicy(failed, header)
+	p.tellPolicy(extension.Outcome{Failed: failed, Header: header})
 	return !failed
 }
 
 func (p Pick) failed(o outlier.Outcome) {
 	p.host.usage().failed.Add(1)
 	p.version.observe(p.host, o)
-	p.tellOutcome(extension.Outcome{Failed: true, Unanswered: true})
+	p.tellPolicy(extension.Outcome{Failed: true, Unanswered: true})
 }
 
-// tellPolicy is tellOutcome for a host that has answered.
-func (p Pick) tellPolicy(failed bool, header http.Header) {
-	p.tellOutcome(extension.Outcome{Failed: failed, Header: header})
-}
-
-func (p Pick) tellOutcome(outcome extension.Outcome) {
+func (p Pick) tellPolicy(outcome extension.Outcome) {
 	observer := p.version.policy.Observer
 	if observer == nil {
 		return

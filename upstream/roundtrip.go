@@ -43,7 +43,7 @@ func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
 	if resp.Header["X-Envoy-Immediate-Health-Check-Fail"] != nil {
 		v.failAtOnce(p.host)
 	}
-	x.body = resp.Body
+	x.body, x.trailer = resp.Body, &resp.Trailer
 	if duplex, ok := resp.Body.(httpio.ClientTunnel); ok {
 		resp.Body, x.tunnelled = tunnel{duplex, x}, true
 	} else if resp.Body == http.NoBody {
@@ -115,7 +115,8 @@ type exchange struct {
 	pick     Pick
 	ctx      context.Context
 	body     io.ReadCloser // nil until the response comes
-	trailer  *http.Header  // set for a gRPC call whose status is still to come
+	trailer  *http.Header  // the response's, which is filled when its body ends
+	call     bool          // it is a gRPC call whose status is still to come
 	ended    atomic.Bool   // the caller has met its end
 	released atomic.Bool   // its pick has ended
 	unwatch  func() bool   // nil unless the context is watched
@@ -199,7 +200,10 @@ func (x *exchange) Read(b []byte) (int, error) {
 	if err == nil || x.ended.Load() {
 		return n, err
 	}
-	if x.trailer != nil && (errors.Is(err, io.EOF) || errors.Is(err, ErrReset)) {
+	if errors.Is(err, io.EOF) {
+		x.pick.readLoad(*x.trailer)
+	}
+	if x.call && (errors.Is(err, io.EOF) || errors.Is(err, ErrReset)) {
 		x.judgeCall()
 	}
 	if err == io.EOF { //nolint:errorlint // a reader gives EOF bare

@@ -20,6 +20,14 @@ const (
 // Metadata is a valid, encoded envoy.config.core.v3.Metadata. Compare it with [Metadata.Equal].
 type Metadata struct{ wire string }
 
+// SocketMatchOf turns transport_socket_match_criteria into the metadata of an endpoint that would choose alike. Nil gives none.
+func SocketMatchOf(criteria *structpb.Struct) (Metadata, error) {
+	if criteria == nil {
+		return Metadata{}, nil
+	}
+	return MetadataOf(&corev3.Metadata{FilterMetadata: map[string]*structpb.Struct{TransportSocketNamespace: criteria}})
+}
+
 // MetadataOf encodes m, which may be nil.
 func MetadataOf(m *corev3.Metadata) (Metadata, error) {
 	wire, err := proto.MarshalOptions{Deterministic: true}.Marshal(m)

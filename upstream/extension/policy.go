@@ -40,6 +40,8 @@ type LoadStream struct {
 	Port uint16
 	// Authority defaults to the endpoint's hostname, or else its address.
 	Authority string
+	// SocketMatch, if set, chooses among transport_socket_matches in place of the endpoint's metadata.
+	SocketMatch assignment.Metadata
 }
 
 // Algorithm makes pickers. One that also is an [Observer] learns how its picks went.

@@ -28,7 +28,7 @@ var Fields = &config.Fields{
 		{Message: "envoy.config.cluster.v3.LoadBalancingPolicy", Works: "policies"},
 		{Message: "envoy.config.cluster.v3.LoadBalancingPolicy.Policy", Partly: map[string]string{
 			"typed_extension_config": "round_robin, least_request, random, ring_hash, maglev, client_side_weighted_round_robin, pick_first, " +
-				"wrr_locality, subset, random_subsetting, override_host, cluster_provided, and those that the program adds"}},
+				"peak_ewma, wrr_locality, subset, random_subsetting, override_host, cluster_provided, and those that the program adds"}},
 		{Message: policyPackage + "common.v3.LocalityLbConfig", Works: "zone_aware_lb_config locality_weighted_lb_config"},
 		{Message: policyPackage + "common.v3.LocalityLbConfig.LocalityWeightedLbConfig"},
 		{Message: policyPackage + "common.v3.LocalityLbConfig.ZoneAwareLbConfig",

@@ -24,7 +24,12 @@ var Fields = &config.Fields{
 		{Message: policyPackage + "client_side_weighted_round_robin.v3.ClientSideWeightedRoundRobin",
 			Works: `enable_oob_load_report oob_reporting_period oob_reporting_config blackout_period weight_expiration_period
 			weight_update_period error_utilization_penalty metric_names_for_computing_utilization slow_start_config`},
-		{Message: policyPackage + "common.v3.OrcaOobReportingConfig", Works: "port_value authority"},
+		{Message: policyPackage + "common.v3.OrcaOobReportingConfig", Works: "port_value authority transport_socket_match_criteria"},
 		{Message: policyPackage + "pick_first.v3.PickFirst", Works: "shuffle_address_list"},
+		{Message: policyPackage + "peak_ewma.v3alpha.PeakEwma", Works: "decay_time default_rtt",
+			Ignored: "aggregation_interval max_samples_per_host penalty_value"},
+	},
+	Skippable: []config.Skippable{
+		{Message: "envoy.extensions.filters.http.peak_ewma.v3alpha.PeakEwmaConfig", Why: "the peak EWMA policy measures latency without a filter"},
 	},
 }

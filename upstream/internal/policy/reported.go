@@ -11,6 +11,7 @@ import (
 	wrrv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/client_side_weighted_round_robin/v3"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/extension"
 	"github.com/hearth/hearth/upstream/internal/orca"
 )
@@ -42,9 +43,11 @@ func ClientSideWeighted(x extension.Context, r config.Report) extension.Balancin
 	b := extension.Balancing{Algorithm: a, UsesSince: a.slow.window > 0}
 	if m.GetEnableOobLoadReport().GetValue() {
 		own := m.GetOobReportingConfig()
+		match, err := assignment.SocketMatchOf(own.GetTransportSocketMatchCriteria())
+		r.Fail("oob_reporting_config.transport_socket_match_criteria", err)
 		b.LoadStream = &extension.LoadStream{
 			Period: r.Duration("oob_reporting_period", m.GetOobReportingPeriod(), 10*time.Second),
-			Port:   uint16(own.GetPortValue()), Authority: own.GetAuthority(),
+			Port:   uint16(own.GetPortValue()), Authority: own.GetAuthority(), SocketMatch: match,
 		}
 	}
 	return b
