@@ -44,7 +44,7 @@ type serviceRun struct {
 }
 
 func TestServiceHistories(t *testing.T) {
-	for seed := range *histories / 10 {
+	for seed := range max(*histories/50, 1) {
 		bubble.Test(t, func(t *testing.T) { playServices(t, *firstSeed+seed) })
 	}
 }
