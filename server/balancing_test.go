@@ -251,6 +251,34 @@ func TestPeakEWMAAvoidsASlowHostUntilItRecovers(t *testing.T) {
 	})
 }
 
+// Time is fake here, so the latencies are exactly those of the hosts that were picked.
+func TestPeakEWMAKeepsASlowHostOutOfTheTail(t *testing.T) {
+	const fast, slow = 2 * time.Millisecond, 20 * time.Millisecond
+	for policy, want := range map[string]time.Duration{"peak_ewma.v3alpha.PeakEwma": fast, "least_request.v3.LeastRequest": slow} {
+		balancedBy(t, policy, "", []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}, func(t *testing.T, _ *rig, red *upstream.Cluster) {
+			latencies := make([]time.Duration, 4000)
+			var callers sync.WaitGroup
+			for own := range slices.Chunk(latencies, 250) {
+				callers.Go(func() {
+					for i := range own {
+						p := must(red.Pick(upstream.Hint{}))
+						own[i] = fast
+						if portOf(p) == 1 {
+							own[i] = slow
+						}
+						time.Sleep(own[i])
+						p.Done(upstream.Result{})
+					}
+				})
+			}
+			callers.Wait()
+			slices.Sort(latencies)
+			t.Logf("%s: %d of %d were slow", policy, len(latencies)-slices.Index(append(latencies, slow), slow), len(latencies))
+			same(t, "p99 under "+policy, want, latencies[len(latencies)*99/100])
+		})
+	}
+}
+
 func TestPickFirstStaysUntilItsHostIsSilent(t *testing.T) {
 	balancedBy(t, "pick_first.v3.PickFirst", "", []int{1, 2, 3}, func(t *testing.T, r *rig, red *upstream.Cluster) {
 		must(red.Pick(upstream.Hint{})).Done(upstream.Result{Status: http.StatusInternalServerError})
