@@ -34,7 +34,7 @@ type ClientConn struct {
 	busy    bool
 	timer   *time.Timer // runs watch
 	armed   bool
-	used    bool // since the timer was set
+	used    bool      // since the timer was set
 	expires time.Time // when the host is about to close the idle connection; zero if it has not said
 	expiry  *time.Timer
 }

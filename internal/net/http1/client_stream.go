@@ -30,9 +30,9 @@ var (
 type clientStream struct {
 	conn     *ClientConn
 	ctx      context.Context
-	unwatch  func() bool // ends the watch on ctx, and reports whether that was in time; nil if ctx cannot end
-	sender   *sender     // nil if the request has no body
-	before   int64       // bytes that the connection had written
+	watch    httpio.ContextWatch
+	sender   *sender // nil if the request has no body
+	before   int64   // bytes that the connection had written
 	response http.Response
 
 	isHead, isConnect, upgrades, expects bool
@@ -66,9 +66,7 @@ func (s *clientStream) run(req *http.Request) (*http.Response, error) {
 	}
 
 	s.before = c.out.written
-	if s.ctx.Done() != nil {
-		s.unwatch = context.AfterFunc(s.ctx, c.abort)
-	}
+	s.watch = httpio.Watch(s.ctx, &c.abort)
 	if length == 0 {
 		s.wrote(c.out.flush())
 	} else {
@@ -219,7 +217,7 @@ func (s *clientStream) openBody(length int64) error {
 		if s.sender != nil && !s.sender.completed() {
 			return errSwitch
 		}
-		if !s.stopWatching() {
+		if !s.watch.Stop() {
 			return net.ErrClosed
 		}
 		resp.ContentLength, resp.Body = -1, &clientTunnel{tunnel: tunnel{c.socket.Conn, &c.in}, conn: c}
@@ -256,8 +254,6 @@ func (s *clientStream) awaitShortBody() {
 	}
 }
 
-func (s *clientStream) stopWatching() bool { return s.unwatch == nil || s.unwatch() }
-
 // complete makes the connection idle, or closes it, after a whole response.
 func (s *clientStream) complete() {
 	if s.finished.Swap(true) {
@@ -265,7 +261,7 @@ func (s *clientStream) complete() {
 	}
 	c := s.conn
 	switch {
-	case !s.stopWatching() || s.sender != nil && !s.sender.completed() || c.out.err != nil:
+	case !s.watch.Stop() || s.sender != nil && !s.sender.completed() || c.out.err != nil:
 		c.abort()
 		s.stopSending()
 	case s.last || s.upgrades || s.isConnect: // a host that has refused a tunnel may be in any state
@@ -326,7 +322,7 @@ func (s *clientStream) fail(err error) error {
 // finish ends an exchange that is not complete, once.
 func (s *clientStream) finish(cause error) {
 	if !s.finished.Swap(true) {
-		s.stopWatching()
+		s.watch.Stop()
 		s.conn.end(cause, (*socket).cut)
 		s.stopSending()
 	}

@@ -127,7 +127,8 @@ func (c *conn) context() (context.Context, context.CancelCauseFunc) {
 		return context.WithCancelCause(context.Background())
 	}
 	if c.shared == nil || c.shared.Err() != nil {
-		c.shared, c.cancel = context.WithCancelCause(c.ctx)
+		ctx, cancel := context.WithCancelCause(c.ctx)
+		c.shared, c.cancel = httpio.Share(ctx), cancel
 	}
 	return c.shared, c.cancel
 }
