@@ -75,6 +75,7 @@ type conn struct {
 	flush      sync.Cond // wakes the writer
 	encoder    encoder
 	sendWindow int64
+	credits    uint64    // how often the peer has added to sendWindow
 	wantWindow list.List // of *stream, waiting for sendWindow
 	wantOutput list.List // of *stream, waiting for room in out
 

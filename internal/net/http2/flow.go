@@ -79,6 +79,7 @@ func (c *conn) onWindowUpdate(id uint32, more int64) *violation {
 	}
 	if id == 0 {
 		c.sendWindow += more
+		c.credits++
 		if c.sendWindow > maxWindow {
 			return protocolError(h2.ErrCodeFlowControl, "the connection's window overflows")
 		}

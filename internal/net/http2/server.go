@@ -86,7 +86,13 @@ func (c *ServerConn) onMalformed(v *violation) {
 // onGoAway does nothing: a server opens no streams, and the client closes the connection when it is done.
 func (c *ServerConn) onGoAway(uint32, h2.ErrCode) {}
 
-func (c *ServerConn) afterFrame(h2.FrameType) {}
+func (c *ServerConn) afterFrame(kind h2.FrameType) {
+	if kind == h2.FrameWindowUpdate {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.workers.call()
+	}
+}
 
 func (c *ServerConn) onHead(b *block) *violation {
 	s := &serverStream{opened: time.Now()}

@@ -26,6 +26,7 @@ type serverStream struct {
 	madeKey        bool // the codec has supplied Sec-WebSocket-Key
 
 	next      *serverStream // in the workers' line
+	credits   uint64        // the connection's, when it joined that
 	watcher   httpio.Watcher
 	abandoned error // what the watcher is told
 	headSent  bool

@@ -296,3 +296,31 @@ func TestBurstThatIsAnsweredAtOnceNeedsFewGoroutines(t *testing.T) {
 		}
 	})
 }
+
+func TestShutWindowHoldsFewHandlers(t *testing.T) {
+	for _, reopened := range []bool{true, false} {
+		bubble.Test(t, func(t *testing.T) {
+			const streams = 3 * maxStalled
+			var begun atomic.Int32
+			p, _, result := playClient(t, "", func(s httpio.ServerStream) {
+				begun.Add(1)
+				_ = s.WriteHead(http.StatusOK, nil, false)
+				_, _ = s.Write(make([]byte, initialWindow))
+				_ = s.End(nil)
+			})
+			for i := range uint32(streams) {
+				p.get(2*i + 1)
+				p.frames()
+			}
+			equal(t, begun.Load(), 1+maxStalled)
+			if reopened {
+				must(t, p.WriteWindowUpdate(0, 1))
+				p.frames()
+			} else {
+				p.socket.Close()
+				<-result
+			}
+			equal(t, begun.Load(), streams)
+		})
+	}
+}

@@ -7,12 +7,16 @@ import (
 	"github.com/hearth/hearth/internal/net/httpio"
 )
 
-// workerLinger is the longest that a goroutine waits for another stream.
-const workerLinger = time.Second
+const (
+	// workerLinger is the longest that a goroutine waits for another stream.
+	workerLinger = time.Second
+	// maxStalled is how many responses may wait for the connection's window before new streams wait without a goroutine.
+	maxStalled = 64
+)
 
 // workers runs the handlers of a connection's streams, each on a goroutine that it may block.
 //
-// New streams stand in a line. While there are any, exactly one worker is on its way to them, and calls the next before it
+// New streams stand in a line. While any is due, exactly one worker is on its way to them, and calls the next before it
 // begins its own. A worker whose handler has returned takes from the line too. So a burst of streams that are answered at
 // once costs two goroutines, and those keep their stacks, which cost more to grow than the codec does.
 type workers struct {
@@ -28,9 +32,10 @@ type workers struct {
 	stopped     bool
 }
 
-// start is called with the lock held, as are call, take and rest.
+// start is called with the lock held, as are due, call, take and rest.
 func (w *workers) start(s *serverStream) {
 	w.busy++
+	s.credits = s.c.credits
 	if w.first == nil {
 		w.first = s
 	} else {
@@ -40,8 +45,18 @@ func (w *workers) start(s *serverStream) {
 	w.call()
 }
 
+// due reports whether the first stream in the line may begin. While the client keeps the connection's window shut, no answer
+// could reach it. Any credit releases all that came before it, so a slow client's streams are not starved.
+func (w *workers) due() bool {
+	if w.first == nil {
+		return false
+	}
+	c := w.first.c
+	return c.sendWindow > 0 || c.wantWindow.Len() < maxStalled || w.first.credits != c.credits
+}
+
 func (w *workers) call() {
-	if w.called || w.first == nil {
+	if w.called || !w.due() {
 		return
 	}
 	w.called = true
@@ -53,12 +68,12 @@ func (w *workers) call() {
 	w.running.Go(w.work)
 }
 
-// take returns nil if the line is empty.
+// take returns nil if no stream is due.
 func (w *workers) take() *serverStream {
-	s := w.first
-	if s == nil {
+	if !w.due() {
 		return nil
 	}
+	s := w.first
 	w.first, s.next = s.next, nil
 	if w.first == nil {
 		w.last = nil

@@ -202,8 +202,10 @@ func (c *conn) relist() {
 	c.listed = !c.listed
 	if c.listed {
 		*ready = append(*ready, c)
+		c.pool.free.Add(1)
 		return
 	}
+	c.pool.free.Add(-1)
 	for i, other := range slices.Backward(*ready) {
 		if other == c {
 			*ready = slices.Delete(*ready, i, i+1)

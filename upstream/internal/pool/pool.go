@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -53,7 +54,8 @@ type Config struct {
 
 // Pool holds the connections to one host. While it has none, it has no goroutine or timer.
 type Pool struct {
-	cfg Config
+	cfg  Config
+	free atomic.Int32 // the connections in ready lists; written under the lock
 
 	mu       sync.Mutex
 	parts    map[key]*partition

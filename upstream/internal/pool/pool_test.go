@@ -322,3 +322,17 @@ func TestPreconnectKeepsSlotsInReserve(t *testing.T) {
 		})
 	}
 }
+
+func TestOverflowDoesNotWaitForThePoolsLock(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		p, _ := inMemory(t, overHTTP1, echo(nil))
+		get(t, p)
+		p.Recycle()
+		p.cfg.Limits.MaxPending.Store(0)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if _, err := fetch(p, request(t.Context(), "GET", "/", nil)); !errors.Is(err, ErrOverflow) {
+			t.Errorf("got %v", err)
+		}
+	})
+}

@@ -46,8 +46,16 @@ func (p *Pool) acquire(ctx context.Context, k *key, ratio float64) grant {
 	if ctx.Err() != nil {
 		return grant{err: fmt.Errorf("%w %w", httpio.Cause(ctx), ErrWaiting)}
 	}
+	// A request that will have to wait counts as pending already, or a flood would pile up at the lock beyond any limit.
+	pending := p.free.Load() == 0
+	if pending && !p.takePending() {
+		return grant{err: errTooManyPending}
+	}
 	p.mu.Lock()
-	g, part, w := p.enqueue(k)
+	g, part, w := p.enqueue(k, pending)
+	if pending && w == nil {
+		p.cfg.Limits.Pending.Add(-1)
+	}
 	if ratio > 1 && g.err == nil {
 		p.preconnect(k, ratio)
 	}
@@ -77,8 +85,17 @@ func (p *Pool) acquire(ctx context.Context, k *key, ratio float64) grant {
 	return grant{err: fmt.Errorf("%w %w", httpio.Cause(ctx), ErrWaiting)}
 }
 
-// enqueue returns a grant at once, or else a waiter.
-func (p *Pool) enqueue(k *key) (grant, *partition, *waiter) {
+// takePending needs no lock.
+func (p *Pool) takePending() bool {
+	taken := Take(&p.cfg.Limits.Pending, p.cfg.Limits.MaxPending.Load())
+	if !taken {
+		p.cfg.Stats[RqPendingOverflow].Add(1)
+	}
+	return taken
+}
+
+// enqueue returns a grant at once, or else a waiter. That takes over the request's place among the pending, if it has one.
+func (p *Pool) enqueue(k *key, pending bool) (grant, *partition, *waiter) {
 	if p.closed {
 		return grant{err: ErrClosed}, nil, nil
 	}
@@ -89,8 +106,7 @@ func (p *Pool) enqueue(k *key) (grant, *partition, *waiter) {
 	if part != nil && len(part.ready) > 0 {
 		return p.assign(part.ready[len(part.ready)-1], false), nil, nil
 	}
-	if !Take(&p.cfg.Limits.Pending, p.cfg.Limits.MaxPending.Load()) {
-		p.cfg.Stats[RqPendingOverflow].Add(1)
+	if !pending && !p.takePending() {
 		return grant{err: errTooManyPending}, nil, nil
 	}
 	part = p.partition(k)
