@@ -11,7 +11,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/control/guard"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/internal/chain"
 	"github.com/hearth/hearth/proxy/internal/route"
@@ -110,15 +109,23 @@ func (rs *routes) bind() *boundTable {
 	case rs.compiled != nil && rs.compiled.Table == table:
 		bound, rs.compiled = rs.compiled, nil
 	default:
-		r := rs.rules.Fork()
-		chains, err := guard.Call(func() (route.Chains, error) { return table.Chains(rs.own, r), nil })
-		if err != nil || !r.Valid() {
-			r.Fail("", err)
-			r.Logger().Error("the HTTP filters have refused a route table that they had accepted", "error", r.Err())
-			chains = nil
-		}
-		bound = &boundTable{table, chains}
+		bound = &boundTable{table, rs.follow(table)}
 	}
 	rs.serving.Store(bound)
 	return bound
+}
+
+// follow takes the router's filters down a table that another has compiled. It returns nil if they refuse it, or panic.
+func (rs *routes) follow(table *route.Table) (chains route.Chains) {
+	r := rs.rules.Fork()
+	defer func() {
+		if v := recover(); v != nil {
+			r.Invalid("", "panic: %v", v)
+		}
+		if !r.Valid() {
+			r.Logger().Error("the HTTP filters have refused a route table that they had accepted", "error", r.Err())
+			chains = nil
+		}
+	}()
+	return table.Chains(rs.own, r)
 }
