@@ -24,6 +24,7 @@ import (
 	"github.com/hearth/hearth/proxy/filter/ratelimit"
 	"github.com/hearth/hearth/proxy/filter/rbac"
 	"github.com/hearth/hearth/proxy/filter/setfilterstate"
+	"github.com/hearth/hearth/proxy/filter/statefulsession"
 )
 
 // Filters returns the HTTP, network and listener filters, for proxy.Options.
@@ -51,6 +52,7 @@ func Filters() []filter.Definition {
 		rbac.NetworkDefinition(),
 		setfilterstate.Definition(),
 		setfilterstate.NetworkDefinition(),
+		statefulsession.Definition(),
 		{TypeURLs: []string{proxyprotocol.TypeURL}, Fields: proxyprotocol.Fields, Network: proxyprotocol.Factory()},
 	}, istio.Definitions()...)
 }
