@@ -18,6 +18,8 @@ type Cluster struct {
 	name     string
 	counters atomic.Pointer[counters] // nil until there is something to count
 
+	panicking atomic.Bool
+
 	mu       sync.Mutex
 	watchers map[chan<- struct{}]struct{}
 
@@ -91,7 +93,7 @@ func (c *Cluster) HashPolicy() *HashPolicy {
 	return nil
 }
 
-func (c *Cluster) refuse(err error) error { return &clusterError{cluster: c.name, err: err} }
+func (c *Cluster) refuse(err error) error { return c.manager.failure(c.name, nil, err) }
 
 // ensure returns what p points to, and first makes it if there is nothing. Of callers that race, one wins.
 func ensure[T any](p *atomic.Pointer[T], build func() *T) *T {

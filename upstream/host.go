@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/protobuf/types/known/structpb"
 
@@ -80,6 +81,8 @@ type hostUsage struct {
 	generation atomic.Uint32
 
 	checkFailure atomic.Pointer[string]
+	lastFailure  atomic.Pointer[Failure]
+	changed      atomic.Pointer[time.Time] // when its standing last did
 	policy       extension.Slot
 	metrics      atomic.Pointer[hostMetrics] // nil until a report has one for the control plane
 

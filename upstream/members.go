@@ -272,7 +272,7 @@ func (b *balanced) commit(next []member) {
 		m, h := &next[i], next[i].Host
 		m.Endpoint, m.Group = h.endpoint.Load(), h.group.Load()
 		m.Health = b.judge(h)
-		h.setStanding(standingOf(h))
+		b.restand(h)
 		if h.check != nil && h.check.since.After(m.Since) {
 			m.Since = h.check.since
 		}
@@ -288,6 +288,7 @@ func (b *balanced) published() {
 	b.drops.Store(b.assigned.DropPerMillion)
 	if b.cluster.serving.Load() == b.Version {
 		b.manager.hostUpdates++
+		b.notePanic()
 	}
 	b.announce()
 }

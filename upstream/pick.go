@@ -54,6 +54,7 @@ func (v *Version) firstPick() {
 	v.offerShortcut()
 	if b := v.balanced(); b != nil {
 		b.syncLoadStreams()
+		b.notePanic()
 	}
 }
 
@@ -226,4 +227,4 @@ func (p Pick) release() {
 	}
 }
 
-func (p Pick) wrap(err error) error { return &clusterError{p.version.name, p.host, err} }
+func (p Pick) wrap(err error) error { return p.version.manager.failure(p.version.name, p.host, err) }

@@ -1,6 +1,8 @@
 package upstream
 
 import (
+	"time"
+
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 )
 
@@ -41,6 +43,32 @@ func (h *Host) setStanding(s standing) {
 	if h.standing() != s { // a load is cheaper than a store, and most hosts stay as they are
 		h.state.Store(uint32(s))
 	}
+}
+
+// restand brings a host's standing up to date, and logs a change. Ejections have lines of their own, and a first check that
+// passes needs none.
+func (b *balanced) restand(h *Host) {
+	was, now := h.standing(), standingOf(h)
+	if was == now {
+		return
+	}
+	h.setStanding(now)
+	h.usage().changed.Store(new(time.Now()))
+	switch log := b.manager.options.Logger; {
+	case now == ejected, now == unchecked, now == serving && (was == ejected || was == unchecked):
+	case now == serving:
+		log.Info("host takes traffic again", "cluster", b.name, "host", h.Addr().String())
+	default:
+		log.Info("host takes no traffic", "cluster", b.name, "host", h.Addr().String(), "reason", h.Reason())
+	}
+}
+
+// Since returns when the host's [Host.Reason] last changed. It is zero if that has been the same since the host was listed.
+func (h *Host) Since() time.Time {
+	if u := h.used.Load(); u != nil && u.changed.Load() != nil {
+		return *u.changed.Load()
+	}
+	return time.Time{}
 }
 
 // standingOf is for the loop, or for a host that nothing else can see yet.

@@ -49,6 +49,7 @@ type Backend interface {
 	HostStatuses(cluster string) iter.Seq2[*upstream.Host, *adminv3.HostStatus]
 	Listeners() *adminv3.Listeners
 	Dump(endpoints bool) Dump
+	InPanic(cluster string) bool
 	Stats() []stats.Table
 	StatsView() *stats.View
 	Runtime() *layers.Stack

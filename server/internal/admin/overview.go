@@ -12,7 +12,6 @@ import (
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
-	"github.com/hearth/hearth/upstream"
 )
 
 // The overview stays the same size however large the mesh is.
@@ -72,14 +71,6 @@ type nack struct {
 	Age                    time.Duration
 	Type, Version, Message string
 }
-
-type cluster struct {
-	Name                         string
-	Healthy, Degraded, Unhealthy int
-	Hosts                        shortList[host]
-}
-
-type host struct{ Address, Health string }
 
 func (h *handler) overview(search string) overview {
 	now, info, progress := time.Now(), h.Info(), h.Progress()
@@ -230,54 +221,4 @@ func streams(statuses []source.Status, now time.Time) (list []stream, nacks []na
 	}
 	slices.SortStableFunc(nacks, func(a, b nack) int { return cmp.Compare(a.Age, b.Age) })
 	return list, nacks[:min(len(nacks), shownNACKs)]
-}
-
-// trouble orders clusters: those whose hosts are all down, those with some down, those with none, then the sound ones.
-func (c cluster) trouble() int {
-	switch {
-	case c.Healthy == 0 && c.Hosts.Total > 0:
-		return 0
-	case c.Healthy < c.Hosts.Total:
-		return 1
-	case c.Hosts.Total == 0:
-		return 2
-	default:
-		return 3
-	}
-}
-
-func (h *handler) clusterHealth(search string) shortList[cluster] {
-	var all []cluster
-	for _, name := range h.Clusters() {
-		if strings.Contains(name, search) {
-			all = append(all, summarize(name, h.Hosts(name)))
-		}
-	}
-	slices.SortStableFunc(all, func(a, b cluster) int { return a.trouble() - b.trouble() })
-	short := shortList[cluster]{Items: all[:min(len(all), shownClusters)], Total: len(all)}
-	for i := range short.Items {
-		c := &short.Items[i]
-		hosts := h.Hosts(c.Name)
-		*c = summarize(clip(c.Name), hosts)
-		slices.SortStableFunc(hosts, func(a, b upstream.HostStatus) int { return cmp.Compare(b.Health, a.Health) })
-		for _, s := range hosts[:min(len(hosts), shownHosts)] {
-			c.Hosts.Items = append(c.Hosts.Items, host{clip(s.Host.Addr().String()), s.Health.String()})
-		}
-	}
-	return short
-}
-
-func summarize(name string, hosts []upstream.HostStatus) cluster {
-	c := cluster{Name: name, Hosts: shortList[host]{Total: len(hosts)}}
-	for _, s := range hosts {
-		switch s.Health {
-		case upstream.Healthy:
-			c.Healthy++
-		case upstream.Degraded:
-			c.Degraded++
-		default:
-			c.Unhealthy++
-		}
-	}
-	return c
 }

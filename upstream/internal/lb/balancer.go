@@ -220,3 +220,18 @@ func none[H Host]() (H, bool) {
 	var zero H
 	return zero, false
 }
+
+// Panicking reports whether a priority that has hosts and takes traffic is in panic. It is false before the first pick.
+func (b *Balancer[H]) Panicking() bool {
+	p := b.picker.Load()
+	if p == nil || p.whole == nil {
+		return false
+	}
+	load := &p.whole.load
+	for i, tier := range p.whole.tiers {
+		if load.Panic[i] && tier.level.Hosts > 0 && load.Healthy[i]+load.Degraded[i] > 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,76 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/hearth/hearth/internal/test/bubble"
+)
+
+// logLines counts the lines that have a text.
+type logLines struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *logLines) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *logLines) with(text string) int {
+	synctest.Wait()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return strings.Count(l.text.String(), text)
+}
+
+func TestFailureIsKeptAndLoggedOnceAMinute(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		log := new(logLines)
+		r := newRig(t, ManagerOptions{Logger: slog.New(slog.NewTextHandler(log, nil)), Dial: refuseAll})
+		r.serve("web", static(at("10.0.0.1")))
+		web := r.Cluster("web")
+		for range 4 {
+			time.Sleep(25 * time.Second)
+			_, err := web.Dial(t.Context())
+			wantError(t, err, ErrConnect)
+		}
+		last := web.Hosts()[0].Host.LastFailure()
+		wantEqual(t, "the last failure", errors.Is(last.Err, errNobodyHome) && last.At.Equal(time.Now()), true)
+		wantEqual(t, "lines", log.with(errNobodyHome.Error()), 2)
+	})
+}
+
+func TestChangesOfHealthAndPanicAreLogged(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		log := new(logLines)
+		r := newRig(t, ManagerOptions{Logger: slog.New(slog.NewTextHandler(log, nil))})
+		v := r.serve("web", "type: EDS, eds_cluster_config: {eds_config: {ads: {}}}")
+		r.assign(v, hosts(at("10.0.0.1")))
+		r.wantPicks("web", "10.0.0.1")
+		web := r.Cluster("web")
+
+		time.Sleep(time.Second)
+		r.assign(v, hosts(at("10.0.0.1", "health_status: UNHEALTHY")))
+		wantEqual(t, "lines about the host", log.with("listed as unhealthy"), 1)
+		wantEqual(t, "since", web.Hosts()[0].Host.Since().Equal(time.Now()), true)
+		wantEqual(t, "panic", web.InPanic() && log.with("is in panic") == 1, true)
+
+		r.assign(v, hosts(at("10.0.0.1")))
+		wantEqual(t, "lines about its return", log.with("takes traffic again"), 1)
+		wantEqual(t, "the end of panic", !web.InPanic() && log.with("out of panic") == 1, true)
+	})
+}
+
+var errNobodyHome = errors.New("nobody is home")
+
+func refuseAll(context.Context, string, string) (net.Conn, error) { return nil, errNobodyHome }
