@@ -213,7 +213,10 @@ func FuzzFind(f *testing.F) {
 			return
 		}
 		for len(*d) > 0 {
-			c := Conn{d.address(), d.address(), pick(d, "", "a.web.test", "b.web.test", "web.test", "test"), pick(d, "tls", "raw_buffer"), some(d, "h2", "http/1.1", "istio", "x")}
+			c := Conn{
+				Destination: d.address(), Source: d.address(), ServerName: pick(d, "", "a.web.test", "b.web.test", "web.test", "test"),
+				Transport: pick(d, "tls", "raw_buffer"), Protocols: some(d, "h2", "http/1.1", "istio", "x"),
+			}
 			var got []int
 			if n, ok := table.Find(c); ok {
 				got = append(got, n)
