@@ -14,16 +14,17 @@ build:
 demo: build
 	go run ./examples/demo bin/hearth bin/controlplane
 
+# The lint target runs go vet, which here would analyse every dependency a second time.
 test:
-	etcd=$$(go -C tools tool -n go.etcd.io/etcd/server/v3) && HEARTH_ETCD=$$etcd go test -race -timeout 20m ./...
+	etcd=$$(go -C tools tool -n go.etcd.io/etcd/server/v3) && HEARTH_ETCD=$$etcd go test -race -vet=off -timeout 20m ./...
 
 # The race detector confines synctest bubbles to one processor (see internal/test/bubble). Here they have all.
 test-bubbles:
-	go test $$(go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/\[.*internal\/test\/bubble/ {print $$1}')
+	go test -vet=off $$(go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/\[.*internal\/test\/bubble/ {print $$1}')
 
 # Needs chromium on PATH, or its path in HEARTH_BROWSER.
 test-browser:
-	HEARTH_BROWSER=$${HEARTH_BROWSER:-chromium} go test -count=1 -run Browser ./server
+	HEARTH_BROWSER=$${HEARTH_BROWSER:-chromium} go test -vet=off -count=1 -run Browser ./server
 
 # Uses the last commit as a new user would: as a dependency, and through go install.
 test-outside:

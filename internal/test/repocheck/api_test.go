@@ -18,7 +18,7 @@ var (
 )
 
 // wiring is what package server drives and no other program can: each is made from, or by, internal types.
-var wiring = []string{"cds.", "eds.", "lds.NewManager", "lds.Manager", "upstream.NewManager", "upstream.Manager"}
+var wiring = []string{"cds.", "eds.", "lds.NewManager", "lds.Manager", "upstream.NewManager", "upstream.Manager", "upstream.Version"}
 
 // TestAPI checks api.txt, which has the declarations that the docs and examples of a release show. With -unrecorded
 // and -v it lists all others.
