@@ -100,10 +100,14 @@ func newGroup(tables []Table) *group {
 	}
 	g.objects = make([]object, 0, rows)
 	index := make(map[string]int, rows)
+	clean := sanitise
+	if strings.HasPrefix(g.pattern, istioNamespace) { // whose labels keep their colons, as in a principal
+		clean = printable
+	}
 	var id []byte
 	for t, table := range tables {
 		for r := range table.Rows {
-			keys := sanitiseKeys(table.Rows[r].Keys, len(g.labels))
+			keys := sanitiseKeys(table.Rows[r].Keys, len(g.labels), clean)
 			id = id[:0]
 			for _, key := range keys {
 				id = append(append(id, key...), 0)
@@ -150,7 +154,7 @@ func fill(pieces, keys []string) string {
 }
 
 // sanitiseKeys returns exactly n keys. It copies them only if one changes.
-func sanitiseKeys(keys []string, n int) []string {
+func sanitiseKeys(keys []string, n int, sanitise func(string) string) []string {
 	if len(keys) == n && !slices.ContainsFunc(keys, unusual) {
 		return keys
 	}
@@ -172,13 +176,15 @@ func unusual(key string) bool {
 
 var colons = strings.NewReplacer("://", "_", ":/", "_", ":", "_")
 
-// sanitise replaces colons as Envoy does. It also replaces control characters, which could forge a line of output, and
-// bytes that are not UTF-8.
-func sanitise(key string) string {
+// sanitise is [printable], and also replaces colons as Envoy does.
+func sanitise(key string) string { return printable(colons.Replace(key)) }
+
+// printable replaces control characters, which could forge a line of output, and bytes that are not UTF-8.
+func printable(key string) string {
 	return strings.Map(func(c rune) rune {
 		if unicode.IsControl(c) {
 			return '_'
 		}
 		return c
-	}, colons.Replace(key))
+	}, key)
 }

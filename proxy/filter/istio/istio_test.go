@@ -134,7 +134,7 @@ func TestOutbound(t *testing.T) {
 			proxytest.Cluster("outside", noted("external: true"), host),
 		},
 	}.Start(t)
-	a := p.Get("/sidecar", "To: mesh", `Who: a"b`, "X-Envoy-Peer-Metadata-Id: forged")
+	a := p.Get("/sidecar", "To: mesh", `Who: a://"b`, "X-Envoy-Peer-Metadata-Id: forged")
 	if !strings.HasPrefix(a.Text, "shelf-0") || !strings.Contains(a.Text, "shelf-v1") || a.Header["X-Envoy-Peer-Metadata"] != nil {
 		t.Errorf("got %q and %v", a.Text, a.Header)
 	}
@@ -144,7 +144,7 @@ func TestOutbound(t *testing.T) {
 	p.Get("/", "To: mesh")
 	p.Get("/", "To: absent")
 	shows(t, p, "\nistio_requests_total{", `reporter="source"`, `source_workload="shelf-v1"`, `destination_workload="front-v3"`,
-		`destination_service="reviews.test"`, `destination_service_namespace="shop"`, `who="a\"b"`, `response_code="2"`, `pod="front-0"`,
+		`destination_service="reviews.test"`, `destination_service_namespace="shop"`, `who="a://\"b"`, `response_code="2"`, `pod="front-0"`,
 		`bad="unknown"`, "!source_app", "} 1\n")
 	shows(t, p, "\nistio_requests_total{", `destination_workload="reviews-v2"`, `destination_cluster="east"`, `who="unknown"`, "} 1\n")
 	shows(t, p, "\nistio_request_duration_milliseconds_count{", `destination_service="site.test"`, `response_code="200"`, `source_app="shelf"`, "!who")
