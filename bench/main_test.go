@@ -59,7 +59,8 @@ func TestEveryRowIsMeasured(t *testing.T) {
 		}
 	}
 	want := strings.Fields(`Load LoadUsed PeakMemory Scale GRPC ResendSame ResendOther Rebuilt Delta Wide OnDemand LEDS PickRoundRobin PickWeighted
-		PickLeastRequest PickRingHash PickAllocations Churn Stats RoundTrip RoundTripHTTP2 Proxy ProxyBulk ProxyIdle ProxyHTTP2 ProxyGRPC`)
+		PickLeastRequest PickRingHash PickAllocations Churn Stats RoundTrip RoundTripHTTP2 Proxy ProxyBulk ProxyIdle ProxyHTTP2 ProxyGRPC
+		ProxyPolicies ProxyUnusedFilters ProxyIstioMetrics`)
 	if runtime.GOOS != "linux" {
 		want = slices.DeleteFunc(want, func(name string) bool { return name == "PeakMemory" || strings.HasPrefix(name, "Proxy") })
 	}

@@ -1,0 +1,142 @@
+package main
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"runtime"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/hearth/hearth/bench/internal/report"
+)
+
+const (
+	httpFilters = "envoy.extensions.filters.http."
+	rbacRules   = 20
+	tokenKey    = "a key of 32 bytes, for the bench"
+)
+
+// filterEntry is one of http_filters. It is named after its type.
+type filterEntry struct{ typeName, fields string }
+
+// filters measures the proxy with and without some filters. Each gets the same requests, as a peer's sidecar sends them.
+func (s *suite) filters(ctx context.Context) error {
+	if runtime.GOOS != "linux" {
+		return errNeedsLinux
+	}
+	b, err := startHelper(ctx, "backend", "")
+	if err != nil {
+		return err
+	}
+	defer b.stop()
+	transport := newTransport()
+	defer transport.CloseIdleConnections()
+	client, err := newSidecar(transport)
+	if err != nil {
+		return err
+	}
+	peers := filterEntry{"io.istio.http.peer_metadata.Config", "downstream_discovery: [{istio_headers: {}}], downstream_propagation: [{istio_headers: {}}]"}
+	inbound := []filterEntry{peers, {"istio.envoy.config.filter.http.alpn.v2alpha1.FilterConfig",
+		"alpn_override: [{upstream_protocol: HTTP11, alpn_override: [istio-http/1.1, istio, http/1.1]}]"}, jwtFilter(), rbacFilter()}
+	const none, policies, unused, onlyPeers, metrics = 0, 1, 2, 3, 4
+	chains := [...][]filterEntry{policies: inbound, unused: inbound, onlyPeers: {peers}, metrics: {peers, {"stats.PluginConfig", ""}}}
+	var samples [len(chains)][]float64
+	var steps []func() error
+	for i, chain := range chains {
+		p, err := startProxy(func(ctx context.Context, address, backend string) (*child, error) {
+			return s.startBinary(ctx, address, filtersBootstrap(address, backend, chain, i == unused))
+		}).anywhere(ctx, b.address)
+		if err != nil {
+			return err
+		}
+		defer p.stop()
+		steps = append(steps, s.requestStep(ctx, client, p.address, p.spent, &samples[i]))
+	}
+	if err := s.repeat(ctx, report.Grouped(s.requests/turns)+" requests", s.count*turns, steps...); err != nil {
+		return err
+	}
+	bare := report.Of("no filters", samples[none])
+	for _, row := range []report.Row{
+		{Name: "ProxyPolicies", Work: "A request through Istio's inbound filters: CPU", Hearth: samples[policies], Floor: bare, Target: new(1.2)},
+		{Name: "ProxyUnusedFilters", Work: "A request whose route disables those filters: CPU", Hearth: samples[unused], Floor: bare, Target: new(1.03)},
+		{
+			Name: "ProxyIstioMetrics", Work: "A request with Istio's metrics: CPU", Hearth: samples[metrics],
+			Floor: report.Of("no metrics", samples[onlyPeers]), Target: new(1.15),
+		},
+	} {
+		row.Unit = report.CPU
+		s.results.Add(row)
+	}
+	return nil
+}
+
+func jwtFilter() filterEntry {
+	keys := fmt.Sprintf(`{"keys": [{"kty": "oct", "k": %q}]}`, base64.RawURLEncoding.EncodeToString([]byte(tokenKey)))
+	return filterEntry{httpFilters + "jwt_authn.v3.JwtAuthentication", fmt.Sprintf(`
+		providers: {p: {issuer: bench, local_jwks: {inline_string: %q}, payload_in_metadata: payload}},
+		rules: [{match: {prefix: /}, requires: {requires_any: {requirements: [{provider_name: p}, {allow_missing: {}}]}}}]`, keys)}
+}
+
+// rbacFilter has rules on a method, a path and a claim, of which only the last allows the requests that are measured.
+func rbacFilter() filterEntry {
+	policies := []string{"ready: {permissions: [{url_path: {path: {exact: /ready}}}], principals: [{any: true}]}"}
+	for i := 1; i < rbacRules; i++ {
+		path := fmt.Sprint("/other-", i)
+		if i == rbacRules-1 {
+			path = "/items"
+		}
+		policies = append(policies, fmt.Sprintf(`rule-%02d: {
+			permissions: [{and_rules: {rules: [{header: {name: ":method", string_match: {exact: GET}}}, {url_path: {path: {prefix: %s}}}]}}],
+			principals: [{metadata: {filter: envoy.filters.http.jwt_authn, path: [{key: payload}, {key: sub}], value: {string_match: {exact: ada}}}}]}`, i, path))
+	}
+	return filterEntry{httpFilters + "rbac.v3.RBAC", "rules: {policies: {" + strings.Join(policies, ", ") + "}}"}
+}
+
+func filtersBootstrap(address, backend string, chain []filterEntry, disable bool) string {
+	var entries, disabled string
+	for _, f := range chain {
+		entries += fmt.Sprintf(`{name: %s, typed_config: {"@type": type.googleapis.com/%[1]s, %s}}, `, f.typeName, f.fields)
+		if disable {
+			disabled += f.typeName + `: {"@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true}, `
+		}
+	}
+	return fmt.Sprintf(`{node: {id: bench, cluster: bench, metadata: {NAME: shelf-0, NAMESPACE: books, WORKLOAD_NAME: shelf}},
+		static_resources: {clusters: [%s], listeners: [{name: front, address: %s, traffic_direction: INBOUND, filter_chains: [{filters: [{
+			name: http, typed_config: {
+				"@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager, stat_prefix: front,
+				route_config: {virtual_hosts: [{name: all, domains: ["*"], routes: [
+					{match: {prefix: /}, route: {cluster: backend}, typed_per_filter_config: {%s}}]}]},
+				http_filters: [%s{name: router, typed_config: {"@type": type.googleapis.com/%srouter.v3.Router}}]}}]}]}]}}`,
+		staticCluster("backend", backend), socketAddress(address), disabled, entries, httpFilters)
+}
+
+// sidecar sends each request with a token and its peer metadata.
+type sidecar struct {
+	next   http.RoundTripper
+	header http.Header
+}
+
+func newSidecar(next http.RoundTripper) (sidecar, error) {
+	encode, mac := base64.RawURLEncoding.EncodeToString, hmac.New(sha256.New, []byte(tokenKey))
+	token := encode([]byte(`{"alg":"HS256"}`)) + "." + encode([]byte(`{"iss":"bench","sub":"ada","exp":4000000000}`))
+	mac.Write([]byte(token))
+	metadata, err := proto.Marshal(&structpb.Struct{Fields: map[string]*structpb.Value{
+		"NAME": structpb.NewStringValue("front-0"), "NAMESPACE": structpb.NewStringValue("books"), "WORKLOAD_NAME": structpb.NewStringValue("front"),
+	}})
+	return sidecar{next, http.Header{
+		"Authorization":            {"Bearer " + token + "." + encode(mac.Sum(nil))},
+		"X-Envoy-Peer-Metadata":    {base64.StdEncoding.EncodeToString(metadata)},
+		"X-Envoy-Peer-Metadata-Id": {"sidecar~10.0.0.1~front-0.books~books.svc.cluster.local"},
+	}}, err
+}
+
+func (s sidecar) RoundTrip(req *http.Request) (*http.Response, error) {
+	req.Header = s.header
+	return s.next.RoundTrip(req)
+}
