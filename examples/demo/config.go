@@ -59,8 +59,17 @@ func listener() string {
       typed_config:
         "@type": %[1]sextensions.filters.network.http_connection_manager.v3.HttpConnectionManager
         stat_prefix: front
+        normalize_path: true
+        merge_slashes: true
         rds: {route_config_name: front, config_source: %[3]s}
-        http_filters: [{name: router, typed_config: {"@type": %[1]sextensions.filters.http.router.v3.Router}}]
+        http_filters:
+        - name: rbac
+          typed_config:
+            "@type": %[1]sextensions.filters.http.rbac.v3.RBAC
+            rules:
+              action: DENY
+              policies: {no-admin: {permissions: [{url_path: {path: {prefix: /api/admin}}}], principals: [{any: true}]}}
+        - {name: router, typed_config: {"@type": %[1]sextensions.filters.http.router.v3.Router}}
 - "@type": %[1]sconfig.route.v3.RouteConfiguration
   name: front
   virtual_hosts:

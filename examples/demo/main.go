@@ -86,6 +86,16 @@ func run(hearth, controlPlane string) error {
 			d.say(fmt.Sprintf("   GET %-4s answered by %s", path, body))
 		}
 	}
+
+	d.say("\n5. A policy denies /api/admin.")
+	if d.err == nil {
+		body, err := get(ctx, front+"/api/admin")
+		if err == nil {
+			d.err = errors.New("the request was let through")
+		}
+		d.say("   GET /api/admin answered by hearth: " + body)
+	}
+	d.show("/stats?filter=rbac.denied", "http.front.rbac.denied: 1")
 	if d.err != nil {
 		log, _ := os.ReadFile(filepath.Join(dir, "log"))
 		return fmt.Errorf("%w\n%s", d.err, log)
