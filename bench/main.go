@@ -49,7 +49,7 @@ func groups() []group {
 		{"resend", (*suite).resend}, {"delta", (*suite).delta}, {"wide", (*suite).wide},
 		{"ondemand", (*suite).onDemand}, {"leds", (*suite).leds}, {"pick", (*suite).pick},
 		{"churn", (*suite).churn}, {"stats", (*suite).stats}, {"roundtrip", (*suite).roundTrip}, {"proxy", (*suite).proxy},
-		{"http2", (*suite).proxyHTTP2}, {"filters", (*suite).filters},
+		{"http2", (*suite).proxyHTTP2}, {"filters", (*suite).filters}, {"slowhost", (*suite).slowHost},
 	}
 }
 
