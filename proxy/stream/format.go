@@ -43,7 +43,7 @@ func NewFormat(text string, r config.Report) Format {
 // NewHeaderFormat is [NewFormat] for the value of a header.
 func NewHeaderFormat(text string, r config.Report) Format {
 	if !httpio.ValidValue(text) {
-		r.Invalid("", "%q is not a valid header value", text)
+		r.Invalid("", "a header's value cannot have a control character") // not quoted: it may be a token
 	}
 	return NewFormat(text, r)
 }

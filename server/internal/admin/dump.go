@@ -14,6 +14,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/hearth/hearth/internal/proto/redact"
 )
 
 // Dump is the configuration in force, not yet redacted. A section may be nil.
@@ -81,6 +83,9 @@ func (h *handler) configDump(w http.ResponseWriter, q url.Values) {
 		}
 	}
 	if text := q.Get("mask"); text != "" && len(configs) > 0 {
+		for _, c := range configs { // first, since the mask may clear the name by which a credential is known
+			redact.Message(c.Interface())
+		}
 		m := parseMask(text)
 		fitting := slices.DeleteFunc(slices.Clone(configs), func(c protoreflect.Message) bool { return !m.trim(c) })
 		if len(fitting) == 0 {

@@ -6,7 +6,10 @@ import (
 	"net/http"
 	"net/url"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/hearth/hearth/internal/proto/redact"
 )
 
 type runtimeEntry struct {
@@ -23,7 +26,9 @@ func (h *handler) runtime(w http.ResponseWriter, _ url.Values) {
 	layers := h.Runtime().Layers()
 	for i, layer := range layers {
 		page.Layers = append(page.Layers, layer.Name)
-		for key, value := range layer.Keys {
+		shown := proto.CloneOf(&structpb.Struct{Fields: layer.Keys})
+		redact.Message(shown)
+		for key, value := range shown.GetFields() {
 			if page.Entries[key] == nil {
 				page.Entries[key] = &runtimeEntry{LayerValues: make([]string, len(layers))}
 			}
