@@ -55,14 +55,20 @@ func (b *builder) buildChain(cfg *listenerv3.FilterChain, wire []byte, whole con
 	c.guards = append(transportGuards(cfg.GetTransportSocket().GetTypedConfig(), r.Fork()), b.front.guards...)
 	b.buildFilters(c, cfg.GetFilters(), r)
 
-	for _, part := range r.Closed() {
-		c.lacks = append(c.lacks, part.Cause.Error())
-	}
-	slices.Sort(c.lacks)
+	c.lacks = causes(r.Closed())
 	slices.Sort(c.guards)
 	c.findings.keep(r, whole)
 	_, c.closed = whole.Contain(c.describe())
 	return c
+}
+
+// causes lists why the parts are closed, sorted.
+func causes(parts []config.Closed) (list []string) {
+	for _, part := range parts {
+		list = append(list, part.Cause.Error())
+	}
+	slices.Sort(list)
+	return list
 }
 
 // transportGuards lists the ways in which a transport socket may deny a client.

@@ -10,7 +10,7 @@ import (
 )
 
 // discovered is the factory of a network filter that has config_discovery. Each connection keeps the version that it began with,
-// and is closed if there is none.
+// until a later one closes a part of that. It is reset if there is none.
 func (m *Manager) discovered(cfg *listenerv3.Filter, last bool) Factory {
 	name := cfg.GetName()
 	return func(fc *FilterContext, _ *anypb.Any) (Filter, error) {
@@ -47,10 +47,19 @@ func (m *Manager) discovered(cfg *listenerv3.Filter, last bool) Factory {
 			return filter
 		})
 		return func(ctx context.Context, conn *Conn) {
-			v := e.Acquire()
-			defer v.Release()
-			if v != nil && !v.Closed {
-				v.Value(ctx, conn)
+			socket := conn.Conn // which filters may replace
+			ctx, cut := context.WithCancel(ctx)
+			defer cut()
+			v, release := e.hold(cut)
+			defer release()
+			if v == nil || v.Closed {
+				Abort(socket)
+				return
+			}
+			defer context.AfterFunc(ctx, func() { Abort(socket) })()
+			v.Value(ctx, conn)
+			if ctx.Err() != nil { // before the caller closes it cleanly
+				Abort(socket)
 			}
 		}, nil
 	}

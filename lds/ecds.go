@@ -1,6 +1,7 @@
 package lds
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -49,6 +50,7 @@ type Extension[T any] struct {
 
 	serving  atomic.Pointer[ExtensionVersion[T]] // holds a reference
 	fallback *ExtensionVersion[T]                // from default_config, or nil
+	bar      extensionBar[T]
 
 	building sync.Mutex // held for a build, so that the listener's versions share it
 	mu       sync.Mutex
@@ -65,6 +67,7 @@ type ExtensionVersion[T any] struct {
 	serial   uint64
 	fc       *FilterContext
 	verdict  *warm.Verdict
+	lacks    []string // the parts inside it that are closed, sorted
 	refs     atomic.Int64
 	unfollow func() // belongs to the loop
 }
@@ -74,7 +77,8 @@ type ExtensionVersion[T any] struct {
 //
 // Build is called as a [Factory] is, for default_config and for each version, with a context of that version's own. A version
 // takes effect once all that it waits for has come, and no connection is drained for it. One that is invalid is NACKed, and
-// the last good one stays. One that has a lack is NACKed, and takes effect closed. A removal brings back the default.
+// the last good one stays. One that has a lack is NACKed, and takes effect closed. While one that adds a
+// [FilterContext.Guard] has missed its deadline, the filter is closed too. A removal brings back the default.
 func WatchExtension[T any](fc *FilterContext, name string, cfg *corev3.ExtensionConfigSource, build func(*FilterContext, *anypb.Any) T) *Extension[T] {
 	r := fc.Report
 	e := &Extension[T]{
@@ -105,10 +109,7 @@ func WatchExtension[T any](fc *FilterContext, name string, cfg *corev3.Extension
 // Acquire returns the version in force, or nil if there is none. The caller releases it. It takes no lock.
 func (e *Extension[T]) Acquire() *ExtensionVersion[T] {
 	for {
-		v := e.serving.Load()
-		if v == nil {
-			v = e.fallback
-		}
+		v := cmp.Or(e.bar.standIn.Load(), e.serving.Load(), e.fallback)
 		if v == nil || v.acquire() {
 			return v
 		}
@@ -158,6 +159,8 @@ func (e *Extension[T]) fill(v *ExtensionVersion[T], typed *anypb.Any, r config.R
 	defer func() { v.fc.Report = whole }()
 	v.fc.Report = r
 	v.Value = e.build(v.fc, typed)
+	v.lacks = causes(r.Closed())
+	slices.Sort(v.fc.guards)
 }
 
 // prepare builds a configuration, unless it or a later one has been.
@@ -237,21 +240,34 @@ func (e *Extension[T]) end() {
 
 func (e *Extension[T]) want(c *warm.Candidate) {
 	m := e.context.manager
-	sequel := sync.OnceValue(func() *warm.Sequel { return c.Sequel("the needs of filter", initmgr.Key{Kind: "filter", Name: e.name}) })
+	sequel := sync.OnceValue(func() *warm.Sequel {
+		s := c.Sequel("the needs of filter", initmgr.Key{Kind: "filter", Name: e.name})
+		s.OnOverdue(func() {
+			e.bar.overdue = true
+			e.review(s)
+		})
+		return s
+	})
+	publish := func(v *ExtensionVersion[T]) {
+		e.publish(v)
+		e.review(sequel())
+	}
 	commit := func() {
 		v := e.acquireLatest()
 		if v == nil {
 			return
 		}
+		e.bar.newest = v
 		sequel().Replace(func(c *warm.Candidate) {
 			c.OnEnd(func() { e.retire(v) })
 			if !v.Closed {
 				m.await(c, v.fc.needs)
 			}
-		}, func() { e.publish(v) })
-		if v.verdict != nil && v.verdict.NACK != nil { // its closed parts cannot wait
+		}, func() { publish(v) })
+		if v.verdict.Lacks() { // its closed parts cannot wait
 			e.publish(v)
 		}
+		e.review(sequel())
 	}
 	m.extensions.Want(c, warm.Use[extensionConfig]{
 		Source: e.from, Name: e.name, Optional: e.optional,
@@ -261,7 +277,8 @@ func (e *Extension[T]) want(c *warm.Candidate) {
 		},
 		Removed: func() {
 			e.setLatest(nil)
-			sequel().Replace(func(*warm.Candidate) {}, func() { e.publish(nil) })
+			e.bar.newest = nil
+			sequel().Replace(func(*warm.Candidate) {}, func() { publish(nil) })
 		},
 	})
 }

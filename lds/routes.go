@@ -78,8 +78,9 @@ func liveTables[T any](fc *FilterContext, compile func(Report, *routev3.RouteCon
 		live.watch = &rds.Watch{
 			Name: from.Name, StatPrefix: from.StatPrefix, Share: rds.Share{Key: from.Share, Result: reflect.TypeFor[T]()},
 			Source: ref,
-			Compile: func(table *routev3.RouteConfiguration) (any, config.Report) {
+			Compile: func(table *routev3.RouteConfiguration, lacks error) (any, config.Report) {
 				own := rules.Fork()
+				own.Fail("", lacks)
 				value, err := untilClosed(closed, func() (T, error) { return compile(own, table) })
 				logPanic(log, "compiling a route table panicked", err)
 				r := own

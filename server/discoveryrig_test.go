@@ -75,7 +75,7 @@ func sayFilter(open *atomic.Int32) filter.Definition {
 			return &filter.Reply{Status: http.StatusOK, Body: text.GetValue()}
 		}}}
 	}
-	return filter.Definition{TypeURLs: []string{sayType}, Build: func(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
+	return filter.Definition{TypeURLs: []string{sayType}, Denies: true, Build: func(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 		open.Add(1)
 		ctx.OnClose(func() { open.Add(-1) })
 		return read(ctx.Report, typed, filter.Level{})

@@ -25,8 +25,8 @@ type Options struct {
 	// Filters are the network filters that listeners may use, by the type URL of their configuration. Package proxy has
 	// a set. A program that only uses clusters needs none.
 	Filters map[string]lds.Factory
-	// SkipFilters names filters that nobody implements and that are left out, where otherwise they would reject their
-	// listener or route table. Leaving out a filter such as RBAC opens what it guards.
+	// SkipFilters names filters that are left out, implemented or not. Otherwise one that nobody implements closes its
+	// part of a listener or route table. Leaving out a filter such as RBAC opens what it guards.
 	SkipFilters []string
 
 	// Discovery, Policies and Checkers add cluster types, balancing policies and health checks, by the type URL of their

@@ -37,7 +37,7 @@ type Reviewer[V comparable] interface {
 	Review(p *Pair[V]) []config.Closed
 }
 
-// subject is a pair, or the entry of a feed.
+// subject is a pair, a sequel, or the entry of a feed.
 type subject interface{ review() []Notice }
 
 // noticeBoard holds the notices that are in force.

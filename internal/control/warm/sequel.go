@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
 )
 
@@ -23,6 +24,8 @@ type Sequel struct {
 	failed       bool // a wait of next has given up
 	awaited      bool // the parent has a wait with this number
 	number       int
+	onOverdue    func()          // may be nil
+	closedParts  []config.Closed // by whoever uses it, on account of a missed deadline
 }
 
 var errSequel = errors.New("it has timed out, or was refused")
@@ -60,6 +63,20 @@ func (s *Sequel) Replace(declare func(*Candidate), commit func()) {
 	stale.close()
 }
 
+// OnOverdue has f called when the waits that are open have given up, and so the value before goes on serving. It may be
+// called several times for one value.
+func (s *Sequel) OnOverdue(f func()) { s.onOverdue = f }
+
+// SetClosed tells the operator of parts that are closed on the sequel's account, until the next call or its end.
+func (s *Sequel) SetClosed(parts []config.Closed) {
+	if parts != nil || s.closedParts != nil {
+		s.closedParts = parts
+		s.parent.env.reconsider(s)
+	}
+}
+
+func (s *Sequel) review() []Notice { return (&Verdict{Closed: s.closedParts}).notices(nil, s.subject) }
+
 // Close ends the sequel before its parent.
 func (s *Sequel) Close() {
 	s.close()
@@ -91,8 +108,12 @@ func (s *Sequel) serving() bool {
 
 func (s *Sequel) overdue() {
 	s.failed = true
-	if s.serving() {
-		s.report(errSequel)
+	if !s.serving() {
+		return
+	}
+	s.report(errSequel)
+	if s.onOverdue != nil {
+		s.onOverdue()
 	}
 }
 
@@ -145,4 +166,5 @@ func (s *Sequel) close() {
 	s.abandon(s.next)
 	s.abandon(s.active)
 	s.active, s.next, s.commit = nil, nil, nil
+	s.SetClosed(nil)
 }

@@ -139,7 +139,7 @@ func (u *Usage[T]) offer(value T, done func(error)) {
 	o := offer[T]{value, done}
 	switch {
 	case u.use.Prepare == nil:
-		o.answer(u.took(u.use.Apply(value)))
+		o.answer(u.took(u.apply(value)))
 	case u.queue == nil:
 		u.queue = new(queue[T])
 		u.prepare(o)
@@ -149,6 +149,22 @@ func (u *Usage[T]) offer(value T, done func(error)) {
 		}
 		queued := o
 		u.queue.next = &queued
+	}
+}
+
+func (u *Usage[T]) apply(value T) error {
+	err := u.use.Apply(value)
+	if judge := u.feed.opts.Verdict; judge != nil && err == nil {
+		u.setVerdict(judge(value))
+		return u.verdict.nack()
+	}
+	return err
+}
+
+func (u *Usage[T]) setVerdict(v *Verdict) {
+	if u.verdict != v {
+		u.verdict = v
+		u.c.env.reconsider(u.entry)
 	}
 }
 
@@ -199,10 +215,7 @@ func (u *Usage[T]) prepared(o offer[T], result Prepared, err error) {
 
 func (u *Usage[T]) commit(result Prepared) {
 	result.Commit()
-	if u.verdict != result.Verdict {
-		u.verdict = result.Verdict
-		u.c.env.reconsider(u.entry)
-	}
+	u.setVerdict(result.Verdict)
 	_ = u.took(nil)
 }
 
@@ -214,10 +227,7 @@ func (u *Usage[T]) forget() {
 		}
 		*q = queue[T]{void: true}
 	}
-	if u.verdict != nil {
-		u.verdict = nil
-		u.c.env.reconsider(u.entry)
-	}
+	u.setVerdict(nil)
 	if u.use.Removed != nil && !u.c.closed {
 		u.use.Removed()
 	}

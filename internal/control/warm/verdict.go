@@ -33,9 +33,12 @@ func Judge(r config.Report) (*Verdict, error) {
 	return &Verdict{NACK: r.Err(), Closed: r.Closed(), Skipped: skipped}, nil
 }
 
+// Lacks reports whether the resource is NACKed although it takes effect. It is false for nil.
+func (v *Verdict) Lacks() bool { return v != nil && v.NACK != nil }
+
 // nack returns the error to answer with, or nil.
 func (v *Verdict) nack() error {
-	if v == nil || v.NACK == nil {
+	if !v.Lacks() {
 		return nil
 	}
 	return applied{v.NACK}

@@ -16,6 +16,9 @@ type Certificate struct{ pair *rotating[tls.Certificate] }
 
 // NewCertificate loads m. The result is of use only if nothing was rejected.
 func NewCertificate(m *tlsv3.TlsCertificate, r config.Report) *Certificate {
+	if m.GetPkcs12() != nil || m.GetPrivateKeyProvider() != nil || m.GetPassword().GetSpecifier() != nil {
+		return new(Certificate) // the rules report the lack; a key that Hearth cannot read must not pass for an invalid one
+	}
 	return &Certificate{load(r, parsePair, source{"certificate_chain", m.GetCertificateChain()}, source{"private_key", m.GetPrivateKey()})}
 }
 

@@ -15,8 +15,14 @@ import (
 	"github.com/hearth/hearth/config"
 )
 
-// ErrAbsent means that a holder has not been given its secret yet.
+// ErrAbsent means that a holder has not been given its secret yet, or only one that is closed.
 var ErrAbsent = errors.New("not received yet")
+
+// closedError is the lack of a validation context.
+type closedError struct{ lack error }
+
+func (e closedError) Error() string      { return "closed: " + e.lack.Error() }
+func (closedError) Is(target error) bool { return target == ErrAbsent }
 
 // Kind is what a secret holds.
 type Kind string
@@ -33,17 +39,22 @@ type Secret struct {
 	kind        Kind
 	certificate *Certificate
 	validation  *Validation
+	closed      error // set in place of the validation
 }
 
-// Decode builds a secret from its encoding, and reads the files that it names. It returns nil if it rejects it.
+// Decode builds a secret from its encoding, and reads the files that it names. It returns nil if it rejects it, but for a
+// validation context that has only lacks: that one is closed, and fails every handshake.
 func Decode(wire []byte, r config.Report) *Secret {
 	own := r.Fork().With(Fields) // r may hold findings about other secrets
 	s := decode(wire, own)
 	r.Merge(own)
-	if own.Err() != nil {
-		return nil
+	switch {
+	case own.Err() == nil:
+		return s
+	case own.Valid() && s != nil && s.kind == KindValidation:
+		return &Secret{name: s.name, kind: s.kind, closed: closedError{own.Err()}}
 	}
-	return s
+	return nil
 }
 
 func decode(wire []byte, r config.Report) *Secret {
@@ -119,6 +130,9 @@ func (h *Holder) Get() (*Certificate, *Validation, error) {
 	s := h.value.Load()
 	if s == nil {
 		return nil, nil, fmt.Errorf("secret %q: %w", h.ref.Name, ErrAbsent)
+	}
+	if s.closed != nil {
+		return nil, nil, fmt.Errorf("secret %q: %w", h.ref.Name, s.closed)
 	}
 	return s.certificate, s.validation, nil
 }

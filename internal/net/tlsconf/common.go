@@ -91,7 +91,9 @@ func newCommon(m *tlsv3.CommonTlsContext, r config.Report) common {
 		refer(combined.GetValidationContextSdsSecretConfig(), secret.KindValidation)
 	} else if inline := m.GetValidationContext(); inline != nil {
 		c.validation = *secret.NewValidation(inline, r.At(inlineField))
-		if inline.GetTrustedCa() == nil && inline.GetCustomValidatorConfig() == nil && !c.validation.Empty() {
+		namesTrust := inline.GetTrustedCa() != nil || inline.GetCustomValidatorConfig() != nil ||
+			inline.GetCaCertificateProviderInstance() != nil || inline.GetSystemRootCerts() != nil // the last two are lacks
+		if !namesTrust && !c.validation.Empty() {
 			r.Fail(inlineField, c.validation.Complete())
 		}
 	}

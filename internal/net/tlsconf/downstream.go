@@ -58,11 +58,12 @@ func newDownstreamTLS(ts *corev3.TransportSocket, r config.Report) *Downstream {
 		tickets:     sync.OnceValue(func() *tls.Config { return new(tls.Config) }),
 	}
 	d.holders = secret.NewHolders(d.refs)
-	if len(d.certs)+d.count(secret.KindCertificate) == 0 {
+	if r.Err() == nil && len(d.certs)+d.count(secret.KindCertificate) == 0 { // or a field that Hearth lacks may supply it
 		r.Invalid("common_tls_context.tls_certificates", "a server needs a certificate")
 	}
 	if r.Err() == nil && d.requireCert && d.validation.Empty() && d.count(secret.KindValidation) == 0 {
-		r.Invalid("require_client_certificate", "needs a validation context")
+		// Envoy takes this, and asks for no certificate. Calling it invalid would leave the version before serving.
+		r.Unsupported("require_client_certificate", "a demand for client certificates without a validation context")
 	}
 	return d
 }

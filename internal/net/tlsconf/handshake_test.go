@@ -298,7 +298,7 @@ func TestRejectedSocketsNeverConnect(t *testing.T) {
 		{true, upstreamTLSType, common(`tls_params {signature_algorithms: "ed25519"}`), "signature_algorithms: unsupported"},
 		{false, upstreamTLSType, "", "unsupported: transport socket"},
 		{false, downstreamTLSType, "", "tls_certificates: a server needs"},
-		{false, downstreamTLSType, common(cert) + "require_client_certificate {value: true}", "require_client_certificate: needs"},
+		{false, downstreamTLSType, common(cert) + "require_client_certificate {value: true}", "require_client_certificate: unsupported"},
 		{false, downstreamTLSType, common(cert + "tls_params {tls_maximum_protocol_version: TLSv1_0}"), "is below the minimum"},
 	} {
 		r, ts := config.NewReport(Fields), socket(t, c.typ, c.fields)

@@ -34,6 +34,7 @@ type table struct {
 	wire       []byte
 	serial     uint64                                     // higher is later
 	hostSource *source.Ref                                // of its vhds, or nil
+	lacks      error                                      // of that source, which is then nil
 	spare      atomic.Pointer[routev3.RouteConfiguration] // what validation decoded, until the first user takes it
 
 	mu     sync.Mutex
@@ -59,9 +60,15 @@ func (m *Manager) decode(wire []byte, r config.Report) *table {
 		t.spare.Store(cfg)
 	}
 	if vhds := cfg.GetVhds(); vhds != nil && r.Err() == nil {
-		r := r.At("vhds.config_source")
-		t.hostSource = new(m.env.Sources.Resolve(vhds.GetConfigSource(), r))
-		m.env.Sources.RequireDelta(*t.hostSource, xdstype.VirtualHost, r)
+		own := r.Fork()
+		at := own.At("vhds.config_source")
+		t.hostSource = new(m.env.Sources.Resolve(vhds.GetConfigSource(), at))
+		m.env.Sources.RequireDelta(*t.hostSource, xdstype.VirtualHost, at)
+		if own.Valid() && own.Err() != nil { // each user closes the table
+			t.hostSource, t.lacks = nil, own.Err()
+		} else {
+			r.Merge(own)
+		}
 	}
 	return t
 }

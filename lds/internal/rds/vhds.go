@@ -101,7 +101,7 @@ func (m *merger) run(c *compilation, ignored *config.Log) {
 		if c.err != nil {
 			return
 		}
-		result, r := m.watch.Compile(cfg)
+		result, r := m.watch.Compile(cfg, nil)
 		var verdict *warm.Verdict
 		verdict, c.err = warm.Judge(r)
 		if c.err == nil {

@@ -21,8 +21,9 @@ type Watch struct {
 	Name, StatPrefix string
 	Source           source.Ref
 	Share            Share
-	// Compile runs off the loop, one call at a time. If its report is usable, Commit may then be given the result, on the loop.
-	Compile func(*routev3.RouteConfiguration) (result any, r config.Report)
+	// Compile runs off the loop, one call at a time. Its report must include lacks, which are those of the table that were found
+	// before, or nil. If the report is usable, Commit may then be given the result, on the loop.
+	Compile func(table *routev3.RouteConfiguration, lacks error) (result any, r config.Report)
 	Commit  func(result any)
 
 	mu     sync.Mutex
@@ -68,7 +69,7 @@ type Use struct {
 func (m *Manager) Want(c *warm.Candidate, w *Watch) Use {
 	var sequel *warm.Sequel // once a table has had vhds
 	committed := false
-	take := func(t *table, commit func()) {
+	take := func(t *table, alone warm.Prepared) {
 		if t.hostSource != nil && sequel == nil {
 			sequel = c.Sequel("VHDS", initmgr.Key{Kind: "route table", Name: w.Name})
 			if committed {
@@ -77,9 +78,19 @@ func (m *Manager) Want(c *warm.Candidate, w *Watch) Use {
 		}
 		committed = true
 		if sequel == nil {
-			commit()
+			alone.Commit()
 			return
 		}
+		// Closed parts do not wait for virtual hosts, unless the traffic of those that serve would meanwhile fall to wider ones.
+		closeParts := func() {
+			if alone.Verdict.Lacks() {
+				alone.Commit()
+			}
+		}
+		if w.serving.hosts == 0 && w.serving.serial != 0 {
+			closeParts()
+		}
+		sequel.OnOverdue(closeParts)
 		sequel.Replace(func(c *warm.Candidate) {
 			if t.hostSource != nil {
 				m.hosts.Want(c, warm.Use[*hosts]{
@@ -87,11 +98,11 @@ func (m *Manager) Want(c *warm.Candidate, w *Watch) Use {
 					Prepare: func(all *hosts) (warm.Prepared, error) { return w.merge(t, all, m.env.Ignored) },
 				})
 			}
-		}, commit)
+		}, alone.Commit)
 	}
 	return Use{w, m.feed.Want(c, warm.Use[*table]{Source: w.Source, Name: w.Name, Prepare: func(t *table) (warm.Prepared, error) {
 		alone, err := w.prepare(t, m.env.Ignored)
-		return warm.Prepared{Verdict: alone.Verdict, Commit: func() { take(t, alone.Commit) }}, err
+		return warm.Prepared{Verdict: alone.Verdict, Commit: func() { take(t, alone) }}, err
 	}})}
 }
 
@@ -155,7 +166,7 @@ func (c *compilation) run(t *table, w *Watch, ignored *config.Log) {
 			return
 		}
 	}
-	result, r := w.Compile(cfg)
+	result, r := w.Compile(cfg, t.lacks)
 	c.verdict, c.err = warm.Judge(r)
 	if c.err == nil {
 		c.result = result

@@ -1,0 +1,200 @@
+package server_test
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+
+	"github.com/hearth/hearth/internal/test/testcert"
+)
+
+// These tests follow a lack or a missed deadline through each service other than LDS and plain RDS.
+
+const (
+	lackingHeader = "request_headers_to_add: [{header: {key: a, value: '%NO_SUCH%'}}]"
+	lackingFilter = `{name: lua, typed_config: {"@type": type.googleapis.com/acme.Lua}},`
+)
+
+// keep connects to port 80, with TLS unless cfg is nil. The result asks on that connection as [rig.ask] does.
+func (r *rig) keep(cfg *tls.Config) (ask func() string) {
+	conn := must(r.net.Dial(context.Background(), "tcp", "127.0.0.1:80"))
+	socket := conn
+	r.t.Cleanup(func() { socket.Close() })
+	if cfg != nil {
+		conn = tls.Client(conn, cfg)
+	}
+	reader := bufio.NewReader(conn)
+	return func() string {
+		if _, err := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: a\r\n\r\n"); err != nil {
+			return "refused"
+		}
+		response, err := http.ReadResponse(reader, nil)
+		if err != nil {
+			return "refused"
+		}
+		defer response.Body.Close()
+		body := must(io.ReadAll(response.Body))
+		if response.StatusCode != http.StatusOK {
+			return fmt.Sprint("status ", response.StatusCode)
+		}
+		return string(body)
+	}
+}
+
+func TestLackInECDSCutsKeptConnections(t *testing.T) {
+	closedRoute := "route_config: {virtual_hosts: [{" + answering("all", "*", "routed", lackingHeader) + "}]}"
+	for name, c := range map[string]struct{ update, answer string }{
+		"a filter": {manager(inlineRouted, lackingFilter), "refused"},
+		"a route":  {manager(closedRoute, ""), "status 503"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			deltaOnly(t, func(t *testing.T, r *rig) {
+				r.boot(listenersOnly, "")
+				r.set(lds, front(discovered(managerType, "")))
+				r.add(ecds, liveFilter(manager(inlineRouted, "")))
+				kept := r.keep(nil)
+				same(t, "the answer", "routed", kept())
+				r.add(ecds, liveFilter(manager(inlineRouted+", via: two", "")))
+				same(t, "the answer after a good update", "routed", kept())
+
+				mentions(t, r.push(ecds, false, liveFilter(c.update)), "unsupported")
+				r.wantReply(c.answer)
+				same(t, "the answer on the kept connection", "refused", kept())
+				r.wantStat("server.closed_parts", 1)
+
+				r.add(ecds, liveFilter(manager(fromRDS("late"), "")))
+				r.wantReply(c.answer)
+				r.wantStat("server.closed_parts", 1)
+				r.add(rds, tableAnswering("late", "open", ""))
+				r.wantReply("open")
+				r.wantStat("server.closed_parts", 0)
+			})
+		})
+	}
+}
+
+func TestGuardFromECDSThatMissesItsDeadlineCloses(t *testing.T) {
+	guarded := liveFilter(manager(fromRDS("late"), "{name: guard, typed_config: "+say("pass")+"},"))
+	for name, c := range map[string]struct {
+		mend   func(*rig)
+		answer string
+	}{
+		"the table comes": {func(r *rig) { r.add(rds, tableAnswering("late", "guarded", "")) }, "guarded"},
+		"the guard goes":  {func(r *rig) { r.add(ecds, liveFilter(manager(fromRDS("late"), ""))) }, "routed"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			deltaOnly(t, func(t *testing.T, r *rig) {
+				r.boot(listenersOnly, "")
+				r.set(lds, front(discovered(managerType, "")))
+				r.add(ecds, liveFilter(manager(inlineRouted, "")))
+				kept := r.keep(nil)
+				same(t, "the answer", "routed", kept())
+
+				r.add(ecds, guarded)
+				pass(14 * time.Second)
+				r.wantReply("routed")
+				pass(time.Second)
+				r.wantReply("refused")
+				same(t, "the answer on the kept connection", "refused", kept())
+				r.wantStat("server.closed_parts", 1)
+				mentions(t, r.log.String(), "adds filter guard, and has missed its deadline")
+
+				c.mend(r)
+				r.wantReply(c.answer)
+				r.wantStat("server.closed_parts", 0)
+			})
+		})
+	}
+}
+
+func TestLackInATableWithVHDSCloses(t *testing.T) {
+	table := func(fields, source string) *routev3.RouteConfiguration {
+		return parse(new(routev3.RouteConfiguration), "name: web, virtual_hosts: [{%s}], vhds: {config_source: %s}", answering("all", "*", "two", fields), source)
+	}
+	for name, update := range map[string]*routev3.RouteConfiguration{
+		"a route, while the virtual hosts do not come": table(lackingHeader, ads("15s")),
+		"the source of the virtual hosts":              table("", "{self: {}}"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			deltaOnly(t, func(t *testing.T, r *rig) {
+				r.boot(listenersOnly, "")
+				r.set(lds, httpFront(fromRDS("web"), ""))
+				r.add(rds, tableAnswering("web", "one", ""))
+				mentions(t, r.push(rds, false, update), "unsupported")
+				r.wantReply("status 503")
+				r.wantStat("server.closed_parts", 1)
+				r.add(rds, tableAnswering("web", "three", ""))
+				r.wantReply("three")
+			})
+		})
+	}
+}
+
+func withTLS(cfg *tlsv3.DownstreamTlsContext) *listenerv3.Listener {
+	l := httpFront(inlineRouted, "")
+	l.FilterChains[0].TransportSocket = testcert.Socket(cfg)
+	return l
+}
+
+func TestLackInAValidationContextFromSDSCloses(t *testing.T) {
+	ca := testcert.NewCA()
+	cfg := parse(new(tlsv3.DownstreamTlsContext), `require_client_certificate: true,
+		common_tls_context: {validation_context_sds_secret_config: {name: ca, sds_config: %s}}`, ads("15s"))
+	cfg.CommonTlsContext.TlsCertificates = []*tlsv3.TlsCertificate{ca.Issue("a").Proto()}
+	client := &tls.Config{ServerName: "a", RootCAs: ca.Pool(), Certificates: []tls.Certificate{ca.Issue("client").TLS()}}
+	stricter := ca.Secret("ca")
+	stricter.GetValidationContext().CustomValidatorConfig = parse(new(corev3.TypedExtensionConfig), `name: own, typed_config: {"@type": type.googleapis.com/acme.Validator}`)
+
+	bothVariants(t, func(t *testing.T, r *rig) {
+		r.boot(listenersOnly, "")
+		r.set(lds, withTLS(cfg))
+		r.add(sds, ca.Secret("ca"))
+		same(t, "the answer", "routed", r.keep(client)())
+
+		mentions(t, r.push(sds, false, stricter), "custom_validator_config", "unsupported")
+		same(t, "the answer under the lack", "refused", r.keep(client)())
+		r.wantStat("server.closed_parts", 1)
+
+		r.add(sds, ca.Secret("ca"))
+		same(t, "the answer afterwards", "routed", r.keep(client)())
+		r.wantStat("server.closed_parts", 0)
+	})
+}
+
+// A lack must not make the fields beside it look invalid, or plaintext would serve on.
+func TestTLSThatHearthLacksClosesPlaintext(t *testing.T) {
+	leaf := testcert.NewCA().Issue("a")
+	chain := fmt.Sprintf("certificate_chain: {inline_string: %q}", leaf.PEM)
+	good := fmt.Sprintf("tls_certificates: [{%s, private_key: {inline_string: %q}}]", chain, leaf.KeyPEM)
+	encrypted := strings.ReplaceAll(leaf.KeyPEM, "PRIVATE", "ENCRYPTED PRIVATE")
+	for name, fields := range map[string]string{
+		"a key provider": "common_tls_context: {tls_certificates: [{" + chain + ", private_key_provider: {provider_name: hsm}}]}",
+		"PKCS 12":        "common_tls_context: {tls_certificates: [{pkcs12: {inline_string: x}}]}",
+		"a password": fmt.Sprintf("common_tls_context: {tls_certificates: [{%s, private_key: {inline_string: %q}, password: {inline_string: x}}]}",
+			chain, encrypted),
+		"a selector":            `common_tls_context: {custom_tls_certificate_selector: {name: own, typed_config: {"@type": type.googleapis.com/acme.Selector}}}`,
+		"the system's roots":    "common_tls_context: {" + good + ", validation_context: {system_root_certs: {}, match_subject_alt_names: [{exact: a}]}}",
+		"a demand and no trust": "require_client_certificate: true, common_tls_context: {" + good + "}",
+	} {
+		t.Run(name, func(t *testing.T) {
+			deltaOnly(t, func(t *testing.T, r *rig) {
+				r.boot(listenersOnly, "")
+				r.set(lds, httpFront(inlineRouted, ""))
+				r.wantReply("routed")
+				mentions(t, r.push(lds, false, withTLS(parse(new(tlsv3.DownstreamTlsContext), "%s", fields))), "unsupported")
+				r.wantReply("refused")
+			})
+		})
+	}
+}
