@@ -118,7 +118,8 @@ func (p *HashPolicy) HashWithState(req *http.Request, d *Downstream, state func(
 				values = req.Header[s.header]
 			}
 		case s.cookie != "":
-			value := cookieValue(req.Header, s.cookie)
+			head := match.Head{Header: req.Header}
+			value, _ := head.Cookie(s.cookie)
 			if value == "" && s.attributes != "" && d != nil {
 				value = fmt.Sprintf("%016x", xxhash.Sum64String(d.Remote.String()+d.Local.String()))
 				setCookies = append(setCookies, s.cookie+`="`+value+`"`+s.attributes)
@@ -127,7 +128,8 @@ func (p *HashPolicy) HashWithState(req *http.Request, d *Downstream, state func(
 				values = append(values, value)
 			}
 		case s.parameter != "":
-			if value, ok := parameterValue(pseudoHeader(req, ":path"), s.parameter); ok {
+			head := match.Head{Path: pseudoHeader(req, ":path")}
+			if value, ok := head.Query(s.parameter); ok {
 				values = append(values, value)
 			}
 		case s.state != "" && state != nil:
@@ -182,32 +184,6 @@ func pseudoHeader(req *http.Request, name string) string {
 		return req.URL.Scheme
 	}
 	return ""
-}
-
-// cookieValue returns the first value, without its quotes. Unlike net/http, it drops no unusual value.
-func cookieValue(header http.Header, name string) string {
-	for _, line := range header["Cookie"] {
-		for pair := range strings.SplitSeq(line, ";") {
-			if value, ok := strings.CutPrefix(strings.TrimLeft(pair, " "), name+"="); ok {
-				if len(value) >= 2 && value[0] == '"' && value[len(value)-1] == '"' {
-					return value[1 : len(value)-1]
-				}
-				return value
-			}
-		}
-	}
-	return ""
-}
-
-// parameterValue returns the first value, not decoded.
-func parameterValue(target, name string) (string, bool) {
-	_, query, _ := strings.Cut(target, "?")
-	for pair := range strings.SplitSeq(query, "&") {
-		if key, value, _ := strings.Cut(pair, "="); key == name {
-			return value, true
-		}
-	}
-	return "", false
 }
 
 func sourceIP(req *http.Request, d *Downstream) netip.Addr {

@@ -10,7 +10,6 @@ import (
 	"maps"
 	"math"
 	"net"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -192,21 +191,5 @@ func (t token) GetRequestMetadata(context.Context, ...string) (map[string]string
 func (token) RequireTransportSecurity() bool { return true }
 
 func readData(source *corev3.DataSource) ([]byte, error) {
-	switch spec := source.GetSpecifier().(type) {
-	case *corev3.DataSource_InlineBytes:
-		return spec.InlineBytes, nil
-	case *corev3.DataSource_InlineString:
-		return []byte(spec.InlineString), nil
-	case *corev3.DataSource_EnvironmentVariable:
-		if value, ok := os.LookupEnv(spec.EnvironmentVariable); ok {
-			return []byte(value), nil
-		}
-		return nil, fmt.Errorf("the environment variable %q is not set", spec.EnvironmentVariable)
-	case *corev3.DataSource_Filename:
-		if _, err := statRegular(spec.Filename); err != nil {
-			return nil, err
-		}
-		return protoyaml.ReadFile(spec.Filename)
-	}
-	return nil, errors.New("is required")
+	return config.ReadDataSource(source, protoyaml.MaxFileSize)
 }

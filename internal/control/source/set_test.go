@@ -213,15 +213,16 @@ func TestResolve(t *testing.T) {
 		"api_config_source: {api_type: REST}":    "api_config_source.refresh_delay: is required",
 
 		service(""): "grpc_services: has 0 entries",
-		service("{envoy_grpc: {cluster_name: nowhere}}"):                                                                `grpc_services[0].envoy_grpc.cluster_name: "nowhere" is not a static`,
-		service("{envoy_grpc: {cluster_name: secondary}}"):                                                              "cannot lead to one",
-		service("{envoy_grpc: {cluster_name: cp}, initial_metadata: [{key: 'a b'}]}"):                                   "initial_metadata[0].key",
-		service("{envoy_grpc: {cluster_name: cp, retry_policy: {retry_back_off: {}}}}"):                                 "base_interval",
-		service("{envoy_grpc: {cluster_name: cp}, initial_metadata: [{key: a, value: '%REQ(a)%'}]}"):                    "initial_metadata[0].value: unsupported",
-		service("{google_grpc: {target_uri: 'xds:///x'}}"):                                                              "target_uri: unsupported",
-		service("{google_grpc: {target_uri: x, call_credentials: [{access_token: t}]}}"):                                "only over TLS",
-		service("{google_grpc: {target_uri: x, channel_credentials: {google_default: {}}}}"):                            "channel_credentials: unsupported",
-		service("{google_grpc: {target_uri: x, channel_credentials: {ssl_credentials: {root_certs: {filename: no}}}}}"): "root_certs: stat no",
+		service("{envoy_grpc: {cluster_name: nowhere}}"):                                                                          `grpc_services[0].envoy_grpc.cluster_name: "nowhere" is not a static`,
+		service("{envoy_grpc: {cluster_name: secondary}}"):                                                                        "cannot lead to one",
+		service("{envoy_grpc: {cluster_name: cp}, initial_metadata: [{key: 'a b'}]}"):                                             "initial_metadata[0].key",
+		service("{envoy_grpc: {cluster_name: cp, retry_policy: {retry_back_off: {}}}}"):                                           "base_interval",
+		service("{envoy_grpc: {cluster_name: cp}, initial_metadata: [{key: a, value: '%REQ(a)%'}]}"):                              "initial_metadata[0].value: unsupported",
+		service("{google_grpc: {target_uri: 'xds:///x'}}"):                                                                        "target_uri: unsupported",
+		service("{google_grpc: {target_uri: x, call_credentials: [{access_token: t}]}}"):                                          "only over TLS",
+		service("{google_grpc: {target_uri: x, channel_credentials: {google_default: {}}}}"):                                      "channel_credentials: unsupported",
+		service("{google_grpc: {target_uri: x, channel_credentials: {ssl_credentials: {root_certs: {filename: no}}}}}"):           `root_certs: file "no": no such file`,
+		service("{google_grpc: {target_uri: x, channel_credentials: {ssl_credentials: {root_certs: {filename: '-----BEGIN'}}}}}"): "root_certs: file [redacted]",
 	} {
 		_, err := resolve(t, s, "%s", text)
 		mentions(t, err, want)
