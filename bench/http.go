@@ -19,7 +19,7 @@ import (
 const callers = 16
 
 func serveHTTP(l net.Listener, handler http.Handler) error {
-	go http.Serve(l, handler) //nolint:errcheck,gosec // it ends with the process, and serves only the harness
+	go http.Serve(l, handler) //nolint:errcheck // it ends with the process, and serves only the harness
 	_, err := io.Copy(io.Discard, os.Stdin)
 	return err
 }

@@ -29,8 +29,8 @@ func newHTTP2Transport() *http.Transport {
 }
 
 func serveHTTP2(l net.Listener, handler http.Handler) error {
-	server := &http.Server{Handler: handler, Protocols: newHTTP2Transport().Protocols} //nolint:gosec // it serves only the harness
-	go server.Serve(l)                                                                 //nolint:errcheck // it ends with the process
+	server := &http.Server{Handler: handler, Protocols: newHTTP2Transport().Protocols}
+	go server.Serve(l) //nolint:errcheck // it ends with the process
 	_, err := io.Copy(io.Discard, os.Stdin)
 	return err
 }

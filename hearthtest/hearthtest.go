@@ -157,7 +157,7 @@ func (s *Server) listen(t testing.TB, addr netip.AddrPort) net.Listener {
 
 // serve speaks HTTP/1.1 and unencrypted HTTP/2 until the test ends.
 func serve(t testing.TB, l net.Listener, handler http.Handler) {
-	backend := &http.Server{Handler: handler, Protocols: new(http.Protocols)} //nolint:gosec // its only client is the test's
+	backend := &http.Server{Handler: handler, Protocols: new(http.Protocols)}
 	backend.Protocols.SetHTTP1(true)
 	backend.Protocols.SetUnencryptedHTTP2(true)
 	go func() { _ = backend.Serve(l) }() // it fails only when it is closed

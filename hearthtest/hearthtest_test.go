@@ -76,7 +76,7 @@ func TestPushes(t *testing.T) {
 		expect(t, &http.Client{Transport: &http.Transport{DialContext: s.Dial, DisableKeepAlives: true}}, "two")
 
 		is(t, s.Remove("front"), nil)
-		_, err = s.Client().Get("http://web") //nolint:bodyclose // there is none
+		_, err = s.Client().Get("http://web") // there is none
 		is(t, err, proxyless.ErrNoListener)
 	})
 }

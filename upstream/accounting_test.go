@@ -85,7 +85,7 @@ func TestCancellingFreesARequestWhoseBodyStaysOpen(t *testing.T) {
 		var open []*http.Response
 		for range 3 {
 			ctx, cancel := context.WithCancel(t.Context())
-			resp, err := send(ctx, r.Cluster("web"), "/") //nolint:bodyclose // the point of the test
+			resp, err := send(ctx, r.Cluster("web"), "/") // the point of the test
 			cancel()
 			must(t, err)
 			open = append(open, resp)

@@ -36,7 +36,7 @@ type hashSource struct {
 // "hash_policy" on.
 func NewHashPolicy(configs []*routev3.RouteAction_HashPolicy) (*HashPolicy, error) {
 	if len(configs) == 0 {
-		return nil, nil //nolint:nilnil // a nil policy works
+		return nil, nil // a nil policy works
 	}
 	p, r := new(HashPolicy), config.NewReport()
 	for i, cfg := range configs {

@@ -53,7 +53,7 @@ func writeCache(path, node string, types []cachedType) error {
 
 // changeable says whether writeCache can at least remove or empty the file. If not, it may have failed to before.
 func changeable(path string) bool {
-	if f, err := os.OpenFile(path, os.O_WRONLY, 0); err == nil { //nolint:gosec // the embedder's choice
+	if f, err := os.OpenFile(path, os.O_WRONLY, 0); err == nil {
 		return f.Close() == nil
 	}
 	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+tempSuffix)
@@ -87,8 +87,8 @@ func replaceFile(path string, write func(io.Writer) error) error {
 
 func encodeCache(out io.Writer, node string, types []cachedType) error {
 	sum := crc32.NewIEEE()
-	w := bufio.NewWriterSize(io.MultiWriter(out, sum), 1<<16)                                      // keeps its first error for Flush
-	number := func(n int) { _, _ = w.Write(binary.AppendUvarint(w.AvailableBuffer(), uint64(n))) } //nolint:gosec // never negative
+	w := bufio.NewWriterSize(io.MultiWriter(out, sum), 1<<16) // keeps its first error for Flush
+	number := func(n int) { _, _ = w.Write(binary.AppendUvarint(w.AvailableBuffer(), uint64(n))) }
 	text := func(s string) {
 		number(len(s))
 		_, _ = w.WriteString(s)
@@ -130,7 +130,7 @@ func readCache(path string) (node string, types []cachedType, err error) {
 	case info.Size() > maxCacheSize:
 		return "", nil, fmt.Errorf("%w: larger than 1 GiB", errDamaged)
 	}
-	data, err := os.ReadFile(path) //nolint:gosec // the embedder's choice
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return "", nil, err
 	}

@@ -135,7 +135,7 @@ func (u *use) push(content *body, serial uint64) {
 		}
 	}
 	if u.queued != b {
-		u.queued, u.index = b, int32(len(b.items)) //nolint:gosec // one item for each name
+		u.queued, u.index = b, int32(len(b.items))
 		b.items = append(b.items, item{u: u})
 	}
 	it := &b.items[u.index]

@@ -197,7 +197,7 @@ func (e *entry) use(w *watch) (u *use, added bool) {
 	if u := e.useBy(w); u != nil {
 		return u, false
 	}
-	u = &use{w: w, e: e, name: e.name, slot: int32(len(w.uses))} //nolint:gosec // one use for each name
+	u = &use{w: w, e: e, name: e.name, slot: int32(len(w.uses))}
 	e.uses, w.uses = append(e.uses, u), append(w.uses, u)
 	return u, true
 }

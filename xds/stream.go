@@ -118,7 +118,7 @@ func (c *Client) serve(failover bool) (answered bool, err error) {
 	}
 	c.connect(s, failover)
 	if age := min(c.opts.MaxStreamAge, 1<<62); age > 0 {
-		jitter := rand.N(age/5+1) - age/10 //nolint:gosec // jitter
+		jitter := rand.N(age/5+1) - age/10
 		defer time.AfterFunc(age+jitter, func() { end(xdswire.ErrAged) }).Stop()
 	}
 	var sender sync.WaitGroup

@@ -26,7 +26,7 @@ type record struct {
 
 func openStore(path string) (*store, error) {
 	s := &store{path: path}
-	data, err := os.ReadFile(path) //nolint:gosec // from the command line
+	data, err := os.ReadFile(path)
 	if err == nil {
 		err = json.Unmarshal(data, &s.records)
 	}

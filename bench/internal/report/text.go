@@ -133,5 +133,5 @@ func (r *Run) saveChart(dir string) error {
 }
 
 func write(path, text string) error {
-	return os.WriteFile(path, []byte(text), 0o644) //nolint:gosec // reports are public
+	return os.WriteFile(path, []byte(text), 0o644)
 }

@@ -98,7 +98,7 @@ func (s *restStream) Send(m proto.Message) error {
 func (s *restStream) Recv() ([][]byte, error) {
 	var due <-chan time.Time
 	if s.polled {
-		due = time.After(s.refresh + rand.N(s.refresh)) //nolint:gosec // jitter
+		due = time.After(s.refresh + rand.N(s.refresh))
 	}
 	whole := false
 	select {

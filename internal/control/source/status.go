@@ -109,5 +109,5 @@ func (s Status) row() stats.Row {
 	if s.FromCache {
 		cached = 1
 	}
-	return stats.Row{Values: []uint64{state, uint64(s.Pending), s.RateLimited, age, cached}, Texts: []string{s.ControlPlane}} //nolint:gosec // a count
+	return stats.Row{Values: []uint64{state, uint64(s.Pending), s.RateLimited, age, cached}, Texts: []string{s.ControlPlane}}
 }

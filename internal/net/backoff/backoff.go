@@ -20,7 +20,7 @@ func (p Policy) Delay(retry int) time.Duration {
 	for ; retry > 1 && ceiling < p.Max; retry-- {
 		ceiling += min(ceiling, p.Max-ceiling)
 	}
-	return rand.N(ceiling) //nolint:gosec // jitter
+	return rand.N(ceiling)
 }
 
 // Sleep waits for d, and reports whether ctx has lasted.

@@ -111,7 +111,7 @@ func connectStatus(conn io.ReadWriter, authority string) (int, error) {
 		if !bytes.HasSuffix(head, []byte("\n\r\n")) && !bytes.HasSuffix(head, []byte("\n\n")) {
 			continue
 		}
-		resp, err := http.ReadResponse(bufio.NewReader(bytes.NewReader(head)), nil) //nolint:bodyclose // there is only the head
+		resp, err := http.ReadResponse(bufio.NewReader(bytes.NewReader(head)), nil) // there is only the head
 		if err != nil {
 			return 0, errors.New("the reply is not HTTP")
 		}

@@ -192,7 +192,7 @@ func (e *ResourceError) status(wire []byte) bool {
 	for r.next() {
 		switch r.tag {
 		case 1<<3 | number:
-			e.Code = uint32(r.varint) //nolint:gosec // protobuf's own conversion
+			e.Code = uint32(r.varint)
 		case 2<<3 | text:
 			e.Message = r.string()
 		}
@@ -262,9 +262,9 @@ func (res *Resource) ttl(wire []byte) bool {
 	for r.next() {
 		switch r.tag {
 		case 1<<3 | number:
-			res.TTL.Seconds = int64(r.varint) //nolint:gosec // protobuf's own conversion
+			res.TTL.Seconds = int64(r.varint)
 		case 2<<3 | number:
-			res.TTL.Nanos = int32(r.varint) //nolint:gosec // protobuf's own conversion
+			res.TTL.Nanos = int32(r.varint)
 		}
 	}
 	return !r.bad
