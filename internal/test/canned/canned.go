@@ -38,6 +38,7 @@ func New(greeting, answer string) *Conn {
 	return c
 }
 
+// Read implements net.Conn.
 func (c *Conn) Read(b []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -52,6 +53,7 @@ func (c *Conn) Read(b []byte) (int, error) {
 	return n, c.interrupted
 }
 
+// Write implements net.Conn.
 func (c *Conn) Write(b []byte) (int, error) {
 	const requestLine, firstHeaders = " HTTP/1.1\r\n", "\x01\x05\x00\x00\x00\x01"
 	c.mu.Lock()
