@@ -80,13 +80,28 @@ func TestRenegotiation(t *testing.T) {
 		t.Skip("openssl is not installed")
 	}
 	ca := testcert.NewCA()
-	for fields, allowed := range map[string]bool{"": false, "allow_renegotiation: true": true} {
+	const allow = "allow_renegotiation: true"
+	for _, c := range []struct {
+		fields  string
+		offered []string
+		chosen  string // by the server's ALPN, if it has any
+		allowed bool
+	}{
+		{"", nil, "", false},
+		{allow, nil, "", true},
+		{allow, []string{"h2", "http/1.1"}, "http/1.1", true},
+		{allow, []string{"h2", "http/1.1"}, "h2", false},
+		{allow, []string{"h2"}, "", false},
+	} {
 		dir, cert := t.TempDir(), ca.Issue("a")
 		if err := os.WriteFile(filepath.Join(dir, "pem"), []byte(cert.PEM+cert.KeyPEM), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		// With -www, a request for /reneg is answered after a new handshake.
 		server := exec.CommandContext(t.Context(), "openssl", "s_server", "-accept", "127.0.0.1:0", "-cert", "pem", "-tls1_2", "-www", "-naccept", "1")
+		if c.chosen != "" {
+			server.Args = append(server.Args, "-alpn", c.chosen)
+		}
 		server.Dir = dir
 		out, err := server.StdoutPipe()
 		if err == nil {
@@ -101,7 +116,7 @@ func TestRenegotiation(t *testing.T) {
 		}
 		conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", address)
 		if err == nil {
-			conn, err = upstream(t, fields, trusts(ca, "")).Handshake(t.Context(), conn, Peer{})
+			conn, err = upstream(t, c.fields, trusts(ca, "")).Handshake(t.Context(), conn, Peer{DefaultALPN: c.offered})
 		}
 		if err != nil {
 			t.Fatal(err)
@@ -109,8 +124,8 @@ func TestRenegotiation(t *testing.T) {
 		_, _ = io.WriteString(conn, "GET /reneg HTTP/1.0\r\n")
 		_ = conn.SetReadDeadline(time.Now().Add(10 * time.Second))
 		_, err = conn.Read(make([]byte, 1))
-		if (err == nil) != allowed || err != nil && !strings.Contains(err.Error(), "no renegotiation") {
-			t.Errorf("%q: got %v", fields, err)
+		if (err == nil) != c.allowed || err != nil && !strings.Contains(err.Error(), "no renegotiation") {
+			t.Errorf("%+v: got %v", c, err)
 		}
 		conn.Close()
 		_ = server.Wait()

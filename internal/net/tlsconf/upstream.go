@@ -176,7 +176,18 @@ func (u *Upstream) Handshake(ctx context.Context, conn net.Conn, peer Peer) (net
 	if cfg == nil {
 		return conn, nil
 	}
-	return handshake(ctx, tls.Client(conn, cfg))
+	secure := tls.Client(conn, cfg)
+	conn, err := handshake(ctx, secure)
+	if err == nil && u.client.renegotiate && carriesHTTP2(secure, peer) {
+		// RFC 9113, section 9.2.1. The settings are this connection's alone, and nothing reads it yet.
+		cfg.Renegotiation = tls.RenegotiateNever
+	}
+	return conn, err
+}
+
+// carriesHTTP2 reports whether ALPN has chosen HTTP/2, or the caller speaks nothing else.
+func carriesHTTP2(conn *tls.Conn, peer Peer) bool {
+	return conn.ConnectionState().NegotiatedProtocol == "h2" || slices.Equal(peer.DefaultALPN, []string{"h2"})
 }
 
 func (u *Upstream) config(peer Peer) (*tls.Config, error) {
