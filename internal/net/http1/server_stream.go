@@ -209,7 +209,13 @@ func (s *serverStream) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (s *serverStream) Flush() error { return s.outcome(s.conn.out.flush(), false) }
+// Flush keeps back the last byte of a response of known length, which may still fail before End.
+func (s *serverStream) Flush() error {
+	if s.phase == inBody && s.left == 0 && !s.bodiless {
+		return s.outcome(s.conn.out.flushAllButLast(), false)
+	}
+	return s.outcome(s.conn.out.flush(), false)
+}
 
 func (s *serverStream) End(trailer http.Header) error {
 	switch {

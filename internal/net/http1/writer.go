@@ -47,6 +47,15 @@ func (w *writer) flush() error {
 	return w.err
 }
 
+// flushAllButLast leaves one byte waiting.
+func (w *writer) flushAllButLast() error {
+	if n := len(w.data) - 1; n > 0 {
+		w.send(w.data[:n])
+		w.data = append(w.pooled[:0], w.data[n])
+	}
+	return w.err
+}
+
 func (w *writer) send(p []byte) {
 	var n int
 	switch {
