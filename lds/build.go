@@ -150,6 +150,7 @@ func (b *builder) buildFront(cfg *listenerv3.Listener, wire []byte, whole config
 		addresses:         addresses(cfg, r),
 		binds:             config.Or(cmp.Or(cfg.GetBindToPort(), cfg.GetDeprecatedV1().GetBindToPort()), true),
 		inbound:           cfg.GetTrafficDirection() == corev3.TrafficDirection_INBOUND,
+		outbound:          cfg.GetTrafficDirection() == corev3.TrafficDirection_OUTBOUND,
 		ignoresHealth:     cfg.GetDrainType() == listenerv3.Listener_MODIFY_ONLY,
 		overload:          m.overloadFor(cfg.GetBypassOverloadManager()),
 		bufferLimit:       int64(config.Or(cfg.GetPerConnectionBufferLimitBytes(), defaultBufferLimit)),

@@ -24,6 +24,8 @@ type FilterContext struct {
 	Listener string
 	// Inbound says that the listener's traffic_direction is INBOUND.
 	Inbound bool
+	// Outbound says that it is OUTBOUND. A listener may be neither.
+	Outbound bool
 	// BufferLimit is the listener's per_connection_buffer_limit_bytes: how much of a client's data a filter should keep.
 	BufferLimit int64
 	// Validating says that the filter will never serve: the factory should check its configuration, but create no

@@ -85,7 +85,7 @@ func WatchExtension[T any](fc *FilterContext, name string, cfg *corev3.Extension
 		name: name, optional: cfg.GetApplyDefaultConfigWithoutWarming(), build: build,
 		from: fc.manager.env.Sources.ResolveFor(name, cfg.GetConfigSource(), r.At("config_source")),
 		context: FilterContext{
-			Report: r.Fork(), Logger: fc.Logger, Listener: fc.Listener, Inbound: fc.Inbound, BufferLimit: fc.BufferLimit,
+			Report: r.Fork(), Logger: fc.Logger, Listener: fc.Listener, Inbound: fc.Inbound, Outbound: fc.Outbound, BufferLimit: fc.BufferLimit,
 			Validating: fc.Validating, manager: fc.manager, front: fc.front, scope: fc.scope, role: networkFilter,
 		},
 	}

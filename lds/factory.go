@@ -28,7 +28,7 @@ func (b *builder) callFactory(p *part, wanted role, factory Factory, cfg *anypb.
 	// The factory gets a report and lists of its own, since it may be abandoned and run on.
 	m := b.manager
 	fc := &FilterContext{
-		Report: r.Fork(), Logger: b.log, Listener: b.name, Inbound: b.front.inbound, BufferLimit: b.front.bufferLimit,
+		Report: r.Fork(), Logger: b.log, Listener: b.name, Inbound: b.front.inbound, Outbound: b.front.outbound, BufferLimit: b.front.bufferLimit,
 		Validating: m.config.Validating, manager: m, front: b.front, scope: p.scope, role: networkFilter,
 	}
 	filter, err := guard.Timed(func() (Filter, error) {

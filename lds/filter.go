@@ -64,6 +64,8 @@ type Conn struct {
 	FilterState map[string]fmt.Stringer
 	// Details is where a filter that ends the connection may say why, for the listener's access logs.
 	Details string
+	// Outcome is where the terminal filter may leave its own account of the connection, for those logs too.
+	Outcome any
 }
 
 // RemoteAddr returns the client's address: c.Source, or else that of the direct peer.

@@ -80,6 +80,7 @@ type front struct {
 	addresses []address // none for a kind of listener that Hearth lacks
 	binds     bool
 	inbound   bool
+	outbound  bool
 	// ignoresHealth keeps the drain signal from a failing health check.
 	ignoresHealth bool
 

@@ -67,6 +67,7 @@ type Manager struct {
 	listenerStats registry[string, listenerStats]
 	overload      *overload.Manager
 	staticClaims  staticClaims
+	outputs       outputs
 
 	// The rest belongs to the loop.
 	accepting  bool
@@ -164,4 +165,5 @@ func (m *Manager) Close() {
 	m.stopping.send()
 	m.closeAll()
 	<-m.finished()
+	m.outputs.close()
 }

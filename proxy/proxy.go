@@ -20,11 +20,12 @@ import (
 	"github.com/hearth/hearth/proxy/internal/middleware"
 	"github.com/hearth/hearth/proxy/internal/router"
 	"github.com/hearth/hearth/proxy/internal/tcpproxy"
+	"github.com/hearth/hearth/proxy/internal/telemetry"
 )
 
 // Options configures [Filters]. The zero value is ready to use.
 type Options struct {
-	// Filters adds HTTP and network filters.
+	// Filters adds HTTP and network filters, the sinks and filters of access logs, and tracers.
 	Filters []filter.Definition
 	// HTTPFilters adds HTTP filters that are middleware, by the type URL of their configuration ("type.googleapis.com/full.Name").
 	HTTPFilters map[string]HTTPFactory
@@ -61,16 +62,21 @@ type HTTPFilter struct {
 // caller may add its own.
 func Filters(opts Options) map[string]lds.Factory {
 	const network = "type.googleapis.com/envoy.extensions.filters.network."
-	shared := router.Options{Filters: map[string]*filter.Definition{}, Handlers: opts.Handlers, Files: new(accesslog.Files)}
+	shared := router.Options{Filters: map[string]*filter.Definition{}, Handlers: opts.Handlers, Telemetry: new(telemetry.Extensions)}
 	factories := map[string]lds.Factory{
+		lds.AccessLogType: accesslog.Listener(shared.Telemetry),
 		network + "tcp_proxy.v3.TcpProxy": judged(Fields, func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
-			return tcpproxy.New(fc, config, shared.Files), nil
+			return tcpproxy.New(fc, config, shared.Telemetry), nil
 		}),
 		network + "http_connection_manager.v3.HttpConnectionManager": judged(Fields, func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
 			return hcm.New(fc, config, shared), nil
 		}),
 	}
 	for _, def := range opts.definitions() {
+		if def.Build == nil && def.Network == nil {
+			shared.Telemetry.Add(&def)
+			continue
+		}
 		for _, typeURL := range def.TypeURLs {
 			if def.Network == nil {
 				shared.Filters[typeURL] = &def

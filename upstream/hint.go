@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"net"
 	"net/netip"
 	"strings"
 
@@ -35,6 +36,9 @@ type Hint struct {
 	// OverrideALPN, if set, is what RoundTrip offers in a TLS handshake, whatever the cluster names. Requests share a
 	// connection only if they offer the same.
 	OverrideALPN *ALPNOverride
+	// UsedConn, if set, is where RoundTrip notes the connection that has carried the request, also if that failed. Other
+	// requests may be using it: it is only for asking about its addresses and its TLS.
+	UsedConn *net.Conn
 }
 
 // ALPNOverride is lists of protocols, prepared once for many requests.

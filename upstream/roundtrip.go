@@ -26,7 +26,9 @@ func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
 		p.anticipate(policy, req, &h)
 	}
 	x := &exchange{pick: p, ctx: req.Context(), request: req, began: v.manager.clock()}
-	resp, err := p.host.pool(h.routingPriority()).RoundTrip(req, p.host.downstream(&h))
+	down := p.host.downstream(&h)
+	down.Used = h.UsedConn
+	resp, err := p.host.pool(h.routingPriority()).RoundTrip(req, down)
 	if err != nil {
 		err = x.fail(err)
 		x.end(err)

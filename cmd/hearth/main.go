@@ -41,7 +41,8 @@ func main() {
 func trapSignals() <-chan os.Signal {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
-	// Log rotation sends the first two, and a log reader that has gone causes the third. Envoy lives on.
+	// Log rotation sends the first two, and a log reader that has gone causes the third. Envoy lives on. SIGUSR1 is heeded
+	// once there are logs to reopen.
 	signal.Ignore(syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGPIPE)
 	return signals
 }
@@ -171,6 +172,8 @@ func serve(alive context.Context, quit func(), srv *server.Server, signals <-cha
 			}
 		}
 	}()
+
+	defer reopenOnSignal(srv)()
 
 	if err := srv.Start(serving); err != nil && serving.Err() == nil {
 		return err

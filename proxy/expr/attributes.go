@@ -39,8 +39,8 @@ var groups = map[string]map[string]attribute{
 		"time":          func(a *activation) ref.Val { return types.Timestamp{Time: a.Start.UTC()} },
 		"duration":      func(a *activation) ref.Val { return when(a.Duration > 0, types.Duration{Duration: a.Duration}) },
 		"size":          requestSize,
-		"headers_bytes": func(a *activation) ref.Val { return types.Int(RequestHeadSize(a.Info)) },
-		"total_size":    func(a *activation) ref.Val { return types.Int(RequestHeadSize(a.Info) + a.Received) },
+		"headers_bytes": func(a *activation) ref.Val { return types.Int(a.RequestHeadSize()) },
+		"total_size":    func(a *activation) ref.Val { return types.Int(a.RequestHeadSize() + a.Received) },
 	},
 	"response": {
 		"code":          func(a *activation) ref.Val { return when(a.Status != 0, types.Int(a.Status)) },
@@ -50,9 +50,9 @@ var groups = map[string]map[string]attribute{
 		"flags":         flags,
 		"grpc_status":   grpcStatus,
 		"size":          func(a *activation) ref.Val { return types.Int(a.Sent) },
-		"headers_bytes": func(a *activation) ref.Val { return types.Int(ResponseHeadSize(a.Info)) },
+		"headers_bytes": func(a *activation) ref.Val { return types.Int(a.ResponseHeadSize()) },
 		"total_size": func(a *activation) ref.Val {
-			return types.Int(ResponseHeadSize(a.Info) + a.Sent + headerBytes(a.Trailer))
+			return types.Int(a.ResponseHeadSize() + a.Sent + a.TrailerSize())
 		},
 	},
 	"source":      endpoint(func(a *activation) netip.AddrPort { return a.Client }),
@@ -60,7 +60,7 @@ var groups = map[string]map[string]attribute{
 	"connection": {
 		"mtls":                           func(a *activation) ref.Val { return types.Bool(a.Peer.ClientCertificate() != nil) },
 		"requested_server_name":          func(a *activation) ref.Val { return types.String(a.Peer.ServerName) },
-		"termination_details":            func(a *activation) ref.Val { return when(a.Request == nil, text(a.Details)) },
+		"termination_details":            func(a *activation) ref.Val { return text(a.Termination) },
 		"tls_version":                    tlsVersion,
 		"subject_peer_certificate":       func(a *activation) ref.Val { return when(a.Peer.TLS != nil, types.String(a.Peer.Names().Subject)) },
 		"uri_san_peer_certificate":       func(a *activation) ref.Val { return first(a.Peer.Names().URIs) },
@@ -142,23 +142,6 @@ func requestSize(a *activation) ref.Val {
 		return types.Int(a.Request.ContentLength)
 	}
 	return types.Int(a.Received)
-}
-
-// RequestHeadSize counts the bytes of the names and values of a request's headers and pseudo-headers, as Envoy does.
-func RequestHeadSize(i *stream.Info) int64 {
-	if i.Request == nil {
-		return 0
-	}
-	h := i.Head()
-	return headerBytes(h.Header) + int64(len(":method:scheme:authority:path")+len(h.Method)+len(h.Scheme)+len(h.Host)+len(h.Path))
-}
-
-// ResponseHeadSize is [RequestHeadSize] for the response.
-func ResponseHeadSize(i *stream.Info) int64 {
-	if i.Response == nil {
-		return 0
-	}
-	return headerBytes(i.Response) + int64(len(":status200"))
 }
 
 // flagBits lists the response flags by their bits in Envoy.

@@ -1,8 +1,6 @@
 package expr
 
 import (
-	"net/http"
-
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
 	"cel.dev/cel-go/common/types/traits"
@@ -97,15 +95,6 @@ func header(head *match.Head, name match.Name) ref.Val {
 		return types.String(value)
 	}
 	return nil
-}
-
-func headerBytes(h http.Header) (n int64) {
-	for name, values := range h {
-		for _, value := range values {
-			n += int64(len(name) + len(value))
-		}
-	}
-	return n
 }
 
 func filterState(a *activation) ref.Val {

@@ -9,9 +9,10 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/proxy/stream"
 )
 
-// Definition describes one kind of filter. It has either Build or Network.
+// Definition describes one kind of filter. It has one of Build, Network, LogSink, LogFilter and Tracer.
 type Definition struct {
 	// TypeURLs name the filter's configuration, as "type.googleapis.com/full.Name". Per-route configuration finds its
 	// filter by name, so its types are not listed.
@@ -26,6 +27,16 @@ type Definition struct {
 	Build func(ctx *Context, config *anypb.Any) *Filter
 	// Network makes a network filter.
 	Network lds.Factory
+
+	// LogSink makes the place to which an access log's entries go. Its result is called on the goroutine of each request or
+	// connection that has ended. That must not block, nor keep the Info.
+	LogSink func(ctx *TelemetryContext, config *anypb.Any) func(*stream.Info)
+	// LogFilter makes an access log's extension_filter.
+	LogFilter func(ctx *TelemetryContext, config *anypb.Any) func(*stream.Info) bool
+	// Tracer makes the provider of a connection manager's tracing. The empty type URL stands for tracing that names none.
+	Tracer func(ctx *TelemetryContext, config *anypb.Any) *Tracer
+	// Operators adds to those of logs and custom tags. It may go with LogSink, LogFilter or Tracer, or stand alone.
+	Operators func(fc *lds.FilterContext) stream.Operators
 }
 
 // TypeURLs returns the type URLs of messages, which may be nil pointers.

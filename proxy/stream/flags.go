@@ -1,8 +1,10 @@
 package stream
 
 import (
+	"cmp"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/hearth/hearth/upstream"
 )
@@ -50,6 +52,31 @@ func (i *Info) Flag(f Flag) {
 
 // HasFlag reports whether a response flag has been added.
 func (i *Info) HasFlag(f Flag) bool { return slices.Contains(i.Flags, f) }
+
+// FlagText returns the response flags with commas between them.
+func (i *Info) FlagText() string { return i.joinFlags(func(f Flag) string { return string(f) }) }
+
+func (i *Info) joinFlags(name func(Flag) string) string {
+	var text string
+	for _, f := range i.Flags {
+		text += "," + name(f)
+	}
+	return strings.TrimPrefix(text, ",")
+}
+
+var longFlags = map[Flag]string{
+	NoHealthyUpstream: "NoHealthyUpstream", ConnectFailure: "UpstreamConnectionFailure", Overflow: "UpstreamOverflow", NoRoute: "NoRouteFound",
+	NoCluster: "NoClusterFound", NoFilterConfig: "NoFilterConfigFound", RetriesExceeded: "UpstreamRetryLimitExceeded",
+	UpstreamTimeout: "UpstreamRequestTimeout", UpstreamTerminated: "UpstreamConnectionTermination", UpstreamReset: "UpstreamRemoteReset",
+	UpstreamProtocolError: "UpstreamProtocolError", UpstreamMaxDuration: "UpstreamMaxStreamDurationReached", LocalReset: "LocalReset",
+	DownstreamTerminated: "DownstreamConnectionTermination", DownstreamReset: "DownstreamRemoteReset", DownstreamProtocol: "DownstreamProtocolError",
+	DurationTimeout: "DurationTimeout", IdleTimeout: "StreamIdleTimeout", InvalidEnvoyHeader: "InvalidEnvoyRequestHeaders",
+	FailedHealthCheck: "FailedLocalHealthCheck", Dropped: "DropOverload", OverloadManager: "OverloadManagerTerminated",
+	DelayInjected: "DelayInjected", FaultInjected: "FaultInjected", RateLimited: "RateLimited", RateLimitServiceError: "RateLimitServiceError",
+	Unauthorized: "UnauthorizedExternalService",
+}
+
+func (f Flag) long() string { return cmp.Or(longFlags[f], string(f)) }
 
 // Failed adds the flag for an error from a cluster, if it has one.
 func (i *Info) Failed(err error) {

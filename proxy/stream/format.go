@@ -32,7 +32,7 @@ var operatorSyntax = regexp.MustCompile(`^%([A-Z0-9_]+)(?:\(((?s).*?)\))?(?::([0
 
 // NewFormat compiles a format string. An operator that is not implemented is a lack, since a peer may rely on its value.
 func NewFormat(text string, r config.Report) Format {
-	format, err := parseFormat(text)
+	format, err := parseFormat(text, operator)
 	r.Fail("", err)
 	for _, name := range format.unknown {
 		r.Unsupported("", "the operator %"+name+"%")
@@ -48,9 +48,17 @@ func NewHeaderFormat(text string, r config.Report) Format {
 	return NewFormat(text, r)
 }
 
+// Operators are further operators for logs, by name. Each compiles its argument to a function, whose empty result is no value.
+type Operators map[string]func(argument string, r config.Report) func(*Info) string
+
 // NewLogFormat is [NewFormat] for a log. An operator that is not implemented is reported, and has no value.
-func NewLogFormat(text string, r config.Report) Format {
-	format, err := parseFormat(text)
+func NewLogFormat(text string, more Operators, r config.Report) Format {
+	format, err := parseFormat(text, func(name, arg string) (part, bool) {
+		if compile := more[name]; compile != nil {
+			return part{value: compile(arg, r)}, true
+		}
+		return operator(name, arg)
+	})
 	r.Fail("", err)
 	for _, name := range format.unknown {
 		r.Ignore("", "the access log operator %"+name+"% has no value")
@@ -59,7 +67,7 @@ func NewLogFormat(text string, r config.Report) Format {
 }
 
 // parseFormat takes %% for a percent sign.
-func parseFormat(format string) (Format, error) {
+func parseFormat(format string, operator func(name, arg string) (part, bool)) (Format, error) {
 	var f Format
 	var text strings.Builder
 	endText := func() {

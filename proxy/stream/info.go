@@ -6,11 +6,15 @@ package stream
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
+	"strconv"
+	"strings"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	datav3 "github.com/envoyproxy/go-control-plane/envoy/data/accesslog/v3"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/config/match"
@@ -50,6 +54,8 @@ type Info struct {
 	Cluster *upstream.Cluster
 	// Host is that of the latest attempt, or nil.
 	Host *upstream.Host
+	// HostConn is the connection to that host, or nil if there was none. Others may be using it: only look at it.
+	HostConn net.Conn
 	// Attempts counts the hosts that were tried.
 	Attempts int
 	// UpstreamProtocol is that of the host's response.
@@ -61,8 +67,12 @@ type Info struct {
 	Status int
 	// Response and Trailer are the response's headers and trailers, once they are known.
 	Response, Trailer http.Header
-	// Details says why the status is what it is, such as "via_upstream". For a connection it says why a filter ended it.
+	// Details says why the status is what it is, such as "via_upstream", or why a connection got no filter chain.
 	Details string
+	// Termination says why a filter has ended a connection.
+	Termination string
+	// DownstreamError is why a connection failed before its first network filter, as in a handshake.
+	DownstreamError error
 	// Flags are the response flags. Add one with [Info.Flag].
 	Flags []Flag
 	// LocalReply is the text of a reply that the proxy has made itself.
@@ -73,7 +83,18 @@ type Info struct {
 	// These count from Start, and are 0 until then: the end of the request, the head of the host's response, and the end.
 	RequestDuration, ResponseDuration, Duration time.Duration
 
+	// Trace is empty unless the connection manager has a tracer.
+	Trace Trace
+
 	head match.Head
+}
+
+// Trace is a request's place in a trace.
+type Trace struct {
+	// ID is the trace's, in hexadecimal. Span is the ID of the request's span, or empty if the request is not sampled.
+	ID, Span string
+	// Forced says that an internal caller has asked for the trace, with x-envoy-force-trace.
+	Forced bool
 }
 
 // Route is what filters and logs may know of a route. It is shared, and must not be changed.
@@ -117,6 +138,27 @@ func (i *Info) RoutedPath() string {
 		return urlpath.WithoutParameters(path)
 	}
 	return path
+}
+
+// RequestNumber returns the number with which x-request-id begins. Sampling by it makes all proxies choose alike.
+func (i *Info) RequestNumber() (n uint64, ok bool) {
+	if i.Request == nil {
+		return 0, false
+	}
+	ids := i.Request.Header["X-Request-Id"]
+	if len(ids) == 0 || len(ids[0]) < 8 || strings.Trim(ids[0][:8], "0123456789abcdefABCDEF") != "" {
+		return 0, false
+	}
+	n, err := strconv.ParseUint(ids[0][:8], 16, 32)
+	return n, err == nil
+}
+
+// LogType is the occasion of an entry in an access log, which is always an end.
+func (i *Info) LogType() datav3.AccessLogType {
+	if i.Request == nil {
+		return datav3.AccessLogType_TcpConnectionEnd
+	}
+	return datav3.AccessLogType_DownstreamEnd
 }
 
 // SetMetadata sets one key of the dynamic metadata.

@@ -14,25 +14,71 @@ func metadataOperator(name, arg string) (part, bool) {
 	if strings.HasPrefix(arg, "[") { // the form that Envoy has retired
 		return part{}, false
 	}
-	switch name {
+	switch path := strings.Split(arg, ":"); name {
 	case "DYNAMIC_METADATA":
-		return metadataPart(arg, func(i *Info, namespace string) *structpb.Struct { return i.Metadata[namespace] }), true
+		return metadataPart(DynamicMetadata, path), true
 	case "UPSTREAM_METADATA":
-		return metadataPart(arg, func(i *Info, namespace string) *structpb.Struct {
-			if i.Host == nil {
-				return nil
-			}
-			return i.Host.Metadata(namespace)
-		}), true
+		return metadataPart(HostMetadata, path), true
+	case "CLUSTER_METADATA":
+		return metadataPart(ClusterMetadata, path), true
+	case "METADATA":
+		if source := metadataSources[path[0]]; source != nil && len(path) > 1 {
+			return metadataPart(source, path[1:]), true
+		}
 	case "FILTER_STATE":
 		return filterStatePart(arg)
 	}
 	return part{}, false
 }
 
-// metadataPart reads "namespace:key:key". In text, a string stands as it is and anything else as JSON.
-func metadataPart(arg string, of func(i *Info, namespace string) *structpb.Struct) part {
-	path := strings.Split(arg, ":")
+// MetadataSource returns one namespace of some metadata, or nil.
+type MetadataSource func(i *Info, namespace string) *structpb.Struct
+
+var metadataSources = map[string]MetadataSource{
+	"DYNAMIC": DynamicMetadata, "CLUSTER": ClusterMetadata, "ROUTE": RouteMetadata, "UPSTREAM_HOST": HostMetadata, "VIRTUAL_HOST": virtualHostMetadata,
+}
+
+// DynamicMetadata is the [MetadataSource] for what filters have noted.
+func DynamicMetadata(i *Info, namespace string) *structpb.Struct { return i.Metadata[namespace] }
+
+// HostMetadata is the [MetadataSource] for the host of the latest attempt.
+func HostMetadata(i *Info, namespace string) *structpb.Struct {
+	if i.Host == nil {
+		return nil
+	}
+	return i.Host.Metadata(namespace)
+}
+
+// ClusterMetadata is the [MetadataSource] for the cluster.
+func ClusterMetadata(i *Info, namespace string) *structpb.Struct {
+	if i.Cluster == nil {
+		return nil
+	}
+	return i.Cluster.Metadata().GetFilterMetadata()[namespace]
+}
+
+// RouteMetadata is the [MetadataSource] for the route.
+func RouteMetadata(i *Info, namespace string) *structpb.Struct {
+	if i.Route == nil {
+		return nil
+	}
+	return i.Route.Metadata.GetFilterMetadata()[namespace]
+}
+
+func virtualHostMetadata(i *Info, namespace string) *structpb.Struct {
+	if i.Route == nil {
+		return nil
+	}
+	return i.Route.HostMetadata.GetFilterMetadata()[namespace]
+}
+
+// MetadataText returns a reader of the value at a path, which is a namespace and then keys. A string stands as it is, and
+// anything else as JSON.
+func MetadataText(of MetadataSource, path []string) func(*Info) string {
+	return metadataPart(of, path).value
+}
+
+func metadataPart(of MetadataSource, path []string) part {
 	typed := func(i *Info) *structpb.Value {
 		fields := of(i, path[0])
 		switch {

@@ -1,24 +1,25 @@
 package stream
 
 import (
-	"crypto/sha256"
-	"crypto/tls"
-	"crypto/x509"
-	"encoding/hex"
+	"cmp"
 	"fmt"
-	"net/netip"
 	"os"
 	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
+	"google.golang.org/genproto/googleapis/rpc/code"
+	"google.golang.org/grpc/codes"
+
 	"github.com/hearth/hearth/config/match"
-	"github.com/hearth/hearth/identity"
 )
 
 // operator returns the part for one of Envoy's command operators, and whether it is implemented.
 func operator(name, arg string) (part, bool) {
+	if name == "GRPC_STATUS" && arg == "NUMBER" {
+		name = "GRPC_STATUS_NUMBER"
+	}
 	if value := numberOperator(name); value != nil {
 		return part{number: true, value: func(i *Info) string {
 			if n := value(i); n >= 0 {
@@ -27,7 +28,7 @@ func operator(name, arg string) (part, bool) {
 			return ""
 		}}, true
 	}
-	if p, ok := addressOperator(name); ok {
+	if p, ok := addressOperator(name, arg); ok {
 		return p, true
 	}
 	if p, ok := metadataOperator(name, arg); ok {
@@ -53,24 +54,84 @@ func numberOperator(name string) func(*Info) int64 {
 		return func(i *Info) int64 { return i.Duration.Milliseconds() }
 	case "UPSTREAM_REQUEST_ATTEMPT_COUNT":
 		return func(i *Info) int64 { return int64(i.Attempts) }
+	case "REQUEST_DURATION":
+		return func(i *Info) int64 { return reached(i.RequestDuration) }
 	case "RESPONSE_DURATION":
+		return func(i *Info) int64 { return reached(i.ResponseDuration) }
+	case "RESPONSE_TX_DURATION":
 		return func(i *Info) int64 {
-			if i.ResponseDuration == 0 {
+			if i.ResponseDuration == 0 || i.Duration == 0 {
 				return -1
 			}
-			return i.ResponseDuration.Milliseconds()
+			return max(i.Duration-i.ResponseDuration, 0).Milliseconds()
 		}
+	case "REQUEST_HEADERS_BYTES":
+		return (*Info).RequestHeadSize
+	case "RESPONSE_HEADERS_BYTES":
+		return (*Info).ResponseHeadSize
+	case "RESPONSE_TRAILERS_BYTES":
+		return (*Info).TrailerSize
 	case "GRPC_STATUS_NUMBER":
-		return func(i *Info) int64 {
-			code, err := strconv.ParseInt(i.Trailer.Get("Grpc-Status")+i.Response.Get("Grpc-Status"), 10, 32)
-			if err != nil {
-				return -1
-			}
-			return code
-		}
+		return grpcStatus
 	}
 	return nil
 }
+
+// reached gives a moment in milliseconds, unless that has not come.
+func reached(d time.Duration) int64 {
+	if d == 0 {
+		return -1
+	}
+	return d.Milliseconds()
+}
+
+// grpcStatus goes by the HTTP status only for a request that is gRPC.
+func grpcStatus(i *Info) int64 {
+	code, ok := i.GRPCStatus()
+	if !ok || i.Trailer["Grpc-Status"] == nil && i.Response["Grpc-Status"] == nil && !i.Head().IsGRPC() {
+		return -1
+	}
+	return int64(code)
+}
+
+func grpcStatusName(style string) func(*Info) string {
+	if style != "" && style != "CAMEL_STRING" && style != "SNAKE_STRING" {
+		return nil
+	}
+	return func(i *Info) string {
+		switch n := grpcStatus(i); {
+		case n < 0:
+			return ""
+		case n > int64(codes.Unauthenticated):
+			return strconv.FormatInt(n, 10)
+		case style == "SNAKE_STRING":
+			return code.Code(n).String()
+		default:
+			return codes.Code(n).String()
+		}
+	}
+}
+
+// pathOperator reads "X:Y", where X says whether the query is kept, and Y whether the path is that before a rewrite.
+func pathOperator(arg string) func(*Info) string {
+	query, which, _ := strings.Cut(arg, ":")
+	name := map[string]string{"WQ": "REQ", "NQ": "REQ_WITHOUT_QUERY"}[cmp.Or(query, "WQ")]
+	header, ok := map[string]string{"ORIG": "x-envoy-original-path", "PATH": ":path", "ORIG_OR_PATH": "x-envoy-original-path?:path"}[cmp.Or(which, "ORIG_OR_PATH")]
+	if !ok {
+		return nil
+	}
+	return textOperator(name, header)
+}
+
+// reason makes an error one word without quotes, so that it fits any field of a line.
+func reason(err error) string {
+	if err == nil {
+		return ""
+	}
+	return oneWord.Replace(err.Error())
+}
+
+var oneWord = strings.NewReplacer(" ", "_", `"`, "'")
 
 func textOperator(name, arg string) func(*Info) string {
 	switch name {
@@ -96,13 +157,24 @@ func textOperator(name, arg string) func(*Info) string {
 		return func(i *Info) string { return i.UpstreamProtocol }
 	case "RESPONSE_CODE_DETAILS":
 		return func(i *Info) string { return i.Details }
+	case "CONNECTION_TERMINATION_DETAILS":
+		return func(i *Info) string { return i.Termination }
 	case "RESPONSE_FLAGS":
+		return (*Info).FlagText
+	case "RESPONSE_FLAGS_LONG":
+		return func(i *Info) string { return i.joinFlags(Flag.long) }
+	case "GRPC_STATUS":
+		return grpcStatusName(arg)
+	case "ACCESS_LOG_TYPE":
+		return func(i *Info) string { return i.LogType().String() }
+	case "TRACE_ID":
+		return func(i *Info) string { return i.Trace.ID }
+	case "PATH":
+		return pathOperator(arg)
+	case "QUERY_PARAM":
 		return func(i *Info) string {
-			var text string
-			for _, f := range i.Flags {
-				text += "," + string(f)
-			}
-			return strings.TrimPrefix(text, ",")
+			value, _ := i.Head().Query(arg)
+			return value
 		}
 	case "ROUTE_NAME":
 		return func(i *Info) string {
@@ -127,13 +199,17 @@ func textOperator(name, arg string) func(*Info) string {
 			}
 			return i.Host.Addr().String()
 		}
-	case "UPSTREAM_TRANSPORT_FAILURE_REASON":
+	case "UPSTREAM_HOST_NAME":
 		return func(i *Info) string {
-			if i.UpstreamError == nil {
+			if i.Host == nil {
 				return ""
 			}
-			return strings.ReplaceAll(i.UpstreamError.Error(), " ", "_")
+			return cmp.Or(i.Host.Hostname(), i.Host.Addr().String())
 		}
+	case "UPSTREAM_TRANSPORT_FAILURE_REASON":
+		return func(i *Info) string { return reason(i.UpstreamError) }
+	case "DOWNSTREAM_TRANSPORT_FAILURE_REASON":
+		return func(i *Info) string { return reason(i.DownstreamError) }
 	case "REQUESTED_SERVER_NAME":
 		return func(i *Info) string { return i.Peer.ServerName }
 	case "HOSTNAME":
@@ -158,75 +234,6 @@ func headerOperator(arg string, of func(*Info) match.Head) func(*Info) string {
 		}
 		return value
 	}
-}
-
-func addressOperator(name string) (part, bool) {
-	for prefix, of := range map[string]func(*Info) netip.AddrPort{
-		"DOWNSTREAM_REMOTE_":        func(i *Info) netip.AddrPort { return i.Client },
-		"DOWNSTREAM_DIRECT_REMOTE_": func(i *Info) netip.AddrPort { return i.Peer.DirectRemote },
-		"DOWNSTREAM_LOCAL_":         func(i *Info) netip.AddrPort { return i.Peer.Local },
-	} {
-		var text func(netip.AddrPort) string
-		switch name {
-		case prefix + "ADDRESS":
-			text = netip.AddrPort.String
-		case prefix + "ADDRESS_WITHOUT_PORT":
-			text = func(a netip.AddrPort) string { return a.Addr().String() }
-		case prefix + "PORT":
-			text = func(a netip.AddrPort) string { return strconv.Itoa(int(a.Port())) }
-		default:
-			continue
-		}
-		return part{number: name == prefix+"PORT", value: func(i *Info) string {
-			if a := of(i); a.IsValid() {
-				return text(a)
-			}
-			return ""
-		}}, true
-	}
-	return part{}, false
-}
-
-func tlsOperator(name string) func(*Info) string {
-	session := func(text func(*tls.ConnectionState) string) func(*Info) string {
-		return func(i *Info) string {
-			if i.Peer.TLS == nil {
-				return ""
-			}
-			return text(i.Peer.TLS)
-		}
-	}
-	peer := func(text func(*x509.Certificate) string) func(*Info) string {
-		return session(func(s *tls.ConnectionState) string {
-			if len(s.PeerCertificates) == 0 {
-				return ""
-			}
-			return text(s.PeerCertificates[0])
-		})
-	}
-	switch name {
-	case "DOWNSTREAM_TLS_VERSION":
-		return session(func(s *tls.ConnectionState) string { return strings.Replace(tls.VersionName(s.Version), " ", "v", 1) })
-	case "DOWNSTREAM_TLS_CIPHER":
-		return session(func(s *tls.ConnectionState) string { return tls.CipherSuiteName(s.CipherSuite) })
-	case "DOWNSTREAM_PEER_SUBJECT":
-		return peer(identity.Subject)
-	case "DOWNSTREAM_PEER_ISSUER":
-		return peer(identity.Issuer)
-	case "DOWNSTREAM_PEER_FINGERPRINT_256":
-		return peer(Fingerprint)
-	case "DOWNSTREAM_PEER_DNS_SAN":
-		return peer(func(c *x509.Certificate) string { return strings.Join(identity.DNSNames(c), ",") })
-	case "DOWNSTREAM_PEER_URI_SAN":
-		return peer(func(c *x509.Certificate) string { return strings.Join(identity.URIs(c), ",") })
-	}
-	return nil
-}
-
-// Fingerprint is a certificate's SHA-256 digest in hexadecimal.
-func Fingerprint(c *x509.Certificate) string {
-	sum := sha256.Sum256(c.Raw)
-	return hex.EncodeToString(sum[:])
 }
 
 var (

@@ -32,8 +32,8 @@ func NewTemplate(cfg *corev3.SubstitutionFormatString, r config.Report) *Templat
 }
 
 // NewLogTemplate compiles a template for a log. An operator that is not implemented is reported, and has no value.
-func NewLogTemplate(cfg *corev3.SubstitutionFormatString, r config.Report) *Template {
-	return newTemplate(cfg, r, NewLogFormat)
+func NewLogTemplate(cfg *corev3.SubstitutionFormatString, more Operators, r config.Report) *Template {
+	return newTemplate(cfg, r, func(text string, r config.Report) Format { return NewLogFormat(text, more, r) })
 }
 
 // Append renders the template. JSON ends with a newline.

@@ -3,16 +3,20 @@
 package all
 
 import (
+	"slices"
+
 	"github.com/hearth/hearth/lds/proxyprotocol"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/filter/basicauth"
 	"github.com/hearth/hearth/proxy/filter/buffer"
+	"github.com/hearth/hearth/proxy/filter/cellog"
 	"github.com/hearth/hearth/proxy/filter/compressor"
 	"github.com/hearth/hearth/proxy/filter/connectionlimit"
 	"github.com/hearth/hearth/proxy/filter/cors"
 	"github.com/hearth/hearth/proxy/filter/decompressor"
 	"github.com/hearth/hearth/proxy/filter/extauthz"
 	"github.com/hearth/hearth/proxy/filter/fault"
+	"github.com/hearth/hearth/proxy/filter/grpclog"
 	"github.com/hearth/hearth/proxy/filter/grpcweb"
 	"github.com/hearth/hearth/proxy/filter/headermutation"
 	"github.com/hearth/hearth/proxy/filter/healthcheck"
@@ -21,17 +25,20 @@ import (
 	"github.com/hearth/hearth/proxy/filter/localratelimit"
 	"github.com/hearth/hearth/proxy/filter/matcher"
 	"github.com/hearth/hearth/proxy/filter/ondemand"
+	"github.com/hearth/hearth/proxy/filter/otlp"
 	"github.com/hearth/hearth/proxy/filter/ratelimit"
 	"github.com/hearth/hearth/proxy/filter/rbac"
 	"github.com/hearth/hearth/proxy/filter/setfilterstate"
 	"github.com/hearth/hearth/proxy/filter/statefulsession"
+	"github.com/hearth/hearth/proxy/filter/zipkin"
 )
 
-// Filters returns the HTTP, network and listener filters, for proxy.Options.
+// Filters returns the HTTP, network and listener filters, the sinks of logs and the tracers, for proxy.Options.
 func Filters() []filter.Definition {
-	return append([]filter.Definition{
+	return slices.Concat([]filter.Definition{
 		basicauth.Definition(),
 		buffer.Definition(),
+		cellog.Definition(),
 		compressor.Definition(),
 		connectionlimit.Definition(),
 		cors.Definition(),
@@ -53,6 +60,7 @@ func Filters() []filter.Definition {
 		setfilterstate.Definition(),
 		setfilterstate.NetworkDefinition(),
 		statefulsession.Definition(),
+		zipkin.Definition(),
 		{TypeURLs: []string{proxyprotocol.TypeURL}, Fields: proxyprotocol.Fields, Network: proxyprotocol.Factory()},
-	}, istio.Definitions()...)
+	}, grpclog.Definitions(), istio.Definitions(), otlp.Definitions())
 }

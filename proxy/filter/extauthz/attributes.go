@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/identity"
-	"github.com/hearth/hearth/proxy/filter/internal/callout"
+	"github.com/hearth/hearth/proxy/internal/telemetry"
 	"github.com/hearth/hearth/proxy/stream"
 )
 
@@ -40,18 +40,18 @@ func (d *disclosure) attributes(info *stream.Info) *authv3.AttributeContext {
 	a := &authv3.AttributeContext{
 		Source: &authv3.AttributeContext_Peer{Address: address(info.Client)},
 		Destination: &authv3.AttributeContext_Peer{
-			Address: address(peer.Local), Principal: callout.Text(identity.Principal(peer.Certificate)), Labels: d.labels,
+			Address: address(peer.Local), Principal: telemetry.Text(identity.Principal(peer.Certificate)), Labels: d.labels,
 		},
 		MetadataContext: &corev3.Metadata{FilterMetadata: choose(d.namespaces, peer.Metadata, info.Metadata)},
 	}
 	if peer.Validated() { // a name that nobody vouches for is no identity
-		a.Source.Principal = callout.Text(identity.Principal(peer.ClientCertificate()))
+		a.Source.Principal = telemetry.Text(identity.Principal(peer.ClientCertificate()))
 	}
 	if d.certificate {
 		a.Source.Certificate = identity.EscapedPEM(peer.ClientCertificate())
 	}
 	if d.session && peer.ServerName != "" {
-		a.TlsSession = &authv3.AttributeContext_TLSSession{Sni: callout.Text(peer.ServerName)}
+		a.TlsSession = &authv3.AttributeContext_TLSSession{Sni: telemetry.Text(peer.ServerName)}
 	}
 	return a
 }

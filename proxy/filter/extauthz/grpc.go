@@ -17,6 +17,7 @@ import (
 	"github.com/hearth/hearth/config/match"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/filter/internal/callout"
+	"github.com/hearth/hearth/proxy/internal/telemetry"
 	"github.com/hearth/hearth/proxy/stream"
 )
 
@@ -29,7 +30,7 @@ type grpcService struct{ *callout.GRPC }
 
 func (s grpcService) check(a *authz, x *filter.Exchange, body *requestBody) *verdict {
 	attributes := a.attributes(&x.Info)
-	attributes.Source.Service = callout.Text(x.Request.Header.Get("X-Envoy-Downstream-Service-Cluster"))
+	attributes.Source.Service = telemetry.Text(x.Request.Header.Get("X-Envoy-Downstream-Service-Cluster"))
 	attributes.Request = &authv3.AttributeContext_Request{Time: timestamppb.New(x.Start), Http: a.describe(x, body)}
 	attributes.ContextExtensions = a.extensions
 	if x.Route != nil {
@@ -44,8 +45,8 @@ func (s grpcService) check(a *authz, x *filter.Exchange, body *requestBody) *ver
 func (a *authz) describe(x *filter.Exchange, body *requestBody) *authv3.AttributeContext_HttpRequest {
 	head := x.Head()
 	req := &authv3.AttributeContext_HttpRequest{
-		Id: callout.Text(head.Header.Get("X-Request-Id")), Method: head.Method, Path: callout.Text(head.Path),
-		Host: callout.Text(head.Host), Scheme: head.Scheme, Protocol: x.Protocol, Size: x.Request.ContentLength,
+		Id: telemetry.Text(head.Header.Get("X-Request-Id")), Method: head.Method, Path: telemetry.Text(head.Path),
+		Host: telemetry.Text(head.Host), Scheme: head.Scheme, Protocol: x.Protocol, Size: x.Request.ContentLength,
 	}
 	shown := map[string][]string{":authority": {head.Host}, ":method": {head.Method}, ":path": {head.Path}, ":scheme": {head.Scheme}}
 	for name, values := range head.Header {
@@ -61,7 +62,7 @@ func (a *authz) describe(x *filter.Exchange, body *requestBody) *authv3.Attribut
 		if a.body.GetPackAsBytes() {
 			req.RawBody = body.data
 		} else {
-			req.Body = callout.Text(string(body.data))
+			req.Body = telemetry.Text(string(body.data))
 		}
 	}
 	if a.rawHeaders {
@@ -79,7 +80,7 @@ func (a *authz) describe(x *filter.Exchange, body *requestBody) *authv3.Attribut
 		if name == "cookie" {
 			separator = "; "
 		}
-		req.Headers[name] = callout.Text(strings.Join(values, separator))
+		req.Headers[name] = telemetry.Text(strings.Join(values, separator))
 	}
 	return req
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/filter/internal/callout"
 	"github.com/hearth/hearth/proxy/internal/route"
+	"github.com/hearth/hearth/proxy/internal/telemetry"
 	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/upstream"
 )
@@ -84,9 +85,9 @@ func (s *httpService) check(a *authz, x *filter.Exchange, body *requestBody) *ve
 		case a.rawHeaders:
 			h[name] = slices.Clone(values)
 		case lower == "cookie":
-			h[name] = []string{callout.Text(strings.Join(values, "; "))}
+			h[name] = []string{telemetry.Text(strings.Join(values, "; "))}
 		default:
-			h[name] = []string{callout.Text(strings.Join(values, ","))}
+			h[name] = []string{telemetry.Text(strings.Join(values, ","))}
 		}
 	}
 	var data []byte
@@ -130,7 +131,7 @@ func (s *httpService) read(resp *callout.Response) *verdict {
 			}
 			continue
 		case s.toMetadata.has(lower):
-			v.metadata.Fields[lower] = structpb.NewStringValue(callout.Text(values[len(values)-1]))
+			v.metadata.Fields[lower] = structpb.NewStringValue(telemetry.Text(values[len(values)-1]))
 		}
 		if v.outcome == denied {
 			if s.onDenial == nil && lower != "host" || s.onDenial.has(lower) || lower == "www-authenticate" || lower == "location" {

@@ -124,8 +124,8 @@ func (h *httpStats) end(x *filter.Exchange) {
 	s := h.series(t)
 	s.counters[requests].Add(1)
 	s.histograms[duration].Record(uint64(x.Duration.Milliseconds()))
-	s.histograms[requestBytes].Record(uint64(expr.RequestHeadSize(&x.Info) + x.Received))
-	s.histograms[responseBytes].Record(uint64(expr.ResponseHeadSize(&x.Info) + x.Sent))
+	s.histograms[requestBytes].Record(uint64(x.RequestHeadSize() + x.Received))
+	s.histograms[responseBytes].Record(uint64(x.ResponseHeadSize() + x.Sent))
 	if c != nil {
 		s.counters[requestMessages].Add(c.request.messages.Load())
 		s.counters[responseMessages].Add(c.response.messages.Load())

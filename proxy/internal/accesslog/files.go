@@ -1,9 +1,11 @@
 package accesslog
 
 import (
+	"bytes"
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -17,100 +19,113 @@ const (
 	stderr = "/dev/stderr"
 )
 
-// Files shares one descriptor and buffer among the logs that name a path. The zero value is ready.
-type Files struct {
-	mu   sync.Mutex
-	open map[string]*file
-}
-
 // file buffers lines, so that a slow disk or pipe never holds up a request. It owns a goroutine only while it writes.
+// All the logs of a server that name one path share it.
 type file struct {
 	path   string
-	out    *os.File
 	logger *slog.Logger
-	users  int // guarded by Files.mu
 
-	mu      sync.Mutex
-	pending []byte
-	timer   *time.Timer   // set from the first pending line until a flush finds none
-	flushed chan struct{} // set along with timer, and closed by that flush
-	dropped int
+	mu       sync.Mutex
+	out      *os.File
+	replaced []*os.File // the flush may be writing to one of these, and closes them
+	closed   bool
+	pending  []byte
+	timer    *time.Timer    // set from the first pending line until a flush finds none
+	flushed  chan struct{}  // set along with timer, and closed by that flush
+	dropped  int            // since the last flush
+	lost     *atomic.Uint64 // the latest writer's counter, which is sure to be still shown
 
 	lastWarning time.Time // belongs to the flush
 }
 
-func (fs *Files) acquire(path string, logger *slog.Logger) (*file, error) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	f := fs.open[path]
-	if f == nil {
-		f = &file{path: path, logger: logger}
-		switch path { // opening these by name fails where they are sockets
-		case stdout:
-			f.out = os.Stdout
-		case stderr:
-			f.out = os.Stderr
-		default:
-			var err error
-			// With O_NONBLOCK, a named pipe that nobody reads is an error and not a wait.
-			if f.out, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o644); err != nil {
-				return nil, err
-			}
-		}
-		if fs.open == nil {
-			fs.open = map[string]*file{}
-		}
-		fs.open[path] = f
+func openFile(path string, logger *slog.Logger) (f *file, err error) {
+	f = &file{path: path, logger: logger}
+	switch path { // opening these by name fails where they are sockets
+	case stdout:
+		f.out = os.Stdout
+	case stderr:
+		f.out = os.Stderr
+	default:
+		f.out, err = f.open()
 	}
-	f.users++
-	return f, nil
+	return f, err
 }
 
-// release has the last user write out what is pending and close the file.
-func (fs *Files) release(f *file) {
-	own := f.path != stdout && f.path != stderr
-	fs.mu.Lock()
-	f.users--
-	last := f.users == 0
-	if last && own { // a standard stream stays, so that it never has more than one stalled write
-		delete(fs.open, f.path)
-	}
-	fs.mu.Unlock()
-	switch {
-	case !last:
-	case own:
-		_ = f.out.SetWriteDeadline(time.Now().Add(lastFlush)) // a regular file has no deadlines
-		<-f.hurry()
-		f.out.Close()
-	default: // nothing can interrupt a write to a standard stream, so a stalled one is left behind
-		select {
-		case <-f.hurry():
-		case <-time.After(lastFlush):
-		}
-	}
+// open has O_NONBLOCK, with which a named pipe that nobody reads is an error and not a wait.
+func (f *file) open() (*os.File, error) {
+	return os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o644)
 }
 
-// hurry starts the flush at once, and returns a channel that is closed when nothing is pending.
-func (f *file) hurry() <-chan struct{} {
+func (f *file) standard() bool { return f.path == stdout || f.path == stderr }
+
+// Reopen moves on to the file that now has the name, if that is another.
+func (f *file) Reopen() error {
+	if f.standard() {
+		return nil
+	}
+	next, err := f.open()
+	if err != nil {
+		return err
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if f.closed || same(f.out, next) {
+		return next.Close()
+	}
+	old := f.out
+	f.out = next
+	if f.timer == nil {
+		return old.Close()
+	}
+	_ = old.SetWriteDeadline(time.Now().Add(lastFlush)) // a regular file has no deadlines
+	f.replaced = append(f.replaced, old)
+	return nil
+}
+
+func same(a, b *os.File) bool {
+	x, errX := a.Stat()
+	y, errY := b.Stat()
+	return errX == nil && errY == nil && os.SameFile(x, y)
+}
+
+// Close writes out what is pending.
+func (f *file) Close() error {
+	out, flushed := f.stop()
+	if f.standard() { // nothing can interrupt a write to one of these, so a stalled one is left behind
+		select {
+		case <-flushed:
+		case <-time.After(lastFlush):
+		}
+		return nil
+	}
+	_ = out.SetWriteDeadline(time.Now().Add(lastFlush))
+	<-flushed
+	return out.Close()
+}
+
+// stop starts the last flush at once, and returns a channel that is closed when nothing is pending.
+func (f *file) stop() (*os.File, <-chan struct{}) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.closed = true
 	if f.timer == nil {
 		f.flushed = make(chan struct{})
 		close(f.flushed)
 	} else if f.timer.Stop() {
 		f.timer.Reset(0)
 	}
-	return f.flushed
+	return f.out, f.flushed
 }
 
-func (f *file) write(line []byte) {
+func (f *file) write(line []byte, lost *atomic.Uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if len(f.pending) > maxPending {
+	if len(f.pending) > maxPending || f.closed {
 		f.dropped++
+		lost.Add(1)
 		return
 	}
-	f.pending = append(f.pending, line...)
+	f.pending, f.lost = append(f.pending, line...), lost
 	if f.timer == nil {
 		f.flushed = make(chan struct{})
 		f.timer = time.AfterFunc(flushDelay, f.flush)
@@ -120,8 +135,11 @@ func (f *file) write(line []byte) {
 func (f *file) flush() {
 	for {
 		f.mu.Lock()
-		batch, dropped := f.pending, f.dropped
-		f.pending, f.dropped = nil, 0
+		for _, old := range f.replaced {
+			old.Close()
+		}
+		out, batch, dropped, lost := f.out, f.pending, f.dropped, f.lost
+		f.replaced, f.pending, f.dropped = nil, nil, 0
 		if len(batch) == 0 {
 			f.timer = nil
 			close(f.flushed)
@@ -129,7 +147,13 @@ func (f *file) flush() {
 			return
 		}
 		f.mu.Unlock()
-		if _, err := f.out.Write(batch); (err != nil || dropped > 0) && time.Since(f.lastWarning) > time.Minute {
+		n, err := out.Write(batch)
+		if err != nil {
+			unwritten := max(bytes.Count(batch[n:], []byte{'\n'}), 1)
+			lost.Add(uint64(unwritten))
+			dropped += unwritten
+		}
+		if dropped > 0 && time.Since(f.lastWarning) > time.Minute {
 			f.lastWarning = time.Now()
 			f.logger.Warn("access log lines were lost", "path", f.path, "dropped", dropped, "error", err)
 		}

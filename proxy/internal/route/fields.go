@@ -3,6 +3,7 @@ package route
 import (
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/config/match"
+	"github.com/hearth/hearth/proxy/internal/tracing"
 	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/upstream"
 )
@@ -14,7 +15,7 @@ const (
 
 // Fields judges route tables. Only filters read cors and rate_limits, and their rules outrank these where they are configured.
 var Fields = &config.Fields{
-	Include: []*config.Fields{match.Fields, stream.Fields, upstream.Fields}, // the last for hash policies
+	Include: []*config.Fields{match.Fields, stream.Fields, tracing.Fields, upstream.Fields}, // the last for hash policies
 	Rules: []config.Rule{
 		{Message: routePackage + "RouteConfiguration",
 			Works: `name virtual_hosts internal_only_headers most_specific_header_mutations_wins max_direct_response_body_size_bytes
@@ -27,8 +28,8 @@ var Fields = &config.Fields{
 			hedge_policy` + routeLevelFields,
 			Ignored: "virtual_clusters rate_limits cors"},
 		{Message: routePackage + "Route",
-			Works:   "name metadata match route redirect direct_response per_request_buffer_limit_bytes request_body_buffer_limit" + routeLevelFields,
-			Ignored: "decorator tracing stat_prefix"},
+			Works:   "name metadata decorator tracing match route redirect direct_response per_request_buffer_limit_bytes request_body_buffer_limit" + routeLevelFields,
+			Ignored: "stat_prefix"},
 		{Message: routePackage + "FilterConfig", Works: "config is_optional disabled"},
 
 		{Message: routePackage + "RouteMatch",

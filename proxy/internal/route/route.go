@@ -6,6 +6,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/proxy/filter"
+	"github.com/hearth/hearth/proxy/internal/tracing"
 	"github.com/hearth/hearth/proxy/stream"
 )
 
@@ -27,6 +28,8 @@ type Route struct {
 	// Edits and Chain apply unless the route forwards; then its [Target] has them.
 	Edits Edits
 	Chain int
+	// Tracing may be nil.
+	Tracing *tracing.Route
 
 	path       pathMatch
 	conditions []condition
@@ -47,7 +50,7 @@ func (l level) newRoute(r config.Report, cfg *routev3.Route, info stream.Route) 
 	})
 	info.Name, info.Metadata, info.BufferLimit = cfg.GetName(), cfg.GetMetadata(), bufferLimit(cfg, l.bufferLimit)
 	route := &Route{
-		Info: info, Edits: l.edits, Chain: l.chain,
+		Info: info, Edits: l.edits, Chain: l.chain, Tracing: tracing.NewRoute(cfg, r),
 		path:       newPathMatch(r.At("match"), cfg.GetMatch()),
 		conditions: newConditions(r.At("match"), cfg.GetMatch()),
 	}

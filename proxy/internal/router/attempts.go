@@ -143,8 +143,9 @@ func (x *Exchange) pick(out *http.Request) (pick upstream.Pick, where route.Atte
 	if f.retries > 0 {
 		where.Priority = pick.Priority()
 	}
-	x.Host = where.Host
+	x.Host, x.HostConn = where.Host, nil
 	x.Attempts++
+	x.trace.Attempt(&x.Info, x.set)
 	if f.AutoHost {
 		x.setHost(where.Host.Hostname())
 		out.Host = x.Request.Host
@@ -190,15 +191,19 @@ func (x *Exchange) send(pick upstream.Pick, out *http.Request) (*http.Response, 
 		if err != nil {
 			return nil, err
 		}
+		x.HostConn = conn
 		return &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, Body: conn, ContentLength: -1}, nil
 	}
-	return pick.RoundTrip(out, x.Hint)
+	hint := x.Hint
+	hint.UsedConn = &x.HostConn
+	return pick.RoundTrip(out, hint)
 }
 
 var chunked = []string{"chunked"}
 
 // abandonTry ends the latest attempt, and its response if it has one.
 func (x *Exchange) abandonTry(resp *http.Response) {
+	x.trace.Abandon(resp)
 	if endTry := x.forwarding.endTry; endTry != nil {
 		x.clock.clear(tryIdle)
 		endTry(nil)

@@ -18,6 +18,7 @@ import (
 	"github.com/hearth/hearth/proxy/internal/chain"
 	"github.com/hearth/hearth/proxy/internal/relay"
 	"github.com/hearth/hearth/proxy/internal/route"
+	"github.com/hearth/hearth/proxy/internal/tracing"
 	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/upstream"
 )
@@ -76,6 +77,7 @@ type Exchange struct {
 	steps   []chain.Step      // the filters that have run, and then those of the current route
 	step    int               // the one whose Request hook runs
 
+	trace      tracing.Request
 	forwarding forwarding
 	visited    []string // the names of the routes whose redirects have been followed
 	response   *http.Response
@@ -85,7 +87,7 @@ type Exchange struct {
 	out    http.Request
 	outURL url.URL
 
-	values [8]string // room for the values of added headers
+	values [12]string // room for the values of added headers
 	used   int
 }
 
@@ -144,6 +146,7 @@ func (x *Exchange) Serve(upgrade string) *http.Response {
 		return x.Refuse(refusal)
 	}
 	x.findFirstRoute()
+	x.beginTrace()
 	for {
 		if reply := x.runRequestHooks(); reply != nil {
 			return x.finish(x.answer(reply))
@@ -153,6 +156,17 @@ func (x *Exchange) Serve(upgrade string) *http.Response {
 			return x.finish(resp)
 		}
 	}
+}
+
+func (x *Exchange) beginTrace() {
+	if x.rt.tracing == nil {
+		return
+	}
+	var own *tracing.Route
+	if x.route != nil {
+		own = x.route.Tracing
+	}
+	x.trace.Begin(x.rt.tracing, own, &x.Info, x.rt.trust.usePeer && !x.Internal, x.set)
 }
 
 // Refuse is [Exchange.Serve] for a request that is to get this reply instead. The head may have only what could be read.
@@ -314,11 +328,12 @@ func (x *Exchange) End(aborted bool) {
 	}
 
 	rt := x.rt
-	if len(rt.logs) > 0 || len(x.steps) > 0 {
+	if len(rt.logs) > 0 || len(x.steps) > 0 || x.trace.Sampled() {
 		x.Received += x.body.count.Load()
 		x.RequestDuration, x.Duration = x.clock.receivedAt(), time.Since(x.Start)
 		x.runEndHooks()
 		rt.logs.Write(&x.Info)
+		x.trace.End(&x.Info)
 	}
 	rt.stats.active.Add(-1)
 	if class := x.Status / 100; 0 < class && class < len(rt.stats.byClass) {

@@ -31,8 +31,8 @@ var Fields = &config.Fields{
 			preserve_external_request_id always_set_request_id_in_response forward_client_cert_details
 			set_current_client_cert_details upgrade_configs normalize_path merge_slashes path_with_escaped_slashes_action
 			strip_matching_host_port strip_any_host_port strip_trailing_host_dot append_x_forwarded_port drain_timeout
-			drain_timeout_jitter stream_flush_timeout proxy_100_continue stream_error_on_invalid_http_message`,
-			Ignored: `tracing http3_protocol_options access_log_flush_interval flush_access_log_on_new_request access_log_options
+			drain_timeout_jitter stream_flush_timeout proxy_100_continue stream_error_on_invalid_http_message tracing`,
+			Ignored: `http3_protocol_options access_log_flush_interval flush_access_log_on_new_request access_log_options
 			record_route_resolution_stats`,
 			OffOnly: "path_normalization_options",
 			Partly: map[string]string{
@@ -63,9 +63,9 @@ var Fields = &config.Fields{
 		{Message: "envoy.config.route.v3.ScopedRouteConfiguration", Partly: map[string]string{"route_configuration": "in an inline list, as in Envoy"}},
 		{Message: managerPackage + "RequestIDExtension", Works: "typed_config"},
 		{Message: "envoy.config.core.v3.SchemeHeaderTransformation", Works: "match_upstream scheme_to_overwrite"},
-		{Message: "envoy.extensions.request_id.uuid.v3.UuidRequestIdConfig", Ignored: "pack_trace_reason use_request_id_for_trace_sampling"},
-		{Message: httpFilterPrefix + "router.v3.Router", Works: "suppress_envoy_headers respect_expected_rq_timeout",
-			Ignored: "dynamic_stats start_child_span upstream_log upstream_log_options suppress_grpc_request_failure_code_stats",
+		{Message: "envoy.extensions.request_id.uuid.v3.UuidRequestIdConfig", Works: "pack_trace_reason use_request_id_for_trace_sampling"},
+		{Message: httpFilterPrefix + "router.v3.Router", Works: "suppress_envoy_headers respect_expected_rq_timeout start_child_span",
+			Ignored: "dynamic_stats upstream_log upstream_log_options suppress_grpc_request_failure_code_stats",
 			OffOnly: "reject_connect_request_early_data"},
 	},
 	Skippable: []config.Skippable{

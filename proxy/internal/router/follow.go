@@ -51,10 +51,12 @@ func (x *Exchange) follow(resp *http.Response) bool {
 	f.close()
 	x.runEndHooks()
 	x.rt.logs.Write(&x.Info)
+	x.trace.Abandon(resp)
 
 	x.forwarding, x.step, x.control = forwarding{}, 0, true
 	x.Exchange = filter.Exchange{Router: x, Hint: x.conn.hint(), Info: stream.Info{
 		Peer: x.Peer, Client: x.Client, Start: x.Start, Request: next, Protocol: x.Protocol, Scheme: scheme, Internal: x.Internal, State: x.State,
+		Trace: x.Trace,
 	}}
 	x.findFirstRoute()
 	return true

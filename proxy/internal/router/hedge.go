@@ -2,6 +2,7 @@ package router
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -32,6 +33,7 @@ type runner struct {
 	end   context.CancelCauseFunc
 	retry upstream.Retry
 	host  *upstream.Host
+	conn  net.Conn
 	resp  *http.Response
 	err   error
 }
@@ -62,7 +64,7 @@ func (x *Exchange) hedge() (*http.Response, error) {
 		return nil, context.Cause(x.Context())
 	}
 	f := &x.forwarding
-	f.ctx, f.endTry, x.Host = last.ctx, last.end, last.host
+	f.ctx, f.endTry, x.Host, x.HostConn = last.ctx, last.end, last.host, last.conn
 	x.clock.beginTry(last.end, 0, f.policy.PerTryIdle)
 	return last.resp, last.err
 }
@@ -107,6 +109,7 @@ func (r *race) start() {
 	}
 	go func(hint upstream.Hint) {
 		if a.err == nil {
+			hint.UsedConn = &a.conn
 			a.resp, a.err = pick.RoundTrip(out, hint)
 		}
 		r.results <- a

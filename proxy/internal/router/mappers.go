@@ -3,7 +3,6 @@ package router
 import (
 	"cmp"
 	"net/http"
-	"strings"
 
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 
@@ -29,29 +28,21 @@ type replyMapper struct {
 	headers stream.Edits
 }
 
-func newReplyMappers(r config.Report, cfg *hcmv3.LocalReplyConfig) replyMappers {
+func newReplyMappers(r config.Report, cfg *hcmv3.LocalReplyConfig, logs accesslog.Builder) replyMappers {
 	var ms replyMappers
 	if format := cfg.GetBodyFormat(); format != nil {
 		ms.format = stream.NewTemplate(format, r.At("body_format"))
 	}
 	for i, mapper := range cfg.GetMappers() {
-		ms.mappers = append(ms.mappers, newReplyMapper(r.Index("mappers", i), mapper))
+		ms.mappers = append(ms.mappers, newReplyMapper(r.Index("mappers", i), mapper, logs))
 	}
 	return ms
 }
 
-func newReplyMapper(r config.Report, cfg *hcmv3.ResponseMapper) replyMapper {
+func newReplyMapper(r config.Report, cfg *hcmv3.ResponseMapper, logs accesslog.Builder) replyMapper {
 	m := replyMapper{
-		applies: accesslog.NewFilter(r.At("filter"), cfg.GetFilter()), status: int(cfg.GetStatusCode().GetValue()),
+		applies: logs.Filter(r.At("filter"), cfg.GetFilter()), status: int(cfg.GetStatusCode().GetValue()),
 		headers: stream.NewAdditions(cfg.GetHeadersToAdd(), r, "headers_to_add"),
-	}
-	// A log can do without a kind of filter. Here it decides what the client gets.
-	judged := r.Fork()
-	judged.Check(cfg.GetFilter())
-	for _, finding := range judged.Ignored() {
-		if strings.HasSuffix(finding.Path, "_filter") {
-			r.At("filter").Unsupported(finding.Path, "this kind of filter for local replies")
-		}
 	}
 	if source := cfg.GetBody(); source != nil {
 		body, _ := r.DataSource("body", source, maxMappedBody)

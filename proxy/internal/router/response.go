@@ -73,6 +73,7 @@ func (x *Exchange) finish(resp *http.Response) *http.Response {
 	if rt.trust.via != "" {
 		x.extend(h, "Via", ", ", rt.trust.via)
 	}
+	x.trace.Respond(&x.Info, x.set)
 	if ids := x.Request.Header["X-Request-Id"]; rt.echoRequestID && len(ids) > 0 {
 		x.set(h, "X-Request-Id", ids[0])
 	}

@@ -19,6 +19,8 @@ import (
 	"github.com/hearth/hearth/proxy/internal/accesslog"
 	"github.com/hearth/hearth/proxy/internal/chain"
 	"github.com/hearth/hearth/proxy/internal/route"
+	"github.com/hearth/hearth/proxy/internal/telemetry"
+	"github.com/hearth/hearth/proxy/internal/tracing"
 	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/upstream"
 )
@@ -27,9 +29,9 @@ const routerType = "type.googleapis.com/envoy.extensions.filters.http.router.v3.
 
 // Options is what all routers of a server share.
 type Options struct {
-	Filters  map[string]*filter.Definition // by type URL
-	Files    *accesslog.Files
-	Handlers map[string]http.Handler // by the name of the cluster whose place they take
+	Filters   map[string]*filter.Definition // by type URL
+	Telemetry *telemetry.Extensions
+	Handlers  map[string]http.Handler // by the name of the cluster whose place they take
 }
 
 // Router is one configured connection manager. It keeps no part of the configuration's route table.
@@ -38,6 +40,7 @@ type Router struct {
 	chain      *chain.Chain // for requests that match no route
 	routes     routes
 	logs       accesslog.Logs
+	tracing    *tracing.Config // may be nil
 	stats      counters
 	passed     passedRedirects
 	replies    replyMappers
@@ -82,17 +85,18 @@ func Unpack(r config.Report, typed *anypb.Any, cfg *hcmv3.HttpConnectionManager)
 
 // New builds a router from a configuration that [Unpack] has read.
 func New(fc *lds.FilterContext, cfg *hcmv3.HttpConnectionManager, opts Options) *Router {
-	r := fc.Report
+	r, logs := fc.Report, accesslog.Builder{Context: fc, Extensions: opts.Telemetry}
 	rt := &Router{
 		fc:             fc,
-		logs:           accesslog.New(fc, opts.Files, cfg.GetAccessLog()),
+		logs:           logs.Logs(cfg.GetAccessLog()),
+		tracing:        tracing.New(fc, cfg, opts.Telemetry),
 		stats:          newCounters(fc, cfg.GetStatPrefix()),
 		streamIdle:     r.Duration("stream_idle_timeout", cfg.GetStreamIdleTimeout(), 5*time.Minute),
 		requestLimit:   r.Duration("request_timeout", cfg.GetRequestTimeout(), 0),
 		streamLimit:    r.Duration("common_http_protocol_options.max_stream_duration", cfg.GetCommonHttpProtocolOptions().GetMaxStreamDuration(), 0),
 		target:         newTargetRules(r, cfg),
 		trust:          newTrust(fc, cfg),
-		replies:        newReplyMappers(r.At("local_reply_config"), cfg.GetLocalReplyConfig()),
+		replies:        newReplyMappers(r.At("local_reply_config"), cfg.GetLocalReplyConfig(), logs),
 		passed:         newPassedRedirects(fc, cfg.GetStatPrefix()),
 		overloaded:     overloadReply(cfg.GetAppendLocalOverload()),
 		handlers:       opts.Handlers,
@@ -137,6 +141,9 @@ func (rt *Router) takeRouter(filters []*hcmv3.HttpFilter) []*hcmv3.HttpFilter {
 	cfg := new(routerv3.Router)
 	r.Index("http_filters", last).At("typed_config").Unpack(filters[last].GetTypedConfig(), cfg)
 	rt.quiet, rt.respectExpected = cfg.GetSuppressEnvoyHeaders(), cfg.GetRespectExpectedRqTimeout()
+	if rt.tracing != nil && cfg.GetStartChildSpan() {
+		rt.tracing.Children = true
+	}
 	return filters[:last]
 }
 

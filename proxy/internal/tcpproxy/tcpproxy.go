@@ -20,6 +20,7 @@ import (
 	"github.com/hearth/hearth/proxy/internal/accesslog"
 	"github.com/hearth/hearth/proxy/internal/relay"
 	"github.com/hearth/hearth/proxy/internal/setting"
+	"github.com/hearth/hearth/proxy/internal/telemetry"
 	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/upstream"
 )
@@ -45,7 +46,7 @@ type proxy struct {
 }
 
 // New builds the filter. It returns nil if it rejects the configuration.
-func New(fc *lds.FilterContext, typed *anypb.Any, files *accesslog.Files) lds.Filter {
+func New(fc *lds.FilterContext, typed *anypb.Any, extensions *telemetry.Extensions) lds.Filter {
 	r, cfg := fc.Report, new(tcpv3.TcpProxy)
 	if !r.Unpack(typed, cfg) {
 		return nil
@@ -59,7 +60,7 @@ func New(fc *lds.FilterContext, typed *anypb.Any, files *accesslog.Files) lds.Fi
 		backoff:     setting.NewBackoff(r.At("backoff_options"), intervals.GetBaseInterval(), intervals.GetMaxInterval(), 0),
 		idle:        r.Duration("idle_timeout", cfg.GetIdleTimeout(), time.Hour),
 		maxDuration: r.Duration("max_downstream_connection_duration", cfg.GetMaxDownstreamConnectionDuration(), 0),
-		logs:        accesslog.New(fc, files, cfg.GetAccessLog()),
+		logs:        accesslog.Builder{Context: fc, Extensions: extensions}.Logs(cfg.GetAccessLog()),
 
 		total: counter("downstream_cx_total"), noRoute: counter("downstream_cx_no_route"),
 		idleTimeouts: counter("idle_timeout"), durationTimeouts: counter("max_downstream_connection_duration"),
@@ -95,6 +96,7 @@ func (p *proxy) serve(ctx context.Context, client *lds.Conn) {
 	}
 	p.total.Add(1)
 	info := stream.NewInfo(client)
+	client.Outcome = info
 	if p.maxDuration > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, p.maxDuration+time.Duration(rand.Float64()*p.jitter*float64(p.maxDuration)), errMaxDuration)
@@ -115,6 +117,7 @@ func (p *proxy) serve(ctx context.Context, client *lds.Conn) {
 	if errors.Is(context.Cause(ctx), errMaxDuration) {
 		p.durationTimeouts.Add(1)
 		info.Flag(stream.DurationTimeout)
+		info.Termination = "max_connection_duration_reached"
 	}
 	info.Duration = time.Since(info.Start)
 	p.logs.Write(info)
@@ -149,11 +152,13 @@ func (p *proxy) try(ctx context.Context, hint upstream.Hint, info *stream.Info) 
 		return nil, err
 	}
 	info.Attempts++
-	info.Host = pick.Host()
+	info.Host, info.HostConn = pick.Host(), nil
+	hint.UsedConn = &info.HostConn
 	if p.tunnel.wanted(info) {
 		return p.tunnel.open(ctx, pick, hint, info)
 	}
-	return pick.Dial(ctx, hint)
+	info.HostConn, err = pick.Dial(ctx, hint)
+	return info.HostConn, err
 }
 
 // connect returns nil if it fails, and leaves the reason in info. Nothing moves meanwhile, so the idle timeout bounds it.

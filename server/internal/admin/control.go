@@ -23,6 +23,14 @@ func (h *handler) passHealth(w http.ResponseWriter, _ url.Values) {
 	fmt.Fprint(w, ok)
 }
 
+func (h *handler) reopenLogs(w http.ResponseWriter, _ url.Values) {
+	if err := h.ReopenLogs(); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	fmt.Fprint(w, ok)
+}
+
 func (h *handler) drain(w http.ResponseWriter, q url.Values) {
 	opts := lds.DrainOptions{InboundOnly: q.Has("inboundonly"), Graceful: q.Has("graceful"), SkipExit: q.Has("skip_exit")}
 	if opts.SkipExit && !opts.Graceful {

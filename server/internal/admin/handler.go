@@ -55,6 +55,7 @@ type Backend interface {
 	Runtime() *layers.Stack
 	ClientStatus() statusv3.ClientStatusDiscoveryServiceServer
 	SetHealthy(healthy bool)
+	ReopenLogs() error
 	Drain(lds.DrainOptions)
 }
 
@@ -98,6 +99,7 @@ func routes() []route {
 		{"/logging", true, "read or set the log level (level)", (*handler).logging},
 		{"/runtime_modify", true, "set keys of the admin layer (KEY=VALUE)", (*handler).modifyRuntime},
 		{"/reset_counters", true, "make all counters read 0", (*handler).resetCounters},
+		{"/reopen_logs", true, "open the files of access logs again", (*handler).reopenLogs},
 		{"/healthcheck/fail", true, "fail health checks and ask clients to leave", (*handler).failHealth},
 		{"/healthcheck/ok", true, "undo that", (*handler).passHealth},
 		{"/drain_listeners", true, "drain listeners (inboundonly, graceful, skip_exit)", (*handler).drain},

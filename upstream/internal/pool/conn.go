@@ -22,6 +22,7 @@ const settingsTimeout = 15 * time.Second
 type conn struct {
 	pool        *Pool
 	part        *partition
+	socket      net.Conn
 	codec       httpio.ClientConn
 	tls         *tls.ConnectionState
 	multiplexed bool
@@ -114,6 +115,7 @@ func (c *conn) open(ctx context.Context) error {
 	p.hold() // until Closed
 	p.mu.Unlock()
 	p.cfg.Group.countSockets(1)
+	c.socket = socket
 	if secure, ok := socket.(interface{ ConnectionState() tls.ConnectionState }); ok {
 		c.tls = new(secure.ConnectionState())
 	}

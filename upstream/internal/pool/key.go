@@ -3,6 +3,7 @@ package pool
 import (
 	"cmp"
 	"errors"
+	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -19,6 +20,8 @@ type Downstream struct {
 	Source, Destination netip.AddrPort
 	// ALPN is offered in place of the transport socket's protocols.
 	ALPN ALPN
+	// Used, if set, is given the socket of each attempt. It has no part in which connection is chosen.
+	Used *net.Conn
 }
 
 // ALPN is lists of protocols, separated by commas, by the version of HTTP that a connection is made for. One that may

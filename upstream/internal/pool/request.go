@@ -137,6 +137,9 @@ func (x *exchange) run(req *http.Request, down Downstream) (*http.Response, erro
 			p.cfg.OnRequest()
 		}
 		x.conn = g.conn
+		if down.Used != nil {
+			*down.Used = g.conn.socket
+		}
 		resp, err := g.conn.codec.RoundTrip(req)
 		if err == nil {
 			return resp, nil

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"strings"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -30,9 +29,6 @@ const (
 // ErrUnsendable matches the error for a message that cannot be encoded. The service is not at fault and a client may be,
 // so it must not count as a failure that lets the client in.
 var ErrUnsendable = errors.New("the message cannot be encoded")
-
-// Text makes a client's bytes fit for a string in a protocol buffer.
-func Text(s string) string { return strings.ToValidUTF8(s, "!") }
 
 // GRPC calls the unary methods of a service.
 type GRPC struct {
@@ -97,16 +93,24 @@ func (g *GRPC) Request(method string, info *stream.Info) *http.Request {
 
 // Invoke makes a call whose head is from [GRPC.Request]. It succeeds only for one whole message and the status OK.
 func (g *GRPC) Invoke(ctx context.Context, req *http.Request, in, out proto.Message) error {
-	frame, err := proto.MarshalOptions{}.MarshalAppend(make([]byte, prefixLength, 1024), in)
+	frame, err := encode(in)
 	if err != nil {
-		return fmt.Errorf("%w: %w", ErrUnsendable, err)
+		return err
 	}
-	binary.BigEndian.PutUint32(frame[1:], uint32(len(frame)-prefixLength))
 	resp, err := g.Do(ctx, req, frame)
 	if err != nil {
 		return err
 	}
 	return resp.unary(out)
+}
+
+func encode(m proto.Message) ([]byte, error) {
+	frame, err := proto.MarshalOptions{}.MarshalAppend(make([]byte, prefixLength, 1024), m)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrUnsendable, err)
+	}
+	binary.BigEndian.PutUint32(frame[1:], uint32(len(frame)-prefixLength))
+	return frame, nil
 }
 
 func (r *Response) unary(out proto.Message) error {

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/proxy/filter/internal/callout"
+	"github.com/hearth/hearth/proxy/internal/telemetry"
 	"github.com/hearth/hearth/proxy/stream"
 )
 
@@ -70,7 +70,7 @@ func (l *Limit) Describe(info *stream.Info) *commonv3.RateLimitDescriptor {
 		value, ok := a.value(info)
 		switch {
 		case ok:
-			entries = append(entries, &commonv3.RateLimitDescriptor_Entry{Key: a.key, Value: callout.Text(value)})
+			entries = append(entries, &commonv3.RateLimitDescriptor_Entry{Key: a.key, Value: telemetry.Text(value)})
 		case !a.optional:
 			return nil
 		}

@@ -1,0 +1,17 @@
+package batch
+
+import (
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/proxy/filter/internal/callout"
+	"github.com/hearth/hearth/proxy/internal/telemetry"
+)
+
+// LogSize is the default of an access log's buffer_size_bytes, and SpanSize is the same for a tracer.
+const LogSize, SpanSize = 16 << 10, 128 << 10
+
+// LogFields judges what the access logs that go to a collector have in common.
+var LogFields = &config.Fields{Include: []*config.Fields{callout.Fields, telemetry.Fields}, Rules: []config.Rule{{
+	Message: "envoy.extensions.access_loggers.grpc.v3.CommonGrpcAccessLogConfig",
+	Works:   "log_name grpc_service transport_api_version buffer_flush_interval buffer_size_bytes filter_state_objects_to_log custom_tags",
+	Ignored: "grpc_stream_retry_policy",
+}}}

@@ -1,0 +1,189 @@
+package tracing
+
+import (
+	"cmp"
+	"net/http"
+	"runtime/debug"
+	"time"
+
+	"github.com/hearth/hearth/proxy/filter"
+	"github.com/hearth/hearth/proxy/internal/telemetry"
+	"github.com/hearth/hearth/proxy/stream"
+)
+
+const decoratorHeader = "X-Envoy-Decorator-Operation"
+
+var plainRoute Route
+
+// Request is the tracing of one request. Until Begin, its methods do nothing.
+type Request struct {
+	config        *Config
+	route         *Route
+	renamed       string // the name that the neighbour's decorator has given the span
+	span, attempt *span  // nil unless the request is sampled
+}
+
+type span struct {
+	filter.Span
+	end func()
+}
+
+// Begin decides whether a request that has been routed is sampled, and tells the next hop. The route may be nil. Edge says
+// that the request comes from outside.
+func (t *Request) Begin(c *Config, route *Route, info *stream.Info, edge bool, set SetHeader) {
+	t.config, t.route = c, cmp.Or(route, &plainRoute)
+	h, tracer := info.Request.Header, c.tracer
+	why := c.choose(cmp.Or(t.route.own, &c.settings), info, edge, set)
+	caller := read(tracer.Headers, h)
+	next := caller
+	if caller.trace == "" {
+		next = newContext()
+		if tracer.ShortIDs {
+			next.trace, next.text = next.trace[16:], ""
+		}
+	}
+	sampled := caller.sampling == filter.Sampled || caller.sampling == filter.Undecided && why != untraced
+	if tracer.Sample != nil {
+		sampled = tracer.Sample(next.trace, caller.sampling)
+	}
+	next.sampling = filter.NotSampled
+	if sampled {
+		next = t.beginSpan(caller, next, info)
+	}
+	info.Trace = stream.Trace{ID: next.trace, Forced: why == byService}
+	if t.span != nil {
+		info.Trace.Span = t.span.ID
+	}
+	if c.propagates && (t.span != nil || caller.sampling != filter.NotSampled) { // otherwise the headers say it already
+		if caller.trace == "" && tracer.Headers[0] == filter.W3C {
+			delete(h, tracestate) // it belongs to no trace
+		}
+		next.write(tracer.Headers, h, set)
+	}
+
+	if !c.outbound {
+		t.renamed = first(h, decoratorHeader)
+		delete(h, decoratorHeader)
+	} else if t.route.propagates {
+		set(h, decoratorHeader, t.route.decorator)
+	}
+}
+
+// beginSpan returns the context for the next hop.
+func (t *Request) beginSpan(caller, next spanContext, info *stream.Info) spanContext {
+	c := t.config
+	s := filter.Span{TraceID: next.trace, ID: next.span, Client: c.outbound && !c.Children, Local: info.Peer.Local, Start: info.Start}
+	switch {
+	case caller.trace == "":
+	case c.tracer.SharesSpans && !c.outbound:
+		s.ParentID, s.Shared = caller.parent, true
+	default:
+		s.ID, s.ParentID, s.State = newContext().span, caller.span, telemetry.Text(first(info.Request.Header, tracestate))
+	}
+	s.Name = t.name(info)
+	t.span = c.start(s)
+	if t.span == nil {
+		return next
+	}
+	return t.span.context()
+}
+
+func (s *span) context() spanContext {
+	return spanContext{trace: s.TraceID, span: s.ID, parent: s.ParentID, sampling: filter.Sampled}
+}
+
+// start returns nil if the tracer declines the span.
+func (c *Config) start(described filter.Span) (s *span) {
+	begun := &span{Span: described}
+	defer c.survive()
+	begun.end = c.tracer.Start(&begun.Span)
+	if begun.end == nil {
+		return nil
+	}
+	return begun
+}
+
+func (c *Config) finish(s *span) {
+	defer c.survive()
+	s.End = time.Now()
+	s.end()
+}
+
+func (c *Config) survive() {
+	if v := recover(); v != nil {
+		c.logger.Error("a tracer panicked", "panic", v, "stack", string(debug.Stack()))
+	}
+}
+
+// Sampled reports whether the request has a span.
+func (t *Request) Sampled() bool { return t.span != nil }
+
+// Attempt notes that the request is about to go to info.Host. An earlier attempt is over.
+func (t *Request) Attempt(info *stream.Info, set SetHeader) {
+	if t.span == nil || !t.config.Children {
+		return
+	}
+	t.Abandon(nil)
+	s := filter.Span{
+		TraceID: t.span.TraceID, ID: newContext().span, ParentID: t.span.ID, State: t.span.State, Client: true, Local: t.span.Local,
+		Name: t.attemptName(info), Start: time.Now(), Tags: attemptTags(info),
+	}
+	t.attempt = t.config.start(s)
+	if t.attempt != nil && t.config.propagates {
+		t.attempt.context().write(t.config.tracer.Headers, info.Request.Header, set)
+	}
+}
+
+// Abandon ends the latest attempt, whose response is nil if it got none.
+func (t *Request) Abandon(resp *http.Response) {
+	if t.attempt == nil {
+		return
+	}
+	status := 0
+	if resp != nil {
+		status = resp.StatusCode
+	}
+	t.attempt.noteStatus(status)
+	t.config.finish(t.attempt)
+	t.attempt = nil
+}
+
+// Respond exchanges decorators with the neighbour, through the head of the response.
+func (t *Request) Respond(info *stream.Info, set SetHeader) {
+	if t.config == nil {
+		return
+	}
+	h := info.Response
+	if t.config.outbound {
+		t.renamed = first(h, decoratorHeader)
+		delete(h, decoratorHeader)
+	} else if t.route.propagates && t.renamed == "" {
+		set(h, decoratorHeader, t.route.decorator)
+	}
+	if id := first(info.Request.Header, "X-Request-Id"); id != "" && info.Request.Header["X-Envoy-Force-Trace"] != nil {
+		set(h, "X-Request-Id", id)
+	}
+}
+
+// End completes the spans of a request that is over.
+func (t *Request) End(info *stream.Info) {
+	if t.span == nil {
+		return
+	}
+	if info.HealthCheck {
+		t.config.stats.healthCheck.Add(1)
+		return
+	}
+	if t.attempt != nil {
+		t.attempt.noteOutcome(info)
+		t.config.finish(t.attempt)
+	}
+	s := t.span
+	s.Name = t.name(info)
+	t.config.describe(s, info)
+	s.Tags = t.config.tags.Apply(s.Tags, info)
+	if t.route.own != nil {
+		s.Tags = t.route.own.tags.Apply(s.Tags, info)
+	}
+	t.config.finish(s)
+}
