@@ -120,9 +120,9 @@ func (b *builder) addChain(l *listener, match string, cfg *listenerv3.FilterChai
 	} else {
 		c = b.buildChain(cfg, wire, r)
 		c.match = match
-		_, release := b.manager.listenerStats.acquire(l.front.statName) // its connections are counted after the front has ended
+		_, release := b.manager.acquireStats(l.front.statName) // its connections are counted after the front has ended
 		c.onEnd(release)
-		_, release = b.manager.limits.byListener.acquire(l.name)
+		_, release = b.manager.limits.acquireCount(l.name)
 		c.onEnd(release)
 	}
 	l.chains, l.byMatch[match] = append(l.chains, c), c
@@ -169,7 +169,7 @@ func (b *builder) buildFront(cfg *listenerv3.Listener, wire []byte, whole config
 		f.statName = strings.ReplaceAll(f.addresses[0].String(), ":", "_")
 	}
 	var release func()
-	f.stats, release = m.listenerStats.acquire(f.statName)
+	f.stats, release = m.acquireStats(f.statName)
 	f.onEnd(release)
 	f.limit, release = m.limits.forListener(b.name, cfg.GetIgnoreGlobalConnLimit() || cfg.GetBypassOverloadManager())
 	f.onEnd(release)

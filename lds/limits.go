@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/share"
 )
 
 // Envoy's runtime keys.
@@ -25,7 +26,7 @@ type limits struct {
 	runtime    *config.Runtime
 	max        uint64 // 0 leaves it to the runtime
 	open       atomic.Int64
-	byListener registry[string, atomic.Int64]
+	byListener share.Registry[string, *atomic.Int64]
 	// places has an element for each client. While it is full, new ones wait in the system's queue. It is nil for no limit.
 	places chan struct{}
 }
@@ -48,8 +49,13 @@ type listenerLimit struct {
 	ignoresGlobal bool
 }
 
+// acquireCount returns the number of a listener's clients, which all its versions share.
+func (ls *limits) acquireCount(name string) (open *atomic.Int64, release func()) {
+	return ls.byListener.Acquire(name, func() (*atomic.Int64, func()) { return new(atomic.Int64), nil })
+}
+
 func (ls *limits) forListener(name string, ignoresGlobal bool) (limit listenerLimit, release func()) {
-	open, release := ls.byListener.acquire(name)
+	open, release := ls.acquireCount(name)
 	return listenerLimit{ls.runtime, listenerLimitPrefix + name + listenerLimitSuffix, open, ignoresGlobal}, release
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/share"
 	"github.com/hearth/hearth/lds/internal/overload"
 	"github.com/hearth/hearth/lds/internal/rds"
 	"github.com/hearth/hearth/upstream"
@@ -64,7 +65,7 @@ type Manager struct {
 	callable      directory // for connections from inside the process; it keeps the listeners that are stopped
 	barrier       *barrier
 	limits        limits
-	listenerStats registry[string, listenerStats]
+	listenerStats share.Registry[string, *listenerStats]
 	overload      *overload.Manager
 	staticClaims  staticClaims
 	outputs       outputs
@@ -91,7 +92,6 @@ func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manag
 		stopTimers: map[reach]*loop.Timer{}, stopping: newSignal(), barrier: newBarrier(),
 		limits: limits{runtime: env.Rules.Runtime()}, overload: new(overload.Manager),
 	}
-	m.listenerStats.open, m.listenerStats.close = m.openStats, (*listenerStats).close
 	if opts.Bind == nil {
 		m.limits.places = clientPlaces()
 	}

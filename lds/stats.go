@@ -1,8 +1,6 @@
 package lds
 
 import (
-	"maps"
-	"sync"
 	"sync/atomic"
 
 	"github.com/hearth/hearth/internal/control/warm"
@@ -10,48 +8,6 @@ import (
 	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/lds/internal/rds"
 )
-
-// registry holds one value for each key in use, so that statistics outlive an update but not their last user.
-type registry[K comparable, V any] struct {
-	mu     sync.Mutex
-	values map[K]*V
-	open   func(K, *V) // if set, it prepares each new value
-	close  func(*V)    // if set, it is given each value that has lost its last user
-	users  map[K]int
-}
-
-func (r *registry[K, V]) acquire(key K) (value *V, release func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.values == nil {
-		r.values, r.users = map[K]*V{}, map[K]int{}
-	}
-	r.users[key]++
-	if r.users[key] == 1 {
-		r.values[key] = new(V)
-		if r.open != nil {
-			r.open(key, r.values[key])
-		}
-	}
-	return r.values[key], func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.users[key]--
-		if r.users[key] == 0 {
-			if r.close != nil {
-				r.close(r.values[key])
-			}
-			delete(r.users, key)
-			delete(r.values, key)
-		}
-	}
-}
-
-func (r *registry[K, V]) snapshot() map[K]*V {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return maps.Clone(r.values)
-}
 
 type listenerStats struct {
 	active, inspecting                                     atomic.Int64
@@ -62,11 +18,13 @@ type listenerStats struct {
 	tls                                                    tlsconf.Stats
 }
 
-func (m *Manager) openStats(name string, s *listenerStats) {
-	s.tls = tlsconf.Stats{Scope: m.env.Rules.Stats().NewScope(), Prefix: "listener.{envoy_listener_address}.ssl.", Owner: name}
+// acquireStats returns the statistics of a name, which outlive an update but not their last user.
+func (m *Manager) acquireStats(name string) (s *listenerStats, release func()) {
+	return m.listenerStats.Acquire(name, func() (*listenerStats, func()) {
+		scope := m.env.Rules.Stats().NewScope()
+		return &listenerStats{tls: tlsconf.Stats{Scope: scope, Prefix: "listener.{envoy_listener_address}.ssl.", Owner: name}}, scope.Close
+	})
 }
-
-func (s *listenerStats) close() { s.tls.Scope.Close() }
 
 // Stats returns the statistics of the manager, the listeners and their route tables.
 func (m *Manager) Stats() []stats.Table {
@@ -141,7 +99,7 @@ func (m *Manager) listenerTable() stats.Table {
 		{Name: "downstream_cx_closed_part"}, {Name: "downstream_cx_overflow"}, {Name: "downstream_global_cx_overflow"}, {Name: "downstream_cx_overload_reject"},
 		{Name: "ssl.handshake"}, {Name: "ssl.connection_error"}, {Name: "downstream_cx_transport_socket_connect_timeout"},
 	}}
-	for name, s := range m.listenerStats.snapshot() {
+	for name, s := range m.listenerStats.Snapshot() {
 		t.Rows = append(t.Rows, stats.Row{Keys: []string{name}, Values: []uint64{
 			uint64(s.active.Load()), uint64(s.inspecting.Load()),
 			s.total.Load(), s.ended.Load(), s.unmatched.Load(),

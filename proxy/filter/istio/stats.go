@@ -14,10 +14,10 @@ import (
 	statspb "istio.io/api/envoy/extensions/stats"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/share"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/expr"
 	"github.com/hearth/hearth/proxy/filter"
-	"github.com/hearth/hearth/proxy/filter/internal/share"
 	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/stats"
 )

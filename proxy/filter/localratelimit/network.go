@@ -7,9 +7,9 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/share"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/filter"
-	"github.com/hearth/hearth/proxy/filter/internal/share"
 )
 
 var networkFields = &config.Fields{Rules: []config.Rule{

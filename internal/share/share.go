@@ -1,5 +1,5 @@
-// Package share lets filters that are configured alike have one piece of state, which outlives an update of their
-// listener but not its last user.
+// Package share lets listeners, or filters that are configured alike, have one piece of state, which outlives an update
+// but not its last user.
 package share
 
 import "sync"
@@ -43,4 +43,15 @@ func (r *Registry[K, V]) Acquire(key K, open func() (V, func())) (value V, relea
 			e.close()
 		}
 	}
+}
+
+// Snapshot returns the values in use, in a map that the caller owns.
+func (r *Registry[K, V]) Snapshot() map[K]V {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	values := make(map[K]V, len(r.entries))
+	for key, e := range r.entries {
+		values[key] = e.value
+	}
+	return values
 }
