@@ -2,6 +2,7 @@ package extauthz
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -108,8 +109,16 @@ func (s *httpService) check(a *authz, x *filter.Exchange, body *requestBody) *ve
 		return &verdict{outcome: failed, err: err}
 	case resp.StatusCode >= 500:
 		return &verdict{outcome: failed, err: fmt.Errorf("the service answered with status %d", resp.StatusCode)}
+	case resp.StatusCode == http.StatusOK && brokeOff(resp):
+		return &verdict{outcome: failed, err: fmt.Errorf("the service's answer broke off: %w", resp.Cut)}
 	}
 	return s.read(resp)
+}
+
+// brokeOff reports whether the service did not finish its answer. One that is only longer than the limit is not its failure.
+func brokeOff(resp *callout.Response) bool {
+	_, long := errors.AsType[*http.MaxBytesError](resp.Cut)
+	return resp.Cut != nil && !long
 }
 
 func (s *httpService) read(resp *callout.Response) *verdict {

@@ -52,6 +52,15 @@ func TestADenialThatIsCutShortStaysOne(t *testing.T) {
 	expect(t, p.Get("/").String(), "401")
 }
 
+func TestAnApprovalThatIsCutShortIsAFailure(t *testing.T) {
+	p := setup(httpCluster(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", "100")
+		fmt.Fprint(w, "half")
+	}), httpService("30s")).Start(t)
+	expect(t, p.Get("/").String(), "403")
+	p.Counts("http.test.ext_authz.error", 1)
+}
+
 func TestHeadersBetweenClientServiceAndBackend(t *testing.T) {
 	p := setup(httpCluster(t, func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
