@@ -43,6 +43,7 @@ type authn struct {
 	byName    map[string]*provider
 	locations []location // of all providers
 	reserved  []string   // the headers that providers fill
+	steering  []string   // those of them on which routes may match
 
 	rules    []rule
 	named    map[string]*requirement
@@ -93,6 +94,9 @@ func (d *definition) build(ctx *filter.Context, typed *anypb.Any) *filter.Filter
 func (a *authn) add(name string, p *provider) {
 	a.providers, a.byName[name] = append(a.providers, p), p
 	a.reserved = append(a.reserved, p.headerNames()...)
+	if p.reroute {
+		a.steering = append(a.steering, p.headerNames()...)
+	}
 	for _, l := range p.locations {
 		if !slices.Contains(a.locations, l) {
 			a.locations = append(a.locations, l)
@@ -162,6 +166,7 @@ func (a *authn) perRoute(r config.Report, typed *anypb.Any, _ filter.Level) *fil
 func (a *authn) hooks(choose func(*filter.Exchange) *requirement) filter.Hooks {
 	return filter.Hooks{Request: func(x *filter.Exchange) *filter.Reply {
 		c := check{authn: a, x: x}
+		steered := slices.ContainsFunc(a.steering, func(name string) bool { return x.Request.Header[name] != nil })
 		for _, name := range a.reserved {
 			c.forged = c.forged || x.Request.Header[name] != nil
 			delete(x.Request.Header, name)
@@ -174,8 +179,12 @@ func (a *authn) hooks(choose func(*filter.Exchange) *requirement) filter.Hooks {
 				return a.deny(&asked, s)
 			}
 		}
-		if c.reroute {
+		judged := x.Route
+		if c.reroute || steered {
 			x.Reroute()
+		}
+		if !c.reroute && x.Route != judged { // a forged claim chose the route, and the right one may have another requirement
+			return a.deny(x.Head(), missing)
 		}
 		a.stats.allowed.Add(1)
 		return nil

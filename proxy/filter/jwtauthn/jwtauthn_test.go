@@ -291,6 +291,21 @@ func TestRoutesMatchOnClaims(t *testing.T) {
 	}
 }
 
+func TestAForgedClaimCannotChooseTheRoute(t *testing.T) {
+	key := newSigner("k")
+	s := setup("providers: {a: {claim_to_headers: [{header_name: x-j1, claim_name: sub}], clear_route_cache: true, "+local(key)+"}}",
+		"rules: [{match: {prefix: /optional}, requires: {allow_missing: {}}}]")
+	s.Routes = `{match: {prefix: /, headers: [{name: x-j1, string_match: {exact: root}}]}, direct_response: {status: 200, body: {inline_string: admin}}},
+		{match: {prefix: /}, route: {cluster: web}}`
+	p := s.Start(t)
+	expect(t, p.Get("/optional", bearer(key.sign(`{"sub": "root"}`))), "200 admin")
+	expect(t, p.Get("/optional", bearer(key.sign(`{"sub": "bob"}`)), "X-J1: root"), "200 /optional [X-J1:[bob]]")
+	for _, target := range []string{"/optional", "/open"} {
+		expect(t, p.Get(target, "X-J1: root"), "401 Jwt is missing")
+		expect(t, p.Get(target, "X-J1: bob"), "200 "+target+" []")
+	}
+}
+
 func TestARuleJudgesThePathThatRoutesSee(t *testing.T) {
 	s := setup("providers: {a: {"+local(newSigner("k"))+"}}, strip_failure_response: true", "rules: [{match: {path: /admin}, requires: {provider_name: a}}]")
 	s.Manager, s.Table = "normalize_path: true", "ignore_path_parameters_in_path_matching: true"
