@@ -91,7 +91,7 @@ func (s *Server) buildManagers(r config.Report, validating bool) {
 			ProtocolOptions: maps.Clone(s.opts.ProtocolOptions),
 		},
 		Locality: s.node.GetLocality(), LocalCluster: manager.GetLocalClusterName(), Bind: manager.GetUpstreamBindConfig(),
-		OnAttempt: s.opts.OnAttempt, Stats: r.Stats(),
+		OnAttempt: s.opts.OnAttempt, Stats: r.Stats(), DNS: upstream.NewDNSDefaults(s.config, r),
 	}
 	s.upstream = upstream.NewManager(s.loop, clusterOptions)
 	s.env.Sources = source.New(source.Options{

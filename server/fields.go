@@ -15,12 +15,12 @@ var Fields = &config.Fields{
 		{
 			Message: "envoy.config.bootstrap.v3.Bootstrap",
 			Works: `node static_resources dynamic_resources cluster_manager admin flags_path stats_config layered_runtime overload_manager
-			hds_config config_sources default_config_source`,
+			hds_config config_sources default_config_source use_tcp_for_dns_lookups dns_resolution_config typed_dns_resolver_config`,
 			Ignored: `stats_sinks deferred_stat_options stats_flush_interval stats_flush_on_admin
 			stats_eviction_interval watchdog watchdogs tracing enable_dispatcher_stats
 			stats_server_version_override fatal_actions perf_tracing_file_path
 			xds_config_tracker_extension application_log_config grpc_async_client_manager_config memory_allocator_manager`,
-			OffOnly: "use_tcp_for_dns_lookups dns_resolution_config typed_dns_resolver_config header_prefix default_socket_interface inline_headers",
+			OffOnly: "header_prefix default_socket_interface inline_headers",
 			Partly: map[string]string{
 				"bootstrap_extensions": "only extensions that may be left out",
 				"default_regex_engine": "only RE2",

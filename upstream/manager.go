@@ -33,6 +33,8 @@ type ManagerOptions struct {
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Resolve replaces the resolver of DNS clusters. A name without addresses is an empty answer, not an error.
 	Resolve func(ctx context.Context, name string) (addrs []netip.Addr, ttl time.Duration, err error)
+	// DNS is for DNS clusters without resolver settings of their own.
+	DNS DNSDefaults
 	// EDS is the cluster type of that name, which a package above this one has.
 	EDS Discovery
 	// Extensions are the program's own.

@@ -68,11 +68,23 @@ type Config struct {
 	UDPSize           uint16        // the largest answer over UDP
 }
 
-// ParseCluster reads the resolver fields of a cluster, which the caller has validated and checked against the support
-// table. The result is nil if none is set. As in Envoy, the newest field that is set replaces the older ones.
+// Message is what a cluster and a bootstrap have in common.
+type Message interface {
+	GetTypedDnsResolverConfig() *corev3.TypedExtensionConfig
+	GetDnsResolutionConfig() *corev3.DnsResolutionConfig
+	GetUseTcpForDnsLookups() bool
+}
+
+// ParseCluster is [Parse] for a cluster.
 func ParseCluster(c *clusterv3.Cluster, r config.Report) *Config {
+	return Parse(c, c.GetDnsResolvers(), r)
+}
+
+// Parse reads the resolver fields of a message, and its dns_resolvers, which the caller has validated and checked against
+// the support table. The result is nil if none is set. As in Envoy, the newest field that is set replaces the older ones.
+func Parse(c Message, resolvers []*corev3.Address, r config.Report) *Config {
 	typed, resolution := c.GetTypedDnsResolverConfig(), c.GetDnsResolutionConfig()
-	oldest := len(c.GetDnsResolvers()) > 0 || c.GetUseTcpForDnsLookups()
+	oldest := len(resolvers) > 0 || c.GetUseTcpForDnsLookups()
 	if typed != nil && (resolution != nil || oldest) || resolution != nil && oldest {
 		r.Ignore("", "older DNS resolver fields are superseded by typed_dns_resolver_config or dns_resolution_config")
 	}
@@ -82,7 +94,7 @@ func ParseCluster(c *clusterv3.Cluster, r config.Report) *Config {
 	case resolution != nil:
 		return newConfig(resolution.GetResolvers(), resolution.GetDnsResolverOptions(), r.At("dns_resolution_config"))
 	case oldest:
-		return &Config{Servers: servers(c.GetDnsResolvers(), r, "dns_resolvers"), TCP: c.GetUseTcpForDnsLookups()}
+		return &Config{Servers: servers(resolvers, r, "dns_resolvers"), TCP: c.GetUseTcpForDnsLookups()}
 	}
 	return nil
 }

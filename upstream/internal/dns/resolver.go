@@ -23,12 +23,15 @@ type Options struct {
 	Hosts      string // a path; /etc/hosts if empty
 	// Dial connects to a server over "udp" or "tcp". A UDP connection must also be a [net.PacketConn]. Nil uses the network.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Default is for look-ups that bring no settings. It may be nil.
+	Default *Config
 }
 
 // Resolver looks names up. It caches no answers, keeps no goroutines, and is safe for concurrent use. It reads its
 // files at the first look-up, and again whenever they have changed.
 type Resolver struct {
 	dial       func(ctx context.Context, network, address string) (net.Conn, error)
+	defaults   *Config
 	interfaces func() ([]net.Addr, error)
 	system     file[systemConfig]
 	hosts      file[hostsTable]
@@ -49,6 +52,7 @@ func New(o Options) *Resolver {
 	}
 	return &Resolver{
 		dial:       o.Dial,
+		defaults:   o.Default,
 		interfaces: net.InterfaceAddrs,
 		system:     file[systemConfig]{path: cmp.Or(o.ResolvConf, "/etc/resolv.conf"), parse: parseResolvConf},
 		hosts:      file[hostsTable]{path: cmp.Or(o.Hosts, "/etc/hosts"), parse: parseHosts},
@@ -61,7 +65,7 @@ func New(o Options) *Resolver {
 // that the servers said there are none.
 func (r *Resolver) Lookup(ctx context.Context, name string, family Family, config *Config) (Answer, error) {
 	if config == nil {
-		config = new(Config)
+		config = cmp.Or(r.defaults, new(Config))
 	}
 	if ip, err := netip.ParseAddr(name); err == nil {
 		return Answer{Addrs: family.Choose([]netip.Addr{ip})}, nil

@@ -19,7 +19,7 @@ type Services struct {
 
 // LookupSRV asks the servers for a name's SRV records. Errors and empty answers differ as in [Resolver.Lookup].
 func (r *Resolver) LookupSRV(ctx context.Context, name string, config *Config) (Services, error) {
-	found, err := r.lookupSRV(ctx, name, cmp.Or(config, new(Config)))
+	found, err := r.lookupSRV(ctx, name, cmp.Or(config, r.defaults, new(Config)))
 	if err != nil {
 		return Services{}, fmt.Errorf("resolve the SRV records of %q: %w", name, err)
 	}
