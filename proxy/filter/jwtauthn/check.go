@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/structpb"
 
+	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/filter"
 )
 
@@ -61,16 +62,11 @@ func (c *check) verify(p *provider, t *token, at location, audiences []string) s
 }
 
 func (c *check) export(p *provider, proven *proof, at location) {
-	x, h := c.x, c.x.Request.Header
+	x := c.x
 	if !p.forward {
 		at.clear(x)
 	}
-	for _, field := range proven.headers { // a requirement may come to one provider twice
-		delete(h, field.Name)
-	}
-	for _, field := range proven.headers {
-		h[field.Name] = append(h[field.Name], field.Value)
-	}
+	c.setHeaders(proven.headers)
 	if p.headerKey != "" {
 		x.SetMetadata(namespace, p.headerKey, proven.header)
 	}
@@ -79,6 +75,24 @@ func (c *check) export(p *provider, proven *proof, at location) {
 	}
 	if p.reroute && (len(proven.headers) > 0 || p.payloadKey != "" || c.forged) {
 		c.reroute = true
+	}
+}
+
+// exportUnverified passes on the claims of a bad token. They go to headers alone, since metadata has no mark to tell
+// them from verified ones.
+func (c *check) exportUnverified(p *provider, t *token) {
+	var claimed proof
+	p.fill(&claimed, t)
+	c.setHeaders(claimed.headers)
+}
+
+func (c *check) setHeaders(fields []httpio.Field) {
+	h := c.x.Request.Header
+	for _, field := range fields { // a requirement may come to one provider twice
+		delete(h, field.Name)
+	}
+	for _, field := range fields {
+		h[field.Name] = append(h[field.Name], field.Value)
 	}
 }
 

@@ -23,7 +23,9 @@ var fields = &config.Fields{Include: []*config.Fields{callout.Fields, route.Fiel
 	{Message: apiPackage + "JwtClaimToHeader", Works: "header_name claim_name claim_path"},
 	{Message: apiPackage + "JwtClaimToHeader.PathSegment", Works: "key"},
 	{Message: apiPackage + "JwtRequirement",
-		Works: "provider_name provider_and_audiences requires_any requires_all allow_missing_or_failed allow_missing"},
+		Works: `provider_name provider_and_audiences requires_any requires_all allow_missing_or_failed allow_missing
+		extract_only_without_validation`},
+	{Message: apiPackage + "ExtractOnlyWithoutValidation", Works: "verification_status_header"},
 	{Message: apiPackage + "ProviderWithAudiences", Works: "provider_name audiences"},
 	{Message: apiPackage + "JwtRequirementOrList", Works: "requirements"},
 	{Message: apiPackage + "JwtRequirementAndList", Works: "requirements"},

@@ -9,7 +9,6 @@ import (
 	"crypto/x509"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -330,7 +329,21 @@ func TestBadConfigurationNamesItsField(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", fields, err, want)
 		}
 	}
-	if _, err := setup("rules: [{match: {prefix: /}, requires: {extract_only_without_validation: {}}}]").Try(t); !errors.Is(err, errors.ErrUnsupported) {
-		t.Errorf("got %v, want a lack", err)
-	}
+}
+
+func TestExtractOnlyMarksUnverifiedClaims(t *testing.T) {
+	key := newSigner("k")
+	p := setup("providers: {a: {issuer: i, claim_to_headers: [{header_name: x-j1, claim_name: sub}], "+local(key)+"}}",
+		`rules: [{match: {prefix: /strict}, requires: {provider_name: a}},
+		{match: {prefix: /own}, requires: {extract_only_without_validation: {verification_status_header: x-j2}}},
+		{match: {prefix: /}, requires: {extract_only_without_validation: {}}}]`).Start(t)
+	const claims, mark = `{"iss": "i", "sub": "me"}`, "X-Jwt-Signature-Verified"
+	forged := newSigner("k").sign(claims)
+	kept := "[Authorization:[Bearer " + forged + "] "
+	expect(t, p.Get("/", "X-J1: root", mark+": true"), "200 / []")
+	expect(t, p.Get("/", bearer(key.sign(claims))), "200 / [X-J1:[me]]")
+	expect(t, p.Get("/", bearer(forged), mark+": true"), "200 / "+kept+"X-J1:[me] "+mark+":[false]]")
+	expect(t, p.Get("/own", bearer(forged)), "200 /own "+kept+"X-J1:[me] X-J2:[false]]")
+	expect(t, p.Get("/", bearer("junk")), "200 / [Authorization:[Bearer junk] "+mark+":[false]]")
+	expect(t, p.Get("/strict", bearer(forged)), "401 Jwt verification fails")
 }

@@ -26,6 +26,7 @@ type requirement struct {
 	audiences                 []string
 	parts                     []*requirement
 	allowMissing, allowFailed bool
+	statusHeader              string // if set, a bad token yields its claims too, and this header says so
 }
 
 // newRequirement compiles cfg, at which the report stands.
@@ -40,6 +41,11 @@ func (a *authn) newRequirement(cfg *jwtv3.JwtRequirement, r config.Report) *requ
 		return &requirement{kind: anyProvider, allowMissing: true}
 	case *jwtv3.JwtRequirement_AllowMissingOrFailed:
 		return &requirement{kind: anyProvider, allowFailed: true}
+	case *jwtv3.JwtRequirement_ExtractOnlyWithoutValidation:
+		name := cmp.Or(kind.ExtractOnlyWithoutValidation.GetVerificationStatusHeader(), "x-jwt-signature-verified")
+		name = headerName(name, r.At("extract_only_without_validation.verification_status_header"))
+		a.reserved = append(a.reserved, name)
+		return &requirement{kind: anyProvider, allowFailed: true, statusHeader: name}
 	case *jwtv3.JwtRequirement_RequiresAll:
 		all := &requirement{kind: allOf}
 		for i, part := range kind.RequiresAll.GetRequirements() {
@@ -83,7 +89,7 @@ func (c *check) meet(q *requirement) (s status) {
 	case oneProvider:
 		s = c.byProvider(q.provider, q.audiences)
 	case anyProvider:
-		s = c.byIssuer()
+		s = c.byIssuer(q.statusHeader)
 	case allOf:
 		for i := 0; i < len(q.parts) && s == verified; i++ {
 			s = c.meet(q.parts[i])
@@ -127,7 +133,7 @@ func (c *check) byProvider(p *provider, audiences []string) status {
 }
 
 // byIssuer verifies every token in any provider's locations, and returns the first failure.
-func (c *check) byIssuer() (first status) {
+func (c *check) byIssuer(statusHeader string) (first status) {
 	var only *provider
 	if len(c.providers) == 1 {
 		only = c.providers[0]
@@ -144,10 +150,16 @@ func (c *check) byIssuer() (first status) {
 			if p != nil {
 				s = c.verify(p, t, f.at, p.audiences)
 			}
+			if p != nil && s != verified && statusHeader != "" {
+				c.exportUnverified(p, t)
+			}
 		}
 		if s != verified {
 			first = cmp.Or(first, c.failed(cmp.Or(p, only), s))
 		}
+	}
+	if first != verified && statusHeader != "" {
+		c.x.Request.Header[statusHeader] = []string{"false"}
 	}
 	return first
 }
