@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
-	"runtime/debug"
 	"slices"
+
+	"github.com/hearth/hearth/internal/control/guard"
 )
 
 // verdict is what a watch made of an update.
@@ -221,26 +221,15 @@ func (u *use) keepApplied(b *body) {
 	u.w.c.cache.hurry()
 }
 
-type panicError struct {
-	text  string
-	stack []byte
-}
-
-func (p *panicError) Error() string { return p.text }
-
 // protect calls the embedder's code, and returns a panic as an error.
-func protect(f func() error) (err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			err = &panicError{fmt.Sprint("panic: ", r), debug.Stack()}
-		}
-	}()
-	return f()
+func protect(f func() error) error {
+	_, err := guard.Call(func() (struct{}, error) { return struct{}{}, f() })
+	return err
 }
 
 func (w *watch) logPanic(err error) {
-	if p, ok := errors.AsType[*panicError](err); ok && p.text != w.logged {
-		w.logged = p.text
-		w.c.log.Error("an xDS callback panicked", "type", w.k.typ.URL, "error", p.text, "stack", string(p.stack))
+	if p, ok := errors.AsType[*guard.PanicError](err); ok && p.Error() != w.logged {
+		w.logged = p.Error()
+		w.c.log.Error("an xDS callback panicked", "type", w.k.typ.URL, "error", p.Error(), "stack", string(p.Stack))
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"net/http"
-	"slices"
 	"strings"
 
 	mutationv3 "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
@@ -66,22 +65,9 @@ func NewMutations(mutations []*mutationv3.HeaderMutation, r config.Report, field
 func newAddition(option *corev3.HeaderValueOption, r config.Report) edit {
 	header := option.GetHeader()
 	return edit{
-		name: EditableName(header.GetKey(), r.At("header.key")), action: AppendAction(option, r), keepEmpty: option.GetKeepEmptyValue(),
+		name: EditableName(header.GetKey(), r.At("header.key")), action: config.AppendAction(option, r), keepEmpty: option.GetKeepEmptyValue(),
 		value: NewHeaderFormat(cmp.Or(header.GetValue(), string(header.GetRawValue())), r.At("header.value")),
 	}
-}
-
-// AppendAction returns an option's append_action, or what its deprecated append field stands for.
-func AppendAction(option *corev3.HeaderValueOption, r config.Report) corev3.HeaderValueOption_HeaderAppendAction {
-	action, legacy := option.GetAppendAction(), option.GetAppend()
-	switch {
-	case legacy == nil:
-	case action != corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD:
-		r.Invalid("append", "cannot be set together with append_action %v", action)
-	case !legacy.GetValue():
-		return corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD
-	}
-	return action
 }
 
 // EditableName returns the canonical form of a header's name. It rejects the host, a pseudo-header and what is no name.
@@ -107,7 +93,7 @@ func (es Edits) Apply(h http.Header, info *Info) {
 	}
 	for i := range es {
 		if e := &es[i]; !e.remove && (values[i] != "" || e.keepEmpty) {
-			AddHeader(h, e.name, values[i:i+1:i+1], e.action)
+			config.AddHeader(h, e.name, values[i:i+1:i+1], e.action)
 		}
 	}
 }
@@ -136,17 +122,4 @@ func (e *edit) removeFrom(h http.Header) {
 	maps.DeleteFunc(h, func(name string, _ []string) bool {
 		return !strings.HasPrefix(name, ":") && e.matching.Match(match.Lower(name))
 	})
-}
-
-// AddHeader adds values under a canonical name, as the action says. It may keep the slice, and changes none that h has.
-func AddHeader(h http.Header, name string, values []string, action corev3.HeaderValueOption_HeaderAppendAction) {
-	old := h[name]
-	switch present := len(old) > 0; {
-	case present && action == corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD:
-		h[name] = slices.Concat(old, values)
-	case present && action == corev3.HeaderValueOption_ADD_IF_ABSENT:
-	case !present && action == corev3.HeaderValueOption_OVERWRITE_IF_EXISTS:
-	default:
-		h[name] = values
-	}
 }

@@ -227,10 +227,8 @@ func (svc *service) retry(policy *corev3.RetryPolicy, r config.Report) {
 	if b == nil {
 		return
 	}
-	svc.backoffBase, svc.backoffMax = b.GetBaseInterval().AsDuration(), b.GetMaxInterval().AsDuration()
-	if b.GetMaxInterval() == nil {
-		svc.backoffMax = max(svc.backoffBase, 10*min(svc.backoffBase, 24*time.Hour))
-	}
+	svc.backoffBase = r.Duration("retry_back_off.base_interval", b.GetBaseInterval(), 0)
+	svc.backoffMax = r.Duration("retry_back_off.max_interval", b.GetMaxInterval(), max(svc.backoffBase, 10*min(svc.backoffBase, 24*time.Hour)))
 	if svc.backoffBase < time.Millisecond || svc.backoffMax < svc.backoffBase {
 		r.Invalid("retry_back_off", "base_interval must be at least 1 ms, and max_interval no less than that")
 	}

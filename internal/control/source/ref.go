@@ -57,13 +57,7 @@ func digest(data []byte) string { return fmt.Sprintf("%.8x", sha256.Sum256(data)
 
 // Resolve checks a source, at which r stands. The Ref is of no use if r rejects it.
 func (s *Set) Resolve(cs *corev3.ConfigSource, r config.Report) Ref {
-	ref := Ref{Timeout: defaultTimeout}
-	if timeout := cs.GetInitialFetchTimeout(); timeout != nil {
-		ref.Timeout = timeout.AsDuration()
-		if ref.Timeout < 0 {
-			r.Invalid("initial_fetch_timeout", "must not be negative")
-		}
-	}
+	ref := Ref{Timeout: r.Duration("initial_fetch_timeout", cs.GetInitialFetchTimeout(), defaultTimeout)}
 	checkVersion(cs.GetResourceApiVersion(), "resource_api_version", r)
 	switch spec := cs.GetConfigSourceSpecifier().(type) {
 	case *corev3.ConfigSource_Ads:
@@ -77,7 +71,8 @@ func (s *Set) Resolve(cs *corev3.ConfigSource, r config.Report) Ref {
 		ref.File, ref.id = true, resolveFile(file{path: spec.Path}, r.At("path"))
 	case *corev3.ConfigSource_PathConfigSource:
 		p := spec.PathConfigSource
-		f := file{path: p.GetPath(), directory: p.GetWatchedDirectory().GetPath(), interval: p.GetPollInterval().AsDuration()}
+		f := file{path: p.GetPath(), directory: p.GetWatchedDirectory().GetPath()}
+		f.interval = r.Duration("path_config_source.poll_interval", p.GetPollInterval(), 0)
 		if p.GetPollInterval() != nil && p.GetWatchedDirectory() != nil {
 			r.Invalid("path_config_source.poll_interval", "cannot be set together with watched_directory")
 		}

@@ -207,7 +207,7 @@ func TestResolve(t *testing.T) {
 		"ads: {}":                                "ads: the bootstrap has no ads_config",
 		"self: {}":                               "self: unsupported",
 		"{ads: {}, resource_api_version: V2}":    "resource_api_version: unsupported",
-		"{ads: {}, initial_fetch_timeout: -1s}":  "initial_fetch_timeout: must not",
+		"{ads: {}, initial_fetch_timeout: -1s}":  "initial_fetch_timeout: -1s is negative",
 		"path_config_source: {path: absent.yml}": "path_config_source.path: stat absent.yml",
 		"path: .":                                "not a regular file",
 		"api_config_source: {api_type: REST}":    "api_config_source.refresh_delay: is required",

@@ -10,11 +10,11 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/types/known/structpb"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/config/match"
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/filter/internal/query"
-	"github.com/hearth/hearth/proxy/stream"
 )
 
 type outcome uint8
@@ -74,7 +74,7 @@ func (e edit) valid() bool {
 
 func (e edit) apply(h http.Header) {
 	if name := http.CanonicalHeaderKey(e.name); travels(name) && name != "Host" {
-		stream.AddHeader(h, name, slices.Clip(e.values), e.action)
+		config.AddHeader(h, name, slices.Clip(e.values), e.action)
 	}
 }
 

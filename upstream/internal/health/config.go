@@ -5,7 +5,6 @@
 package health
 
 import (
-	"cmp"
 	"math"
 	"math/rand/v2"
 	"time"
@@ -64,17 +63,17 @@ func Parse(checks []*corev3.HealthCheck, build BuildProbe, r config.Report) *Con
 		criteria:           m.GetTransportSocketMatchCriteria(),
 		healthyThreshold:   m.GetHealthyThreshold().GetValue(),
 		unhealthyThreshold: m.GetUnhealthyThreshold().GetValue(),
-		timeout:            m.GetTimeout().AsDuration(),
-		interval:           m.GetInterval().AsDuration(),
-		noTraffic:          cmp.Or(m.GetNoTrafficInterval().AsDuration(), time.Minute),
-		initialJitter:      max(m.GetInitialJitter().AsDuration(), 0),
-		intervalJitter:     max(m.GetIntervalJitter().AsDuration(), 0),
+		timeout:            r.Duration("timeout", m.GetTimeout(), 0),
+		interval:           r.Duration("interval", m.GetInterval(), 0),
+		noTraffic:          r.Duration("no_traffic_interval", m.GetNoTrafficInterval(), time.Minute),
+		initialJitter:      r.Duration("initial_jitter", m.GetInitialJitter(), 0),
+		intervalJitter:     r.Duration("interval_jitter", m.GetIntervalJitter(), 0),
 		jitterPercent:      m.GetIntervalJitterPercent(),
 	}
-	c.healthyEdge = cmp.Or(m.GetHealthyEdgeInterval().AsDuration(), c.interval)
-	c.unhealthy = cmp.Or(m.GetUnhealthyInterval().AsDuration(), c.interval)
-	c.unhealthyEdge = cmp.Or(m.GetUnhealthyEdgeInterval().AsDuration(), c.unhealthy)
-	c.noTrafficHealthy = cmp.Or(m.GetNoTrafficHealthyInterval().AsDuration(), c.noTraffic)
+	c.healthyEdge = r.Duration("healthy_edge_interval", m.GetHealthyEdgeInterval(), c.interval)
+	c.unhealthy = r.Duration("unhealthy_interval", m.GetUnhealthyInterval(), c.interval)
+	c.unhealthyEdge = r.Duration("unhealthy_edge_interval", m.GetUnhealthyEdgeInterval(), c.unhealthy)
+	c.noTrafficHealthy = r.Duration("no_traffic_healthy_interval", m.GetNoTrafficHealthyInterval(), c.noTraffic)
 
 	switch custom := m.GetCustomHealthCheck().GetTypedConfig(); {
 	case m.GetHttpHealthCheck() != nil:

@@ -28,8 +28,14 @@ type List[H Host] struct {
 // lineage is what a list shares with those that it replaced.
 type lineage[H Host] struct {
 	grant
-	last     atomic.Pointer[chooser[H]]    // that the policy made without a fault
-	building atomic.Pointer[chan struct{}] // set while it makes the next, and closed after
+	last     atomic.Pointer[chooser[H]] // that the policy made without a fault
+	building atomic.Pointer[pickerCall] // set while it makes the next
+}
+
+// pickerCall is a call of NewPicker.
+type pickerCall struct {
+	began time.Time
+	done  chan struct{}
 }
 
 // chooser is a picker with the hosts that it was offered.
@@ -104,10 +110,10 @@ func (l *List[H]) pickFirst(req extension.Request) (host H, err error) {
 			}
 		}
 		if limit == nil {
-			limit = time.After(guard.Limit)
+			limit = time.After(guard.Limit - time.Since(built.began)) // nobody waits for a call that is overdue
 		}
 		select {
-		case <-*built:
+		case <-built.done:
 		case <-limit:
 			return host, fmt.Errorf("the policy's NewPicker: %w", guard.ErrSlow)
 		}
@@ -120,11 +126,11 @@ func (l *List[H]) has(host H) bool {
 }
 
 func (l *List[H]) tryToBuild() {
-	built := make(chan struct{})
-	if !l.lineage.building.CompareAndSwap(nil, &built) {
+	built := &pickerCall{began: time.Now(), done: make(chan struct{})}
+	if !l.lineage.building.CompareAndSwap(nil, built) {
 		return
 	}
-	defer close(built)
+	defer close(built.done)
 	defer l.lineage.building.Store(nil)
 	if l.chooser.Load() != nil {
 		return

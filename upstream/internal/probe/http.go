@@ -101,18 +101,9 @@ func addHeaders(h http.Header, options []*corev3.HeaderValueOption, r config.Rep
 			at.Unsupported("header.value", "% operators in the headers of a health check")
 		}
 		value = strings.ReplaceAll(value, "%%", "%")
-		action, exists := o.GetAppendAction(), h.Values(name) != nil
-		if o.GetAppend() != nil && !o.GetAppend().GetValue() {
-			action = corev3.HeaderValueOption_OVERWRITE_IF_EXISTS_OR_ADD
-		}
-		switch {
-		case value == "" && !o.GetKeepEmptyValue(),
-			action == corev3.HeaderValueOption_ADD_IF_ABSENT && exists,
-			action == corev3.HeaderValueOption_OVERWRITE_IF_EXISTS && !exists:
-		case action == corev3.HeaderValueOption_APPEND_IF_EXISTS_OR_ADD:
-			h.Add(name, value)
-		default:
-			h.Set(name, value)
+		action := config.AppendAction(o, at)
+		if value != "" || o.GetKeepEmptyValue() {
+			config.AddHeader(h, http.CanonicalHeaderKey(name), []string{value}, action)
 		}
 	}
 }
