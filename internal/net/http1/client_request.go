@@ -24,7 +24,7 @@ func requestLength(req *http.Request) (int64, error) {
 		return 0, nil
 	case req.Method == http.MethodConnect:
 		return 0, errors.New("a CONNECT request has a body")
-	case req.ContentLength > 0:
+	case req.ContentLength > 0, httpio.DeclaredEmpty(req):
 		return req.ContentLength, nil
 	}
 	return chunked, nil

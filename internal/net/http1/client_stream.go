@@ -67,7 +67,7 @@ func (s *clientStream) run(req *http.Request) (*http.Response, error) {
 
 	s.before = c.out.written
 	s.watch = httpio.Watch(s.ctx, &c.abort)
-	if length == 0 {
+	if !hasBody(req) {
 		s.wrote(c.out.flush())
 	} else {
 		s.sender = &sender{stream: s, request: req, body: req.Body, left: length}

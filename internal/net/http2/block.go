@@ -63,7 +63,9 @@ func (b *block) add(fragment []byte, last bool) *violation {
 	// A block somewhat beyond the limit costs only its stream. One without end would cost memory and time.
 	b.wire += frameHeaderLen + len(fragment)
 	if b.wire > 2*b.options.MaxHeaderBytes+4*maxFrameLen {
-		return flooded("http2.header_overflow", "a header block is far beyond the limit")
+		v := flooded("http2.header_overflow", "a header block is far beyond the limit")
+		v.Status = http.StatusRequestHeaderFieldsTooLarge
+		return v
 	}
 	if !last || b.partial != nil {
 		b.partial = append(b.partial, fragment...)

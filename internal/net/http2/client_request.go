@@ -56,7 +56,7 @@ func (s *clientStream) appendRequest(fields []hpack.HeaderField, scheme string) 
 	case s.connect:
 	case req.ContentLength > 0 && !hasBody:
 		return nil, errBodyLength
-	case req.ContentLength > 0, !hasBody && len(req.Header["Content-Length"]) > 0:
+	case req.ContentLength > 0, httpio.DeclaredEmpty(req), !hasBody && len(req.Header["Content-Length"]) > 0:
 		fields = append(fields, hpack.HeaderField{Name: "content-length", Value: strconv.FormatInt(max(req.ContentLength, 0), 10)})
 	}
 	return appendFields(fields, req.Header, false)

@@ -101,7 +101,7 @@ func (s *clientStream) start(fields []hpack.HeaderField) error {
 	s.batch = c.out.batch
 	if hasBody(req) {
 		s.upload.body = req.Body
-		if req.ContentLength > 0 {
+		if req.ContentLength > 0 || httpio.DeclaredEmpty(req) {
 			s.sendLeft = req.ContentLength
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	h2 "golang.org/x/net/http2"
 
+	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/internal/net/tcp"
 )
 
@@ -53,10 +54,17 @@ type conn struct {
 	began   time.Time
 	written chan struct{} // closed when the writer has returned
 
+	headTimeout time.Duration // a server's; 0 is no limit
+	lateHead    *httpio.Refusal
+
 	// The reader owns these.
 	in       input
 	block    block
 	anyFrame bool // the peer's first frame has come
+
+	// The reader owns these too. They are set while a request's head has arrived in part.
+	headBegan time.Time
+	headTimer *time.Timer
 
 	mu      sync.Mutex
 	streams map[uint32]*stream // those that are open or half-closed
@@ -81,6 +89,8 @@ type conn struct {
 
 	arrived int64 // bytes of DATA that the peer has not been given back
 	growth  int64 // what the windows of streams may still grow by, in sum
+
+	fatalHead *httpio.Refusal // of the request whose head has ended the connection
 
 	flood     floodCounts
 	keepalive keepalive

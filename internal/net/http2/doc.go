@@ -42,7 +42,8 @@
 // A peer's fault is a violation, which has an error code for the peer and Envoy's details for the log. One that concerns
 // the connection ends it at once, with GOAWAY. A malformed message resets its stream; unless the options confine it
 // there, the connection then takes no new streams, and ends when the others have. Frames that cost the peer less than
-// they cost this side are counted in flood.go.
+// they cost this side are counted in flood.go. A request that is refused without a stream gets no handler, and is
+// reported on the reader's goroutine, so that refusals cannot pile up.
 //
 // # Ending
 //

@@ -51,6 +51,9 @@ func (c *conn) awaitFrame() error {
 	}
 	c.anyFrame = true
 	if length := int(binary.BigEndian.Uint32(header) >> 8); length <= maxFrameLen {
+		if len(header) < frameHeaderLen+length && h2.FrameType(header[3]) == h2.FrameHeaders {
+			c.awaitHead(binary.BigEndian.Uint32(header[5:]) & maxStreamID)
+		}
 		return c.in.need(frameHeaderLen + length)
 	}
 	return nil
@@ -231,9 +234,17 @@ func (c *conn) onFragment(fragment []byte, last bool) *violation {
 	if v := c.countEmpty(len(fragment) == 0 && !(b.end && last)); v != nil {
 		return v
 	}
-	if v := b.add(fragment, last); v != nil || !last {
+	if v := b.add(fragment, last); v != nil {
+		if c.opens(b.id) {
+			c.failHead(v, &v.Refusal)
+		}
 		return v
 	}
+	if !last {
+		c.awaitHead(b.id)
+		return nil
+	}
+	c.endHead()
 	defer b.reset()
 	if b.pseudo.present != 0 || !c.onTrailers(b) {
 		if v := c.side.onHead(b); v != nil {

@@ -16,6 +16,7 @@ type ServerConn struct {
 	conn
 	workers  workers
 	draining bool
+	refused  func(httpio.ServerStream)
 }
 
 // NewServerConn takes over a socket, from which early has been read already. It does no I/O until Serve.
@@ -31,7 +32,11 @@ func NewServerConn(socket net.Conn, early []byte, o *Options) *ServerConn {
 func (c *ServerConn) Serve(h httpio.Handler) error {
 	c.workers.handler = h
 	cause := c.run()
+	c.reportFatalHead()
 	c.workers.stop()
+	if errors.Is(cause, headLate) { // a slow client has not broken the protocol
+		return nil
+	}
 	return serverError(cause)
 }
 
@@ -97,7 +102,15 @@ func (c *ServerConn) afterFrame(kind h2.FrameType) {
 func (c *ServerConn) onHead(b *block) *violation {
 	s := &serverStream{opened: time.Now()}
 	fault := s.readRequest(b, c.options)
+	refused, v := c.admit(s, b, fault)
+	if refused {
+		c.report(&s.request, refusedStream)
+	}
+	return v
+}
 
+// admit takes the lock itself. It reports whether the stream got REFUSED_STREAM.
+func (c *ServerConn) admit(s *serverStream, b *block, fault *violation) (bool, *violation) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch limit, known := int(c.options.maxStreams), c.streams[b.id]; {
@@ -105,15 +118,16 @@ func (c *ServerConn) onHead(b *block) *violation {
 	case known != nil:
 		known.onTrailers(b)
 	case b.id%2 == 0 || b.id <= c.lastID:
-		return protocolError(h2.ErrCodeProtocol, "a request on a stream that cannot be opened")
+		return false, protocolError(h2.ErrCodeProtocol, "a request on a stream that cannot be opened")
 	// Handlers may outlast their streams, and resets must not pile them up.
 	case c.retired || len(c.streams) >= limit || c.workers.busy/2 >= limit:
 		c.lastID = b.id
 		c.flood.opened++
 		c.refuse(b.id, h2.ErrCodeRefusedStream)
+		return true, nil
 	default:
 		s.begin(&c.conn, b, fault)
 		c.workers.start(s)
 	}
-	return nil
+	return false, nil
 }

@@ -16,8 +16,9 @@ type ClientConn interface {
 	//
 	// The request:
 	//   - Its target is [Target], and its authority is Host or else URL.Host. The URL may lack a scheme and a host.
-	//   - Its body is sent while the response arrives. A ContentLength of 0 with a body means unknown, as does -1. Trailer
-	//     is read when the body has ended, and its keys need not be announced. A body that fails aborts the request.
+	//   - Its body is sent while the response arrives. A ContentLength of 0 with a body means unknown, as does -1,
+	//     unless it is [DeclaredEmpty]. Trailer is read when the body has ended, and its keys need not be announced.
+	//     A body that fails aborts the request.
 	//   - With "Expect: 100-continue" the body is not read until 100 Continue comes, or for [ContinueTimeout].
 	//   - The body is closed, perhaps after RoundTrip has returned, unless the error is [ErrUnusable]. RoundTrip never waits
 	//     for a read of the body, so Close must be safe beside Read.
@@ -99,4 +100,16 @@ func Cause(ctx context.Context) error {
 		return cause
 	}
 	return ctx.Err()
+}
+
+// Identity is the TransferEncoding of a request whose ContentLength of 0 is meant, though its body has yet to end.
+var Identity = []string{"identity"}
+
+// DeclaredEmpty reports whether a request's body must end without a byte: it has [Identity] and "Content-Length: 0".
+func DeclaredEmpty(req *http.Request) bool {
+	if req.ContentLength != 0 || len(req.TransferEncoding) != 1 || req.TransferEncoding[0] != Identity[0] {
+		return false
+	}
+	length, ok := ContentLength(req.Header["Content-Length"])
+	return ok && length == 0
 }

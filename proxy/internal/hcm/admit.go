@@ -1,6 +1,7 @@
 package hcm
 
 import (
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -27,12 +28,36 @@ func (x *exchange) admit(r *httpio.ServerRequest) *filter.Reply {
 	case !c.http2 && r.Scheme == "https" && x.Peer.TLS == nil:
 		return httpsInPlaintext
 	case !c.m.protocol.checkUnderscores(r.Header):
-		if c.http2 {
-			return badRequest("http2.unexpected_underscore")
+		return badRequest(c.underscoreDetails())
+	}
+	if r.Trailer != nil && x.conn.m.protocol.underscores != corev3.HttpProtocolOptions_ALLOW {
+		if body, ok := r.Body.(httpio.Body); ok {
+			r.Body = &checkedTrailers{body, r.Trailer, x.conn}
 		}
-		return badRequest("http1.unexpected_underscore")
 	}
 	return x.dropHopHeaders(r)
+}
+
+func (c *conn) underscoreDetails() string {
+	if c.http2 {
+		return "http2.unexpected_underscore"
+	}
+	return "http1.unexpected_underscore"
+}
+
+// checkedTrailers is a request's body that applies headers_with_underscores_action to the trailers before it ends.
+type checkedTrailers struct {
+	httpio.Body
+	trailer http.Header
+	conn    *conn
+}
+
+func (b *checkedTrailers) Read(p []byte) (int, error) {
+	n, err := b.Body.Read(p)
+	if err == io.EOF && !b.conn.m.protocol.checkUnderscores(b.trailer) { //nolint:errorlint // readers return io.EOF itself
+		return 0, httpio.BadRequest(b.conn.underscoreDetails(), "a trailer's name has an underscore")
+	}
+	return n, err
 }
 
 // checkUnderscores applies headers_with_underscores_action, and reports whether the request may go on.

@@ -102,7 +102,10 @@ func (c *conn) chooseCodec(client *lds.Conn) httpio.ServerConn {
 	}
 	if c.http2 {
 		c.stats = &c.m.stats.http2
-		return http2.NewServerConn(c.socket, early, c.m.protocol.http2)
+		codec := http2.NewServerConn(c.socket, early, c.m.protocol.http2)
+		codec.LimitHeads(c.m.timeouts.head.Whole.After, c.m.timeouts.head.Whole.Refusal)
+		codec.OnRefused(c.serveRequest)
+		return codec
 	}
 	c.stats = &c.m.stats.http1
 	return http1.NewServerConn(c.socket, early, &c.m.protocol.http1, &c.m.timeouts.head)

@@ -30,6 +30,11 @@ type exchange struct {
 func (c *conn) ServeStream(s httpio.ServerStream) {
 	c.life.enter()
 	defer c.life.leave()
+	c.serveRequest(s)
+}
+
+// serveRequest is ServeStream without an effect on the connection's lifetime, which a stream that was never opened must not have.
+func (c *conn) serveRequest(s httpio.ServerStream) {
 	c.stats.requests.Add(1)
 
 	x, r := &exchange{conn: c, stream: s}, s.Request()

@@ -105,7 +105,7 @@ func serverForm(ctx context.Context, req *http.Request) *http.Request {
 		if r.Method == http.MethodPost || r.Method == http.MethodPut || r.Method == http.MethodPatch {
 			h["Content-Length"] = []string{"0"}
 		}
-	case req.ContentLength > 0:
+	case req.ContentLength > 0, httpio.DeclaredEmpty(req):
 		r.ContentLength, h["Content-Length"] = req.ContentLength, []string{strconv.FormatInt(req.ContentLength, 10)}
 	default:
 		r.ContentLength = -1

@@ -162,7 +162,10 @@ func (x *Exchange) addBody(out *http.Request) (err error) {
 		out.GetBody = replay.Body
 	}
 	out.Trailer, out.ContentLength = x.Request.Trailer, x.Request.ContentLength
-	if out.ContentLength <= 0 {
+	if out.ContentLength == 0 {
+		out.TransferEncoding = httpio.Identity
+	}
+	if out.ContentLength <= 0 && !httpio.DeclaredEmpty(out) {
 		out.ContentLength, out.TransferEncoding = -1, chunked
 	}
 	out.Body, err = out.GetBody()

@@ -169,6 +169,9 @@ func (o *Options) readCommon(m commonFields, r config.Report) {
 	if size := config.Count(common.GetMaxResponseHeadersKb(), 0) << 10; size > 0 {
 		o.http1.MaxHeaderBytes, o.http2.MaxHeaderBytes = size, size
 	}
+	if common.GetMaxConnectionDurationJitter() != nil {
+		r.Ignore("max_connection_duration_jitter", "max_connection_duration_jitter has no effect on a cluster")
+	}
 	if common.GetHeadersWithUnderscoresAction() != corev3.HttpProtocolOptions_ALLOW {
 		r.Ignore("headers_with_underscores_action", "headers_with_underscores_action has no effect on a cluster")
 	}
