@@ -40,7 +40,7 @@ func inAny(typeURL string, wire []byte, depth int) string {
 func messageName(typeURL string) string { return typeURL[strings.LastIndexByte(typeURL, '/')+1:] }
 
 func inUnlinked(typeURL string) string {
-	if name := messageName(typeURL); !harmless(name) {
+	if name := messageName(typeURL); !Harmless(name) {
 		return "the type " + name + ", which this program does not link"
 	}
 	return ""

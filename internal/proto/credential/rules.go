@@ -129,9 +129,9 @@ func onlyRefers(text string) bool {
 	return rest == "" || strings.EqualFold(rest, "Bearer") || strings.EqualFold(rest, "Basic")
 }
 
-// harmless lists the types that meshes send to every proxy, that a program need not link, and that have no field for a
+// Harmless recognises the types that meshes send to every proxy, that a program need not link, and that have no field for a
 // credential.
-func harmless(message string) bool {
+func Harmless(message string) bool {
 	const ext = "envoy.extensions."
 	return slices.ContainsFunc([]string{
 		"stats.PluginConfig", "io.istio.", "istio.envoy.config.", "istio.workload.", "envoy.tcp.metadataexchange.",

@@ -45,7 +45,7 @@ func JSON(m proto.Message) ([]byte, error) {
 // other credentials that package credential recognises. An Any or
 // TypedStruct whose type is not linked, or whose body is not valid, could hold anything: it becomes a TypedStruct with
 // its type URL and a placeholder. Unknown fields are dropped, and values that JSON cannot express are replaced, so that
-// one odd resource does not fail a whole dump.
+// one odd resource does not fail a whole dump. A TypedStruct of a [credential.Harmless] type is shown, like metadata.
 func Message(m proto.Message) { message(m.ProtoReflect(), credential.Open, 0) }
 
 func message(m protoreflect.Message, in credential.Scope, depth int) {
@@ -195,6 +195,10 @@ func structValue(typeURL string, value *structpb.Struct, in credential.Scope, de
 		return value
 	}
 	mt, err := protoregistry.GlobalTypes.FindMessageByURL(typeURL)
+	if err != nil && credential.Harmless(typeURL[strings.LastIndexByte(typeURL, '/')+1:]) {
+		message(value.ProtoReflect(), in, depth)
+		return value
+	}
 	if err != nil {
 		return placeholder()
 	}
