@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"github.com/hearth/hearth/internal/net/httpio"
@@ -24,6 +25,8 @@ type exchange struct {
 	last      bool   // an HTTP/1 connection must not carry another request
 	continued bool   // 100 Continue has been sent
 	sent      bool   // the whole response has
+
+	answered atomic.Bool // the filters and the router have returned
 }
 
 // ServeStream serves one request.
@@ -51,7 +54,9 @@ func (c *conn) serveRequest(s httpio.ServerStream) {
 	x.Begin(&c.routing, start)
 	defer x.end()
 
-	if resp := x.answer(r); resp != nil {
+	resp := x.answer(r)
+	x.answered.Store(true)
+	if resp != nil {
 		x.sent = x.respond(resp)
 	}
 }
@@ -99,5 +104,10 @@ const replyTimeout = time.Second
 // Cancel is [router.Client.Cancel].
 func (x *exchange) Cancel(cause error) {
 	x.cancel(cause)
-	x.reset = time.AfterFunc(replyTimeout, x.stream.Reset)
+	x.reset = time.AfterFunc(replyTimeout, func() {
+		if !x.answered.Load() {
+			x.conn.m.fc.Logger.Error("a filter or a policy blocks a request that has ended, which is reset", "cause", cause)
+		}
+		x.stream.Reset()
+	})
 }
