@@ -15,7 +15,7 @@ import (
 
 // ReadDataSource returns the contents of a source, which may have limit bytes at most. A file must be a regular one, so
 // that the call does not wait for a writer. The result may be the source's own bytes, and must not be changed. Errors
-// never quote the contents.
+// never quote the contents. That of a source past the limit is a lack.
 func ReadDataSource(source *corev3.DataSource, limit int) ([]byte, error) {
 	var data []byte
 	switch spec := source.GetSpecifier().(type) {
@@ -42,7 +42,7 @@ func ReadDataSource(source *corev3.DataSource, limit int) ([]byte, error) {
 		return nil, errors.New("a value is required")
 	}
 	if len(data) > limit {
-		return nil, fmt.Errorf("longer than the limit of %d bytes", limit)
+		return nil, OverLimit("longer than the limit of %d bytes", limit)
 	}
 	return data, nil
 }

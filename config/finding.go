@@ -63,6 +63,14 @@ type unsupported string
 func (u unsupported) Error() string        { return "unsupported: " + string(u) }
 func (u unsupported) Is(target error) bool { return target == errors.ErrUnsupported }
 
+// OverLimit returns the error for a value that Envoy would accept, but that is past one of Hearth's own limits. It is a lack.
+func OverLimit(format string, args ...any) error { return overLimit(fmt.Sprintf(format, args...)) }
+
+type overLimit string
+
+func (o overLimit) Error() string        { return string(o) }
+func (o overLimit) Is(target error) bool { return target == errors.ErrUnsupported }
+
 type note string
 
 func (n note) Error() string { return string(n) }

@@ -2,7 +2,6 @@ package config
 
 import (
 	"bytes"
-	"fmt"
 	"regexp/syntax"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -20,9 +19,9 @@ const (
 	instructionSize = 100
 )
 
-var errDecoded = fmt.Errorf("too large: the limit is %d MiB once decoded", maxDecoded>>20)
+var errDecoded = OverLimit("too large: the limit is %d MiB once decoded", maxDecoded>>20)
 
-// CheckSize rejects an encoded message that would take too much memory to decode, and reports whether it is safe to.
+// CheckSize notes a lack if an encoded message would take too much memory to decode, and reports whether it is safe to.
 func (r Report) CheckSize(md protoreflect.MessageDescriptor, wire []byte) bool {
 	if (len(wire) > surelySmall || hasRepeat(wire)) && decodedSize(md, wire, 0) > maxDecoded {
 		r.Fail("", errDecoded)

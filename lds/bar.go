@@ -35,7 +35,7 @@ func (d driver) Review(p *warm.Pair[*listener]) (closed []config.Closed) {
 	}
 	if l := p.Refused; l != nil {
 		bars = append(bars, &bar{listener: l, refused: true, invalid: !l.valid})
-		if l.valid { // it could not listen
+		if l.valid { // it could not listen, or there was no room for it
 			closed = append(closed, l.lacks...)
 		}
 	}

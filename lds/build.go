@@ -42,6 +42,9 @@ func (m *Manager) build(name string, wire []byte, r config.Report) *listener {
 	r = r.With(Fields)
 	b := &builder{manager: m, name: name, log: m.env.Log.With("listener", name)}
 	l := &listener{name: name, byMatch: map[string]*chain{}, byPort: map[uint16][]*chain{}}
+	if !r.CheckSize(message, wire) {
+		return m.buildClosed(name, wire, r)
+	}
 	cfg := new(listenerv3.Listener)
 	if !decode(wire, cfg, r) {
 		l.front = b.buildFront(&listenerv3.Listener{
@@ -83,6 +86,7 @@ func (m *Manager) build(name string, wire []byte, r config.Report) *listener {
 		c := b.addChain(l, match, chainCfg, at)
 		l.byPort[c.port] = append(l.byPort[c.port], c)
 	}
+	r.Fail("filter_chains", l.table.Err())
 	if fallback != nil {
 		if proto.Size(fallback.GetFilterChainMatch()) > 0 {
 			r.Ignore("default_filter_chain.filter_chain_match", "the match of a default filter chain")
@@ -95,11 +99,8 @@ func (m *Manager) build(name string, wire []byte, r config.Report) *listener {
 	return l
 }
 
-// decode is [config.Report.Decode], but leaves the access logs for their factory to judge.
+// decode is [config.Report.Decode], but leaves the size to its caller, and the access logs for their factory to judge.
 func decode(wire []byte, cfg *listenerv3.Listener, r config.Report) bool {
-	if !r.CheckSize(message, wire) {
-		return false
-	}
 	if err := proto.Unmarshal(wire, cfg); err != nil {
 		r.Invalid("", "not a valid %s: %w", message.FullName(), err)
 		return false
@@ -202,7 +203,7 @@ func addresses(cfg *listenerv3.Listener, r config.Report) (list []address) {
 		list = append(list, first)
 	}
 	if len(cfg.GetAdditionalAddresses()) >= maxAddresses {
-		r.Invalid("additional_addresses", "a listener can have at most %d addresses", maxAddresses)
+		r.Fail("additional_addresses", config.OverLimit("a listener can have at most %d addresses", maxAddresses))
 		return list
 	}
 	for i, extra := range cfg.GetAdditionalAddresses() {

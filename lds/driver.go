@@ -14,6 +14,10 @@ func (d driver) Build(name string, wire []byte, r config.Report) *listener {
 	return d.build(name, wire, r)
 }
 
+func (d driver) BuildClosed(name string, wire []byte, r config.Report) *listener {
+	return d.buildClosed(name, wire, r.With(Fields))
+}
+
 func (d driver) Admit(c *warm.Candidate, l, active, warming *listener, _ bool) (initmgr.Phase, error) {
 	if err := d.claim(c, l); err != nil {
 		return 0, warm.Transient(err)

@@ -26,15 +26,20 @@ var extensionMessage = (*corev3.TypedExtensionConfig)(nil).ProtoReflect().Descri
 type extensionConfig struct {
 	wire   []byte
 	serial uint64 // higher is later
+	lack   error  // set in place of wire, if that is too large
 }
 
 func newExtensionFeed(env *warm.Env) *warm.Feed[extensionConfig] {
 	serial := new(atomic.Uint64)
+	closed := func(lack error) extensionConfig { return extensionConfig{serial: serial.Add(1), lack: lack} }
 	return warm.NewFeed(env, warm.FeedOptions[extensionConfig]{
-		Kind: "filter", Service: "ECDS", Message: extensionMessage, Forget: true,
+		Kind: "filter", Service: "ECDS", Message: extensionMessage, Forget: true, Closed: closed,
 		Decode: func(wire []byte, r config.Report) extensionConfig {
+			if size := r.Fork(); !size.CheckSize(extensionMessage, wire) {
+				return closed(size.Err())
+			}
 			r.Decode(wire, new(corev3.TypedExtensionConfig))
-			return extensionConfig{wire, serial.Add(1)}
+			return extensionConfig{wire: wire, serial: serial.Add(1)}
 		},
 	})
 }
@@ -180,7 +185,9 @@ func (e *Extension[T]) prepare(cfg extensionConfig) (*warm.Verdict, error) {
 	v := e.newVersion()
 	r := v.fc.Report
 	_, err := guard.Timed(func() (struct{}, error) {
-		e.fill(v, decoded.GetTypedConfig(), r.At("typed_config"))
+		if cfg.lack == nil {
+			e.fill(v, decoded.GetTypedConfig(), r.At("typed_config"))
+		}
 		return struct{}{}, nil
 	}, func(struct{}) { v.Release() })
 	if errors.Is(err, guard.ErrSlow) {
@@ -188,6 +195,7 @@ func (e *Extension[T]) prepare(cfg extensionConfig) (*warm.Verdict, error) {
 	}
 	logPanic(e.context.Logger, "a filter's factory panicked", err)
 	r.Fail("", err)
+	r.Fail("", cfg.lack)
 	_, v.Closed = r.Contain("the whole filter")
 	v.serial = cfg.serial
 	v.verdict, err = warm.Judge(r)

@@ -58,8 +58,19 @@ func TestConfigurationHasALimitInSum(t *testing.T) {
 		r.serve(a, b)
 		r.nack("^c: .*limit", a, b, c)
 		r.matches(r.push(resource.RouteType, routes("web", big+big)), "^web: .*limit")
-		equal(r, "answers", r.probe(one)+" "+r.probe(two)+" "+r.probe(three), big+" small refused")
+		equal(r, "answers", r.probe(one)+" "+r.probe(two)+" "+r.probe(three), big+" no routes refused")
 		r.ack(b, c)
 		equal(r, "once there is room", r.probe(three), big+big)
+	})
+}
+
+func TestListenerWithoutRoomCloses(t *testing.T) {
+	inMemory(t, defaults, func(r *rig) {
+		r.env.MaxHeld = 1000
+		r.serve(simple("a", one, say("old")))
+		r.nack("^a: .*limit", simple("a", one, say(strings.Repeat("x", 2000))))
+		equal(r, "without room", r.probe(one), "closed")
+		r.ack(simple("a", one, say("new")))
+		equal(r, "afterwards", r.probe(one), "new")
 	})
 }

@@ -87,6 +87,9 @@ func liveTables[T any](fc *FilterContext, compile func(Report, *routev3.RouteCon
 				if errors.Is(err, errAbandoned) { // the call runs on, and keeps its report
 					r = rules.Fork()
 				}
+				if lacks != nil && table.GetName() == "" && err != nil { // the fault is the empty stand-in's, not the table's
+					r, err = rules.Fork(), lacks
+				}
 				r.Fail("", err)
 				if _, whole := r.Contain("the whole table"); whole {
 					return (*T)(nil), r

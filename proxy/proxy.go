@@ -1,8 +1,8 @@
 // Package proxy is a small reference data plane: Envoy's tcp_proxy, and its HTTP connection manager with the router.
 // It uses only what packages lds and upstream offer to any embedder.
 //
-// Give the result of [Filters] to the server. It has the router and the health check filter. Further filters are
-// values of [filter.Definition], such as those of package filter/all, or net/http middleware: see [HTTPFilter].
+// Give the result of [Filters] to the server. It has the router, the health check filter and Istio's ALPN override. Further
+// filters are values of [filter.Definition], such as those of package filter/all, or net/http middleware: see [HTTPFilter].
 package proxy
 
 import (
@@ -15,6 +15,7 @@ import (
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/filter/healthcheck"
+	"github.com/hearth/hearth/proxy/filter/istio/alpn"
 	"github.com/hearth/hearth/proxy/internal/accesslog"
 	"github.com/hearth/hearth/proxy/internal/hcm"
 	"github.com/hearth/hearth/proxy/internal/middleware"
@@ -95,7 +96,7 @@ func Filters(opts Options) map[string]lds.Factory {
 
 // definitions lists every filter. Of two with one type, the later counts.
 func (o Options) definitions() []filter.Definition {
-	defs := append([]filter.Definition{healthcheck.Definition()}, o.Filters...)
+	defs := append([]filter.Definition{healthcheck.Definition(), alpn.Definition()}, o.Filters...)
 	for typeURL, factory := range o.HTTPFilters {
 		// Nothing says what a middleware does, so it is taken for one that can deny.
 		defs = append(defs, filter.Definition{TypeURLs: []string{typeURL}, Denies: true, Build: func(ctx *filter.Context, config *anypb.Any) *filter.Filter {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -194,6 +195,81 @@ func TestTLSThatHearthLacksClosesPlaintext(t *testing.T) {
 				r.wantReply("routed")
 				mentions(t, r.push(lds, false, withTLS(parse(new(tlsv3.DownstreamTlsContext), "%s", fields))), "unsupported")
 				r.wantReply("refused")
+			})
+		})
+	}
+}
+
+func TestFilterThatHearthLacksCloses(t *testing.T) {
+	const filters = "type.googleapis.com/envoy.extensions.filters.http."
+	discoveredRouter := func(name string) *listenerv3.Listener {
+		return front(fmt.Sprintf(`{name: http, typed_config: {"@type": %s, stat_prefix: http, %s, http_filters: [
+			{name: %s, config_discovery: {config_source: %s, type_urls: [%q]}}]}}`, managerType, inlineRouted, name, ads("15s"), filters+"router.v3.Router"))
+	}
+	for name, update := range map[string]*listenerv3.Listener{
+		"a router by ECDS":                 discoveredRouter("last"),
+		"a router by ECDS, under its name": discoveredRouter("envoy.filters.http.router"),
+		"a compressor that is not linked":  httpFront(inlineRouted, `{name: gzip, typed_config: {"@type": `+filters+`compressor.v3.Compressor}},`),
+	} {
+		t.Run(name, func(t *testing.T) {
+			deltaOnly(t, func(t *testing.T, r *rig) {
+				r.boot(listenersOnly, "")
+				r.set(lds, httpFront(inlineRouted, ""))
+				r.wantReply("routed")
+				mentions(t, r.push(lds, false, update), "http_filters[0]", "unsupported")
+				r.wantReply("refused")
+				r.wantStat("server.closed_parts", 1)
+			})
+		})
+	}
+}
+
+func TestRouteTablePastALimitCloses(t *testing.T) {
+	before := func(n int, expression string) *routev3.RouteConfiguration {
+		table := tableAnswering("web", "wider", "")
+		route := parse(new(routev3.Route), "match: {safe_regex: {regex: %q}}, direct_response: {status: 403}", expression)
+		table.VirtualHosts[0].Routes = append(slices.Repeat([]*routev3.Route{route}, n), table.VirtualHosts[0].Routes...)
+		return table
+	}
+	for want, update := range map[string]*routev3.RouteConfiguration{
+		"bytes exceed the limit": before(1, strings.Repeat("a", 40_000)),
+		"instructions":           before(1, strings.Repeat("a{1000}", 40)),
+		"once decoded":           before(200, strings.Repeat("a{1000}", 15)),
+	} {
+		t.Run(want, func(t *testing.T) {
+			deltaOnly(t, func(t *testing.T, r *rig) {
+				r.boot(listenersOnly, "")
+				r.set(lds, httpFront(fromRDS("web"), ""))
+				r.add(rds, tableAnswering("web", "one", ""))
+				mentions(t, r.push(rds, false, update), want)
+				r.wantReply("status 503")
+				r.wantStat("server.closed_parts", 1)
+				r.add(rds, tableAnswering("web", "two", ""))
+				r.wantReply("two")
+			})
+		})
+	}
+}
+
+func TestListenerPastALimitCloses(t *testing.T) {
+	route := fmt.Sprintf("{match: {safe_regex: {regex: %q}}, direct_response: {status: 403}},", strings.Repeat("a{1000}", 15))
+	large := httpFront(`route_config: {virtual_hosts: [{name: all, domains: ["*"], routes: [`+strings.Repeat(route, 200)+"]}]}", "")
+	wide := httpFront(inlineRouted, "")
+	match := new(listenerv3.FilterChainMatch)
+	for i := range uint32(1100) {
+		match.SourcePorts, match.ServerNames = append(match.SourcePorts, i+1), append(match.ServerNames, fmt.Sprint("host", i))
+	}
+	wide.FilterChains = append(wide.FilterChains, &listenerv3.FilterChain{FilterChainMatch: match, Filters: wide.FilterChains[0].Filters})
+	for want, update := range map[string]*listenerv3.Listener{"once decoded": large, "entries": wide} {
+		t.Run(want, func(t *testing.T) {
+			deltaOnly(t, func(t *testing.T, r *rig) {
+				r.boot(listenersOnly, "")
+				r.set(lds, httpFront(inlineRouted, ""))
+				mentions(t, r.push(lds, false, update), want)
+				r.wantReply("refused")
+				r.wantStat("server.closed_parts", 1)
+				r.set(lds, httpFront(inlineRouted, ""))
+				r.wantReply("routed")
 			})
 		})
 	}

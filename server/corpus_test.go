@@ -29,6 +29,7 @@ import (
 	"github.com/hearth/hearth/internal/test/bubble"
 	"github.com/hearth/hearth/internal/test/testcert"
 	"github.com/hearth/hearth/proxy"
+	"github.com/hearth/hearth/proxy/filter/all"
 	"github.com/hearth/hearth/server"
 )
 
@@ -163,7 +164,7 @@ func validateFile(t *testing.T, path string) (faults []string) {
 	if boot.Config.GetNode().GetId() == "" { // as --service-node and --service-cluster do
 		boot.Config.Node = &corev3.Node{Id: "test", Cluster: "test"}
 	}
-	_, err = server.Validate(boot, server.Options{Filters: proxy.Filters(proxy.Options{})})
+	_, err = server.Validate(boot, server.Options{Filters: proxy.Filters(proxy.Options{Filters: all.Filters()})})
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		for _, fault := range joined.Unwrap() {
 			faults = append(faults, fault.Error())
@@ -194,7 +195,7 @@ var nextFault = regexp.MustCompile(`; ([a-z_0-9]+[.\[:])`)
 func offer(t *testing.T, m proto.Message) []string {
 	substituteFiles(t, m)
 	r := newRig(t, false)
-	r.options.Resolve = resolveInMemory
+	r.options.Resolve, r.options.Filters = resolveInMemory, proxy.Filters(proxy.Options{Filters: all.Filters()})
 	config := parse(new(bootstrapv3.Bootstrap), `node: {id: test, cluster: test}, static_resources: {},
 		dynamic_resources: {ads_config: {api_type: GRPC, grpc_services: [{envoy_grpc: {cluster_name: xds}}]}, %s}`, everything)
 	config.StaticResources.Clusters = append(grpcClusters(m), staticCluster("xds", 18000))

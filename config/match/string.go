@@ -77,7 +77,7 @@ func NewRegex(m *matcherv3.RegexMatcher, r config.Report) String {
 
 func parse(pattern string, r config.Report) *syntax.Regexp {
 	if len(pattern) > maxRegexBytes {
-		r.Invalid("regex", "%d bytes exceed the limit of %d", len(pattern), maxRegexBytes)
+		r.Fail("regex", config.OverLimit("%d bytes exceed the limit of %d", len(pattern), maxRegexBytes))
 		return nil
 	}
 	tree, err := syntax.Parse(widen(pattern), syntax.Perl)
@@ -86,7 +86,7 @@ func parse(pattern string, r config.Report) *syntax.Regexp {
 		return nil
 	}
 	if config.ProgramSize(tree) > maxRegexProgram {
-		r.Invalid("regex", "the program exceeds the limit of %d instructions", maxRegexProgram)
+		r.Fail("regex", config.OverLimit("the program exceeds the limit of %d instructions", maxRegexProgram))
 		return nil
 	}
 	return tree

@@ -180,7 +180,7 @@ func (r *proxyRig) get(path string) string {
 	return string(must(io.ReadAll(response.Body)))
 }
 
-// finish checks that what was serving still does.
+// finish checks that the route serves.
 func (r *proxyRig) finish() {
 	r.t.Helper()
 	mentions(r.t, r.get("/"), "serving")
@@ -226,6 +226,12 @@ func testResponses(t *testing.T, binary string) {
 				r.accept(c.typeURL, c.resource())
 			} else {
 				mentions(t, r.push(c.typeURL, c.resource()), c.want)
+			}
+			if c.typeURL == rds && (c.want == "limit" || strings.HasSuffix(c.want, "once decoded")) { // a lack closes
+				if answer := r.get("/"); answer == "serving" {
+					t.Error("the old table serves on")
+				}
+				r.accept(rds, routeTable(serving))
 			}
 			r.finish()
 		})

@@ -49,7 +49,7 @@ func nothing[D, A any](D) (none A, ok bool) { return none, false }
 
 func (b builder[D, A]) matcher(m *xdsmatcherv3.Matcher, r config.Report) Matcher[D, A] {
 	if b.depth == maxDepth {
-		r.Invalid("", "matchers are nested more than %d deep", maxDepth)
+		r.Fail("", config.OverLimit("matchers are nested more than %d deep", maxDepth))
 		return nothing
 	}
 	b.depth++

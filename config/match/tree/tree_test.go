@@ -185,7 +185,7 @@ func TestRefusals(t *testing.T) {
 		{domains(`{domains: ["a*.b"], on_match: ` + do("a") + "}"), "domain_matchers[0].domains[0]", false},
 		{domains(`{domains: [a, A], on_match: ` + do("a") + "}"), "listed twice", false},
 		{domains(`{domains: [a]}`), "a matcher or an action is required", false},
-		{"on_no_match: " + deep, "nested more than 32", false},
+		{"on_no_match: " + deep, "nested more than 32", true},
 	} {
 		r := config.NewReport(tree.Fields)
 		compile(parse(t, new(xdsmatcherv3.Matcher), c.matcher, r), r)

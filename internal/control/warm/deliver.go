@@ -74,6 +74,10 @@ func (r *round[T]) apply(u update) {
 			continue
 		}
 		d.err = s.feed.env.room(len(d.Value) - len(d.entry.Wire))
+		if closed := s.feed.opts.Closed; d.err != nil && closed != nil {
+			d.Value, d.value = []byte{}, closed(d.err)
+			d.err, d.lacks = nil, applied{d.err}
+		}
 		if d.err == nil {
 			r.deliver(d, cmp.Or(d.Version, u.Version), now)
 		}

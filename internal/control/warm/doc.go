@@ -32,6 +32,9 @@
 //	lacks, each of them contained NACK  it takes effect, with those parts closed
 //	anything else                 NACK  the last good version stays; what the rejected one names is followed
 //
+// To pass one of Hearth's own limits is a lack. A resource for which there is no room is not held: a closed one stands in for it
+// ([Closer], [FeedOptions.Closed]), and it is offered again.
+//
 // A control plane may withhold a whole type until the client asks for every name in it. That is why a rejected version's
 // names are followed.
 //

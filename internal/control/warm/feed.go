@@ -26,6 +26,9 @@ type FeedOptions[T any] struct {
 	Message protoreflect.MessageDescriptor
 	// Decode runs off the loop, in parallel. The resource is rejected if r has an error afterwards.
 	Decode func(wire []byte, r config.Report) T
+	// Closed, if set, gives the value that stands in for a resource for which there is no room. Its users must report the
+	// lack, and close.
+	Closed func(lack error) T
 	// Verdict, if set, gives that of a value which [Use.Apply] has taken. It may return nil.
 	Verdict func(T) *Verdict
 	// MaxAge, if set and not 0, is how long after its last arrival a held value may be given to a new user.

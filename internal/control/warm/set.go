@@ -33,6 +33,13 @@ type Driver[V comparable] interface {
 	Remove(v V)
 }
 
+// Closer is a [Driver] whose resources close when there is no room for their update.
+type Closer[V comparable] interface {
+	// BuildClosed is Build for a resource that is refused for the lack in r, and must cost little. The value becomes
+	// [Pair.Refused].
+	BuildClosed(name string, wire []byte, r config.Report) V
+}
+
 // SetOptions describes a kind of resource.
 type SetOptions struct {
 	Kind    string // "cluster" or "listener"

@@ -2,7 +2,6 @@ package warm
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/xds"
@@ -62,10 +61,11 @@ type transient struct{ error }
 
 func (t transient) Unwrap() error { return t.error }
 
-// refusal tells the xDS client of a rejection, and what to do about it.
+// refusal tells the xDS client of a rejection, and what to do about it. One that may pass is offered again, even if a closed
+// value stands in for it.
 func refusal(name string, err error) *xds.ResourceError {
 	_, mayPass := errors.AsType[transient](err)
-	return &xds.ResourceError{Name: name, Err: err, Applied: isApplied(err), Final: !mayPass}
+	return &xds.ResourceError{Name: name, Err: err, Applied: isApplied(err) && !mayPass, Final: !mayPass}
 }
 
 // lateRefusal is [refusal] for [xds.Subscription.Reject], which adds the name itself.
@@ -77,10 +77,10 @@ func (l lateRefusal) Unwrap() error { return l.refusal }
 // defaultMaxHeld is the default of [Env.MaxHeld].
 const defaultMaxHeld = 512 << 20
 
-// room returns an error unless the configuration that is held may grow by this many bytes.
+// room returns a lack unless the configuration that is held may grow by this many bytes.
 func (e *Env) room(growth int) error {
 	if growth <= 0 || e.held+growth <= e.MaxHeld {
 		return nil
 	}
-	return Transient(fmt.Errorf("the server's configuration would pass its limit of %d MiB in all", e.MaxHeld>>20))
+	return Transient(config.OverLimit("the server's configuration would pass its limit of %d MiB in all", e.MaxHeld>>20))
 }

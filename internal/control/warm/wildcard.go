@@ -186,7 +186,13 @@ func (s *Set[V]) build(c *change[V]) {
 	equals := func(wire []byte) bool {
 		return bytes.Equal(wire, c.Value) || protoeq.Equal(s.opts.Message, wire, c.Value)
 	}
+	closer, closes := s.driver.(Closer[V])
 	switch {
+	case closes && !c.static && errors.Is(c.err, errors.ErrUnsupported): // there is no room
+		r := s.env.Rules.Fork()
+		r.Fail("", c.err)
+		c.value = closer.BuildClosed(c.Name, c.Value, r)
+		return
 	case c.static, c.err != nil:
 		return
 	case c.warming != nil && equals(c.warmingWire):

@@ -112,8 +112,11 @@ func ALPN(entries []string, r config.Report) (protocols []string) {
 	for _, entry := range entries {
 		for p := range strings.SplitSeq(entry, ",") {
 			switch size += 1 + len(p); {
-			case len(p) > 255 || size > maxALPNBytes:
-				r.Invalid("alpn_protocols", "a protocol may have 255 bytes, and all together %d", maxALPNBytes)
+			case len(p) > 255:
+				r.Invalid("alpn_protocols", "a protocol may have 255 bytes")
+				return nil
+			case size > maxALPNBytes:
+				r.Fail("alpn_protocols", config.OverLimit("all protocols together may have %d bytes", maxALPNBytes))
 				return nil
 			case p == istioPeerExchange:
 				r.Ignore("alpn_protocols", "the protocol "+istioPeerExchange+" is left out")

@@ -6,6 +6,7 @@ package chainmatch
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -49,6 +50,7 @@ type edge struct {
 type Table struct {
 	edges   map[edge]int32 // to the next node; at the last level, to the chain's number. The root is 0.
 	lengths []int          // of the prefixes in use, ascending
+	full    bool           // a match did not fit
 }
 
 // Add enters chain number n. The report stands at its filter_chain_match.
@@ -72,13 +74,26 @@ func (t *Table) Add(n int, m *listenerv3.FilterChainMatch, r config.Report) {
 		size = min(size*len(level), maxEdges+1)
 	}
 	if size > maxEdges {
-		r.Fail("", errTooLarge)
+		t.full = true
 		return
 	}
-	r.Fail("", t.insert(0, levels, int32(n)))
+	err := t.insert(0, levels, int32(n))
+	if errors.Is(err, errTooLarge) {
+		t.full = true
+		return
+	}
+	r.Fail("", err)
 }
 
-var errTooLarge = fmt.Errorf("the listener's matches combine into a table of more than %d entries", maxEdges)
+// Err returns a lack if some match did not fit. It is the whole listener's, since that chain's traffic would fall to another.
+func (t *Table) Err() error {
+	if t.full {
+		return errTooLarge
+	}
+	return nil
+}
+
+var errTooLarge = config.OverLimit("the listener's matches combine into a table of more than %d entries", maxEdges)
 
 func (t *Table) insert(node int32, levels [][]key, chain int32) error {
 	for _, k := range levels[0] {

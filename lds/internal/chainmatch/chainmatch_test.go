@@ -23,6 +23,7 @@ func build(matches []*match) (*Table, error) {
 	for i, m := range matches {
 		t.Add(i, m, r.Index("filter_chains", i))
 	}
+	r.Fail("filter_chains", t.Err())
 	return t, r.Err()
 }
 

@@ -34,7 +34,7 @@ type table struct {
 	wire       []byte
 	serial     uint64                                     // higher is later
 	hostSource *source.Ref                                // of its vhds, or nil
-	lacks      error                                      // of that source, which is then nil
+	lacks      error                                      // of that source, which is then nil, or of the table's size
 	spare      atomic.Pointer[routev3.RouteConfiguration] // what validation decoded, until the first user takes it
 
 	mu     sync.Mutex
@@ -45,16 +45,19 @@ type table struct {
 func NewManager(env *warm.Env) *Manager {
 	m := &Manager{env: env, hosts: newHostFeed(env), aliases: warm.NewAliases(env, "virtual host", "VHDS", hostMessage)}
 	m.feed = warm.NewFeed(env, warm.FeedOptions[*table]{
-		Kind: "route table", Service: "RDS", Message: message, Decode: m.decode,
+		Kind: "route table", Service: "RDS", Message: message, Decode: m.decode, Closed: m.closed,
 	})
 	return m
 }
 
+// closed returns an empty table that each user closes as a whole.
+func (m *Manager) closed(lack error) *table { return &table{serial: m.decoded.Add(1), lacks: lack} }
+
 func (m *Manager) decode(wire []byte, r config.Report) *table {
-	t, cfg := &table{wire: wire, serial: m.decoded.Add(1)}, new(routev3.RouteConfiguration)
-	if !r.CheckSize(cfg.ProtoReflect().Descriptor(), wire) {
-		return t
+	if size := r.Fork(); !size.CheckSize(message, wire) {
+		return m.closed(size.Err())
 	}
+	t, cfg := &table{wire: wire, serial: m.decoded.Add(1)}, new(routev3.RouteConfiguration)
 	r.Fail("", proto.Unmarshal(wire, cfg))
 	if r.Err() == nil && r.Validate(cfg) {
 		t.spare.Store(cfg)

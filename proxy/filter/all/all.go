@@ -21,6 +21,7 @@ import (
 	"github.com/hearth/hearth/proxy/filter/headermutation"
 	"github.com/hearth/hearth/proxy/filter/healthcheck"
 	"github.com/hearth/hearth/proxy/filter/istio"
+	"github.com/hearth/hearth/proxy/filter/istio/alpn"
 	"github.com/hearth/hearth/proxy/filter/jwtauthn"
 	"github.com/hearth/hearth/proxy/filter/localratelimit"
 	"github.com/hearth/hearth/proxy/filter/matcher"
@@ -36,6 +37,7 @@ import (
 // Filters returns the HTTP, network and listener filters, the sinks of logs and the tracers, for proxy.Options.
 func Filters() []filter.Definition {
 	return slices.Concat([]filter.Definition{
+		alpn.Definition(),
 		basicauth.Definition(),
 		buffer.Definition(),
 		cellog.Definition(),

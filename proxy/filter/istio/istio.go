@@ -1,5 +1,5 @@
-// Package istio has the filters that Istio adds to Envoy: the ALPN override, the exchange of peer metadata in HTTP headers,
-// and the standard metrics of requests and connections.
+// Package istio has the filters that Istio adds to Envoy: the exchange of peer metadata in HTTP headers, and the standard
+// metrics of requests and connections. The ALPN override is in package alpn.
 //
 // The peer metadata filter leaves what it learns in the filter state, as downstream_peer and upstream_peer, and the metrics
 // take their labels from there. Peers say what they like about themselves, so none of it may decide who gets in.
@@ -14,7 +14,7 @@ import (
 
 // Definitions returns all of the filters.
 func Definitions() []filter.Definition {
-	return append([]filter.Definition{alpnDefinition(), peerDefinition()}, statsDefinitions()...)
+	return append([]filter.Definition{peerDefinition()}, statsDefinitions()...)
 }
 
 // ofCluster returns what istiod has noted about a cluster, which may be nil.

@@ -66,6 +66,7 @@ func shows(t *testing.T, p *proxytest.Proxy, parts ...string) {
 	}
 }
 
+// The override needs no definition: every proxy has it.
 func TestALPNOverride(t *testing.T) {
 	host := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.TLS.NegotiatedProtocol) }))
 	host.TLS = &tls.Config{NextProtos: []string{"http/1.1"}}
@@ -78,7 +79,6 @@ func TestALPNOverride(t *testing.T) {
 	t.Cleanup(host.Close)
 	socket := "transport_socket: " + proxytest.Filter("tls", "transport_sockets.tls.v3.UpstreamTlsContext", "common_tls_context: {alpn_protocols: [own, http/1.1]}")
 	p := proxytest.Setup{
-		Definitions: istio.Definitions(),
 		Filters: entry("istio.envoy.config.filter.http.alpn.v2alpha1.FilterConfig", `alpn_override: [{alpn_override: [old]},
 			{upstream_protocol: HTTP11, alpn_override: [istio-http/1.1, http/1.1]}, {upstream_protocol: HTTP2, alpn_override: [istio-h2, h2]}]`),
 		Routes: `{match: {prefix: /off}, route: {cluster: mesh}, typed_per_filter_config: {istio.envoy.config.filter.http.alpn.v2alpha1.FilterConfig:

@@ -53,7 +53,7 @@ func (b *Builder) build(r config.Report, field, name string, typed *anypb.Any, i
 
 func (b *Builder) nested(r config.Report, name string, typed *anypb.Any) *filter.Filter {
 	if b.depth == maxNesting {
-		r.Invalid("", "filters are nested more than %d deep", maxNesting)
+		r.Fail("", config.OverLimit("filters are nested more than %d deep", maxNesting))
 		return nil
 	}
 	b.depth++

@@ -1,6 +1,8 @@
 package route
 
 import (
+	"errors"
+
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -51,7 +53,7 @@ func (l level) newRoute(r config.Report, cfg *routev3.Route, info stream.Route) 
 	info.Name, info.Metadata, info.BufferLimit = cfg.GetName(), cfg.GetMetadata(), bufferLimit(cfg, l.bufferLimit)
 	route := &Route{
 		Info: info, Edits: l.edits, Chain: l.chain, Tracing: tracing.NewRoute(cfg, r),
-		path:       newPathMatch(r.At("match"), cfg.GetMatch()),
+		path:       pathOrAny(r.At("match"), cfg.GetMatch()),
 		conditions: newConditions(r.At("match"), cfg.GetMatch()),
 	}
 	switch action := cfg.GetAction().(type) {
@@ -66,6 +68,21 @@ func (l level) newRoute(r config.Report, cfg *routev3.Route, info stream.Route) 
 		return &Route{Info: info, Closed: true, path: route.path, conditions: route.conditions}
 	}
 	return route
+}
+
+// pathOrAny matches every path in place of an expression that cannot be compiled, so that its route, which is closed, gets
+// all that it might have.
+func pathOrAny(r config.Report, m *routev3.RouteMatch) pathMatch {
+	if m.GetSafeRegex() == nil {
+		return newPathMatch(r, m)
+	}
+	own := r.Fork()
+	path := newPathMatch(own, m)
+	r.Merge(own)
+	if own.Err() != nil {
+		return pathMatch{kind: byNothing}
+	}
+	return path
 }
 
 func (r *Route) matches(q Query, path string) bool {
@@ -84,6 +101,9 @@ func (l level) newDirect(r config.Report, cfg *routev3.DirectResponseAction) *Di
 	d := &Direct{Status: int(cfg.GetStatus())}
 	if source := cfg.GetBody(); source != nil {
 		body, err := config.ReadDataSource(source, l.maxBody)
+		if err != nil && l.maxBody < maxDirectBody { // the limit is the table's, which Envoy enforces too
+			err = errors.New(err.Error())
+		}
 		r.Fail("body", err)
 		d.Body = string(body)
 	}

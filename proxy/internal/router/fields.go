@@ -70,10 +70,7 @@ var Fields = &config.Fields{
 	},
 	Skippable: []config.Skippable{
 		{Message: "io.istio.http.peer_metadata.Config", Why: "Istio's peer metadata only feeds telemetry"},
-		{Message: "istio.envoy.config.filter.http.alpn.v2alpha1.FilterConfig", Why: "Istio's ALPN override is tuning: the cluster's own protocols are offered"},
 		{Message: httpFilterPrefix + "grpc_stats.v3.FilterConfig", Why: "gRPC statistics are telemetry"},
-		{Message: httpFilterPrefix + "compressor.v3.Compressor", Why: "compression is tuning"},
-		{Message: httpFilterPrefix + "compressor.v3.CompressorPerRoute", Why: "compression is tuning"},
 		{Message: httpFilterPrefix + "cors.v3.Cors", Why: "it does nothing until a route has a CORS policy"},
 		{Message: httpFilterPrefix + "fault.v3.HTTPFault", Why: "it injects no fault", Inert: injectsNoFault,
 			Numbers: map[string]protowire.Number{

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	routerv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/router/v3"
@@ -128,6 +129,10 @@ func (rt *Router) StreamIdleTimeout() time.Duration { return rt.streamIdle }
 // takeRouter reads the last filter, and returns those before it.
 func (rt *Router) takeRouter(filters []*hcmv3.HttpFilter) []*hcmv3.HttpFilter {
 	r, last := rt.fc.Report, len(filters)-1
+	if last >= 0 && discoversRouter(filters[last]) && !filters[last].GetDisabled() {
+		r.Index("http_filters", last).Unsupported("config_discovery", "a router that comes by ECDS")
+		return filters[:last]
+	}
 	if last < 0 || !isRouter(filters[last]) || filters[last].GetDisabled() {
 		r.Invalid("http_filters", "the last filter must be the router, envoy.filters.http.router")
 		return nil
@@ -150,6 +155,13 @@ func (rt *Router) takeRouter(filters []*hcmv3.HttpFilter) []*hcmv3.HttpFilter {
 func isRouter(f *hcmv3.HttpFilter) bool {
 	typeURL := config.TypeURL(f.GetTypedConfig())
 	return typeURL == routerType || typeURL == "" && f.GetName() == "envoy.filters.http.router"
+}
+
+func discoversRouter(f *hcmv3.HttpFilter) bool {
+	source := f.GetConfigDiscovery()
+	return source != nil && (isRouter(f) || slices.ContainsFunc(source.GetTypeUrls(), func(url string) bool {
+		return config.TypeURL(&anypb.Any{TypeUrl: url}) == routerType
+	}))
 }
 
 // Conn is what the requests of one client's connection share.

@@ -1,4 +1,6 @@
-package istio
+// Package alpn is Istio's ALPN override, which tells a peer's sidecar that HTTP follows. Without it the peer may take HTTP for
+// TCP and leave out its HTTP policies, so package proxy always links it.
+package alpn
 
 import (
 	"strings"
@@ -13,17 +15,18 @@ import (
 
 const maxProtocolName = 255
 
-var alpnFields = &config.Fields{Rules: []config.Rule{
+var fields = &config.Fields{Rules: []config.Rule{
 	{Message: "istio.envoy.config.filter.http.alpn.v2alpha1.FilterConfig", Works: "alpn_override"},
 	{Message: "istio.envoy.config.filter.http.alpn.v2alpha1.FilterConfig.AlpnOverride", Works: "upstream_protocol alpn_override"},
 }}
 
-func alpnDefinition() filter.Definition {
-	return filter.Definition{TypeURLs: filter.TypeURLs(new(alpnpb.FilterConfig)), Fields: alpnFields, Build: buildALPN}
+// Definition returns the filter.
+func Definition() filter.Definition {
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(alpnpb.FilterConfig)), Fields: fields, Build: build}
 }
 
-// buildALPN has no use for the entry of HTTP/1.0, which is never spoken to a host.
-func buildALPN(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
+// build has no use for the entry of HTTP/1.0, which is never spoken to a host.
+func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 	cfg := new(alpnpb.FilterConfig)
 	if !ctx.Report.Unpack(typed, cfg) {
 		return nil
@@ -41,9 +44,14 @@ func buildALPN(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 	}
 	override := upstream.NewALPNOverride(lists[alpnpb.FilterConfig_HTTP11], lists[alpnpb.FilterConfig_HTTP2])
 	return &filter.Filter{Hooks: filter.Hooks{Request: func(x *filter.Exchange) *filter.Reply {
-		if ofCluster(x.Cluster)["alpn_override"].GetStringValue() != "false" { // as for a host outside the mesh
+		if !optsOut(x.Cluster) {
 			x.Hint.OverrideALPN = override
 		}
 		return nil
 	}}}
+}
+
+// optsOut reports whether istiod has turned the override off for a cluster, as for a host outside the mesh.
+func optsOut(c *upstream.Cluster) bool {
+	return c != nil && c.Metadata().GetFilterMetadata()["istio"].GetFields()["alpn_override"].GetStringValue() == "false"
 }
