@@ -26,6 +26,7 @@ type chain struct {
 	tls              *tlsconf.Downstream // nil for plaintext
 	handshakeTimeout time.Duration       // 0 for none
 	serve            Filter
+	explainers       []namedExplainer
 
 	closed bool     // it holds a lack, and serves nobody
 	lacks  []string // the parts inside it that are closed, sorted
@@ -106,6 +107,7 @@ func (b *builder) buildFilters(c *chain, filters []*listenerv3.Filter, r config.
 		next := new(Filter) // there is no telling whether a rejected filter is terminal
 		if fc != nil {
 			next = fc.next
+			c.explainers = append(c.explainers, namedExplainer{f.GetName(), fc.explain})
 		}
 		switch {
 		case fc == nil:

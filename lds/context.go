@@ -38,6 +38,7 @@ type FilterContext struct {
 	stats     *stats.Scope // nil until asked for
 	role      role         // of what the factory has built
 	inspector Inspector
+	explain   Explainer
 	log       func(*Ended)
 	next      *Filter // set once the factory has asked for it; filled in when the rest of the chain is built
 	needs     needs

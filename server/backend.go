@@ -146,10 +146,11 @@ func (b backend) serverStats(connections uint64) stats.Table {
 	}
 	table := stats.Table{Pattern: "server", Rows: []stats.Row{{Values: []uint64{
 		uint64(state), live, uint64(b.uptime().Seconds()), uint64(runtime.GOMAXPROCS(0)), memory[0].Value.Uint64(), memory[1].Value.Uint64(),
-		memory[2].Value.Uint64(), uint64(runtime.NumGoroutine()), connections, b.opts.logs.Dropped(),
+		memory[2].Value.Uint64(), uint64(runtime.NumGoroutine()), connections, b.daysUntilFirstExpiry(), b.opts.logs.Dropped(),
 	}}}}
 	for _, name := range []string{
 		"state", "live", "uptime", "concurrency", "memory_allocated", "memory_heap_size", "memory_live", "goroutines", "total_connections",
+		"days_until_first_cert_expiring",
 	} {
 		table.Columns = append(table.Columns, stats.Column{Name: name, Kind: stats.Gauge})
 	}

@@ -53,6 +53,8 @@ func run(args []string, stdout, stderr io.Writer, trap func() <-chan os.Signal) 
 	var err error
 	if len(args) > 0 && args[0] == "status" {
 		err = status(args[1:], stdout)
+	} else if len(args) > 0 && args[0] == "explain" {
+		err = explain(args[1:], stdout)
 	} else {
 		err = proxyMain(args, stdout, stderr, func() <-chan os.Signal {
 			signals = trap()

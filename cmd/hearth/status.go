@@ -29,14 +29,7 @@ func status(args []string, stdout io.Writer) error {
 	case *admin == "" || set.NArg() > 0:
 		return errors.New("usage: hearth status --admin ADDRESS")
 	}
-	network, address := adminAddress(*admin)
-	client := &http.Client{Timeout: *timeout, Transport: &http.Transport{
-		DisableKeepAlives: true,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, address)
-		},
-	}}
-	response, err := client.Get("http://localhost/status")
+	response, err := adminClient(*admin, *timeout).Get("http://localhost/status")
 	if err != nil {
 		return fmt.Errorf("no answer from %s: %w", *admin, errors.Unwrap(err))
 	}
@@ -51,6 +44,17 @@ func status(args []string, stdout io.Writer) error {
 		return errNotReady
 	}
 	return nil
+}
+
+// adminClient sends every request to the admin address.
+func adminClient(admin string, timeout time.Duration) *http.Client {
+	network, address := adminAddress(admin)
+	return &http.Client{Timeout: timeout, Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, address)
+		},
+	}}
 }
 
 func adminAddress(text string) (network, address string) {

@@ -70,6 +70,9 @@ type Hooks struct {
 	Response func(*Exchange, *http.Response)
 	// End is called when the exchange is over, however it ended.
 	End func(*Exchange)
+	// Explain takes the place of all three in a dry run. It changes the exchange as Request would, but must not send, count,
+	// store or wait. Without it, a filter that has a Request hook is shown as not tried.
+	Explain func(*Exchange) Verdict
 }
 
 // Filter is a configured HTTP filter, as it stands at some level of a route table.

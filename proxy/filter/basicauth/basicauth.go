@@ -68,7 +68,7 @@ func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 	if cfg.GetEmitDynamicMetadata() {
 		b.namespace = ctx.Name
 	}
-	return &filter.Filter{Hooks: filter.Hooks{Request: b.request}, PerRoute: b.perRoute}
+	return &filter.Filter{Hooks: filter.Hooks{Request: b.request, Explain: b.explain}, PerRoute: b.perRoute}
 }
 
 func (b *basicAuth) perRoute(r config.Report, typed *anypb.Any, _ filter.Level) *filter.Filter {
@@ -78,7 +78,7 @@ func (b *basicAuth) perRoute(r config.Report, typed *anypb.Any, _ filter.Level) 
 	}
 	own := *b
 	own.users, own.realm = readUsers(cfg.GetUsers(), r), cmp.Or(cfg.GetRealm(), b.realm)
-	return &filter.Filter{Hooks: filter.Hooks{Request: own.request}}
+	return &filter.Filter{Hooks: filter.Hooks{Request: own.request, Explain: own.explain}}
 }
 
 // readUsers returns nobody if there is no source, as in a filter that only its routes configure.

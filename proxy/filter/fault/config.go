@@ -51,14 +51,15 @@ func (s *shared) configure(r config.Report, typed *anypb.Any, _ filter.Level) *f
 		shared: s, cfg: cfg, runtime: r.Runtime(), headers: match.NewHeaders(cfg.GetHeaders(), r, "headers"),
 		fixedDelay: r.Duration("delay.fixed_delay", cfg.GetDelay().GetFixedDelay(), 0),
 	}
-	return &filter.Filter{Hooks: filter.Hooks{Request: f.request, Response: f.response, End: f.end}}
+	return &filter.Filter{Hooks: filter.Hooks{Request: f.request, Response: f.response, End: f.end, Explain: f.explain}}
 }
 
 // draw holds what decides the faults of one request.
 type draw struct {
 	runtime *config.Runtime
 	header  http.Header
-	caller  string // the client's service cluster, which has runtime keys of its own
+	caller  string         // the client's service cluster, which has runtime keys of its own
+	odds    *config.Chance // in a dry run it gets the chance of each fault, and all that are possible strike
 }
 
 // number returns a value as the runtime has it: under the caller's key, or else the configured or the standard one.
@@ -78,6 +79,10 @@ func (d draw) hit(configured, standard string, percent *typev3.FractionalPercent
 	chance := d.runtime.Chance(cmp.Or(configured, keyPrefix+standard), config.Fraction(percent, 0))
 	if d.caller != "" {
 		chance = d.runtime.Chance(keyPrefix+d.caller+"."+standard, chance)
+	}
+	if d.odds != nil {
+		*d.odds = chance
+		return chance > 0
 	}
 	return chance.Hit()
 }

@@ -59,7 +59,7 @@ func (f *fault) request(x *filter.Exchange) *filter.Reply {
 	if !f.applies(x) {
 		return nil
 	}
-	d := draw{f.runtime, x.Request.Header, x.Request.Header.Get("X-Envoy-Downstream-Service-Cluster")}
+	d := draw{runtime: f.runtime, header: x.Request.Header, caller: x.Request.Header.Get("X-Envoy-Downstream-Service-Cluster")}
 	if kibps := f.throughput(d); kibps > 0 && f.begin(x) {
 		f.throttles.Add(1)
 		f.state.Set(x, state{active: true, kibps: kibps})

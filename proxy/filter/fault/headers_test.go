@@ -31,7 +31,7 @@ func FuzzHeaders(f *testing.F) {
 		f.Add(value, "14", value, "caller")
 	}
 	f.Fuzz(func(t *testing.T, value, code, percent, caller string) {
-		d := draw{new(config.Runtime), http.Header{"X-Envoy-Fault-Abort-Grpc-Request": {code}}, caller}
+		d := draw{runtime: new(config.Runtime), header: http.Header{"X-Envoy-Fault-Abort-Grpc-Request": {code}}, caller: caller}
 		for _, name := range []string{"Abort-Request", "Delay-Request", "Throughput-Response"} {
 			d.header.Set("X-Envoy-Fault-"+name, value)
 			d.header.Set("X-Envoy-Fault-"+name+"-Percentage", percent)

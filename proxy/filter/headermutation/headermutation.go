@@ -88,7 +88,7 @@ func (l level) below(r config.Report, typed *anypb.Any, _ filter.Level) *filter.
 func (l level) filter() *filter.Filter {
 	m, f := l.own.then(l.routed), &filter.Filter{PerRoute: l.below}
 	if len(m.request)+len(m.query) > 0 {
-		f.Request = m.editRequest
+		f.Request, f.Explain = m.editRequest, filter.Edits(m.editRequest)
 	}
 	if len(m.response)+len(m.trailers) > 0 {
 		f.Response = m.editResponse

@@ -61,7 +61,7 @@ func buildPeer(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 	if !httpguts.ValidHeaderFieldValue(e.id) {
 		r.Invalid("", "the node's id %q cannot stand in a header", e.id)
 	}
-	return &filter.Filter{Hooks: filter.Hooks{Request: e.request, Response: e.response}}
+	return &filter.Filter{Hooks: filter.Hooks{Request: e.request, Response: e.response, Explain: filter.Edits(e.request)}}
 }
 
 type method interface {

@@ -89,7 +89,9 @@ func (all *reporters) buildHTTP(ctx *filter.Context, typed *anypb.Any) *filter.F
 	if h.reporter == nil {
 		return nil
 	}
-	return &filter.Filter{Hooks: filter.Hooks{Request: h.request, Response: h.response, End: h.end}}
+	return &filter.Filter{Hooks: filter.Hooks{Request: h.request, Response: h.response, End: h.end, Explain: func(*filter.Exchange) filter.Verdict {
+		return filter.Verdict{Text: "only measures the request"}
+	}}}
 }
 
 func (h *httpStats) request(x *filter.Exchange) *filter.Reply {

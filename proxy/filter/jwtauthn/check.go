@@ -22,6 +22,8 @@ type check struct {
 	forged     bool // the client sent a header that only the proxy may set
 	reroute    bool
 	signatures int
+	// In a dry run no key set is fetched, and unfetched says that one was needed.
+	dry, unfetched bool
 }
 
 func (c *check) find(all []found, locations []location) []found {
@@ -46,8 +48,12 @@ func (c *check) verify(p *provider, t *token, at location, audiences []string) s
 	if c.signatures == maxSignatures {
 		return verificationFails
 	}
+	if c.dry {
+		p = c.withoutFetching(p)
+	}
 	known := t.proof.Load()
 	proven, s := p.verify(c.x.Context(), t, audiences)
+	c.unfetched = c.unfetched || s == fetchFailed
 	if s == verificationFails || s == verified && proven != known {
 		c.signatures++
 	}

@@ -160,35 +160,43 @@ func (a *authn) perRoute(r config.Report, typed *anypb.Any, _ filter.Level) *fil
 	return &filter.Filter{Hooks: filter.Hooks{Request: func(*filter.Exchange) *filter.Reply {
 		a.stats.denied.Add(1)
 		return reply
+	}, Explain: func(*filter.Exchange) filter.Verdict {
+		return filter.Verdict{Text: "denies it: the route names a requirement that is not in requirement_map", Reply: reply}
 	}}}
 }
 
 func (a *authn) hooks(choose func(*filter.Exchange) *requirement) filter.Hooks {
 	return filter.Hooks{Request: func(x *filter.Exchange) *filter.Reply {
 		c := check{authn: a, x: x}
-		steered := slices.ContainsFunc(a.steering, func(name string) bool { return x.Request.Header[name] != nil })
-		for _, name := range a.reserved {
-			c.forged = c.forged || x.Request.Header[name] != nil
-			delete(x.Request.Header, name)
+		return c.run(choose)
+	}, Explain: func(x *filter.Exchange) filter.Verdict { return a.explain(x, choose) }}
+}
+
+// run returns nil if the request may go on.
+func (c *check) run(choose func(*filter.Exchange) *requirement) *filter.Reply {
+	a, x := c.authn, c.x
+	steered := slices.ContainsFunc(a.steering, func(name string) bool { return x.Request.Header[name] != nil })
+	for _, name := range a.reserved {
+		c.forged = c.forged || x.Request.Header[name] != nil
+		delete(x.Request.Header, name)
+	}
+	if a.bypassPreflight && isPreflight(x.Request) {
+		a.stats.preflight.Add(1)
+	} else if requires := choose(x); requires != nil {
+		asked := *x.Head()
+		if s := c.meet(requires); s != verified {
+			return a.deny(&asked, s)
 		}
-		if a.bypassPreflight && isPreflight(x.Request) {
-			a.stats.preflight.Add(1)
-		} else if requires := choose(x); requires != nil {
-			asked := *x.Head()
-			if s := c.meet(requires); s != verified {
-				return a.deny(&asked, s)
-			}
-		}
-		judged := x.Route
-		if c.reroute || steered {
-			x.Reroute()
-		}
-		if !c.reroute && x.Route != judged { // a forged claim chose the route, and the right one may have another requirement
-			return a.deny(x.Head(), missing)
-		}
-		a.stats.allowed.Add(1)
-		return nil
-	}}
+	}
+	judged := x.Route
+	if c.reroute || steered {
+		x.Reroute()
+	}
+	if !c.reroute && x.Route != judged { // a forged claim chose the route, and the right one may have another requirement
+		return a.deny(x.Head(), missing)
+	}
+	a.stats.allowed.Add(1)
+	return nil
 }
 
 func isPreflight(req *http.Request) bool {

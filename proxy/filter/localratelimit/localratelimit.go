@@ -126,7 +126,7 @@ func (p *policy) filter(levels descriptor.Levels) *filter.Filter {
 	}
 	f := &filter.Filter{PerRoute: l.below, ReadsLevels: true}
 	if p.cfg.GetFilterEnabled() != nil {
-		f.Hooks = filter.Hooks{Request: l.request, Response: p.response}
+		f.Hooks = filter.Hooks{Request: l.request, Response: p.response, Explain: filter.Untried("spend a token")}
 	}
 	return f
 }

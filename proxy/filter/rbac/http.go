@@ -59,5 +59,5 @@ func (f *httpFilter) hooks(cfg *httpv3.RBAC, r config.Report) filter.Hooks {
 	}
 	g.enforced.writeTo(httpNamespace, cmp.Or(cfg.GetRulesStatPrefix(), f.prefix)+"enforced")
 	g.shadow.writeTo(httpNamespace, cmp.Or(cfg.GetShadowRulesStatPrefix(), f.shadowPrefix)+"shadow")
-	return filter.Hooks{Request: func(x *filter.Exchange) *filter.Reply { return g.check(&x.Info) }}
+	return filter.Hooks{Request: func(x *filter.Exchange) *filter.Reply { return g.check(&x.Info) }, Explain: g.explainRequest}
 }

@@ -2,6 +2,7 @@ package rbac
 
 import (
 	"context"
+	"log/slog"
 
 	networkv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -35,6 +36,7 @@ func buildNetwork(fc *lds.FilterContext, typed *anypb.Any) (lds.Filter, error) {
 		},
 	}
 	g.shadow.writeTo(networkNamespace, shadowPrefix+"shadow")
+	fc.Explain(g.explainConnection)
 	delay, log := r.Duration("delay_deny", cfg.GetDelayDeny(), 0), fc.Logger
 	return func(ctx context.Context, conn *lds.Conn) {
 		info := stream.NewInfo(conn)
@@ -45,7 +47,11 @@ func buildNetwork(fc *lds.FilterContext, typed *anypb.Any) (lds.Filter, error) {
 			return
 		}
 		conn.Details = denial.Details
-		log.DebugContext(ctx, "a connection is denied", "client", conn.RemoteAddr(), "details", denial.Details)
+		level := slog.LevelDebug
+		if fc.FirstFailure(denial.Details) {
+			level = slog.LevelInfo
+		}
+		log.Log(ctx, level, "a connection is denied", "client", conn.RemoteAddr(), "details", denial.Details)
 		backoff.Sleep(ctx, delay)
 	}, nil
 }

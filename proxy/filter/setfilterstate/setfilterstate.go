@@ -99,13 +99,14 @@ func (l level) below(r config.Report, typed *anypb.Any, _ filter.Level) *filter.
 	}
 	l.values = append(l.values[:len(l.values):len(l.values)], newValues(cfg.GetOnRequestHeaders(), r, "on_request_headers")...)
 	l.reroute = l.reroute || cfg.GetClearRouteCache()
-	return &filter.Filter{PerRoute: l.below, Hooks: filter.Hooks{Request: func(x *filter.Exchange) *filter.Reply {
+	request := func(x *filter.Exchange) *filter.Reply {
 		l.values.set(&x.Info)
 		if l.reroute {
 			x.Reroute()
 		}
 		return nil
-	}}}
+	}
+	return &filter.Filter{PerRoute: l.below, Hooks: filter.Hooks{Request: request, Explain: filter.Edits(request)}}
 }
 
 // buildNetwork sets both lists at once, since a filter gets a connection only after its handshake.

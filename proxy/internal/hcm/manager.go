@@ -37,6 +37,7 @@ func New(fc *lds.FilterContext, typed *anypb.Any, opts router.Options) lds.Filte
 	}
 	m.timeouts = newTimeouts(r, cfg, m.router)
 	m.protocol.http2.FlushTimeout = m.timeouts.flush
+	fc.Explain(m.router.Explain)
 	return m.serve
 }
 

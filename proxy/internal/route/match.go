@@ -19,6 +19,8 @@ type Query struct {
 	Head *match.Head
 	// Random decides on fractions and weights. It stays the same for a request, as in Envoy, so fractions nest.
 	Random uint64
+
+	missed *string // set in a dry run
 }
 
 type pathKind uint8
@@ -113,7 +115,11 @@ func conditions[M, T any](all []condition, ms []M, r config.Report, field string
 		compiled := compile(m, own)
 		r.Index(field, i).Merge(own)
 		if own.Err() == nil {
-			all = append(all, func(q Query) bool { return test(&compiled, q) })
+			name := ""
+			if named, ok := any(m).(interface{ GetName() string }); ok {
+				name = named.GetName()
+			}
+			all = append(all, func(q Query) bool { return test(&compiled, q) || q.miss(field, name) })
 		}
 	}
 	return all
@@ -122,16 +128,20 @@ func conditions[M, T any](all []condition, ms []M, r config.Report, field string
 func newConditions(r config.Report, m *routev3.RouteMatch) (all []condition) {
 	if fraction := m.GetRuntimeFraction(); fraction != nil {
 		chance := r.RuntimeChance(fraction, 0)
-		all = append(all, func(q Query) bool { return config.Chance(q.Random)%config.Always < chance.Load() })
+		all = append(all, func(q Query) bool {
+			return config.Chance(q.Random)%config.Always < chance.Load() || q.miss("runtime_fraction", "in this draw")
+		})
 	}
 	if m.GetGrpc() != nil {
-		all = append(all, func(q Query) bool { return q.Head.IsGRPC() })
+		all = append(all, func(q Query) bool { return q.Head.IsGRPC() || q.miss("grpc", "") })
 	}
 	if want := m.GetTlsContext().GetPresented(); want != nil {
-		all = append(all, func(q Query) bool { return (q.Peer.ClientCertificate() != nil) == want.GetValue() })
+		all = append(all, func(q Query) bool {
+			return (q.Peer.ClientCertificate() != nil) == want.GetValue() || q.miss("tls_context", "presented")
+		})
 	}
 	if want := m.GetTlsContext().GetValidated(); want != nil {
-		all = append(all, func(q Query) bool { return q.Peer.Validated() == want.GetValue() })
+		all = append(all, func(q Query) bool { return q.Peer.Validated() == want.GetValue() || q.miss("tls_context", "validated") })
 	}
 	all = conditions(all, m.GetHeaders(), r, "headers", match.NewHeader, func(h *match.Header, q Query) bool { return h.Match(q.Head) })
 	all = conditions(all, m.GetQueryParameters(), r, "query_parameters", match.NewQuery, func(p *match.Query, q Query) bool { return p.Match(q.Head) })

@@ -20,6 +20,9 @@ func (x *Exchange) note(reply *filter.Reply) {
 
 // answer returns the response for a filter's reply.
 func (x *Exchange) answer(reply *filter.Reply) *http.Response {
+	if reply.Status >= http.StatusBadRequest {
+		x.logFirst(reply)
+	}
 	if reply.Response == nil {
 		return x.render(reply)
 	}
@@ -34,6 +37,9 @@ func (x *Exchange) render(reply *filter.Reply) *http.Response {
 	x.note(reply)
 	if resets(reply) {
 		return nil
+	}
+	if reply == noRoute {
+		x.logFirst(reply)
 	}
 	h := make(http.Header, len(reply.Header)+4)
 	for name, values := range reply.Header {

@@ -82,6 +82,7 @@ func New(fc *lds.FilterContext, typed *anypb.Any, extensions *telemetry.Extensio
 	for _, c := range cfg.GetWeightedClusters().GetClusters() {
 		p.targets.Add(c.GetWeight(), target{fc.Cluster(c.GetName()), setting.NewSubset(cfg.GetMetadataMatch(), c.GetMetadataMatch())})
 	}
+	fc.Explain(p.explain)
 	return p.serve
 }
 

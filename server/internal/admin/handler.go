@@ -3,6 +3,7 @@ package admin
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"iter"
@@ -50,6 +51,8 @@ type Backend interface {
 	Listeners() *adminv3.Listeners
 	Dump(endpoints bool) Dump
 	InPanic(cluster string) bool
+	Certificates() *adminv3.Certificates
+	Explain(context.Context, lds.Question) (lds.Explanation, error)
 	Stats() []stats.Table
 	StatsView() *stats.View
 	Runtime() *layers.Stack
@@ -83,11 +86,13 @@ func routes() []route {
 	return []route{
 		{"/", false, "why the server is or is not ready", (*handler).home},
 		{"/status", false, "the same as text; 200 only when ready", (*handler).status},
+		{explainPath, false, "what would become of a request (url, method, header, listener, peer, source, alpn, format)", (*handler).help},
 		{"/ready", false, "the server's state; 200 only when it is LIVE", (*handler).ready},
 		{"/init_dump", false, "what is warming, and what timed out (mask)", (*handler).initDump},
 		{"/server_info", false, "version, state and node", (*handler).serverInfo},
 		{"/clusters", false, "active clusters and their hosts (format, filter)", (*handler).clusters},
 		{"/listeners", false, "active listeners (format)", (*handler).listeners},
+		{"/certs", false, "the certificates of listeners and clusters", (*handler).certs},
 		{"/config_dump", false, "the configuration in force (resource, mask, name_regex, include_eds)", (*handler).configDump},
 		{"/stats", false, "statistics (format, filter, usedonly, type)", (*handler).stats},
 		{"/stats/prometheus", false, "statistics for Prometheus (filter, usedonly, text_readouts)", (*handler).prometheus},
@@ -126,6 +131,10 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	wanted := cleanPath(r)
 	if name, isProfile := strings.CutPrefix(wanted, profiles+"/"); isProfile {
 		profile(w, r, name)
+		return
+	}
+	if wanted == explainPath {
+		h.explain(w, r)
 		return
 	}
 	for _, route := range routes() {

@@ -43,12 +43,13 @@ func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 		}
 	}
 	override := upstream.NewALPNOverride(lists[alpnpb.FilterConfig_HTTP11], lists[alpnpb.FilterConfig_HTTP2])
-	return &filter.Filter{Hooks: filter.Hooks{Request: func(x *filter.Exchange) *filter.Reply {
+	request := func(x *filter.Exchange) *filter.Reply {
 		if !optsOut(x.Cluster) {
 			x.Hint.OverrideALPN = override
 		}
 		return nil
-	}}}
+	}
+	return &filter.Filter{Hooks: filter.Hooks{Request: request, Explain: filter.Edits(request)}}
 }
 
 // optsOut reports whether istiod has turned the override off for a cluster, as for a host outside the mesh.

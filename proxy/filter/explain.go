@@ -1,0 +1,21 @@
+package filter
+
+// Verdict is what a filter would do to a request in a dry run.
+type Verdict struct {
+	// Text says what and by which rule, as in `allows it by policy "admins"`. It must hold no credential.
+	Text string
+	// Reply is what the client would get, or nil if the request would go on.
+	Reply *Reply
+	// Unknown says that only a real request could tell.
+	Unknown bool
+}
+
+// Edits returns the Explain hook of a filter whose Request hook does nothing but change the exchange.
+func Edits(request func(*Exchange) *Reply) func(*Exchange) Verdict {
+	return func(x *Exchange) Verdict { return Verdict{Text: "applies its edits", Reply: request(x)} }
+}
+
+// Untried returns the Explain hook of a filter that cannot decide without an effect, such as "call its service".
+func Untried(effect string) func(*Exchange) Verdict {
+	return func(*Exchange) Verdict { return Verdict{Text: "is not tried: it would " + effect, Unknown: true} }
+}

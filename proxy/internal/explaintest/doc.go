@@ -1,0 +1,2 @@
+// Package explaintest tests dry runs across listeners, filters, the router and the admin interface.
+package explaintest
