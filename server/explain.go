@@ -82,9 +82,13 @@ func (s *Server) explainCluster(d *lds.DryRun) {
 	if missing != nil {
 		d.Note("certificate", "", "a transport socket has no credentials: %v", missing)
 	}
-	switch {
+	switch onDemand, closed := s.upstream.Hostless(name); {
+	case closed != nil:
+		d.Fail("cluster", name, "is closed: %v", closed)
+	case onDemand:
+		d.Outcome = "goes to cluster " + name + ", which needs an original destination to connect to"
 	case len(hosts) == 0:
-		d.Fail("cluster", name, "lists no host; only an original-destination cluster serves without one")
+		d.Fail("cluster", name, "has no host")
 	case fit == 0 && !c.InPanic():
 		d.Fail("cluster", name, "has no host that is fit for traffic")
 	default:
