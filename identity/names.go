@@ -97,7 +97,7 @@ func otherValue(element cryptobyte.String) (text string, ok bool) {
 		return strconv.FormatBool(len(body) == 1 && body[0] != 0), len(body) == 1
 	case tags.INTEGER, tags.ENUM:
 		n := new(big.Int)
-		integer := cryptobyte.String(slices.Concat([]byte{byte(tags.INTEGER)}, element[1:]))
+		integer := slices.Concat([]byte{byte(tags.INTEGER)}, element[1:])
 		ok = len(body) <= maxNumberBytes && integer.ReadASN1Integer(n)
 		return n.String(), ok
 	case tags.OBJECT_IDENTIFIER:

@@ -100,7 +100,7 @@ func (b *barrier) stopsByAddress(a *arrival) bool {
 	for _, at := range receivers(dst) {
 		served := slices.ContainsFunc(a.front.addresses, func(own address) bool { return own.IP == at })
 		for _, other := range b.byAddress[at] {
-			claims := other.front.receives(at, dst) && (a.redirected || other.front.binds) && !(served && other.refused)
+			claims := other.front.receives(at, dst) && (a.redirected || other.front.binds) && (!served || !other.refused)
 			if claims && (other.refused || other.stops(a)) {
 				return true
 			}

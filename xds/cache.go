@@ -267,7 +267,7 @@ func (ca *cache) collect(url string) cachedType {
 		}
 	}
 	for name, b := range old {
-		if entries[name] == nil && !(answered && entries[xdstp.Collection(name)] != nil) {
+		if entries[name] == nil && (!answered || entries[xdstp.Collection(name)] == nil) {
 			t.resources = append(t.resources, cachedResource{name, b.version, b})
 		}
 	}

@@ -108,7 +108,7 @@ type Picker interface {
 	Pick(Request) int
 }
 
-// None, from a picker, fails the request with upstream.ErrNoHealthyHost.
+// None from a picker fails the request with upstream.ErrNoHealthyHost.
 const None = -1
 
 // PickerFunc is a function as a [Picker].

@@ -88,7 +88,7 @@ type Destination struct {
 	Misnamed bool
 }
 
-// ErrFull, from [OnDemand.Destination], fails the request with upstream.ErrOverflow. Any other error fails it with
+// ErrFull from [OnDemand.Destination] fails the request with upstream.ErrOverflow. Any other error fails it with
 // upstream.ErrNoHealthyHost, unless the request's context has ended.
 var ErrFull = errors.New("no room for another destination")
 

@@ -128,7 +128,7 @@ func TestBadResourceInAFileFallsAlone(t *testing.T) {
 	for slip, want := range map[string]string{
 		"name: b, conect_timeout: 1s": "b: InvalidArgument: ",
 		"type: STRICT, name: b":       "cds.yaml:3: resources[1]",
-		"nmae: b":                     "did you mean name?",
+		"namee: b":                    "did you mean name?",
 	} {
 		bubble.Test(t, func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "cds.yaml")

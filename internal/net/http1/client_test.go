@@ -312,7 +312,7 @@ func TestKeepAliveTimeout(t *testing.T) {
 				r.answer(r.get(), "HTTP/1.1 204 OK\r\nKeep-Alive: "+header+"\r\n\r\n")
 				time.Sleep(keep - 1)
 			}
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			r.wantKept(false)
 			same(r, "cause", r.observer.causes, []error{nil})
 		})

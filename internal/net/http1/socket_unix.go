@@ -3,6 +3,7 @@
 package http1
 
 import (
+	"errors"
 	"io"
 	"net"
 	"syscall"
@@ -37,11 +38,11 @@ func (s *socket) initSystem() {
 	s.tryPooled, s.direct = s.readIntoPooled, tcp.Direct(s.Conn)
 	s.tryPeek = func(fd uintptr) bool {
 		s.n, s.err = peek(fd)
-		return s.err != syscall.EAGAIN
+		return !errors.Is(s.err, syscall.EAGAIN)
 	}
 	s.probe = func(fd uintptr) {
 		_, err := peek(fd)
-		s.silent = err == syscall.EAGAIN
+		s.silent = errors.Is(err, syscall.EAGAIN)
 	}
 }
 
@@ -49,7 +50,7 @@ func peek(fd uintptr) (int, error) {
 	var b [1]byte
 	for {
 		n, err := tcp.Recv(fd, b[:], syscall.MSG_PEEK)
-		if err != syscall.EINTR {
+		if !errors.Is(err, syscall.EINTR) {
 			return n, err
 		}
 	}
@@ -57,7 +58,7 @@ func peek(fd uintptr) (int, error) {
 
 func (s *socket) readIntoPooled(fd uintptr) bool {
 	b := buffers.Get().(*buffer)
-	for s.err = syscall.EINTR; s.err == syscall.EINTR; {
+	for s.err = syscall.EINTR; errors.Is(s.err, syscall.EINTR); {
 		s.n, s.err = tcp.Recv(fd, b[:], 0)
 	}
 	if s.n > 0 {
@@ -65,7 +66,7 @@ func (s *socket) readIntoPooled(fd uintptr) bool {
 	} else {
 		buffers.Put(b)
 	}
-	return s.err != syscall.EAGAIN
+	return !errors.Is(s.err, syscall.EAGAIN)
 }
 
 // writePlain is Write for a plain socket. It must not be called beside itself.

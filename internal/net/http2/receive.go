@@ -231,7 +231,7 @@ func (c *conn) onData(header h2.FrameHeader, payload []byte) *violation {
 // onFragment takes the lock itself.
 func (c *conn) onFragment(fragment []byte, last bool) *violation {
 	b := &c.block
-	if v := c.countEmpty(len(fragment) == 0 && !(b.end && last)); v != nil {
+	if v := c.countEmpty(len(fragment) == 0 && (!b.end || !last)); v != nil {
 		return v
 	}
 	if v := b.add(fragment, last); v != nil {

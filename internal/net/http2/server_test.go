@@ -318,7 +318,7 @@ func TestShutWindowHoldsFewHandlers(t *testing.T) {
 				p.frames()
 			} else {
 				p.socket.Close()
-				<-result
+				_ = <-result
 			}
 			equal(t, begun.Load(), streams)
 		})

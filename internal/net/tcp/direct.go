@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -57,9 +58,9 @@ func (d *directConn) Read(p []byte) (int, error) {
 
 func (d *directConn) receiveSome(fd uintptr) bool {
 	for {
-		switch n, err := Recv(fd, d.in.bytes, 0); err { //nolint:errorlint // a bare errno
-		case syscall.EINTR:
-		case syscall.EAGAIN:
+		switch n, err := Recv(fd, d.in.bytes, 0); {
+		case errors.Is(err, syscall.EINTR):
+		case errors.Is(err, syscall.EAGAIN):
 			return false
 		default:
 			d.in.n, d.in.err = n, err
@@ -80,11 +81,11 @@ func (d *directConn) Write(p []byte) (int, error) {
 
 func (d *directConn) sendSome(fd uintptr) bool {
 	for t := &d.out; t.n < len(t.bytes); {
-		switch n, err := send(fd, t.bytes[t.n:]); err { //nolint:errorlint // a bare errno
-		case nil:
+		switch n, err := send(fd, t.bytes[t.n:]); {
+		case err == nil:
 			t.n += n
-		case syscall.EINTR:
-		case syscall.EAGAIN:
+		case errors.Is(err, syscall.EINTR):
+		case errors.Is(err, syscall.EAGAIN):
 			return false
 		default:
 			t.err = err

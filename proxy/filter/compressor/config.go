@@ -79,7 +79,6 @@ func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 	return &filter.Filter{Hooks: c.hooks(), PerRoute: c.perRoute}
 }
 
-//nolint:staticcheck // Envoy still reads these
 func deprecatedResponseConfig(cfg *compressorv3.Compressor) *compressorv3.Compressor_ResponseDirectionConfig {
 	return &compressorv3.Compressor_ResponseDirectionConfig{
 		CommonConfig: &compressorv3.Compressor_CommonDirectionConfig{
@@ -127,7 +126,7 @@ func newDirection(cfg *compressorv3.Compressor_CommonDirectionConfig, r config.R
 		done: counter(infix + "compressed"), passed: counter(infix + "not_compressed"), tooSmall: counter(infix + "content_length_too_small"),
 		bytes: byteCounts{counter(infix + "total_uncompressed_bytes"), counter(infix + "total_compressed_bytes")},
 	}
-	d.types = cfg.GetContentType() //nolint:staticcheck // Envoy still reads it
+	d.types = cfg.GetContentType()
 	if len(d.types) == 0 {
 		d.types = defaultTypes
 	}

@@ -55,13 +55,13 @@ func (b *inflated) Read(p []byte) (n int, err error) {
 	}
 	b.size += int64(n)
 	b.total.Add(uint64(n))
-	switch { //nolint:errorlint // only the bare one ends a body
+	switch {
 	case b.size > b.library.ratio*b.source.size:
 		n, b.err = 0, excessive
 	case err == nil:
-	case b.source.err != nil && b.source.err != io.EOF:
+	case b.source.err != nil && b.source.err != io.EOF: //nolint:errorlint // only the bare one ends a body
 		b.err = b.source.err
-	case err != io.EOF || b.source.err == nil:
+	case err != io.EOF || b.source.err == nil: //nolint:errorlint // only the bare one ends a body
 		b.err = malformed
 	default:
 		b.err = io.EOF

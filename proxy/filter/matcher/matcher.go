@@ -57,7 +57,7 @@ func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 	w.inner = ctx.Nested(r.At("extension_config.typed_config"), w.name, cfg.GetExtensionConfig().GetTypedConfig())
 	if cfg.GetXdsMatcher() != nil {
 		w.compile(cfg.GetXdsMatcher(), r.At("xds_matcher"))
-	} else if older := cfg.GetMatcher(); older != nil { //nolint:staticcheck // control planes still send it
+	} else if older := cfg.GetMatcher(); older != nil {
 		w.compile(tree.FromEnvoy(older, r), r.At("matcher"))
 	}
 	return w.filter()

@@ -145,7 +145,7 @@ func (c *call) Read(p []byte) (int, error) {
 	n, err := c.from.Body.Read(p)
 	c.Wrote(n)
 	if err != nil {
-		c.end(err, err != io.EOF) //nolint:errorlint // only the bare one ends a body
+		c.end(err, err != io.EOF)
 	}
 	return n, err
 }

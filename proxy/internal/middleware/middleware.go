@@ -166,7 +166,7 @@ func (c *call) pass(w http.ResponseWriter, resp *http.Response) {
 				panic(http.ErrAbortHandler)
 			}
 		}
-		if err == io.EOF { //nolint:errorlint // only the bare one ends a body
+		if err == io.EOF {
 			break
 		}
 		left -= int64(n)
@@ -219,7 +219,7 @@ type trailedBody struct {
 
 func (b *trailedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if err == io.EOF { //nolint:errorlint // only the bare one ends a body
+	if err == io.EOF {
 		b.to.Trailer = b.from.Trailer
 	}
 	return n, err

@@ -32,7 +32,7 @@ func (b *requestBody) Read(p []byte) (int, error) {
 	b.count.Add(int64(n))
 	b.clock.touch()
 	switch {
-	case err == io.EOF: //nolint:errorlint // only the bare one ends a body
+	case err == io.EOF:
 		b.clock.markReceived()
 	case err != nil && !b.closed.Load(): // before the attempt fails, or the host would get the blame
 		b.clock.abort(fmt.Errorf("%w: %w", errBadBody, err))

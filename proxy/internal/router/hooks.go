@@ -74,7 +74,7 @@ func (x *Exchange) runEndHooks() {
 func (x *Exchange) runEndHook(name string, hook func(*filter.Exchange)) {
 	defer func() {
 		if v := recover(); v != nil {
-			x.panicked(name, v)
+			_ = x.panicked(name, v)
 		}
 	}()
 	hook(&x.Exchange)

@@ -132,7 +132,7 @@ func (b *mirroredBody) Read(p []byte) (int, error) {
 		return n, err
 	}
 	b.kept = append(b.kept, p[:n]...)
-	if err == io.EOF { //nolint:errorlint // only the bare one ends a body
+	if err == io.EOF {
 		b.copies.send(b.kept)
 		b.copies = nil
 	}

@@ -122,11 +122,11 @@ func BenchmarkPick(b *testing.B) {
 	})
 	for _, c := range pickCases() {
 		lb, _, subset := c.build(b)
-		lb.Pick(&request{Subset: subset})
+		_, _ = lb.Pick(&request{Subset: subset})
 		b.Run(c.name, func(b *testing.B) {
 			b.RunParallel(func(pb *testing.PB) {
 				for hash := uint64(0); pb.Next(); hash += goldenStep {
-					lb.Pick(&request{Hash: hash, HasHash: true, Subset: subset, Active: 300})
+					_, _ = lb.Pick(&request{Hash: hash, HasHash: true, Subset: subset, Active: 300})
 				}
 			})
 		})
@@ -142,10 +142,10 @@ func BenchmarkUpdate(b *testing.B) {
 	for _, policy := range []string{"ROUND_ROBIN", "RING_HASH", "MAGLEV"} {
 		b.Run(policy, func(b *testing.B) {
 			lb := balancer(b, "lb_policy: "+policy)
-			lb.Pick(&request{})
+			_, _ = lb.Pick(&request{})
 			for i := 0; b.Loop(); i ^= 1 {
 				lb.Update(hosts[i:10_000+i], nil)
-				lb.Pick(&request{})
+				_, _ = lb.Pick(&request{})
 			}
 		})
 	}

@@ -18,7 +18,7 @@ func TestDurationJitterIsIgnoredOnlyOnACluster(t *testing.T) {
 	if ignored := r.Ignored(); len(ignored) != 0 {
 		t.Errorf("the rules that a listener shares ignore %v", ignored)
 	}
-	ParseOptions(&clusterv3.Cluster{CommonHttpProtocolOptions: common}, r) //nolint:staticcheck // still in use
+	ParseOptions(&clusterv3.Cluster{CommonHttpProtocolOptions: common}, r)
 	if ignored := r.Ignored(); len(ignored) != 1 {
 		t.Errorf("a cluster ignores %v, want the jitter", ignored)
 	}

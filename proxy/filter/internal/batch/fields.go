@@ -6,8 +6,11 @@ import (
 	"github.com/hearth/hearth/proxy/internal/telemetry"
 )
 
-// LogSize is the default of an access log's buffer_size_bytes, and SpanSize is the same for a tracer.
-const LogSize, SpanSize = 16 << 10, 128 << 10
+// The defaults of buffer_size_bytes, for an access log and for a tracer.
+const (
+	LogSize  = 16 << 10
+	SpanSize = 128 << 10
+)
 
 // LogFields judges what the access logs that go to a collector have in common.
 var LogFields = &config.Fields{Include: []*config.Fields{callout.Fields, telemetry.Fields}, Rules: []config.Rule{{
