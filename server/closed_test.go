@@ -209,7 +209,7 @@ func TestFilterThatHearthLacksCloses(t *testing.T) {
 	for name, update := range map[string]*listenerv3.Listener{
 		"a router by ECDS":                 discoveredRouter("last"),
 		"a router by ECDS, under its name": discoveredRouter("envoy.filters.http.router"),
-		"a compressor that is not linked":  httpFront(inlineRouted, `{name: gzip, typed_config: {"@type": `+filters+`compressor.v3.Compressor}},`),
+		"a filter that is not linked":      httpFront(inlineRouted, `{name: web, typed_config: {"@type": `+filters+`grpc_web.v3.GrpcWeb}},`),
 	} {
 		t.Run(name, func(t *testing.T) {
 			deltaOnly(t, func(t *testing.T, r *rig) {

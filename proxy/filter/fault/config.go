@@ -90,5 +90,8 @@ func (d draw) hit(configured, standard string, percent *typev3.FractionalPercent
 // asked reads the number in a header.
 func (d draw) asked(header string) (uint64, bool) {
 	n, err := strconv.ParseUint(d.header.Get(header), 10, 32)
-	return n, err == nil
+	if err != nil {
+		return 0, false
+	}
+	return n, true
 }

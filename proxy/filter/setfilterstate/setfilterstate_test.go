@@ -19,7 +19,7 @@ const kind = "filters.http.set_filter_state.v3.Config"
 var definitions = []filter.Definition{setfilterstate.Definition(), setfilterstate.NetworkDefinition()}
 
 func value(key, format string) string {
-	return fmt.Sprintf("{object_key: %s, factory_key: envoy.string, skip_if_empty: true, format_string: {text_format_source: {inline_string: %q}}}", key, format)
+	return fmt.Sprintf("{object_key: %s, factory_key: envoy.string, skip_if_empty: true, format_string: {omit_empty_values: true, text_format_source: {inline_string: %q}}}", key, format)
 }
 
 func TestStateReachesRoutesAndFormats(t *testing.T) {

@@ -71,6 +71,8 @@ var Fields = &config.Fields{
 	Skippable: []config.Skippable{
 		{Message: "io.istio.http.peer_metadata.Config", Why: "Istio's peer metadata only feeds telemetry"},
 		{Message: httpFilterPrefix + "grpc_stats.v3.FilterConfig", Why: "gRPC statistics are telemetry"},
+		{Message: httpFilterPrefix + "compressor.v3.Compressor", Why: "a client that accepts a coding also accepts the plain body"},
+		{Message: httpFilterPrefix + "compressor.v3.CompressorPerRoute", Why: "a client that accepts a coding also accepts the plain body"},
 		{Message: httpFilterPrefix + "cors.v3.Cors", Why: "it does nothing until a route has a CORS policy"},
 		{Message: httpFilterPrefix + "fault.v3.HTTPFault", Why: "it injects no fault", Inert: injectsNoFault,
 			Numbers: map[string]protowire.Number{
