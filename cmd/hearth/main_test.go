@@ -122,9 +122,9 @@ func TestBadInvocations(t *testing.T) {
 }
 
 func TestValidateGoesOnPastUnknownFields(t *testing.T) {
-	path := file(t, "nod: {}\nheader_prefix: x-other\nflags_path: /flags\n")
+	path := file(t, "nod: {}\nheader_prefix: x-other\nperf_tracing_file_path: /trace\n")
 	args := []string{"--mode", "validate", "-c", path, "--config-yaml", "admn: {}"}
-	for _, text := range []string{":1: nod: unknown field", "--config-yaml:1: admn: unknown field", ":2: header_prefix: unsupported", "no effect: " + path + ":3: flags_path"} {
+	for _, text := range []string{":1: nod: unknown field", "--config-yaml:1: admn: unknown field", ":2: header_prefix: unsupported", "no effect: " + path + ":3: perf_tracing_file_path"} {
 		want(t, 1, text, args...)
 	}
 	if _, output := hearth(args...); strings.Count(output, "unknown field") != 2 {
