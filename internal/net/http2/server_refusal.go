@@ -14,13 +14,13 @@ var refusedStream = &httpio.Refusal{
 
 var headLate = flooded("request_header_timeout", "a request's head did not end in time")
 
-// LimitHeads, which must come before Serve, sets how long a request's head may take to arrive, and the refusal of one that
+// LimitHeads must come before Serve. It sets how long a request's head may take to arrive, and the refusal of one that
 // takes longer. 0 is no limit.
 func (c *ServerConn) LimitHeads(after time.Duration, late *httpio.Refusal) {
 	c.headTimeout, c.lateHead = after, late
 }
 
-// OnRefused, which must come before Serve, names who counts and logs the requests that no handler gets: those that got
+// OnRefused must come before Serve. It names who counts and logs the requests that no handler gets: those that got
 // REFUSED_STREAM, and one whose head ended the connection. Each has a Refusal, and a stream that sends nothing. The
 // connection is not read during the call.
 func (c *ServerConn) OnRefused(record func(httpio.ServerStream)) { c.refused = record }
