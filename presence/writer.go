@@ -74,8 +74,10 @@ func (t *Tracker) serve(ctx context.Context, session Session) ([]*stream, error)
 		renewing.Go(func() { cancel(t.renew(ctx, session)) })
 	}
 
-	tick := time.NewTicker(max(min(lazyInterval, t.opts.Retention/ageingSteps), writePause))
+	interval := max(min(lazyInterval, t.opts.Retention/ageingSteps), writePause)
+	tick := time.NewTicker(interval)
 	defer tick.Stop()
+	hurried := false
 	for {
 		var ticked, closing bool
 		var forget *forgetRequest
@@ -109,9 +111,17 @@ func (t *Tracker) serve(ctx context.Context, session Session) ([]*stream, error)
 			return nil, cmp.Or(err, t.store.Leave(ctx, session.ID))
 		}
 		if ticked {
-			// Chores that fail are found again at the next tick.
-			if err := t.doChores(ctx, session.ID); errors.Is(err, ErrSessionLost) {
+			// Chores that fail are found again at the next tick. That comes soon, since they may be asking
+			// whether this session has ended, and other instances doubt its end only for the grace.
+			switch err := t.doChores(ctx, session.ID); {
+			case errors.Is(err, ErrSessionLost):
 				return nil, err
+			case err != nil:
+				hurried = true
+				tick.Reset(min(interval, retryPause))
+			case hurried:
+				hurried = false
+				tick.Reset(interval)
 			}
 		}
 	}
