@@ -67,7 +67,7 @@ func FuzzServer(f *testing.F) {
 			_, _ = p.socket.Write(wire)
 			synctest.Wait()
 			p.socket.Close()
-			_ = <-result
+			<-result //nolint:errcheck // only its end matters
 			equal(t, []int64{int64(len(c.streams)), c.growth}, []int64{0, int64(c.options.connectionWindow)})
 		})
 	})
@@ -98,7 +98,7 @@ func FuzzClient(f *testing.F) {
 			_, _ = p.socket.Write(wire)
 			synctest.Wait()
 			p.socket.Close()
-			_ = <-o.closed
+			<-o.closed //nolint:errcheck // only its end matters
 			synctest.Wait()
 			equal(t, len(c.streams), 0)
 		})

@@ -318,7 +318,7 @@ func TestShutWindowHoldsFewHandlers(t *testing.T) {
 				p.frames()
 			} else {
 				p.socket.Close()
-				_ = <-result
+				<-result //nolint:errcheck // only its end matters
 			}
 			equal(t, begun.Load(), streams)
 		})
