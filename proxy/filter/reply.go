@@ -31,20 +31,3 @@ type Reply struct {
 
 // Error returns the status and the details.
 func (r *Reply) Error() string { return "local reply " + strconv.Itoa(r.Status) + ": " + r.Details }
-
-// GRPCCode returns the status that gRPC's specification gives a response with this HTTP status and none of its own.
-func GRPCCode(status int) codes.Code {
-	switch status {
-	case http.StatusBadRequest:
-		return codes.Internal
-	case http.StatusUnauthorized:
-		return codes.Unauthenticated
-	case http.StatusForbidden:
-		return codes.PermissionDenied
-	case http.StatusNotFound:
-		return codes.Unimplemented
-	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		return codes.Unavailable
-	}
-	return codes.Unknown
-}

@@ -14,6 +14,7 @@ import (
 	"github.com/hearth/hearth/config/match"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/filter/internal/transform"
+	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/stats"
 )
 
@@ -108,7 +109,7 @@ func pageToStatus(resp *http.Response) {
 	resp.Body.Close()
 	resp.Body, resp.ContentLength, resp.Trailer = http.NoBody, 0, nil
 	resp.Header.Set("Content-Length", "0")
-	resp.Header.Set("Grpc-Status", strconv.Itoa(int(filter.GRPCCode(resp.StatusCode))))
+	resp.Header.Set("Grpc-Status", strconv.Itoa(int(stream.GRPCCode(resp.StatusCode))))
 	resp.Header.Set("Grpc-Message", url.PathEscape(string(page)))
 }
 
