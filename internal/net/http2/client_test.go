@@ -105,6 +105,9 @@ func TestRequestThatNeverLeftIsUnprocessed(t *testing.T) {
 		for range 3 { // read, stuck in a write, and queued
 			results = append(results, begin(c, request(t, "GET", "/", nil)))
 		}
+		if _, err := p.socket.Read(make([]byte, 1)); err != nil { // or the second may count as never having left
+			t.Fatal(err)
+		}
 		p.socket.Close()
 		equal(t, kind((<-results[0]).err), httpio.ErrNoResponse.Error())
 		equal(t, kind((<-results[1]).err), httpio.ErrNoResponse.Error())
