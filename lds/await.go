@@ -15,7 +15,7 @@ func (fc *FilterContext) Await(what string, timeout time.Duration) (done func())
 	}
 	g := &gate{what: initmgr.Wait{Kind: "filter", Name: what}, timeout: timeout}
 	fc.needs.gates = append(fc.needs.gates, g)
-	return func() { fc.manager.env.Loop.Post(g.open) }
+	return func() { managerOf(fc).env.Loop.Post(g.open) }
 }
 
 // gate is one call of [FilterContext.Await], or a wait for an address. It belongs to the loop.

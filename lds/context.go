@@ -32,7 +32,7 @@ type FilterContext struct {
 	// file and touch no network.
 	Validating bool
 
-	manager   *Manager
+	owner     owner
 	front     *front
 	scope     *scope
 	stats     *stats.Scope // nil until asked for
@@ -70,17 +70,17 @@ func (n *needs) add(more needs) {
 
 // Cluster returns the handle for a cluster name, whether or not such a cluster exists yet.
 func (fc *FilterContext) Cluster(name string) *upstream.Cluster {
-	return fc.manager.config.Cluster(name)
+	return fc.owner.settings().Cluster(name)
 }
 
 // ClusterExists reports whether a cluster of this name is active or warming. It is for checking configuration, as
 // validate_clusters does, and too slow for a request.
 func (fc *FilterContext) ClusterExists(name string) bool {
-	return fc.manager.config.ClusterExists(name)
+	return fc.owner.settings().ClusterExists(name)
 }
 
 // Node returns the server's identity, which must not be changed.
-func (fc *FilterContext) Node() *corev3.Node { return fc.manager.config.Node }
+func (fc *FilterContext) Node() *corev3.Node { return fc.owner.settings().Node }
 
 // Guard declares that the filter, or one inside it, can deny a client. Call it once for each such filter, with its name.
 //
@@ -105,10 +105,10 @@ func (fc *FilterContext) Draining() context.Context { return fc.scope.signal.Loa
 
 // Stopping returns a context that ends when the server begins to shut down. The server then waits for every connection,
 // up to the drain time, so a filter should close those that are idle. Draining has ended by then as well.
-func (fc *FilterContext) Stopping() context.Context { return fc.manager.stopping.ctx }
+func (fc *FilterContext) Stopping() context.Context { return fc.owner.stoppingContext() }
 
 // Unhealthy reports whether the operator has told the server to fail its health checks.
-func (fc *FilterContext) Unhealthy() bool { return fc.manager.unhealthy.Load() }
+func (fc *FilterContext) Unhealthy() bool { return fc.owner.failsChecks() }
 
 // OnClose has f called once the filter is out of use and its last connection has ended, or its listener was rejected.
 func (fc *FilterContext) OnClose(f func()) { fc.closers = append(fc.closers, f) }

@@ -88,10 +88,10 @@ func WatchExtension[T any](fc *FilterContext, name string, cfg *corev3.Extension
 	r := fc.Report
 	e := &Extension[T]{
 		name: name, optional: cfg.GetApplyDefaultConfigWithoutWarming(), build: build,
-		from: fc.manager.env.Sources.ResolveFor(name, cfg.GetConfigSource(), r.At("config_source")),
+		from: managerOf(fc).env.Sources.ResolveFor(name, cfg.GetConfigSource(), r.At("config_source")),
 		context: FilterContext{
 			Report: r.Fork(), Logger: fc.Logger, Listener: fc.Listener, Inbound: fc.Inbound, Outbound: fc.Outbound, BufferLimit: fc.BufferLimit,
-			Validating: fc.Validating, manager: fc.manager, front: fc.front, scope: fc.scope, role: networkFilter,
+			Validating: fc.Validating, owner: fc.owner, front: fc.front, scope: fc.scope, role: networkFilter,
 		},
 	}
 	for _, url := range cfg.GetTypeUrls() {
@@ -139,7 +139,7 @@ func (v *ExtensionVersion[T]) Release() {
 		return
 	}
 	v.fc.close()
-	v.fc.manager.env.Loop.Post(func() {
+	managerOf(v.fc).env.Loop.Post(func() {
 		if v.unfollow != nil {
 			v.unfollow()
 		}
@@ -203,7 +203,7 @@ func (e *Extension[T]) prepare(cfg extensionConfig) (*warm.Verdict, error) {
 		v.Release()
 		return nil, err
 	}
-	v.fc.manager.env.Ignored.Note("filter", e.name, r.Ignored())
+	managerOf(v.fc).env.Ignored.Note("filter", e.name, r.Ignored())
 	e.setLatest(v)
 	return v.verdict, nil
 }
@@ -247,7 +247,7 @@ func (e *Extension[T]) end() {
 }
 
 func (e *Extension[T]) want(c *warm.Candidate) {
-	m := e.context.manager
+	m := managerOf(&e.context)
 	sequel := sync.OnceValue(func() *warm.Sequel {
 		s := c.Sequel("the needs of filter", initmgr.Key{Kind: "filter", Name: e.name})
 		s.OnOverdue(func() {
@@ -293,7 +293,7 @@ func (e *Extension[T]) want(c *warm.Candidate) {
 
 // retire releases a listener version's reference. If v has been replaced, connections that still use it follow its route tables.
 func (e *Extension[T]) retire(v *ExtensionVersion[T]) {
-	m := e.context.manager
+	m := managerOf(&e.context)
 	if e.serving.Load() != v && v.unfollow == nil && !v.Closed && v.refs.Load() > 1 {
 		v.unfollow = m.env.Follow(func(c *warm.Candidate) { m.keepCurrent(c, v.fc.needs) })
 	}
@@ -301,7 +301,7 @@ func (e *Extension[T]) retire(v *ExtensionVersion[T]) {
 }
 
 func (e *Extension[T]) mention(c *warm.Candidate) {
-	e.context.manager.extensions.Want(c, warm.Use[extensionConfig]{Source: e.from, Name: e.name, Apply: func(extensionConfig) error { return nil }})
+	managerOf(&e.context).extensions.Want(c, warm.Use[extensionConfig]{Source: e.from, Name: e.name, Apply: func(extensionConfig) error { return nil }})
 }
 
 // ExtensionsDump is [Manager.ListenersDump] for the filters that come by ECDS. It is nil if there are none.

@@ -29,7 +29,7 @@ func (b *builder) callFactory(p *part, wanted role, factory Factory, cfg *anypb.
 	m := b.manager
 	fc := &FilterContext{
 		Report: r.Fork(), Logger: b.log, Listener: b.name, Inbound: b.front.inbound, Outbound: b.front.outbound, BufferLimit: b.front.bufferLimit,
-		Validating: m.config.Validating, manager: m, front: b.front, scope: p.scope, role: networkFilter,
+		Validating: m.config.Validating, owner: m, front: b.front, scope: p.scope, role: networkFilter,
 	}
 	filter, err := guard.Timed(func() (Filter, error) {
 		if cfg := fc.Report.Unwrap(cfg); cfg != nil {
@@ -69,7 +69,7 @@ func (fc *FilterContext) close() {
 			protect(fc.Logger, "a filter panicked while closing", f)
 		}
 	}
-	if len(fc.closers) > 0 && !fc.manager.env.Loop.Go(run) {
+	if len(fc.closers) > 0 && !managerOf(fc).env.Loop.Go(run) {
 		run(context.Background())
 	}
 }

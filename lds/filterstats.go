@@ -11,7 +11,7 @@ import (
 // Stats returns the scope for the filter's statistics, which is closed with the filter. The scope may be used at any time.
 func (fc *FilterContext) Stats() *stats.Scope {
 	if fc.stats == nil {
-		fc.stats = fc.manager.env.Rules.Stats().NewScope()
+		fc.stats = managerOf(fc).env.Rules.Stats().NewScope()
 		fc.OnClose(fc.stats.Close)
 	}
 	return fc.stats

@@ -6,5 +6,5 @@ type failureKind struct{ listener, kind string }
 // FirstFailure reports whether this is the listener's first failure of its kind in the current minute, and so is worth a
 // line in the log. The number of kinds in a minute is bounded. It may be called at any time.
 func (fc *FilterContext) FirstFailure(kind string) bool {
-	return fc.manager.failures.Is(failureKind{fc.Listener, kind})
+	return fc.owner.firstFailure(failureKind{fc.Listener, kind})
 }

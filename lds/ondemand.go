@@ -18,7 +18,7 @@ type ClusterFetcher func(context.Context, *upstream.Cluster) error
 // OnDemandClusters checks a source of clusters, which is in a field below r, and the timeout beside it. Unset, that is 5 s. It may
 // be called at any time.
 func (fc *FilterContext) OnDemandClusters(r Report, field string, cfg *corev3.ConfigSource, timeout *durationpb.Duration) ClusterFetcher {
-	demands, from := fc.manager.config.ClusterDemands, fc.manager.env.Sources.Resolve(cfg, r.At(field))
+	demands, from := managerOf(fc).config.ClusterDemands, managerOf(fc).env.Sources.Resolve(cfg, r.At(field))
 	limit := max(r.Duration("timeout", timeout, warm.DemandTimeout), 1)
 	if demands == nil {
 		r.Unsupported(field, "on-demand CDS without a cluster manager")

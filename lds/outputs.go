@@ -14,7 +14,7 @@ import (
 // The output is closed when every caller has called release, once, or else with the server: after the last connection has
 // ended, and while the clusters still work. If it has a method Reopen() error, [Manager.ReopenLogs] calls that.
 func Output[K comparable, T io.Closer](fc *FilterContext, key K, open func() (T, error)) (out T, release func(), err error) {
-	o := &fc.manager.outputs
+	o := &managerOf(fc).outputs
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.closed {

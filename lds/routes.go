@@ -65,14 +65,14 @@ func WatchRoutes[T any](fc *FilterContext, from RouteSource, compile func(Report
 	if from.Name == "" {
 		fc.Report.Invalid("rds.route_config_name", "a name is required")
 	}
-	live := liveTables(fc, compile)(from, fc.manager.env.Sources.ResolveFor(from.Name, from.Source, fc.Report.At("rds.config_source")))
+	live := liveTables(fc, compile)(from, managerOf(fc).env.Sources.ResolveFor(from.Name, from.Source, fc.Report.At("rds.config_source")))
 	fc.needs.routes = append(fc.needs.routes, live.watch)
 	return live
 }
 
 // liveTables returns a maker of a filter's tables, which may be called after its factory has returned.
 func liveTables[T any](fc *FilterContext, compile func(Report, *routev3.RouteConfiguration) (T, error)) func(RouteSource, source.Ref) *Live[T] {
-	rules, log, closed, routes := fc.Report.Fork(), fc.Logger, fc.manager.ctx, fc.manager.routes
+	rules, log, closed, routes := fc.Report.Fork(), fc.Logger, managerOf(fc).ctx, managerOf(fc).routes
 	return func(from RouteSource, ref source.Ref) *Live[T] {
 		live := &Live[T]{routes: routes}
 		live.watch = &rds.Watch{

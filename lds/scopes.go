@@ -92,7 +92,7 @@ type servedScope[T any] struct {
 // the table of each that is not on demand. Later, a scope that changes goes on as it was until its table has come. One whose
 // key another has is rejected. The report stands at the connection manager.
 func WatchScopes[T any](fc *FilterContext, from ScopeSource, compile func(Report, *routev3.RouteConfiguration) (T, error)) *Scopes[T] {
-	m, r := fc.manager, fc.Report.At("scoped_routes")
+	m, r := managerOf(fc), fc.Report.At("scoped_routes")
 	tables, newLive := m.env.Sources.Resolve(from.Routes, r.At("rds_config_source")), liveTables(fc, compile)
 	s := &Scopes[T]{
 		manager: m, from: m.env.Sources.Resolve(from.Scopes, r.At("scoped_rds.scoped_rds_config_source")),

@@ -37,6 +37,6 @@ func (fc *FilterContext) Verifier(from *tlsv3.SdsSecretConfig) func(chain []*x50
 
 func (fc *FilterContext) secret(from *tlsv3.SdsSecretConfig, kind secret.Kind) *secret.Holder {
 	holder := &secret.NewHolders([]secret.Ref{{Name: from.GetName(), Source: from.GetSdsConfig(), Kind: kind}})[0]
-	fc.needs.secrets = append(fc.needs.secrets, fc.manager.secrets.Resolve([]*secret.Holder{holder}, fc.Report))
+	fc.needs.secrets = append(fc.needs.secrets, managerOf(fc).secrets.Resolve([]*secret.Holder{holder}, fc.Report))
 	return holder
 }
