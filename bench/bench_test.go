@@ -22,7 +22,7 @@ func BenchmarkColdLoad(b *testing.B) {
 	if err != nil {
 		b.Fatal(err)
 	}
-	defer r.stop()
+	defer s.tearDown()
 	loop := func(b *testing.B, step func() error, cpu *[]float64) {
 		for b.Loop() {
 			if err := step(); err != nil {

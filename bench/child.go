@@ -9,9 +9,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/hearth/hearth/bench/internal/plane"
 )
@@ -50,21 +48,12 @@ func playRole() {
 
 func listen() (net.Listener, error) { return net.Listen("tcp", "127.0.0.1:0") }
 
-// freeAddress is for a program that must be told its port.
-func freeAddress() (string, error) {
-	l, err := listen()
-	if err != nil {
-		return "", err
-	}
-	return l.Addr().String(), l.Close()
-}
-
-// child is a process that serves on a loopback address.
+// child is a helper process that serves on a loopback address.
 type child struct {
 	cmd     *exec.Cmd
 	address string
-	input   io.Writer     // a helper's
-	output  *bufio.Reader // a helper's
+	input   io.Writer
+	output  *bufio.Reader
 }
 
 func (c *child) stop() {
@@ -103,41 +92,4 @@ func startHelper(ctx context.Context, role, arg string) (*child, error) {
 		return nil, err
 	}
 	return c, nil
-}
-
-// startProgram runs a program and waits until it answers 200 at http://address/ready.
-func (s *suite) startProgram(ctx context.Context, address, program string, args ...string) (*child, error) {
-	c := &child{cmd: exec.CommandContext(ctx, program, args...), address: address}
-	c.cmd.Stderr = os.Stderr
-	if err := c.cmd.Start(); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
-	defer cancel()
-	transport := newTransport()
-	defer transport.CloseIdleConnections()
-	for {
-		err := get(ctx, transport, "http://"+address+"/ready")
-		if err == nil {
-			return c, nil
-		}
-		select {
-		case <-ctx.Done():
-			c.stop()
-			return nil, fmt.Errorf("%s did not become ready: %w", program, err)
-		case <-time.After(20 * time.Millisecond):
-		}
-	}
-}
-
-func (s *suite) startBinary(ctx context.Context, address, bootstrap string) (*child, error) {
-	if s.hearthBinary == "" {
-		s.say("building the hearth binary")
-		path := filepath.Join(s.scratch, "hearth")
-		if out, err := exec.CommandContext(ctx, "go", "build", "-o", path, "github.com/hearth/hearth/cmd/hearth").CombinedOutput(); err != nil {
-			return nil, fmt.Errorf("go build (or give -hearth): %w: %s", err, out)
-		}
-		s.hearthBinary = path
-	}
-	return s.startProgram(ctx, address, s.hearthBinary, "--log-level", "error", "--config-yaml", bootstrap)
 }

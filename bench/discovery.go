@@ -27,7 +27,6 @@ func (s *suite) onDemand(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer r.stop()
 	r.useDelta = true
 	heapOf := func(bootstrap string, samples *[]float64) func() error {
 		return func() error {
@@ -103,7 +102,6 @@ func (s *suite) leds(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		defer r.stop()
 		r.useDelta = true
 		steps = append(steps, func() error {
 			c, err := s.moveMember(ctx, r, m)

@@ -7,7 +7,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/http"
-	"runtime"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -27,17 +26,11 @@ type filterEntry struct{ typeName, fields string }
 
 // filters measures the proxy with and without some filters. Each gets the same requests, as a peer's sidecar sends them.
 func (s *suite) filters(ctx context.Context) error {
-	if runtime.GOOS != "linux" {
-		return errNeedsLinux
-	}
-	b, err := startHelper(ctx, "backend", "")
+	b, err := s.helper(ctx, "backend", "")
 	if err != nil {
 		return err
 	}
-	defer b.stop()
-	transport := newTransport()
-	defer transport.CloseIdleConnections()
-	client, err := newSidecar(transport)
+	client, err := newSidecar(s.client(newTransport()))
 	if err != nil {
 		return err
 	}
@@ -49,16 +42,13 @@ func (s *suite) filters(ctx context.Context) error {
 	var samples [len(chains)][]float64
 	var steps []func() error
 	for i, chain := range chains {
-		p, err := startProxy(func(ctx context.Context, address, backend string) (*child, error) {
-			return s.startBinary(ctx, address, filtersBootstrap(address, backend, chain, i == unused))
-		}).anywhere(ctx, b.address)
+		p, err := s.launch(ctx, s.hearth(filtered(b.address, chain, i == unused).bootstrap))
 		if err != nil {
 			return err
 		}
-		defer p.stop()
 		steps = append(steps, s.requestStep(ctx, client, p.address, p.spent, &samples[i]))
 	}
-	if err := s.repeat(ctx, report.Grouped(s.requests/turns)+" requests", s.count*turns, steps...); err != nil {
+	if err := s.repeatRequests(ctx, steps...); err != nil {
 		return err
 	}
 	bare := report.Of("no filters", samples[none])
@@ -98,22 +88,19 @@ func rbacFilter() filterEntry {
 	return filterEntry{httpFilters + "rbac.v3.RBAC", "rules: {policies: {" + strings.Join(policies, ", ") + "}}"}
 }
 
-func filtersBootstrap(address, backend string, chain []filterEntry, disable bool) string {
-	var entries, disabled string
+// filtered is a sidecar's inbound side with a chain of filters, which its route may disable.
+func filtered(backend string, chain []filterEntry, disable bool) front {
+	proxy := frontOf(backend)
+	proxy.node, proxy.inbound = "{id: bench, cluster: bench, metadata: {NAME: shelf-0, NAMESPACE: books, WORKLOAD_NAME: shelf}}", true
+	var disabled string
 	for _, f := range chain {
-		entries += fmt.Sprintf(`{name: %s, typed_config: {"@type": type.googleapis.com/%[1]s, %s}}, `, f.typeName, f.fields)
+		proxy.filters = append(proxy.filters, fmt.Sprintf(`{name: %s, typed_config: {"@type": type.googleapis.com/%[1]s, %s}}`, f.typeName, f.fields))
 		if disable {
 			disabled += f.typeName + `: {"@type": type.googleapis.com/envoy.config.route.v3.FilterConfig, disabled: true}, `
 		}
 	}
-	return fmt.Sprintf(`{node: {id: bench, cluster: bench, metadata: {NAME: shelf-0, NAMESPACE: books, WORKLOAD_NAME: shelf}},
-		static_resources: {clusters: [%s], listeners: [{name: front, address: %s, traffic_direction: INBOUND, filter_chains: [{filters: [{
-			name: http, typed_config: {
-				"@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager, stat_prefix: front,
-				route_config: {virtual_hosts: [{name: all, domains: ["*"], routes: [
-					{match: {prefix: /}, route: {cluster: backend}, typed_per_filter_config: {%s}}]}]},
-				http_filters: [%s{name: router, typed_config: {"@type": type.googleapis.com/%srouter.v3.Router}}]}}]}]}]}}`,
-		staticCluster("backend", backend), socketAddress(address), disabled, entries, httpFilters)
+	proxy.routes = []string{"{match: {prefix: /}, route: {cluster: backend}, typed_per_filter_config: {" + disabled + "}}"}
+	return proxy
 }
 
 // sidecar sends each request with a token and its peer metadata.

@@ -45,7 +45,6 @@ func (s *suite) loadBesideGRPC(ctx context.Context, clusters int) (hearth, peer 
 	if err != nil {
 		return hearth, peer, err
 	}
-	defer r.stop()
 	err = s.repeat(ctx, describe(m), min(s.count, 3), s.loadStep(ctx, r, &hearth), func() error { return s.loadGRPC(ctx, r, &peer) })
 	if err == nil {
 		s.plot("grpc-go (no TLS)", m, peer)

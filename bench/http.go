@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/hearth/hearth/bench/internal/report"
 )
 
 // callers is how many requests are in flight, each on an HTTP/1.1 connection that is kept alive.
@@ -79,6 +81,11 @@ func drive(ctx context.Context, transport http.RoundTripper, address string, req
 
 // turns is how many parts a sample of requests has. A shared machine's speed drifts within the time of a whole one.
 const turns = 10
+
+// repeatRequests makes every sample of the steps that come from requestStep.
+func (s *suite) repeatRequests(ctx context.Context, steps ...func() error) error {
+	return s.repeat(ctx, report.Grouped(s.requests/turns)+" requests", s.count*turns, steps...)
+}
 
 // requestStep returns a step that makes one part of a sample of the CPU of a request, after a warm-up.
 func (s *suite) requestStep(ctx context.Context, transport http.RoundTripper, address string, measure func(func() error) (cost, error), samples *[]float64) func() error {

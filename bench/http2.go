@@ -7,9 +7,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"runtime"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
@@ -62,30 +59,24 @@ func http2Cluster(name, address string) string {
 
 // roundTrip measures a cluster's RoundTripper in both versions of HTTP.
 func (s *suite) roundTrip(ctx context.Context) error {
-	if err := s.roundTripOver(ctx, "HTTP/1.1", "RoundTrip", "backend", staticCluster, newTransport()); err != nil {
+	if err := s.roundTripOver(ctx, "HTTP/1.1", "RoundTrip", "backend", staticCluster, s.client(newTransport())); err != nil {
 		return err
 	}
-	return s.roundTripOver(ctx, "HTTP/2", "RoundTripHTTP2", "http2backend", http2Cluster, newHTTP2Transport())
+	return s.roundTripOver(ctx, "HTTP/2", "RoundTripHTTP2", "http2backend", http2Cluster, s.client(newHTTP2Transport()))
 }
 
 func (s *suite) roundTripOver(ctx context.Context, version, row, role string, cluster func(name, address string) string, transport *http.Transport) error {
-	b, err := startHelper(ctx, role, "")
+	b, err := s.helper(ctx, role, "")
 	if err != nil {
 		return err
 	}
-	defer b.stop()
-	srv, err := s.newServer(fmt.Sprintf("static_resources: {clusters: [%s]}", cluster("backend", b.address)), b.address)
+	srv, err := s.running(ctx, fmt.Sprintf("static_resources: {clusters: [%s]}", cluster("backend", b.address)), b.address)
 	if err != nil {
 		return err
 	}
-	defer srv.Close()
-	if err := srv.Start(ctx); err != nil {
-		return err
-	}
-	defer transport.CloseIdleConnections()
 	liveHeap()
 	var hearth, peer []float64
-	if err := s.repeat(ctx, report.Grouped(s.requests/turns)+" requests", s.count*turns,
+	if err := s.repeatRequests(ctx,
 		s.requestStep(ctx, srv.Cluster("backend"), b.address, s.profiled, &hearth), s.requestStep(ctx, transport, b.address, spent, &peer),
 	); err != nil {
 		return err
@@ -100,48 +91,40 @@ func (s *suite) roundTripOver(ctx context.Context, version, row, role string, cl
 // proxyHTTP2 measures HTTP/2 clients through the proxy: plain requests to an HTTP/1.1 host, and calls to a gRPC server.
 // HAProxy is the peer, if it is installed.
 func (s *suite) proxyHTTP2(ctx context.Context) error {
-	if runtime.GOOS != "linux" {
-		return errNeedsLinux
-	}
-	web, err := startHelper(ctx, "backend", "")
+	web, err := s.helper(ctx, "backend", "")
 	if err != nil {
 		return err
 	}
-	defer web.stop()
-	service, err := startHelper(ctx, "grpcbackend", "")
+	service, err := s.helper(ctx, "grpcbackend", "")
 	if err != nil {
 		return err
 	}
-	defer service.stop()
-	starts := []func(ctx context.Context, address, web, service string) (*child, error){s.startHearthForHTTP2}
+	starts := []launcher{s.hearth(front{
+		clusters: []string{staticCluster("web", web.address), http2Cluster("service", service.address)},
+		routes:   []string{routeTo("prefix: /grpc.", "service"), routeTo("prefix: /", "web")},
+	}.bootstrap)}
 	var target *float64
-	if _, err := exec.LookPath("haproxy"); err == nil {
-		starts, target = append(starts, s.startHAProxyForHTTP2), new(1.8)
+	if installed("haproxy") {
+		starts, target = append(starts, s.haproxyForHTTP2(web.address, service.address)), new(1.8)
 	}
 
-	transport := newHTTP2Transport()
-	defer transport.CloseIdleConnections()
+	transport := s.client(newHTTP2Transport())
 	var requests, calls [2][]float64
 	var steps []func() error
 	for i, start := range starts {
-		address, err := freeAddress()
+		p, err := s.launch(ctx, start)
 		if err != nil {
 			return err
 		}
-		c, err := start(ctx, address, web.address, service.address)
-		if err != nil {
-			return err
-		}
-		defer c.stop()
-		conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
+		conn, err := grpc.NewClient("passthrough:///"+p.address, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
 		if err != nil {
 			return err
 		}
 		defer conn.Close()
-		steps = append(steps, s.requestStep(ctx, transport, address, c.spent, &requests[i]),
-			s.requestStep(ctx, unaryCaller{healthv1.NewHealthClient(conn)}, address, c.spent, &calls[i]))
+		steps = append(steps, s.requestStep(ctx, transport, p.address, p.spent, &requests[i]),
+			s.requestStep(ctx, unaryCaller{healthv1.NewHealthClient(conn)}, p.address, p.spent, &calls[i]))
 	}
-	if err := s.repeat(ctx, report.Grouped(s.requests/turns)+" requests", s.count*turns, steps...); err != nil {
+	if err := s.repeatRequests(ctx, steps...); err != nil {
 		return err
 	}
 	s.results.Add(report.Row{
@@ -155,28 +138,9 @@ func (s *suite) proxyHTTP2(ctx context.Context) error {
 	return nil
 }
 
-func (s *suite) startHearthForHTTP2(ctx context.Context, address, web, service string) (*child, error) {
-	return s.startBinary(ctx, address, fmt.Sprintf(`
-static_resources:
-  clusters: [%s, %s]
-  listeners:
-  - name: front
-    address: %s
-    filter_chains:
-    - filters:
-      - name: http
-        typed_config:
-          "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
-          stat_prefix: front
-          route_config: {virtual_hosts: [{name: all, domains: ["*"], routes: [
-            {match: {prefix: /grpc.}, route: {cluster: service}}, {match: {prefix: /}, route: {cluster: web}}]}]}
-          http_filters: [{name: router, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}}]
-`, staticCluster("web", web), http2Cluster("service", service), socketAddress(address)))
-}
-
-func (s *suite) startHAProxyForHTTP2(ctx context.Context, address, web, service string) (*child, error) {
-	path := filepath.Join(s.scratch, "haproxy-http2.cfg")
-	if err := os.WriteFile(path, fmt.Appendf(nil, `
+func (s *suite) haproxyForHTTP2(web, service string) launcher {
+	return s.configured(func(address string) string {
+		return fmt.Sprintf(`
 global
   maxconn 256
 defaults
@@ -193,8 +157,6 @@ listen front
   server web %s
 backend service
   server service %s proto h2
-`, address, web, service), 0o600); err != nil {
-		return nil, err
-	}
-	return s.startProgram(ctx, address, "haproxy", "-db", "-q", "-f", path)
+`, address, web, service)
+	}, "haproxy", "-db", "-q", "-f")
 }

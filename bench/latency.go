@@ -20,16 +20,12 @@ func (s *suite) slowHost(ctx context.Context) error {
 	for port := 1; port <= 10; port++ {
 		hosts = append(hosts, fmt.Sprintf("{endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: %d}}}}", port))
 	}
-	srv, err := s.newServer(fmt.Sprintf(`static_resources: {clusters: [
+	srv, err := s.running(ctx, fmt.Sprintf(`static_resources: {clusters: [
   {name: least, lb_policy: LEAST_REQUEST, load_assignment: %[1]s},
   {name: latency, load_assignment: %[1]s, load_balancing_policy: {policies: [{typed_extension_config: {name: peak_ewma, typed_config: {
     "@type": type.googleapis.com/envoy.extensions.load_balancing_policies.peak_ewma.v3alpha.PeakEwma}}}]}}]}`,
 		"{cluster_name: x, endpoints: [{lb_endpoints: ["+strings.Join(hosts, ", ")+"]}]}"), "")
 	if err != nil {
-		return err
-	}
-	defer srv.Close()
-	if err := srv.Start(ctx); err != nil {
 		return err
 	}
 	var hearth, peer []float64

@@ -3,15 +3,9 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
-	"slices"
-
-	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
-	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 
 	"github.com/hearth/hearth/bench/internal/mesh"
-	"github.com/hearth/hearth/bench/internal/plane"
 	"github.com/hearth/hearth/bench/internal/report"
 )
 
@@ -90,30 +84,9 @@ func (s *suite) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer r.stop()
 	hearth, floor, err := s.loadBesideFloor(ctx, describe(r.mesh), r)
 	if err == nil {
 		s.addLoad("Load", "Cold load, "+describe(r.mesh), hearth, floor, new(1.0), new(0.3))
-	}
-	return err
-}
-
-// replay has no targets, since fixed costs outweigh a small recording.
-func (s *suite) replay(ctx context.Context) error {
-	responses, err := plane.ReadFolder(s.replayFolder)
-	if err != nil {
-		return err
-	}
-	useLDS := slices.ContainsFunc(responses, func(r *discoveryv3.DiscoveryResponse) bool { return r.GetTypeUrl() == resource.ListenerType })
-	r, err := s.serveFolder(ctx, s.replayFolder, mesh.Mesh{})
-	if err != nil {
-		return err
-	}
-	defer r.stop()
-	r.useLDS = useLDS
-	hearth, floor, err := s.loadBesideFloor(ctx, s.replayFolder, r)
-	if err == nil {
-		s.addLoad("Replay", "Cold load of the recording", hearth, floor, nil, nil)
 	}
 	return err
 }
@@ -126,7 +99,8 @@ func (s *suite) scale(ctx context.Context) error {
 			return err
 		}
 		_, _, err = s.loadBesideFloor(ctx, describe(r.mesh), r)
-		if r.stop(); err != nil {
+		r.stop()
+		if err != nil {
 			return err
 		}
 	}
@@ -134,13 +108,11 @@ func (s *suite) scale(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer usual.stop()
 	s.say("generating %s clusters", report.Grouped(s.large))
 	large, err := s.serve(ctx, sized(s.large, s.hosts))
 	if err != nil {
 		return err
 	}
-	defer large.stop()
 	var ofUsual, ofLarge loads
 	if err := s.repeat(ctx, describe(large.mesh), min(s.count, 3), s.loadStep(ctx, usual, &ofUsual), s.loadStep(ctx, large, &ofLarge)); err != nil {
 		return err
@@ -152,57 +124,4 @@ func (s *suite) scale(ctx context.Context) error {
 	s.results.Add(report.Row{Name: "Scale", Work: "… retained heap", Unit: report.Bytes, Hearth: ofLarge.heap, Floor: report.Of(at, ofUsual.heap), Target: target})
 	s.results.Add(report.Row{Name: "Scale", Work: "… goroutines", Unit: report.Count, Hearth: ofLarge.goroutines, Floor: report.Of(at, ofUsual.goroutines), Target: new(1.0)})
 	return nil
-}
-
-// memory compares the peak memory of the binary with the mesh, and with one cluster.
-func (s *suite) memory(ctx context.Context) error {
-	if runtime.GOOS != "linux" {
-		return errNeedsLinux
-	}
-	idle, err := s.serve(ctx, sized(1, s.hosts))
-	if err != nil {
-		return err
-	}
-	defer idle.stop()
-	full, err := s.serve(ctx, sized(s.clusters, s.hosts))
-	if err != nil {
-		return err
-	}
-	defer full.stop()
-	var growth []float64
-	if err := s.repeat(ctx, describe(full.mesh), s.count, func() error {
-		base, err := s.peakOfBinary(ctx, idle)
-		if err != nil {
-			return err
-		}
-		peak, err := s.peakOfBinary(ctx, full)
-		growth = append(growth, peak-base)
-		return err
-	}); err != nil {
-		return err
-	}
-	decoded, err := full.decodedHeap()
-	if err == nil {
-		s.results.Add(report.Row{
-			Name: "PeakMemory", Work: "Growth of the binary's peak memory", Unit: report.Bytes,
-			Hearth: growth, Floor: report.Of("decoded", []float64{decoded}), Target: new(0.75),
-		})
-	}
-	return err
-}
-
-func (s *suite) peakOfBinary(ctx context.Context, r *rig) (float64, error) {
-	admin, err := freeAddress()
-	if err != nil {
-		return 0, err
-	}
-	c, err := s.startBinary(ctx, admin, fmt.Sprintf("%s\nadmin: {address: %s}", r.bootstrap(), socketAddress(admin)))
-	if err != nil {
-		return 0, err
-	}
-	defer c.stop()
-	if err := r.sync(); err != nil {
-		return 0, err
-	}
-	return peakMemory(c.cmd.Process.Pid)
 }

@@ -37,19 +37,25 @@ func main() {
 	}
 }
 
-// group is a set of rows that are measured together.
-type group struct {
-	name    string
-	measure func(*suite, context.Context) error
-}
-
 func groups() []group {
 	return []group{
-		{"load", (*suite).load}, {"memory", (*suite).memory}, {"scale", (*suite).scale}, {"grpc", (*suite).grpc},
-		{"resend", (*suite).resend}, {"delta", (*suite).delta}, {"wide", (*suite).wide},
-		{"ondemand", (*suite).onDemand}, {"leds", (*suite).leds}, {"pick", (*suite).pick},
-		{"churn", (*suite).churn}, {"stats", (*suite).stats}, {"roundtrip", (*suite).roundTrip}, {"proxy", (*suite).proxy},
-		{"http2", (*suite).proxyHTTP2}, {"filters", (*suite).filters}, {"slowhost", (*suite).slowHost},
+		{"load", (*suite).load},
+		{"memory", onLinux((*suite).memory)},
+		{"scale", (*suite).scale},
+		{"grpc", (*suite).grpc},
+		{"resend", (*suite).resend},
+		{"delta", (*suite).delta},
+		{"wide", (*suite).wide},
+		{"ondemand", (*suite).onDemand},
+		{"leds", (*suite).leds},
+		{"pick", (*suite).pick},
+		{"churn", (*suite).churn},
+		{"stats", (*suite).stats},
+		{"roundtrip", (*suite).roundTrip},
+		{"proxy", onLinux((*suite).proxy)},
+		{"http2", onLinux((*suite).proxyHTTP2)},
+		{"filters", onLinux((*suite).filters)},
+		{"slowhost", (*suite).slowHost},
 	}
 }
 
@@ -60,8 +66,9 @@ type suite struct {
 	scratch  string // a folder that is removed at the end
 	began    time.Time
 	progress io.Writer
-	group    string // the one being measured
-	profiles int    // how many it has written
+	group    string   // the one being measured
+	profiles int      // how many it has written
+	stops    []func() // of what it has started
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
@@ -83,9 +90,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 
 	var failures []error
 	for i, g := range c.groups {
-		s.group, s.profiles = g.name, 0
+		s.group = g.name
 		s.say("group %d of %d", i+1, len(c.groups))
-		if err := g.measure(s, ctx); ctx.Err() != nil {
+		if err := s.measure(ctx, g); ctx.Err() != nil {
 			return context.Cause(ctx)
 		} else if errors.Is(err, errors.ErrUnsupported) {
 			s.say("skipped: %v", err)

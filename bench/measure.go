@@ -15,8 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var errNeedsLinux = fmt.Errorf("measuring another process needs Linux: %w", errors.ErrUnsupported)
-
 // cost is what this process spent on some work. Times are in nanoseconds.
 type cost struct{ cpu, wall, allocations float64 }
 

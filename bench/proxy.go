@@ -7,10 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"time"
 
@@ -26,46 +23,37 @@ const (
 	bulkShare = 50
 )
 
-// startProxy starts a proxy on an address, in front of a backend.
-type startProxy func(ctx context.Context, address, backend string) (*child, error)
-
 // proxy measures HTTP/1.1 through each proxy, in a process of its own. The peer of a row is the cheaper of HAProxy and
 // nginx, as far as they are installed.
 func (s *suite) proxy(ctx context.Context) error {
-	if runtime.GOOS != "linux" {
-		return errNeedsLinux
-	}
-	b, err := startHelper(ctx, "backend", "")
+	b, err := s.helper(ctx, "backend", "")
 	if err != nil {
 		return err
 	}
-	defer b.stop()
 	type contender struct {
 		name    string
-		start   startProxy
+		start   launcher
 		samples [2][]float64 // of a small response and of a bulky one
 	}
-	contenders := []*contender{{name: "Hearth", start: s.startHearthProxy}}
-	for _, c := range []*contender{{name: "HAProxy", start: s.startHAProxy}, {name: "nginx", start: s.startNginx}} {
-		if _, err := exec.LookPath(strings.ToLower(c.name)); err == nil {
+	contenders := []*contender{{name: "Hearth", start: s.hearth(frontOf(b.address).bootstrap)}}
+	for _, c := range []*contender{{name: "HAProxy", start: s.haproxy(b.address)}, {name: "nginx", start: s.nginx(b.address)}} {
+		if installed(strings.ToLower(c.name)) {
 			contenders = append(contenders, c)
 		}
 	}
-	transport := newTransport()
-	defer transport.CloseIdleConnections()
+	transport := s.client(newTransport())
 	few := *s
 	few.requests = max(s.requests/bulkShare, turns)
 	var steps []func() error
 	for _, c := range contenders {
-		p, err := c.start.anywhere(ctx, b.address)
+		p, err := s.launch(ctx, c.start)
 		if err != nil {
 			return err
 		}
-		defer p.stop()
 		steps = append(steps, s.requestStep(ctx, transport, p.address, p.spent, &c.samples[0]),
 			few.requestStep(ctx, downloader{transport}, p.address, p.spent, &c.samples[1]))
 	}
-	if err := s.repeat(ctx, report.Grouped(s.requests/turns)+" requests", s.count*turns, steps...); err != nil {
+	if err := s.repeatRequests(ctx, steps...); err != nil {
 		return err
 	}
 	for i, row := range []report.Row{
@@ -86,21 +74,6 @@ func (s *suite) proxy(ctx context.Context) error {
 	return s.idleConnections(ctx, b.address)
 }
 
-func (start startProxy) anywhere(ctx context.Context, backend string) (*child, error) {
-	address, err := freeAddress()
-	if err != nil {
-		return nil, err
-	}
-	return start(ctx, address, backend)
-}
-
-// spent measures the CPU that the process takes during the work.
-func (c *child) spent(work func() error) (cost, error) {
-	before := processCPU(c.cmd.Process.Pid)
-	err := work()
-	return cost{cpu: processCPU(c.cmd.Process.Pid) - before}, err
-}
-
 // downloader asks for the bulky response in place of any other.
 type downloader struct{ http.RoundTripper }
 
@@ -116,17 +89,17 @@ func (s *suite) idleConnections(ctx context.Context, backend string) error {
 	connections := min(s.requests, 4000) // the proxy gives clients only about half of its descriptors
 	var samples []float64
 	err := s.repeat(ctx, report.Grouped(connections)+" idle connections", min(s.count, 3), func() error {
-		p, err := startProxy(s.startHearthProxy).anywhere(ctx, backend)
+		p, err := s.launch(ctx, s.hearth(frontOf(backend).bootstrap))
 		if err != nil {
 			return err
 		}
-		defer p.stop()
+		defer p.Stop()
 		transport := newTransport()
 		defer transport.CloseIdleConnections()
 		if err := drive(ctx, transport, p.address, s.requests); err != nil {
 			return err
 		}
-		before, err := peakMemory(p.cmd.Process.Pid)
+		before, err := peakMemory(p.Pid())
 		if err != nil {
 			return err
 		}
@@ -143,7 +116,7 @@ func (s *suite) idleConnections(ctx context.Context, backend string) error {
 		if err := g.Wait(); err != nil {
 			return err
 		}
-		after, err := peakMemory(p.cmd.Process.Pid)
+		after, err := peakMemory(p.Pid())
 		samples = append(samples, (after-before)/float64(connections))
 		return err
 	})
@@ -174,28 +147,9 @@ func askOnce(conn net.Conn, timeout time.Duration) error {
 	return resp.Body.Close() // which reads it
 }
 
-// startHearthProxy keeps Envoy's defaults: a request ID, a route timeout, an idle timeout and statistics.
-func (s *suite) startHearthProxy(ctx context.Context, address, backend string) (*child, error) {
-	return s.startBinary(ctx, address, fmt.Sprintf(`
-static_resources:
-  clusters: [%s]
-  listeners:
-  - name: front
-    address: %s
-    filter_chains:
-    - filters:
-      - name: http
-        typed_config:
-          "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
-          stat_prefix: front
-          route_config: {virtual_hosts: [{name: all, domains: ["*"], routes: [{match: {prefix: /}, route: {cluster: backend}}]}]}
-          http_filters: [{name: router, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}}]
-`, staticCluster("backend", backend), socketAddress(address)))
-}
-
-func (s *suite) startHAProxy(ctx context.Context, address, backend string) (*child, error) {
-	path := filepath.Join(s.scratch, "haproxy.cfg")
-	if err := os.WriteFile(path, fmt.Appendf(nil, `
+func (s *suite) haproxy(backend string) launcher {
+	return s.configured(func(address string) string {
+		return fmt.Sprintf(`
 global
   maxconn 256
 listen front
@@ -208,19 +162,17 @@ listen front
   http-request set-header x-request-id %%[uuid()]
   http-request set-header x-forwarded-proto http
   server backend %s
-`, address, backend), 0o600); err != nil {
-		return nil, err
-	}
-	return s.startProgram(ctx, address, "haproxy", "-db", "-q", "-f", path)
+`, address, backend)
+	}, "haproxy", "-db", "-q", "-f")
 }
 
-func (s *suite) startNginx(ctx context.Context, address, backend string) (*child, error) {
+func (s *suite) nginx(backend string) launcher {
 	var temporary string
 	for _, kind := range []string{"client_body", "proxy", "fastcgi", "uwsgi", "scgi"} {
 		temporary += fmt.Sprintf("%s_temp_path %q; ", kind, filepath.Join(s.scratch, "nginx-"+kind))
 	}
-	path := filepath.Join(s.scratch, "nginx.conf")
-	if err := os.WriteFile(path, fmt.Appendf(nil, `
+	return s.configured(func(address string) string {
+		return fmt.Sprintf(`
 daemon off; master_process off; pid %q; error_log stderr; events {}
 http {
   access_log off; keepalive_requests 100000000; %s
@@ -233,8 +185,6 @@ http {
     }
   }
 }
-`, filepath.Join(s.scratch, "nginx.pid"), temporary, backend, address), 0o600); err != nil {
-		return nil, err
-	}
-	return s.startProgram(ctx, address, "nginx", "-e", "stderr", "-c", path)
+`, filepath.Join(s.scratch, "nginx.pid"), temporary, backend, address)
+	}, "nginx", "-e", "stderr", "-c")
 }

@@ -58,16 +58,12 @@ func (s *suite) serve(ctx context.Context, m mesh.Mesh, more ...*discoveryv3.Dis
 }
 
 func (s *suite) serveFolder(ctx context.Context, folder string, m mesh.Mesh) (*rig, error) {
-	c, err := startHelper(ctx, "plane", folder)
+	c, err := s.helper(ctx, "plane", folder)
 	if err != nil {
 		return nil, err
 	}
 	r := &rig{child: c, mesh: m, folder: folder, useDelta: s.useDelta}
-	if err := r.sync(); err != nil {
-		r.stop()
-		return nil, err
-	}
-	return r, nil
+	return r, r.sync()
 }
 
 // push is a response that the control plane holds ready.
@@ -200,9 +196,6 @@ func (s *suite) goLive(ctx context.Context, m mesh.Mesh, useDelta bool) (live, e
 	}
 	r.useDelta = useDelta
 	srv, err := s.loaded(ctx, r)
-	if err != nil {
-		r.stop()
-	}
 	return live{r, srv}, err
 }
 

@@ -92,7 +92,6 @@ func (s *suite) delta(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		defer r.stop()
 		r.useDelta = true
 		steps = append(steps, func() error {
 			srv, err := s.loaded(ctx, r)
@@ -158,7 +157,6 @@ func (s *suite) resend(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer r.stop()
 	r.useDelta = false
 	var forms [2][]push // the first bytes, and the other bytes
 	for _, response := range r.mesh.Responses() {

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+)
+
+// front is a proxy with one HTTP listener. It keeps Envoy's defaults: a request ID, a route timeout, an idle timeout and
+// statistics. Its parts are YAML in flow style.
+type front struct {
+	clusters []string
+	routes   []string
+	filters  []string // before the router
+	node     string
+	inbound  bool
+}
+
+// frontOf sends every request to one backend.
+func frontOf(backend string) front {
+	return front{clusters: []string{staticCluster("backend", backend)}, routes: []string{routeTo("prefix: /", "backend")}}
+}
+
+func routeTo(match, cluster string) string {
+	return fmt.Sprintf("{match: {%s}, route: {cluster: %s}}", match, cluster)
+}
+
+func (f front) bootstrap(address string) string {
+	return fmt.Sprintf("{node: %s, static_resources: {clusters: [%s], listeners: [%s]}}",
+		cmp.Or(f.node, "{}"), strings.Join(f.clusters, ", "), f.listener(address))
+}
+
+func (f front) listener(address string) string {
+	direction := "UNSPECIFIED"
+	if f.inbound {
+		direction = "INBOUND"
+	}
+	const router = `{name: router, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}}`
+	return fmt.Sprintf(`{name: front, address: %s, traffic_direction: %s, filter_chains: [{filters: [{name: http, typed_config: {
+  "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager, stat_prefix: front,
+  route_config: {validate_clusters: false, virtual_hosts: [{name: all, domains: ["*"], routes: [%s]}]},
+  http_filters: [%s]}}]}]}`, socketAddress(address), direction, strings.Join(f.routes, ", "), strings.Join(append(f.filters, router), ", "))
+}
