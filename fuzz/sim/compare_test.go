@@ -102,16 +102,9 @@ func (r *run) expect(add func(fact)) {
 		case s.closed():
 			add(fact{about: key{"port", v.port}, what: answers, text: nothing})
 		default:
-			add(fact{about: key{"port", v.port}, what: answers, text: greeting(v.label, m.revision(rds, v.rds), m.revision(sds, v.sds))})
+			add(fact{about: key{"port", v.port}, what: answers, text: m.greeting(v)})
 		}
 	}
-}
-
-func (m *model) revision(typ, name string) string {
-	if h := m.held[key{typ, name}]; h != nil && h.value != nil && !lacksAsAWhole(*h.value) {
-		return revision(name, *h.value)
-	}
-	return ""
 }
 
 func activity(lookups, checks int) string {
@@ -193,8 +186,10 @@ func difference(want, got []fact) (lines []string) {
 func (r *run) compare() {
 	m := r.model
 	if !r.exact() {
+		r.hangUp()
 		return
 	}
+	r.compareClients()
 	r.want, r.got = r.want[:0], r.got[:0]
 	r.expect(func(f fact) { r.want = append(r.want, f) })
 	timedOut := r.observe(func(f fact) { r.got = append(r.got, f) })
@@ -227,6 +222,7 @@ func (r *run) compare() {
 			}
 			r.hosts[id] = h.Host
 		}
+		r.compareUpstream(name)
 	}
 }
 
@@ -275,7 +271,7 @@ func (r *run) compareAnswers() {
 			for name, s := range sent.resources {
 				named := strings.Contains("; "+sent.nack, "; "+name+": ")
 				good = good && !s.refused()
-				if sent.answered && (named != s.refused() || !strings.Contains(sent.nack, faultyField(typ, s))) {
+				if sent.answered && (named != s.refused() || !strings.Contains(sent.nack, faultyField(key{typ, name}, s))) {
 					r.fail("U4, U8: %s %s (%v) was answered with %q", typ, name, s, sent.nack)
 				}
 			}
@@ -299,7 +295,7 @@ func (r *run) compareClaims() {
 		for _, name := range names[typ] {
 			var held *spec
 			if s := r.model.slots[key{typ, name}]; s != nil {
-				held = &cmp.Or(s.warming, s.active).spec
+				held = &cmp.Or(s.warming, s.active).asSent
 			} else if h := r.model.held[key{typ, name}]; h != nil && !h.removed {
 				held = h.value
 			}

@@ -1,14 +1,11 @@
 package sim
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
-// names are few, so that steps collide.
-var names = map[string][]string{
-	cds: {"a", "b", "c"}, eds: {"x", "y", "z"}, dns: {"d", "e"}, sds: {"s", "t"}, lds: {"m", "n"}, rds: {"q", "r"},
-}
-
-// ports lists where each listener may be. Listener f is the static one.
-var ports = map[string][]string{"m": {"81", "82"}, "n": {"83", "84"}, "f": {"85"}}
+var revisions = []string{"", "1", "2"}
 
 // generator turns a series of choices into a script.
 type generator struct {
@@ -35,8 +32,13 @@ func generate(choose func(n int) int) script {
 	}
 	g.add(step{op: "fetch", span: oneOf[time.Duration](g, 0, 0, 5, 15) * time.Second})
 	for _, k := range []key{{cds, "p"}, {lds, "f"}} {
-		if g.oneIn(6) {
-			g.add(step{op: "static", key: k, spec: g.spec(k)})
+		switch {
+		case g.oneIn(6):
+			s := g.spec(k)
+			s.redirect = k.typ == lds && g.oneIn(2)
+			g.add(step{op: "static", key: k, spec: s})
+		case k.typ == lds && g.oneIn(3):
+			g.add(step{op: "static", key: k, spec: spec{port: ports[k.name][0], redirect: true}})
 		}
 	}
 	for range 2 + g.choose(5) {
@@ -141,7 +143,7 @@ func (g *generator) put(typ string) {
 		s.bad, s.rev, s.sds, s.port = false, fresh.rev, oneOf(g, s.sds, fresh.sds), fresh.port
 		s.lack, s.guard = false, fresh.guard
 	}
-	if (typ == lds || typ == rds) && !s.bad && g.oneIn(8) {
+	if !s.bad && ((typ == cds || typ == lds || typ == rds) && g.oneIn(8) || k.name == validation && g.oneIn(2)) {
 		s.lack = true
 	}
 	g.past[k] = append(past, s)
@@ -151,7 +153,7 @@ func (g *generator) put(typ string) {
 func (g *generator) spec(k key) (s spec) {
 	hosts := oneOf(g, "1", "12", "13", "23", "14", "134", "3", "")
 	if k.typ != dns {
-		s.rev = oneOf(g, "", "1", "2")
+		s.rev = oneOf(g, revisions...)
 	}
 	switch k.typ {
 	case eds, dns:
@@ -173,7 +175,33 @@ func (g *generator) spec(k key) (s spec) {
 	}
 	if wildcard(k.typ) {
 		if s.timeout = oneOf(g, "", "0s", "0s", "3s", "10s"); g.oneIn(3) {
-			s.sds = oneOf(g, names[sds]...)
+			s.sds = oneOf(g, "s", "t", validation, validation)
+		}
+	}
+	return s
+}
+
+// shrink drops steps, and then fields, for as long as the script still fails.
+func shrink(s script, fails func(script) bool) script {
+	for size := -1; size != len(s); {
+		size = len(s)
+		for run := max(len(s)/2, 1); run > 0; run /= 2 {
+			for i := len(s) - run; i >= 0; i -= run {
+				if shorter := slices.Delete(slices.Clone(s), i, i+run); fails(shorter) {
+					s = shorter
+				}
+			}
+		}
+	}
+	for i := range s {
+		for _, simplify := range []func(*spec){
+			func(s *spec) { s.sds = "" }, func(s *spec) { s.checked = false }, func(s *spec) { s.timeout = "" }, func(s *spec) { s.rev = "" },
+			func(s *spec) { s.guard = false },
+		} {
+			plainer := slices.Clone(s)
+			if simplify(&plainer[i].spec); plainer[i] != s[i] && fails(plainer) {
+				s = plainer
+			}
 		}
 	}
 	return s

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -34,7 +35,9 @@ type run struct {
 	current  step
 
 	hosts         map[*host]*upstream.Host
-	partlyApplied map[string]bool // by type: its last response had a bad resource
+	clients       map[client]net.Conn
+	upstreams     map[string]upstreamConn // by cluster
+	partlyApplied map[string]bool         // by type: its last response had a bad resource
 	want, got     []fact
 }
 
@@ -84,13 +87,14 @@ func start(b setup) (r *run, stop func()) {
 	r = &run{
 		world: w, began: time.Now(), model: newModel(b), current: step{op: "start"},
 		clusters: map[string]*upstream.Cluster{}, hosts: map[*host]*upstream.Host{}, partlyApplied: map[string]bool{},
+		clients: map[client]net.Conn{}, upstreams: map[string]upstreamConn{},
 	}
 	w.lastReminder.Store(r.began.UnixNano())
 	stopPlane := w.Serve(must(w.network.Listen(planeAddress)),
 		grpc.ReadBufferSize(0), grpc.WriteBufferSize(4096), grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20))
 	r.srv = must(server.New(&server.Bootstrap{Config: b.bootstrap()}, server.Options{
 		Logger: slog.New(journal{w}), Filters: map[string]listeners.Factory{probeType: probe}, StartTimeout: b.cap,
-		Dial: w.dial, Resolve: w.resolve, Bind: w.bind,
+		Dial: w.dial, Resolve: w.resolve, Bind: w.bind, DrainTime: 24 * time.Hour,
 	}))
 	for _, name := range clusterNames {
 		r.clusters[name] = r.srv.Cluster(name)
@@ -132,6 +136,7 @@ func (r *run) do(s step) {
 	case "rush":
 		r.model.note("responses in a rush", true)
 		r.rushing = true
+		r.hangUp()
 	}
 }
 

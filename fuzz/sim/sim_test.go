@@ -32,7 +32,9 @@ var situations = []string{
 	"start timeout", "timeout that leaves the old version serving", "wait ended by a rejection or removal",
 	"wait for health checks", "wait timed out",
 	"lack closes a serving listener", "lack in a route table", "overdue guard closes a serving listener", "update of a closed listener",
-	"rejected version asks for what it names",
+	"rejected version asks for what it names", "lack closes a serving cluster", "update of a closed cluster", "lack in a secret",
+	"kept client is cut", "draining client is cut", "client outlives its listener's version", "connection to a host is cut",
+	"redirect to a closed listener", "redirect to a refused listener", "client that was passed through is cut",
 }
 
 func seeded(seed uint64) script { return generate(rand.New(rand.NewPCG(seed, 0)).IntN) }

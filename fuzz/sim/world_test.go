@@ -67,9 +67,16 @@ func (w *world) resolve(ctx context.Context, name string) (addrs []netip.Addr, t
 
 func hostOf(address string) rune { return rune(address[len("127.0.0.")]) }
 
+// traffic is the key of a context that marks a dial as no health check.
+type traffic struct{}
+
 func (w *world) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	if address == planeAddress {
 		return w.network.Dial(ctx, network, address)
+	}
+	if ctx.Value(traffic{}) != nil {
+		conn, _ := net.Pipe()
+		return conn, nil
 	}
 	w.checksRunning.Add(1)
 	defer w.checksRunning.Add(-1)
@@ -117,15 +124,29 @@ const (
 	nothing = "nothing, and closes the connection"
 )
 
+// visit is the server's end of a client's connection.
+type visit struct {
+	net.Conn
+	originalDst netip.AddrPort // valid if it was redirected
+	stays       bool           // the client wants it to outlast the greeting
+}
+
+func (v *visit) OriginalDst() netip.AddrPort { return v.originalDst }
+
 // greet returns what a client of the socket is told.
 func (s *socket) greet() string {
 	if !s.listening.Load() {
 		return refused
 	}
-	ours, theirs := net.Pipe()
-	defer ours.Close()
-	s.conns <- theirs
-	return cmp.Or(string(must(io.ReadAll(ours))), nothing)
+	conn := s.connect(new(visit))
+	defer conn.Close()
+	return cmp.Or(string(must(io.ReadAll(conn))), nothing)
+}
+
+func (s *socket) connect(v *visit) (client net.Conn) {
+	client, v.Conn = net.Pipe()
+	s.conns <- v
+	return client
 }
 
 // journal is the server's log handler.

@@ -19,6 +19,17 @@ const (
 
 var xdsTypes = []string{cds, eds, sds, lds, rds}
 
+// validation is the secret that is a validation context. The others are certificates.
+const validation = "v"
+
+// names are few, so that steps collide.
+var names = map[string][]string{
+	cds: {"a", "b", "c"}, eds: {"x", "y", "z"}, dns: {"d", "e"}, sds: {"s", "t", validation}, lds: {"m", "n"}, rds: {"q", "r"},
+}
+
+// ports lists where each listener may be. Listener f is the static one.
+var ports = map[string][]string{"m": {"81", "82"}, "n": {"83", "84"}, "f": {"85"}}
+
 func wildcard(typ string) bool { return typ == cds || typ == lds }
 
 type key struct{ typ, name string }
@@ -32,8 +43,9 @@ type spec struct {
 	rev                string // tells apart versions that are otherwise equal
 	checked            bool
 	bad                bool // Envoy would reject it too
-	lack               bool // a listener or route table is valid, but needs something that Hearth lacks
+	lack               bool // it is valid, but needs something that Hearth lacks; in a cluster, a transport socket
 	guard              bool // a listener's filter can deny
+	redirect           bool // a listener hands connections to those of their original destinations, and serves the rest
 }
 
 type field struct {
@@ -54,7 +66,7 @@ type mark struct {
 }
 
 func (s *spec) marks() []mark {
-	return []mark{{"checked", &s.checked}, {"guard", &s.guard}, {"lack", &s.lack}, {"bad", &s.bad}}
+	return []mark{{"checked", &s.checked}, {"guard", &s.guard}, {"redirect", &s.redirect}, {"lack", &s.lack}, {"bad", &s.bad}}
 }
 
 // refused says whether the resource is NACKed.
@@ -167,32 +179,6 @@ func parseStep(words []string) (s step, err error) {
 		}
 	}
 	return s, nil
-}
-
-// shrink drops steps, and then fields, for as long as the script still fails.
-func shrink(s script, fails func(script) bool) script {
-	for size := -1; size != len(s); {
-		size = len(s)
-		for run := max(len(s)/2, 1); run > 0; run /= 2 {
-			for i := len(s) - run; i >= 0; i -= run {
-				if shorter := slices.Delete(slices.Clone(s), i, i+run); fails(shorter) {
-					s = shorter
-				}
-			}
-		}
-	}
-	for i := range s {
-		for _, simplify := range []func(*spec){
-			func(s *spec) { s.sds = "" }, func(s *spec) { s.checked = false }, func(s *spec) { s.timeout = "" }, func(s *spec) { s.rev = "" },
-			func(s *spec) { s.guard = false },
-		} {
-			plainer := slices.Clone(s)
-			if simplify(&plainer[i].spec); plainer[i] != s[i] && fails(plainer) {
-				s = plainer
-			}
-		}
-	}
-	return s
 }
 
 func must[T any](v T, err error) T {

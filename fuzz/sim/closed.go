@@ -8,7 +8,10 @@ import (
 
 // This file is the part of the model about refusals: what is closed (U8), and what a refused version still asks for (U2).
 
-// closed says whether a listener lets nobody in: its chain holds a lack, or its update adds a guard and is overdue.
+// nouns are the server's words for the types.
+var nouns = map[string]string{cds: "cluster", lds: "listener", rds: "route table", sds: "secret"}
+
+// closed says whether a cluster or listener takes no traffic: it holds a lack, or its update adds a guard and is overdue.
 func (s *slot) closed() bool { return s.active.lack || s.unguarded() }
 
 func (s *slot) unguarded() bool {
@@ -18,13 +21,13 @@ func (s *slot) unguarded() bool {
 // closedResources lists those of which the operator must have been warned.
 func (m *model) closedResources() (list []initmgr.Key) {
 	for k, s := range m.slots {
-		if s.active != nil && s.closed() {
-			list = append(list, initmgr.Key{Kind: "listener", Name: k.name})
+		if s.active != nil && s.closed() || s.warming != nil && s.warming.lack {
+			list = append(list, initmgr.Key{Kind: nouns[k.typ], Name: k.name})
 		}
 	}
 	for k, h := range m.held {
-		if h.value != nil && h.value.lack && m.taken(k) {
-			list = append(list, initmgr.Key{Kind: "route table", Name: k.name})
+		if h.value != nil && h.value.lack && (k.typ == sds || m.taken(k)) { // a table's lack is found by those that take it
+			list = append(list, initmgr.Key{Kind: nouns[k.typ], Name: k.name})
 		}
 	}
 	return list
@@ -81,3 +84,16 @@ func (m *model) taken(k key) bool {
 
 // judgedByUsers says that a route table or secret is sound in itself, so that only a version that takes it finds its fault.
 func judgedByUsers(k key, s spec) bool { return k.typ != eds && (s.lack || s.bad && s.rev != "") }
+
+// revision names the version of a route table or secret that is in force, if there is one and it is not closed.
+func (m *model) revision(typ, name string) string {
+	if h := m.held[key{typ, name}]; h != nil && h.value != nil && !lacksAsAWhole(typ, *h.value) {
+		return revision(name, *h.value)
+	}
+	return ""
+}
+
+// greeting is what a version of a listener tells its clients.
+func (m *model) greeting(v *version) string {
+	return greeting(v.label, m.revision(rds, v.rds), m.revision(sds, v.sds))
+}

@@ -1,13 +1,8 @@
 package sim
 
 import (
-	"context"
-	"encoding/hex"
-	"errors"
+	"crypto/sha256"
 	"fmt"
-	"io"
-	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -20,14 +15,11 @@ import (
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/hearth/hearth/internal/proto/protoyaml"
 	"github.com/hearth/hearth/internal/test/testcert"
-	listeners "github.com/hearth/hearth/lds"
-	"github.com/hearth/hearth/upstream"
 )
 
 // Odd lengths keep unrelated timers from firing at one instant, where their order would be the scheduler's choice.
@@ -56,18 +48,20 @@ var typeURLs = map[string]string{
 var badField = map[string]string{cds: "connect_timeout", eds: "port_value", lds: "listener_filters_timeout", rds: "domains", sds: "tls_certificate"}
 
 // faultyField is the field that the answer to a resource must name, if any.
-func faultyField(typ string, s spec) string {
+func faultyField(k key, s spec) string {
 	switch {
+	case k.name == validation && s.refused():
+		return "validation_context"
 	case s.bad:
-		return badField[typ]
+		return badField[k.typ]
 	case s.lack:
-		return map[string]string{lds: "filters[0]", rds: "domains"}[typ]
+		return map[string]string{cds: "transport_socket", lds: "filters[0]", rds: "domains"}[k.typ]
 	}
 	return ""
 }
 
-// lacksAsAWhole tells the route tables in which the probe cannot contain the lack.
-func lacksAsAWhole(s spec) bool { return s.lack && s.rev == "" }
+// lacksAsAWhole is false of the route tables in which the probe can contain the lack.
+func lacksAsAWhole(typ string, s spec) bool { return s.lack && (typ != rds || s.rev == "") }
 
 func parse[M proto.Message](m M, format string, args ...any) M {
 	return must(m, protoyaml.Unmarshal("sim", fmt.Appendf(nil, "{"+format+"}", args...), m))
@@ -93,13 +87,6 @@ func firstAddress(a *endpointv3.ClusterLoadAssignment) *corev3.SocketAddress {
 	return a.Endpoints[0].LbEndpoints[0].GetEndpoint().Address.GetSocketAddress()
 }
 
-// servingSpec reads back what [cluster] put in the version that serves.
-func servingSpec(c *upstream.Cluster) string {
-	_, _, cookies := c.HashPolicy().Hash(&http.Request{RemoteAddr: "127.0.0.1:1"}, new(upstream.Downstream))
-	name, _, _ := strings.Cut(cookies[0], "=")
-	return string(must(hex.DecodeString(strings.TrimPrefix(name, "is"))))
-}
-
 // cluster carries its spec in the name of the cookie that its hash policy makes up.
 func cluster(name string, s spec) *clusterv3.Cluster {
 	c := parse(new(clusterv3.Cluster), `name: %q, ignore_health_on_host_removal: true, typed_extension_protocol_options: {
@@ -118,19 +105,28 @@ func cluster(name string, s spec) *clusterv3.Cluster {
 	}
 	if s.sds != "" { // no host matches, so the secret is awaited but health checks need no handshake
 		match := parse(new(clusterv3.Cluster_TransportSocketMatch), "name: secure, match: {secure: true}")
-		match.TransportSocket = testcert.Socket(&tlsv3.UpstreamTlsContext{CommonTlsContext: &tlsv3.CommonTlsContext{
-			TlsCertificateSdsSecretConfigs: []*tlsv3.SdsSecretConfig{{Name: s.sds, SdsConfig: source(s.timeout)}},
-		}})
+		match.TransportSocket = testcert.Socket(&tlsv3.UpstreamTlsContext{CommonTlsContext: usingSecret(s)})
 		c.TransportSocketMatches = append(c.TransportSocketMatches, match)
 	}
 	if s.checked {
 		c.HealthChecks = append(c.HealthChecks, parse(new(corev3.HealthCheck), `timeout: %fs, interval: 86400s, no_traffic_interval: 86400s,
 			healthy_threshold: 1, unhealthy_threshold: 1, tcp_health_check: {}`, checkTimeout.Seconds()))
 	}
+	if s.lack {
+		c.TransportSocket = parse(new(corev3.TransportSocket), `name: unheard-of, typed_config: {"@type": %s, value: ""}`, probeType)
+	}
 	if s.bad {
 		c.ConnectTimeout = durationpb.New(-time.Second)
 	}
 	return c
+}
+
+func usingSecret(s spec) *tlsv3.CommonTlsContext {
+	secret := &tlsv3.SdsSecretConfig{Name: s.sds, SdsConfig: source(s.timeout)}
+	if s.sds == validation {
+		return &tlsv3.CommonTlsContext{ValidationContextType: &tlsv3.CommonTlsContext_ValidationContextSdsSecretConfig{ValidationContextSdsSecretConfig: secret}}
+	}
+	return &tlsv3.CommonTlsContext{TlsCertificateSdsSecretConfigs: []*tlsv3.SdsSecretConfig{secret}}
 }
 
 // label is what a listener's filter knows of its spec. It lacks the port, so a change of port keeps the filter chain.
@@ -142,6 +138,9 @@ func label(s spec) string {
 func listener(name string, s spec) *listenerv3.Listener {
 	l := parse(new(listenerv3.Listener), `name: %q, address: {socket_address: {address: 127.0.0.1, port_value: %s}},
 		filter_chains: [{filters: [{name: probe, typed_config: {"@type": %s, value: %q}}]}]`, name, s.port, probeType, label(s))
+	if s.redirect {
+		l.UseOriginalDst = wrapperspb.Bool(true)
+	}
 	if s.lack {
 		chain := l.FilterChains[0]
 		chain.Filters = append([]*listenerv3.Filter{{Name: "unheard-of"}}, chain.Filters...)
@@ -152,50 +151,8 @@ func listener(name string, s spec) *listenerv3.Listener {
 	return l
 }
 
-// probe is a network filter that tells each client its label, and the revisions of its route table and certificate.
-func probe(fc *listeners.FilterContext, config *anypb.Any) (listeners.Filter, error) {
-	text := new(wrapperspb.StringValue)
-	if err := config.UnmarshalTo(text); err != nil {
-		return nil, err
-	}
-	s := must(parseScript("put lds any " + text.Value))[0].spec
-	routes, identity := new(listeners.Live[string]), func() string { return "" }
-	if s.guard {
-		fc.Guard("probe")
-	}
-	if s.rds != "" {
-		routes = listeners.WatchRoutes(fc, listeners.RouteSource{Name: s.rds, Source: source(s.timeout), StatPrefix: "probe"},
-			func(r listeners.Report, table *routev3.RouteConfiguration) (string, error) {
-				host := r.Index("virtual_hosts", 0)
-				switch table.VirtualHosts[0].Domains[0] {
-				case "refused":
-					return "", errors.New("the filter refuses these domains")
-				case "lacking":
-					host.Unsupported("domains", "this domain")
-				case "contained":
-					host.Unsupported("domains", "this domain")
-					host.Contain("the virtual host")
-				}
-				return table.VirtualHosts[0].Name, nil
-			})
-	}
-	if s.sds != "" {
-		current := fc.Certificate(&tlsv3.SdsSecretConfig{Name: s.sds, SdsConfig: source(s.timeout)})
-		identity = func() string {
-			if c, err := current(); err == nil {
-				return c.Leaf.DNSNames[0]
-			}
-			return ""
-		}
-	}
-	return func(_ context.Context, conn *listeners.Conn) {
-		table, _ := routes.Load()
-		_, _ = io.WriteString(conn, greeting(text.Value, table, identity())) // the client reports what it misses
-	}, nil
-}
-
-func greeting(label, table, certificate string) string {
-	return label + "; routes " + table + "; certificate " + certificate
+func greeting(label, table, secret string) string {
+	return label + "; routes " + table + "; secret " + secret
 }
 
 func revision(name string, s spec) string { return name + s.rev }
@@ -220,12 +177,15 @@ func message(k key, s spec) proto.Message {
 			domains = nil // fails validation, where the other fails in the filter
 		case s.bad:
 			domains = []string{"refused"}
-		case lacksAsAWhole(s):
+		case lacksAsAWhole(rds, s):
 			domains = []string{"lacking"}
 		case s.lack:
 			domains = []string{"contained"}
 		}
 		return &routev3.RouteConfiguration{Name: k.name, VirtualHosts: []*routev3.VirtualHost{{Name: revision(k.name, s), Domains: domains}}}
+	}
+	if k.name == validation {
+		return validationContext(s)
 	}
 	ca := testcert.NewCA()
 	if s.bad && s.rev != "" {
@@ -236,6 +196,18 @@ func message(k key, s spec) proto.Message {
 		secret.GetTlsCertificate().PrivateKey = testcert.Inline("no key")
 	}
 	return secret
+}
+
+// validationContext pins the one certificate whose bytes are the name of its revision.
+func validationContext(s spec) *tlsv3.Secret {
+	if s.bad && s.rev != "" {
+		return testcert.NewCA().Issue(validation).Secret(validation) // sound, but of the wrong kind for its users
+	}
+	pin := fmt.Sprintf("%x", sha256.Sum256([]byte(revision(validation, s))))
+	if s.bad {
+		pin = "too short"
+	}
+	return parse(new(tlsv3.Secret), "name: %s, validation_context: {verify_certificate_hash: [%q], require_signed_certificate_timestamp: %t}", validation, pin, s.lack)
 }
 
 // encodings is shared by all histories, since there are few specs and making them would cost more than the server does.

@@ -40,6 +40,8 @@ type model struct {
 	lookups   int
 	batch     int
 	racy      bool // what comes next depends on the scheduler, or on a fault that nothing has looked for yet
+	// mayHaveCut says that a guard has inherited a missed deadline, and so closed its listener at least while it was built.
+	mayHaveCut bool
 }
 
 // slot is a cluster, a listener, or (with no name) the first response of their type.
@@ -56,7 +58,8 @@ type slot struct {
 type clock struct{ start, deadline instant }
 
 type version struct {
-	spec
+	spec     // what takes effect
+	asSent   spec
 	label    string
 	phase    initmgr.Phase
 	grace    string // the kind of wait if the assignment is held already; empty for none
@@ -116,8 +119,11 @@ func newModel(b setup) *model {
 }
 
 func newVersion(k key, s spec, phase initmgr.Phase) *version {
-	v := &version{spec: s, label: label(s), phase: phase, waits: map[string]*wait{}, lookupAt: never, refreshedAt: never}
-	if k.typ == cds && s.eds == "" && s.dns == "" {
+	v := &version{spec: s, asSent: s, label: label(s), phase: phase, waits: map[string]*wait{}, lookupAt: never, refreshedAt: never}
+	switch {
+	case k.typ == cds && s.lack: // it has no hosts, and only asks for its assignment (U8)
+		v.spec = spec{eds: s.eds, lack: true}
+	case k.typ == cds && s.eds == "" && s.dns == "":
 		v.setHosts(s.hosts, 0)
 	}
 	return v
@@ -183,14 +189,14 @@ func (m *model) receiveSet(r *response) {
 		case value.bad: // U4
 			m.note("rejection that keeps a good version", s != nil)
 			m.reject(k, value)
-		case s != nil && s.warming != nil && s.warming.spec == value: // U1
+		case s != nil && s.warming != nil && s.warming.asSent == value: // U1
 			m.note("repeat while warming", true)
-		case s != nil && s.active != nil && s.active.spec == value: // U1
+		case s != nil && s.active != nil && s.active.asSent == value: // U1
 			m.note("revert to the active version", s.warming != nil)
 			s.warming = nil
 		default:
-			m.note("lack closes a serving listener", value.lack && s != nil && s.active != nil && !s.active.lack)
-			m.note("update of a closed listener", s != nil && s.active != nil && s.closed())
+			m.note("lack closes a serving "+nouns[k.typ], value.lack && s != nil && s.active != nil && !s.active.lack)
+			m.note("update of a closed "+nouns[k.typ], s != nil && s.active != nil && s.closed())
 			m.replace(k, value)
 		}
 	}
@@ -207,10 +213,10 @@ func (m *model) replace(k key, value spec) {
 	} else if value.eds != "" {
 		v.phase = initmgr.Secondary
 	}
-	switch serving := s.active != nil && s.active.eds == value.eds; { // U3
+	switch serving := s.active != nil && !s.active.lack && s.active.eds == value.eds; { // U3
 	case serving && (s.active.sds != value.sds || value.sds != "" && s.active.timeout != value.timeout):
 		v.grace = longGrace
-	case serving, s.warming != nil && s.warming.eds == value.eds:
+	case serving, s.warming != nil && !s.warming.lack && s.warming.eds == value.eds:
 		v.grace = shortGrace
 	}
 	if s.warming != nil {
@@ -218,6 +224,7 @@ func (m *model) replace(k key, value spec) {
 		m.note("replacement that holds up start-up", s.blocks)
 		m.note("move between primary and secondary", s.blocks && s.warming.phase != v.phase)
 		s.warming = v
+		m.mayHaveCut = m.mayHaveCut || s.unguarded()
 		return
 	}
 	s.warming, s.since, s.clocks, s.overdue = v, m.now, map[string]*clock{}, false
@@ -242,7 +249,7 @@ func lateAllowance(s spec) time.Duration {
 func (m *model) receiveNamed(k key, h *holding, value spec, removed bool) {
 	m.note("removal of a resource in use", removed && h.value != nil)
 	m.note("rejection that keeps a good version", value.bad && h.value != nil)
-	m.note("lack in a route table", value.lack && m.taken(k))
+	m.note("lack in a "+nouns[k.typ], value.lack && m.taken(k))
 	m.racy = m.racy || judgedByUsers(k, value) && !m.taken(k)
 	h.failed = removed || value.bad
 	if !value.bad {
@@ -269,7 +276,7 @@ func (m *model) receiveNamed(k key, h *holding, value spec, removed bool) {
 		}
 	}
 	for v := range m.versions {
-		if k == (key{eds, v.eds}) && !h.failed {
+		if k == (key{eds, v.eds}) && !h.failed && !v.lack {
 			before := maps.Clone(v.hosts)
 			v.setHosts(value.hosts, m.now)
 			for id, h := range v.hosts {

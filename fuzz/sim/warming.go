@@ -44,7 +44,7 @@ func (m *model) begin(s *slot, v *version) bool {
 	for _, k := range v.needs() {
 		h := m.hold(k)
 		switch {
-		case v.lack: // a closed chain waits for nothing (U8)
+		case v.lack: // a closed chain or cluster waits for nothing (U8)
 		case h.value == nil:
 			if w := m.await(s, k.typ, k, v.fetchTimeout()); h.failed {
 				m.giveUp(s, w)
@@ -58,7 +58,7 @@ func (m *model) begin(s *slot, v *version) bool {
 				delete(v.waits, k.typ)
 			}
 		}
-		if k.typ == eds && h.value != nil {
+		if k.typ == eds && h.value != nil && !v.lack {
 			v.setHosts(h.value.hosts, m.now)
 		}
 	}
