@@ -15,7 +15,6 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/hearth/hearth/internal/net/inproc"
-	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/lds/internal/chainmatch"
 )
 
@@ -158,7 +157,10 @@ func (c *chain) explainHandshake(d *DryRun, a *asked, name, serverName string) {
 	}
 	own, err := c.tls.Describe()
 	for _, cert := range own.Leaves {
-		d.Note("certificate", tlsconf.NameOf(cert), "is the listener's, and %s", tlsconf.Expiry(cert))
+		d.NoteCertificate(cert, "the listener's")
+	}
+	if own.Authority != nil {
+		d.NoteCertificate(own.Authority, "the first authority that the listener trusts")
 	}
 	switch {
 	case err != nil:
@@ -191,8 +193,7 @@ func (c *chain) explainFilters(d *DryRun) {
 		case d.Outcome != "":
 			return
 		case f.explain == nil:
-			d.Note("network filter", f.name, "is not tried: it has no dry run")
-			d.Untried = append(d.Untried, f.name)
+			d.Skip("network filter", f.name, "is not tried: it has no dry run")
 		default:
 			f.explain(d, f.name)
 		}

@@ -22,6 +22,7 @@ import (
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/launcher"
+	"github.com/hearth/hearth/internal/logfile"
 	"github.com/hearth/hearth/internal/proto/xdstype"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/stats"
@@ -84,6 +85,11 @@ func (s *Server) buildManagers(r config.Report, validating bool) {
 		s.node.UserAgentName, s.node.UserAgentVersionType = "hearth", &corev3.Node_UserAgentVersion{UserAgentVersion: launcher.Version()}
 	}
 	manager, dynamic := s.config.GetClusterManager(), s.config.GetDynamicResources()
+	s.eventLogs = logfile.NewSet(s.opts.Logger, r.Stats())
+	outlierLog := manager.GetOutlierDetection().GetEventLogPath()
+	if outlierLog != "" && !validating {
+		r.Fail("cluster_manager.outlier_detection.event_log_path", s.eventLogs.Open(outlierLog))
+	}
 	clusterOptions := upstream.ManagerOptions{
 		Logger: s.opts.Logger, Dial: s.opts.Dial, Resolve: s.opts.Resolve, EDS: eds.Discovery(), ReportsLoad: manager.GetLoadStatsConfig() != nil,
 		Extensions: upstream.Extensions{
@@ -91,7 +97,7 @@ func (s *Server) buildManagers(r config.Report, validating bool) {
 			ProtocolOptions: maps.Clone(s.opts.ProtocolOptions),
 		},
 		Locality: s.node.GetLocality(), LocalCluster: manager.GetLocalClusterName(), Bind: manager.GetUpstreamBindConfig(),
-		OnAttempt: s.opts.OnAttempt, Stats: r.Stats(), DNS: upstream.NewDNSDefaults(s.config, r),
+		OnAttempt: s.opts.OnAttempt, Stats: r.Stats(), DNS: upstream.NewDNSDefaults(s.config, r), EventLogs: s.eventLogs, OutlierLog: outlierLog,
 	}
 	s.upstream = upstream.NewManager(s.loop, clusterOptions)
 	s.env.Sources = source.New(source.Options{

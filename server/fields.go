@@ -31,9 +31,10 @@ var Fields = &config.Fields{
 			Partly: map[string]string{"lds_resources_locator": "xdstp globs", "cds_resources_locator": "xdstp globs"}},
 		{
 			Message: "envoy.config.bootstrap.v3.ClusterManager",
-			Works:   "local_cluster_name upstream_bind_config load_stats_config",
-			Ignored: "outlier_detection enable_deferred_cluster_creation",
+			Works:   "local_cluster_name upstream_bind_config load_stats_config outlier_detection",
+			Ignored: "enable_deferred_cluster_creation",
 		},
+		{Message: "envoy.config.bootstrap.v3.ClusterManager.OutlierDetection", Works: "event_log_path", Ignored: "event_service"},
 		{
 			Message: "envoy.config.bootstrap.v3.Admin",
 			Works:   "address allow_paths socket_options",

@@ -27,6 +27,7 @@ import (
 	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/logfile"
 	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/server/internal/admin"
@@ -50,6 +51,7 @@ type Server struct {
 	admin                *admin.Server
 	layers               *layers.Stack
 	statsView            *stats.View
+	eventLogs            *logfile.Set
 	services             services
 	cdsSource, ldsSource *source.Ref              // nil for none
 	loadReports          grpc.ClientConnInterface // nil for none
@@ -197,6 +199,7 @@ func (s *Server) Close() {
 		s.upstream.Close()
 	})
 	s.loop.Close()
+	s.eventLogs.Close()
 	s.admin.Close()
 	s.opts.logs.Flush()
 }

@@ -5,6 +5,8 @@ import (
 	"net"
 	"time"
 
+	datav3 "github.com/envoyproxy/go-control-plane/envoy/data/core/v3"
+
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/net/tlsconf"
@@ -132,6 +134,7 @@ func (b *balanced) checkTarget(h *Host) health.Target {
 			}
 		},
 		OnResult: func(r health.Result) { b.checked(h, r) },
+		OnEvent:  func(e *datav3.HealthCheckEvent) { b.logCheck(h, e) },
 	}
 }
 
@@ -156,8 +159,13 @@ func (b *balanced) checked(h *Host, r health.Result) {
 	case was.Healthy && !r.Healthy:
 		b.hostFailed(h)
 	}
-	returned := r.Passed && r.Healthy && b.ejections != nil && b.ejections.config.CheckReturns && b.readmit(h)
-	if returned || was.pending || r.Healthy != was.Healthy || r.Degraded != was.Degraded || r.Excluded != was.Excluded {
+	if r.Degraded != was.Degraded {
+		b.manager.options.Logger.Info("a health check changed whether a host is degraded", "cluster", b.name, "host", h.Addr().String(), "degraded", r.Degraded)
+	}
+	if r.Passed && r.Healthy && h.ejected() && b.ejections.config.CheckReturns {
+		b.endEjection(h)
+	}
+	if was.pending || r.Healthy != was.Healthy || r.Degraded != was.Degraded || r.Excluded != was.Excluded {
 		b.healthChanged()
 	}
 	h.noteCheckFailure()

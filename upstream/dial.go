@@ -59,7 +59,7 @@ func (h *Host) Connect(ctx context.Context, hint Hint) (*Conn, error) {
 		_, err = c.open(ctx, &hint)
 	}
 	if err != nil {
-		return nil, &clusterError{v.name, h, err}
+		return nil, v.manager.failure(v.name, h, err)
 	}
 	return c, nil
 }

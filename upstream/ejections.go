@@ -47,6 +47,7 @@ func (b *balanced) judgeStreaks(h *Host, streaks outlier.Streaks) {
 	if h.standing() != removed && e.detector.Judge(&h.usage().outlier, streaks, len(b.members()), time.Now()) {
 		b.ejectionChanged(h)
 	}
+	b.logOutliers(h)
 }
 
 func (b *balanced) sweepAfter(d time.Duration) {
@@ -78,6 +79,14 @@ func (b *balanced) sweep() {
 			b.ejectionChanged(h)
 		}
 	}
+	b.logOutliers(hosts...)
+}
+
+// endEjection lets a host that is ejected return before its time.
+func (b *balanced) endEjection(h *Host) {
+	b.ejections.detector.Recover(&h.usage().outlier, time.Now())
+	b.ejectionChanged(h)
+	b.logOutliers(h)
 }
 
 func (b *balanced) ejectionChanged(h *Host) {

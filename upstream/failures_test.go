@@ -71,6 +71,39 @@ func TestChangesOfHealthAndPanicAreLogged(t *testing.T) {
 	})
 }
 
+func TestEveryWayToAHostKeepsItsFailure(t *testing.T) {
+	for name, fail := range map[string]func(context.Context, Pick){
+		"Connect": func(ctx context.Context, p Pick) {
+			_, err := p.Host().Connect(ctx, Hint{})
+			p.Done(Result{Err: err})
+		},
+		"a transport of the caller's": func(_ context.Context, p Pick) { p.Done(Result{Err: errNobodyHome}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
+				log := new(logLines)
+				r := newRig(t, ManagerOptions{Logger: slog.New(slog.NewTextHandler(log, nil)), Dial: refuseAll})
+				r.serve("web", static(at("10.0.0.1")))
+				p, err := r.Cluster("web").Pick(Hint{})
+				must(t, err)
+				fail(t.Context(), p)
+				wantError(t, p.Host().LastFailure().Err, errNobodyHome)
+				wantEqual(t, "lines", log.with(errNobodyHome.Error()), 1)
+			})
+		})
+	}
+}
+
+func TestAskingAboutAnAbsentClusterLogsNothing(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		log := new(logLines)
+		r := newRig(t, ManagerOptions{Logger: slog.New(slog.NewTextHandler(log, nil))})
+		wantError(t, r.Cluster("web").Err(), ErrUnknownCluster)
+		wantError(t, r.Survey("web", Hint{}).Absent, ErrUnknownCluster)
+		wantEqual(t, "lines", log.with("web"), 0)
+	})
+}
+
 var errNobodyHome = errors.New("nobody is home")
 
 func refuseAll(context.Context, string, string) (net.Conn, error) { return nil, errNobodyHome }

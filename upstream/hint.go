@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"encoding/json"
 	"net"
 	"net/netip"
 	"strings"
@@ -81,14 +82,23 @@ type Downstream struct {
 }
 
 // Subset is a set of match criteria, prepared once for many picks.
-type Subset struct{ criteria *lb.Criteria }
+type Subset struct {
+	criteria *lb.Criteria
+	source   *structpb.Struct
+}
+
+// String returns the criteria as JSON.
+func (s *Subset) String() string {
+	text, _ := json.Marshal(s.source.AsMap()) // AsMap gives only what JSON has
+	return string(text)
+}
 
 // NewSubset prepares criteria, which are the "envoy.lb" entry of a route's metadata_match. It returns nil if there are none.
 func NewSubset(criteria *structpb.Struct) *Subset {
 	if len(criteria.GetFields()) == 0 {
 		return nil
 	}
-	return &Subset{lb.NewCriteria(criteria)}
+	return &Subset{lb.NewCriteria(criteria), criteria}
 }
 
 type hintKey struct{}

@@ -18,6 +18,7 @@ import (
 	"github.com/hearth/hearth/internal/control/logqueue"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/control/recent"
+	"github.com/hearth/hearth/internal/logfile"
 	"github.com/hearth/hearth/internal/net/backoff"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/stats"
@@ -50,6 +51,10 @@ type ManagerOptions struct {
 	OnAttempt func(Attempt)
 	// Stats takes the statistics of TLS.
 	Stats *stats.Registry
+	// EventLogs has the files for the events of health checks, and for those of outlier detection if OutlierLog names one.
+	// Without it no event is written.
+	EventLogs  *logfile.Set
+	OutlierLog string
 }
 
 // Manager holds the clusters of one server. Package server makes and drives it; other programs need only [Cluster].

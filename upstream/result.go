@@ -97,8 +97,10 @@ func (p Pick) record(r Result) bool {
 	case isTimeout(r.Err):
 		p.countTimeout(r.Err)
 		p.failed(outlier.TimedOut)
+		p.reported(r.Err)
 	case !errors.Is(r.Err, context.Canceled) && !errors.Is(r.Err, ErrOverflow):
 		p.failed(outlier.Failed)
+		p.reported(r.Err)
 	}
 	return false
 }

@@ -16,18 +16,27 @@ func (c *Cluster) Err() error {
 	if c.Exists() {
 		return nil
 	}
-	return c.absence(warming)
+	return &clusterError{c.name, nil, c.whyAbsent(warming)}
 }
 
-// absence is the error of a name that was seen not to serve. The warming version may be nil.
-func (c *Cluster) absence(warming *Version) error {
+// absence is the error of a pick from a name that was seen not to serve. The warming version may be nil.
+func (c *Cluster) absence(warming *Version) error { return c.refuse(c.whyAbsent(warming)) }
+
+func (c *Cluster) whyAbsent(warming *Version) error {
 	if warming != nil {
-		return c.refuse(ErrWarming)
+		return ErrWarming
 	}
-	if cause, rejected := c.manager.rejections.Load(c.name); rejected {
-		return c.refuse(fmt.Errorf("%w: %w", ErrRejected, cause.(error)))
+	if cause := c.rejection(); cause != nil {
+		return fmt.Errorf("%w: %w", ErrRejected, cause)
 	}
-	return c.refuse(ErrUnknownCluster)
+	return ErrUnknownCluster
+}
+
+// rejection returns why the name's latest version was rejected, or nil.
+func (c *Cluster) rejection() error {
+	noted, _ := c.manager.rejections.Load(c.name)
+	cause, _ := noted.(error)
+	return cause
 }
 
 // Wait returns nil once a warm cluster has the name. It outlasts absence and rejection, since the next update may mend

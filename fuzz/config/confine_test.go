@@ -24,6 +24,10 @@ var pathFields = map[protoreflect.FullName]string{
 	"envoy.config.core.v3.ConfigSource.path":                     "missing",
 	"envoy.config.core.v3.PathConfigSource.path":                 "missing",
 	"envoy.extensions.access_loggers.file.v3.FileAccessLog.path": "access.log",
+
+	"envoy.config.core.v3.HealthCheck.event_log_path":                                           "events.log",
+	"envoy.config.bootstrap.v3.ClusterManager.OutlierDetection.event_log_path":                  "events.log",
+	"envoy.extensions.health_check.event_sinks.file.v3.HealthCheckEventFileSink.event_log_path": "events.log",
 }
 
 var malformed = []byte{0xff}

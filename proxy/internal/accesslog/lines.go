@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/logfile"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/stream"
@@ -28,7 +29,7 @@ func newLines(ctx *filter.TelemetryContext, cfg *anypb.Any) func(*stream.Info) {
 		return nil
 	}
 	// It is never released: the reader of a named pipe may take its end for the end of the proxy.
-	out, _, err := lds.Output(ctx.FilterContext, path, func() (*file, error) { return openFile(path, ctx.Logger) })
+	out, _, err := lds.Output(ctx.FilterContext, path, func() (*logfile.File, error) { return logfile.Open(path, ctx.Logger) })
 	if err != nil {
 		ctx.Report.Fail("path", err)
 		return nil
@@ -37,7 +38,7 @@ func newLines(ctx *filter.TelemetryContext, cfg *anypb.Any) func(*stream.Info) {
 	return func(info *stream.Info) {
 		line := lines.Get().(*[]byte)
 		*line = template.Append((*line)[:0], info)
-		out.write(*line, lost)
+		out.Write(*line, lost)
 		lines.Put(line)
 	}
 }
@@ -47,11 +48,11 @@ func destination(r config.Report, cfg *anypb.Any) (string, *corev3.SubstitutionF
 	switch typeURL := config.TypeURL(cfg); typeURL {
 	case "type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog":
 		if m := new(streamv3.StdoutAccessLog); r.Unpack(cfg, m) {
-			return stdout, m.GetLogFormat()
+			return logfile.Stdout, m.GetLogFormat()
 		}
 	case "type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StderrAccessLog":
 		if m := new(streamv3.StderrAccessLog); r.Unpack(cfg, m) {
-			return stderr, m.GetLogFormat()
+			return logfile.Stderr, m.GetLogFormat()
 		}
 	case "type.googleapis.com/envoy.extensions.access_loggers.file.v3.FileAccessLog":
 		if m := new(filev3.FileAccessLog); r.Unpack(cfg, m) {

@@ -30,7 +30,7 @@ func (t *Table) Explain(d *lds.DryRun, q Query, matched *Route) string {
 	host := t.virtualHost(q.Head)
 	switch {
 	case host == nil:
-		d.Note("virtual host", "", "none has the domain %q", q.Head.First(t.hostHeader))
+		d.Add(lds.Missed, "virtual host", "", "none has the domain %q", q.Head.First(t.hostHeader))
 		return ""
 	case host.closed != nil:
 		return "(all of virtual host " + host.closed.Info.VirtualHost + ")"
@@ -52,9 +52,9 @@ func (t *Table) Explain(d *lds.DryRun, q Query, matched *Route) string {
 		case r == matched:
 			return name
 		case i < maxMisses:
-			d.Note("route", name, "misses: %s", r.whyNot(q, path))
+			d.Add(lds.Missed, "route", name, "misses: %s", r.whyNot(q, path))
 		case i == maxMisses:
-			d.Note("route", "", "further misses are not listed")
+			d.Add(lds.Missed, "route", "", "further misses are not listed")
 		}
 	}
 	return ""
@@ -90,10 +90,10 @@ func (f *Forward) ExplainWeights(d *lds.DryRun, q Query, chosen *Target) {
 		return
 	}
 	for _, t := range targets {
-		text := "has the configured weight %d of %d"
+		mark, text := lds.Missed, "has the configured weight %d of %d"
 		if t == chosen {
-			text += ", and is the one drawn for this run"
+			mark, text = lds.Taken, text+", and is the one drawn for this run"
 		}
-		d.Note("weighted cluster", t.Cluster(q.Head).Name(), text, t.weight, f.targets.Total())
+		d.Add(mark, "weighted cluster", t.Cluster(q.Head).Name(), text, t.weight, f.targets.Total())
 	}
 }

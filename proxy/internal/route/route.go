@@ -24,6 +24,7 @@ type Route struct {
 	Info stream.Route
 	// Closed says that the route, or what it stands for, needs something that is not implemented.
 	Closed   bool
+	Lack     *config.Finding // the first such thing; may be nil
 	Forward  *Forward
 	Redirect *Redirect
 	Direct   *Direct
@@ -64,8 +65,8 @@ func (l level) newRoute(r config.Report, cfg *routev3.Route, info stream.Route) 
 	case *routev3.Route_DirectResponse:
 		route.Direct = l.newDirect(r.At("direct_response"), action.DirectResponse)
 	}
-	if _, closed := r.Contain(describe("route", cfg.GetName())); closed {
-		return &Route{Info: info, Closed: true, path: route.path, conditions: route.conditions}
+	if part, closed := r.Contain(describe("route", cfg.GetName())); closed {
+		return &Route{Info: info, Closed: true, Lack: new(part.Cause), path: route.path, conditions: route.conditions}
 	}
 	return route
 }

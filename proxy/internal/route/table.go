@@ -96,8 +96,8 @@ func Compile(r config.Report, env Env, cfg *routev3.RouteConfiguration) (*Table,
 		w.lengths = slices.Compact(w.lengths)
 		slices.Reverse(w.lengths)
 	}
-	if _, closed := r.Contain(describe("route table", cfg.GetName())); closed {
-		return Closed, c.chains[:1]
+	if part, closed := r.Contain(describe("route table", cfg.GetName())); closed {
+		return &Table{closed: &Route{Closed: true, Lack: new(part.Cause)}}, c.chains[:1]
 	}
 	return t, c.chains
 }
@@ -125,8 +125,8 @@ func (l level) newVirtualHost(r config.Report, cfg *routev3.VirtualHost) *virtua
 		host.routes = append(host.routes, l.newRoute(r.Index("routes", i), route, info))
 	}
 	host.index = newIndex(host.routes)
-	if _, closed := r.Contain(describe("virtual host", cfg.GetName())); closed {
-		return &virtualHost{closed: &Route{Info: info, Closed: true}}
+	if part, closed := r.Contain(describe("virtual host", cfg.GetName())); closed {
+		return &virtualHost{closed: &Route{Info: info, Closed: true, Lack: new(part.Cause)}}
 	}
 	return host
 }

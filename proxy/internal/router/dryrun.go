@@ -77,7 +77,7 @@ func (x *dryRun) match() {
 	}
 	x.route, x.target, x.Route, x.Cluster, x.steps = nil, nil, nil, nil, x.rt.chain.Steps
 	if x.table == nil {
-		x.out.Note("route table", "", "none has arrived, or no scope matches")
+		x.out.Add(lds.Missed, "route table", "", "none has arrived, or no scope matches")
 		return
 	}
 	q := x.query()
@@ -111,7 +111,7 @@ func (x *dryRun) runFilters() bool {
 	for last := -1; ; {
 		switch reply := x.barred(); {
 		case reply == routeClosed:
-			x.replies("route", x.routeName, "is closed, as it needs something that this program lacks, which the log names", reply)
+			x.replies("route", x.routeName, "is closed: "+x.lack(), reply)
 			return false
 		case reply != nil:
 			x.replies("route", x.routeName, "does not allow this upgrade", reply)
@@ -133,9 +133,10 @@ func (x *dryRun) runFilters() bool {
 			x.replies("filter", step.Name, v.Text, v.Reply)
 			return false
 		}
-		x.out.Note("filter", step.Name, "%s", v.Text)
 		if v.Unknown {
-			x.out.Untried = append(x.out.Untried, step.Name)
+			x.out.Skip("filter", step.Name, v.Text)
+		} else {
+			x.out.Note("filter", step.Name, "%s", v.Text)
 		}
 	}
 }
@@ -161,13 +162,30 @@ func (x *dryRun) conclude() {
 			d.Outcome = "goes to the program's handler for cluster " + x.Cluster.Name()
 			return
 		}
-		x.target.Explain(d, &x.Info)
-		d.Cluster = x.Cluster
+		d.Cluster, d.Hint = x.Cluster, x.Hint
+		if d.Hint.Subset == nil {
+			d.Hint.Subset = x.target.Criteria(&x.Info)
+		}
 	}
 }
 
 // replies ends the run with a local reply.
 func (x *dryRun) replies(kind, name, why string, reply *filter.Reply) {
-	x.out.Fail(kind, name, "%s; the client gets %d (%s)", strings.TrimSuffix(why, "."), reply.Status, reply.Details)
-	x.out.Fails = reply.Status >= http.StatusBadRequest || reply.GRPC != nil
+	status := reply.Status
+	if reply.Response != nil {
+		status = reply.Response.StatusCode
+	}
+	x.out.Fail(kind, name, "%s; the client gets %d (%s)", strings.TrimSuffix(why, "."), status, reply.Details)
+	x.out.Fails = status >= http.StatusBadRequest || reply.GRPC != nil
+	if !x.out.Fails {
+		x.out.Steps[len(x.out.Steps)-1].Mark = lds.Taken
+	}
+}
+
+// lack says why the exchange's route is closed.
+func (x *Exchange) lack() string {
+	if x.route.Lack == nil {
+		return "its table cannot be used with this listener's filters, as the log says"
+	}
+	return x.route.Lack.Error()
 }

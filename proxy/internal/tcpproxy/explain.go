@@ -1,18 +1,19 @@
 package tcpproxy
 
 import (
-	"math/rand/v2"
-
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/stream"
 )
 
 func (p *proxy) explain(d *lds.DryRun, name string) {
-	to := p.targets.At(rand.Uint64())
+	info := stream.NewInfo(d.Conn)
+	d.Hint = p.choose(info)
+	d.Cluster = info.Cluster
 	if n := len(p.targets.Items()); n > 1 {
 		d.Note("network filter", name, "draws one of %d weighted clusters", n)
 	}
-	d.Note("network filter", name, "relays the connection to cluster %s, unless filter state names another", to.cluster.Name())
-	to.subset.Explain(d, stream.NewInfo(d.Conn))
-	d.Cluster = to.cluster
+	d.Note("network filter", name, "relays the connection to cluster %s", d.Cluster.Name())
+	if p.fetch != nil && !d.Cluster.Exists() {
+		d.Skip("network filter", name, "would ask the control plane for the cluster")
+	}
 }

@@ -24,6 +24,7 @@ type outcome struct {
 	extension.Verdict
 	err      error
 	timedOut bool
+	passive  bool // it was a response to ordinary traffic
 }
 
 func (o outcome) passed() bool { return o.err == nil && o.Failure == "" }

@@ -36,6 +36,7 @@ type Config struct {
 	reuse    bool
 	alpn     []string
 	criteria *structpb.Struct
+	events   *eventLog // nil if there is none
 
 	healthyThreshold, unhealthyThreshold uint32
 
@@ -70,6 +71,7 @@ func Parse(checks []*corev3.HealthCheck, build BuildProbe, r config.Report) *Con
 		intervalJitter:     r.Duration("interval_jitter", m.GetIntervalJitter(), 0),
 		jitterPercent:      m.GetIntervalJitterPercent(),
 	}
+	c.events = parseEventLog(m, r)
 	c.healthyEdge = r.Duration("healthy_edge_interval", m.GetHealthyEdgeInterval(), c.interval)
 	c.unhealthy = r.Duration("unhealthy_interval", m.GetUnhealthyInterval(), c.interval)
 	c.unhealthyEdge = r.Duration("unhealthy_edge_interval", m.GetUnhealthyEdgeInterval(), c.unhealthy)

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	datav3 "github.com/envoyproxy/go-control-plane/envoy/data/core/v3"
+
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/internal/stats"
@@ -70,6 +72,8 @@ type Target struct {
 	Known *Result
 	// OnResult runs on the loop after every check, until the session stops.
 	OnResult func(Result)
+	// OnEvent runs on the loop for each entry of [Config.EventLogs], which it completes with the time, cluster and host.
+	OnEvent func(*datav3.HealthCheckEvent)
 }
 
 // Result is a host's state after a check.
@@ -150,7 +154,7 @@ func (s *Session) Reconnect() {
 func (s *Session) Fail() {
 	if !s.stopped {
 		s.checker.Stats.passiveFailure.Add(1)
-		s.record(outcome{Verdict: extension.Verdict{Failure: "the host sent x-envoy-immediate-health-check-fail", Excluded: true}})
+		s.record(outcome{Verdict: extension.Verdict{Failure: "the host sent x-envoy-immediate-health-check-fail", Excluded: true}, passive: true})
 		s.target.OnResult(s.state)
 	}
 }
@@ -261,6 +265,7 @@ func (s *Session) record(o outcome) {
 	if next.Healthy != s.state.Healthy {
 		s.streak = 0
 	}
+	s.announce(o, next)
 	s.judged = true
 	s.setState(next)
 }

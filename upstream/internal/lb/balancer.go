@@ -139,6 +139,12 @@ func (b *Balancer[H]) current() *input[H] {
 // Levels counts the hosts of each priority.
 func (b *Balancer[H]) Levels() []Level {
 	in := b.current()
+	return LevelsOf(in.members, in.assignment)
+}
+
+// LevelsOf counts the members of each priority.
+func LevelsOf[H Host](members []Member[H], a *assignment.Assignment) []Level {
+	in := &input[H]{members: members, assignment: a}
 	levels := in.emptyLevels(in.priorities())
 	for i := range in.members {
 		m := &in.members[i]
@@ -221,17 +227,9 @@ func none[H Host]() (H, bool) {
 	return zero, false
 }
 
-// Panicking reports whether a priority that has hosts and takes traffic is in panic. It is false before the first pick.
+// Panicking reports whether a priority that has hosts and takes traffic is in panic, in the cluster or in a subset that is
+// in use. It is false before the first pick.
 func (b *Balancer[H]) Panicking() bool {
 	p := b.picker.Load()
-	if p == nil || p.whole == nil {
-		return false
-	}
-	load := &p.whole.load
-	for i, tier := range p.whole.tiers {
-		if load.Panic[i] && tier.level.Hosts > 0 && load.Healthy[i]+load.Degraded[i] > 0 {
-			return true
-		}
-	}
-	return false
+	return p != nil && (p.whole.panicking() || p.subsets.panicking())
 }

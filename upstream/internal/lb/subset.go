@@ -11,6 +11,7 @@ type subsets[H Host] struct {
 	*cluster[H]
 	roots          []subset[H] // by selector
 	all, byDefault subset[H]
+	survey         func(selection, Scope) bool // if set, it stands in for each pick in a subset
 }
 
 // subset is a node in the tree of one selector. The tree has a level for each key, and its leaves have the hosts.
@@ -170,7 +171,7 @@ func (s *subsets[H]) pickLabelled(req *Request[H], labels []assignment.Label) (H
 		if leaf := s.roots[n].find(selector.keys, labels); leaf != nil {
 			s.counters.add(subsetsSelected)
 			if selector.singleHost {
-				return s.firstHost(leaf), true
+				return s.pickFirst(leaf)
 			}
 			return s.pickIn(leaf, req)
 		}
@@ -186,15 +187,15 @@ func (s *subsets[H]) pickLabelled(req *Request[H], labels []assignment.Label) (H
 	return s.pickFallback(req)
 }
 
-// firstHost returns the first host of the best priority, whatever its health.
-func (s *subsets[H]) firstHost(leaf *subset[H]) H {
-	first := &s.members[leaf.selection[0]]
+// pickFirst returns the first host of the best priority, whatever its health.
+func (s *subsets[H]) pickFirst(leaf *subset[H]) (H, bool) {
+	first := leaf.selection[0]
 	for _, i := range leaf.selection[1:] {
-		if m := &s.members[i]; m.Group.Priority < first.Group.Priority {
-			first = m
+		if s.members[i].Group.Priority < s.members[first].Group.Priority {
+			first = i
 		}
 	}
-	return first.Host
+	return s.members[first].Host, s.survey == nil || s.survey(selection{first}, SingleHost)
 }
 
 // pickFallback applies the cluster's own fallback policy.
@@ -220,5 +221,9 @@ func (s *subsets[H]) pickFallback(req *Request[H]) (H, bool) {
 }
 
 func (s *subsets[H]) pickIn(leaf *subset[H], req *Request[H]) (H, bool) {
+	if s.survey != nil {
+		var nobody H
+		return nobody, s.survey(leaf.selection, s.scopeOf(leaf))
+	}
 	return leaf.pool.get(func() *pool[H] { return newPool(s.cluster, leaf.selection, nil) }).pick(req)
 }

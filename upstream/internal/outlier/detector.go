@@ -18,6 +18,8 @@ type Detector struct {
 	stats     *Stats
 	ejected   int
 	threshold [origins]measure
+	mean      [origins]float64 // of the success rates in the last sweep
+	events    []Event          // until they are taken
 }
 
 // NewDetector returns a detector that counts in stats.
@@ -55,11 +57,15 @@ func (d *Detector) eject(h *Host, cause Cause, size int, now time.Time) bool {
 		return false
 	}
 	if rand.N[uint8](100) >= c.enforcing[cause] {
+		d.noteEjection(h, cause, now)
 		return false
 	}
 	d.stats.Enforced[cause]++
 	d.ejected++
 	h.ejected = true
+	h.ejections++
+	d.noteEjection(h, cause, now)
+	h.changed = now
 	h.cause.Store(uint32(cause))
 	if time.Duration(h.multiplier)*c.base < c.longest+c.base {
 		h.multiplier++
@@ -68,13 +74,21 @@ func (d *Detector) eject(h *Host, cause Cause, size int, now time.Time) bool {
 	return true
 }
 
-// Return ends the host's ejection, and reports whether there was one. It is also how a removed host is forgotten.
+// Recover is [Detector.Return] for a host that stays, and so makes an event.
+func (d *Detector) Recover(h *Host, now time.Time) {
+	if h.ejected {
+		d.noteReturn(h, now)
+		d.Return(h, now)
+	}
+}
+
+// Return ends the host's ejection, and reports whether there was one. It is how a removed host is forgotten.
 func (d *Detector) Return(h *Host, now time.Time) bool {
 	if !h.ejected {
 		return false
 	}
 	d.ejected--
-	h.ejected, h.returned = false, now
+	h.ejected, h.changed = false, now
 	for i := range h.streak {
 		h.streak[i].Store(0)
 	}
@@ -86,7 +100,7 @@ func (d *Detector) Return(h *Host, now time.Time) bool {
 func (d *Detector) Sweep(hosts []*Host, size int, now time.Time) (busy bool) {
 	for _, h := range hosts {
 		if !now.Before(h.due) {
-			d.Return(h, now)
+			d.Recover(h, now)
 		}
 	}
 	busy = d.judgeRates(hosts, External, SuccessRate, FailurePercentage, size, now)
@@ -94,7 +108,7 @@ func (d *Detector) Sweep(hosts []*Host, size int, now time.Time) (busy bool) {
 		busy = d.judgeRates(hosts, Local, LocalOriginSuccessRate, LocalOriginFailurePercentage, size, now) || busy
 	}
 	for _, h := range hosts {
-		if !h.ejected && h.multiplier > 0 && now.Sub(h.returned) >= d.config.Interval {
+		if !h.ejected && h.multiplier > 0 && now.Sub(h.changed) >= d.config.Interval {
 			h.multiplier--
 		}
 		busy = busy || h.multiplier > 0
@@ -126,6 +140,7 @@ func (d *Detector) judgeRates(hosts []*Host, o Origin, byRate, byPercentage Caus
 	d.threshold[o] = measure{}
 	if len(rated) > 0 && uint64(len(rated)) >= uint64(c.rateHosts) {
 		mean, stdev := spread(rated, o)
+		d.mean[o] = mean
 		d.threshold[o] = measure{mean - float64(float64(c.stdevFactor)/1000*stdev), true}
 		for _, h := range rated {
 			if h.rate[o].value < d.threshold[o].value {

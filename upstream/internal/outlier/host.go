@@ -24,9 +24,10 @@ type Host struct {
 
 	// The detector's goroutine owns the rest.
 	ejected    bool
-	multiplier int64     // of base_ejection_time
-	due        time.Time // when the ejection ends
-	returned   time.Time
+	ejections  uint32
+	multiplier int64            // of base_ejection_time
+	due        time.Time        // when the ejection ends
+	changed    time.Time        // when it was last ejected or returned
 	rate       [origins]measure // percent of successes in the last interval
 }
 

@@ -1,4 +1,5 @@
-package accesslog
+// Package logfile appends lines to files without holding up whoever has them to write.
+package logfile
 
 import (
 	"bytes"
@@ -14,19 +15,21 @@ const (
 	flushDelay = 50 * time.Millisecond
 	lastFlush  = time.Second // how long a full pipe may hold up closing
 	maxPending = 16 << 20    // bytes that may wait for one file; further lines are dropped
-
-	stdout = "/dev/stdout"
-	stderr = "/dev/stderr"
 )
 
-// file buffers lines, so that a slow disk or pipe never holds up a request. It owns a goroutine only while it writes.
-// All the logs of a server that name one path share it.
-type file struct {
+// The paths that stand for the standard streams.
+const (
+	Stdout = "/dev/stdout"
+	Stderr = "/dev/stderr"
+)
+
+// File buffers lines, so that a slow disk or pipe holds up nobody. It owns a goroutine only while it writes.
+type File struct {
 	path   string
 	logger *slog.Logger
 
 	mu       sync.Mutex
-	out      *os.File
+	out      *os.File   // nil until it has been opened
 	replaced []*os.File // the flush may be writing to one of these, and closes them
 	closed   bool
 	pending  []byte
@@ -38,28 +41,33 @@ type file struct {
 	lastWarning time.Time // belongs to the flush
 }
 
-func openFile(path string, logger *slog.Logger) (f *file, err error) {
-	f = &file{path: path, logger: logger}
+// Open opens a file, and creates it if need be. The logger is told of lines that are lost.
+func Open(path string, logger *slog.Logger) (*File, error) {
+	f := unopened(path, logger)
+	return f, f.Reopen()
+}
+
+// unopened returns a file that its first flush opens.
+func unopened(path string, logger *slog.Logger) *File {
+	f := &File{path: path, logger: logger}
 	switch path { // opening these by name fails where they are sockets
-	case stdout:
+	case Stdout:
 		f.out = os.Stdout
-	case stderr:
+	case Stderr:
 		f.out = os.Stderr
-	default:
-		f.out, err = f.open()
 	}
-	return f, err
+	return f
 }
 
 // open has O_NONBLOCK, with which a named pipe that nobody reads is an error and not a wait.
-func (f *file) open() (*os.File, error) {
+func (f *File) open() (*os.File, error) {
 	return os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o644)
 }
 
-func (f *file) standard() bool { return f.path == stdout || f.path == stderr }
+func (f *File) standard() bool { return f.path == Stdout || f.path == Stderr }
 
 // Reopen moves on to the file that now has the name, if that is another.
-func (f *file) Reopen() error {
+func (f *File) Reopen() error {
 	if f.standard() {
 		return nil
 	}
@@ -74,6 +82,9 @@ func (f *file) Reopen() error {
 	}
 	old := f.out
 	f.out = next
+	if old == nil {
+		return nil
+	}
 	if f.timer == nil {
 		return old.Close()
 	}
@@ -89,7 +100,7 @@ func same(a, b *os.File) bool {
 }
 
 // Close writes out what is pending.
-func (f *file) Close() error {
+func (f *File) Close() error {
 	out, flushed := f.stop()
 	if f.standard() { // nothing can interrupt a write to one of these, so a stalled one is left behind
 		select {
@@ -98,13 +109,17 @@ func (f *file) Close() error {
 		}
 		return nil
 	}
+	if out == nil { // a flush that opens it now also closes it
+		<-flushed
+		return nil
+	}
 	_ = out.SetWriteDeadline(time.Now().Add(lastFlush))
 	<-flushed
 	return out.Close()
 }
 
 // stop starts the last flush at once, and returns a channel that is closed when nothing is pending.
-func (f *file) stop() (*os.File, <-chan struct{}) {
+func (f *File) stop() (*os.File, <-chan struct{}) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.closed = true
@@ -117,7 +132,8 @@ func (f *file) stop() (*os.File, <-chan struct{}) {
 	return f.out, f.flushed
 }
 
-func (f *file) write(line []byte, lost *atomic.Uint64) {
+// Write queues a line, which it does not keep. If the line is dropped, now or later, lost counts it.
+func (f *File) Write(line []byte, lost *atomic.Uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(f.pending) > maxPending || f.closed {
@@ -132,7 +148,7 @@ func (f *file) write(line []byte, lost *atomic.Uint64) {
 	}
 }
 
-func (f *file) flush() {
+func (f *File) flush() {
 	for {
 		f.mu.Lock()
 		for _, old := range f.replaced {
@@ -147,7 +163,7 @@ func (f *file) flush() {
 			return
 		}
 		f.mu.Unlock()
-		n, err := out.Write(batch)
+		n, err := f.send(out, batch)
 		if err != nil {
 			unwritten := max(bytes.Count(batch[n:], []byte{'\n'}), 1)
 			lost.Add(uint64(unwritten))
@@ -155,7 +171,29 @@ func (f *file) flush() {
 		}
 		if dropped > 0 && time.Since(f.lastWarning) > time.Minute {
 			f.lastWarning = time.Now()
-			f.logger.Warn("access log lines were lost", "path", f.path, "dropped", dropped, "error", err)
+			f.logger.Warn("lines of a log were lost", "path", f.path, "dropped", dropped, "error", err)
 		}
 	}
+}
+
+// send writes to out. If that is nil, it opens the file first.
+func (f *File) send(out *os.File, batch []byte) (int, error) {
+	if out != nil {
+		return out.Write(batch)
+	}
+	out, err := f.open()
+	if err != nil {
+		return 0, err
+	}
+	f.mu.Lock()
+	kept := !f.closed && f.out == nil
+	if kept {
+		f.out = out
+	}
+	f.mu.Unlock()
+	if !kept {
+		defer out.Close()
+		_ = out.SetWriteDeadline(time.Now().Add(lastFlush))
+	}
+	return out.Write(batch)
 }
