@@ -107,9 +107,9 @@ func (l *listener) unguardedIn(serving *listener) (closed []config.Closed) {
 			before = guardSets[c.port]
 		}
 		for _, guards := range before {
-			if added, ok := firstExcess(c.guards, guards); ok {
+			if change, ok := newGuard(c.guards, guards, ""); ok {
 				path := l.pathOf(i)
-				cause := errors.New("its update adds " + added + ", and has missed its deadline")
+				cause := errors.New("its update " + change + ", and has missed its deadline")
 				closed = append(closed, config.Closed{Part: c.describe(), Path: path, Cause: config.Finding{Path: path, Err: cause}})
 				break
 			}
@@ -125,21 +125,4 @@ func distinctGuards(chains []*chain) (sets [][]string) {
 		}
 	}
 	return sets
-}
-
-// exceeds says whether the first of two sorted lists has some text more often than the second.
-func exceeds(list, other []string) bool {
-	_, found := firstExcess(list, other)
-	return found
-}
-
-func firstExcess(list, other []string) (excess string, found bool) {
-	for _, text := range list {
-		i, has := slices.BinarySearch(other, text)
-		if !has {
-			return text, true
-		}
-		other = other[i+1:]
-	}
-	return "", false
 }

@@ -161,6 +161,9 @@ func (b *builder) buildFront(cfg *listenerv3.Listener, wire []byte, whole config
 		handsOff:          cfg.GetUseOriginalDst().GetValue(),
 		statName:          cmp.Or(cfg.GetStatPrefix(), b.name),
 	}
+	if len(cfg.GetAdditionalAddresses()) < maxAddresses {
+		f.bound = f.addresses
+	}
 	b.front = f
 	f.inspectors = b.inspectors(cfg, r)
 	b.buildLogs(f, cfg.GetAccessLog(), r)
@@ -202,24 +205,26 @@ func addresses(cfg *listenerv3.Listener, r config.Report) (list []address) {
 	if isStream(cfg.GetAddress()) {
 		list = append(list, first)
 	}
-	if len(cfg.GetAdditionalAddresses()) >= maxAddresses {
+	tooMany := len(cfg.GetAdditionalAddresses()) >= maxAddresses
+	if tooMany { // each is listed all the same, so that no other listener gets its connections
 		r.Fail("additional_addresses", config.OverLimit("a listener can have at most %d addresses", maxAddresses))
-		return list
 	}
+	listed := map[listen.Address]bool{first.Address: len(list) > 0}
 	for i, extra := range cfg.GetAdditionalAddresses() {
 		at := r.Index("additional_addresses", i)
 		a := parse(extra.GetAddress(), cmp.Or(extra.GetTcpKeepalive(), cfg.GetTcpKeepalive()), at)
 		if own := extra.GetSocketOptions(); own != nil {
 			a.AddOptions(own.GetSocketOptions(), at.At("socket_options"))
-		} else {
+		} else if !tooMany {
 			a.AddOptions(cfg.GetSocketOptions(), r.Fork()) // judged with the first address
 		}
 		if !isStream(extra.GetAddress()) {
 			continue
 		}
-		if !a.Ephemeral() && slices.ContainsFunc(list, func(earlier address) bool { return earlier.Address == a.Address }) {
+		if !a.Ephemeral() && listed[a.Address] {
 			at.Invalid("address", "%s is listed twice", a)
 		}
+		listed[a.Address] = true
 		list = append(list, a)
 	}
 	return list

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
-	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
@@ -70,22 +68,6 @@ func causes(parts []config.Closed) (list []string) {
 	}
 	slices.Sort(list)
 	return list
-}
-
-// transportGuards lists the ways in which a transport socket may deny a client.
-func transportGuards(socket *anypb.Any, quiet config.Report) (guards []string) {
-	cfg := new(tlsv3.DownstreamTlsContext)
-	if config.TypeName(socket) != proto.MessageName(cfg) || quiet.Unwrap(socket).UnmarshalTo(cfg) != nil {
-		return nil
-	}
-	guards = append(guards, "TLS")
-	if cfg.GetCommonTlsContext().GetValidationContextType() != nil {
-		guards = append(guards, "a check of client certificates")
-	}
-	if cfg.GetRequireClientCertificate().GetValue() {
-		guards = append(guards, "a demand for client certificates")
-	}
-	return guards
 }
 
 func (b *builder) buildFilters(c *chain, filters []*listenerv3.Filter, r config.Report) {

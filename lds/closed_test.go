@@ -320,3 +320,28 @@ func TestMongoProxyIsSkippedUnlessItDelays(t *testing.T) {
 		r.nack("unsupported: mongo", simple("front", one, mongo("stat_prefix: db, delay: {fixed_delay: 1s}")))
 	})
 }
+
+func TestListenerWithTooManyAddressesClosesEach(t *testing.T) {
+	const last = "192.0.2.1:1025"
+	var more []string
+	for port := 2; port <= 1025; port++ {
+		more = append(more, "{address: "+socketAddress(fmt.Sprint("192.0.2.1:", port))+"}")
+	}
+	for _, binds := range []bool{false, true} {
+		inMemory(t, defaults, func(r *rig) {
+			entry := listener("entry", one, "use_original_dst: true, filter_chains: [{%s}]", say("through"))
+			wide := func(more ...string) types.Resource {
+				return listener("wide", "192.0.2.1:1", "bind_to_port: %v, additional_addresses: [%s], filter_chains: [{%s}]", binds, strings.Join(more, ","), say("own"))
+			}
+			r.serve(entry, wide(more[1023]))
+			kept := r.redirected(last)
+			equal(r, "before", r.answer(kept), "own")
+			r.nack("at most 1024 addresses", entry, wide(more...))
+			equal(r, "answers", r.answer(kept, r.redirected(last), r.redirected("192.0.2.1:1"), r.redirected("192.0.2.1:500"), r.redirected("192.0.2.1:1026")),
+				"closed closed closed closed through")
+			equal(r, "a direct connection", r.probe(last), "refused")
+			r.ack(entry, wide(more[1:]...))
+			equal(r, "within the limit", r.answer(r.redirected(last)), "own")
+		})
+	}
+}

@@ -82,12 +82,6 @@ func (fc *FilterContext) ClusterExists(name string) bool {
 // Node returns the server's identity, which must not be changed.
 func (fc *FilterContext) Node() *corev3.Node { return fc.owner.settings().Node }
 
-// Guard declares that the filter, or one inside it, can deny a client. Call it once for each such filter, with its name.
-//
-// If an update adds a guard and then misses its deadline, the chain that it would replace is closed, and does not go on
-// serving without the guard.
-func (fc *FilterContext) Guard(name string) { fc.guards = append(fc.guards, name) }
-
 // Next returns the rest of the filter chain, for the filter to call with each connection that it lets through. A
 // filter whose factory does not call Next is terminal. A chain must end with a terminal filter, and have no other.
 func (fc *FilterContext) Next() Filter {

@@ -2,11 +2,13 @@ package lds
 
 import (
 	"context"
+	"errors"
 
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/net/tcp"
 )
 
 // discovered is the factory of a network filter that has config_discovery. Each connection keeps the version that it began with,
@@ -20,23 +22,11 @@ func (m *Manager) discovered(cfg *listenerv3.Filter, last bool) Factory {
 			fc.Guard(name) // nothing says what it will be
 		}
 		e := WatchExtension(fc, name, cfg.GetConfigDiscovery(), func(fc *FilterContext, typed *anypb.Any) Filter {
-			r, factory := fc.Report, m.factories[config.TypeName(typed)]
-			if factory == nil {
-				r.Skip(name, r.Unwrap(typed), false)
+			filter, known := m.buildDiscovered(fc, networkFilter, name, typed)
+			switch r := fc.Report; {
+			case !known:
 				return next
-			}
-			typed = r.Unwrap(typed)
-			if typed == nil {
-				return nil
-			}
-			filter, err := factory(fc, typed)
-			r.Fail("", err)
-			switch {
 			case !r.Usable():
-			case fc.role != networkFilter:
-				r.Invalid("", "%s is %s, not %s", config.TypeName(typed), fc.role, networkFilter)
-			case filter == nil:
-				r.Invalid("", "the factory returned no filter")
 			case last && fc.next != nil:
 				r.Invalid("", "%s is the last of its chain, so it must be a terminal filter", name)
 			case !last && fc.next == nil:
@@ -53,6 +43,7 @@ func (m *Manager) discovered(cfg *listenerv3.Filter, last bool) Factory {
 			v, release := e.hold(cut)
 			defer release()
 			if v == nil || v.Closed {
+				fc.front.stats.countRefusal(v != nil, networkFilter)
 				Abort(socket)
 				return
 			}
@@ -63,4 +54,68 @@ func (m *Manager) discovered(cfg *listenerv3.Filter, last bool) Factory {
 			}
 		}, nil
 	}
+}
+
+// buildDiscovered calls the factory for one version of a filter. If there is none, the filter is judged as one to be skipped.
+func (m *Manager) buildDiscovered(fc *FilterContext, wanted role, name string, typed *anypb.Any) (filter Filter, known bool) {
+	r, factory := fc.Report, m.factories[config.TypeName(typed)]
+	typed = r.Unwrap(typed)
+	if factory == nil {
+		r.Skip(name, typed, false)
+		return nil, false
+	}
+	if typed == nil {
+		return nil, true
+	}
+	filter, err := factory(fc, typed)
+	r.Fail("", err)
+	switch {
+	case !r.Usable():
+	case fc.role != wanted:
+		r.Invalid("", "%s is %s, not %s", config.TypeName(typed), fc.role, wanted)
+	case filter == nil:
+		r.Invalid("", "the factory returned no filter")
+	}
+	return filter, true
+}
+
+var errNoConfig = errors.New("a listener filter has no configuration from ECDS")
+
+// discoveredInspector is [Manager.discovered] for a listener filter. It returns the zero value if that is rejected.
+func (b *builder) discoveredInspector(cfg *listenerv3.ListenerFilter, transparent bool, r Report) inspector {
+	m, name := b.manager, cfg.GetName()
+	build := func(fc *FilterContext, typed *anypb.Any) inspector {
+		if in := builtInInspector(name, typed, transparent, fc.Report); in.run != nil {
+			return in
+		}
+		if _, known := m.buildDiscovered(fc, listenerFilter, name, typed); known {
+			return fc.inspector.adapt()
+		}
+		return inspector{run: func(*arrival) error { return nil }}
+	}
+	var e *Extension[inspector]
+	watch := func(fc *FilterContext, _ *anypb.Any) (Filter, error) {
+		fc.role = listenerFilter
+		fc.Guard(name) // nothing says what it will be
+		e = WatchExtension(fc, name, cfg.GetConfigDiscovery(), build)
+		return placeholder(true), nil
+	}
+	if fc, _ := b.callFactory(&b.front.part, listenerFilter, watch, new(anypb.Any), r); fc == nil {
+		return inspector{}
+	}
+	return inspector{restoresDst: true, run: func(a *arrival) error {
+		ctx, cut := context.WithCancel(context.Background())
+		stop := context.AfterFunc(ctx, func() { tcp.Abort(a.raw) })
+		v, release := e.hold(cut)
+		a.releases = append(a.releases, func() { stop(); cut(); release() })
+		if v != nil && !v.Closed {
+			return v.Value.run(a)
+		}
+		a.front.stats.countRefusal(v != nil, listenerFilter)
+		tcp.Abort(a.raw)
+		if v == nil {
+			return errNoConfig
+		}
+		return ErrClosedPart
+	}}
 }

@@ -28,15 +28,17 @@ func (d driver) Admit(c *warm.Candidate, l, active, warming *listener, _ bool) (
 			return 0, warm.Transient(err)
 		}
 	}
-	var closed []*chain
+	var closed []needs
 	for _, chain := range l.chains {
 		if chain.closed || l.closed {
-			closed = append(closed, chain)
+			closed = append(closed, chain.needs)
 		} else {
 			l.routes = append(l.routes, d.await(c, chain.needs)...)
 		}
 	}
-	if !l.closed {
+	if l.closed {
+		closed = append(closed, l.front.needs)
+	} else {
 		l.routes = append(l.routes, d.await(c, l.front.needs)...)
 	}
 	if closed != nil {
@@ -69,20 +71,24 @@ func (m *Manager) await(c *warm.Candidate, n needs) []rds.Use {
 }
 
 func (d driver) Follow(c *warm.Candidate, l *listener) initmgr.Phase {
-	d.mention(c, l.chains)
+	parts := []needs{l.front.needs}
+	for _, chain := range l.chains {
+		parts = append(parts, chain.needs)
+	}
+	d.mention(c, parts)
 	return initmgr.Listeners
 }
 
-// mention has a follower ask for what these chains name, although they will not serve.
-func (m *Manager) mention(c *warm.Candidate, chains []*chain) {
-	for _, chain := range chains {
-		for _, w := range chain.needs.routes {
+// mention has a follower ask for what these parts name, although they will not serve.
+func (m *Manager) mention(c *warm.Candidate, parts []needs) {
+	for _, part := range parts {
+		for _, w := range part.routes {
 			m.routes.Mention(c, w)
 		}
-		for _, f := range chain.needs.feeds {
+		for _, f := range part.feeds {
 			f.mention(c)
 		}
-		for _, needs := range chain.needs.secrets {
+		for _, needs := range part.secrets {
 			m.secrets.Want(c, needs)
 		}
 	}

@@ -24,7 +24,7 @@ type extensionBar[T any] struct {
 	holders map[*holder[T]]struct{}
 }
 
-// holder is a connection that keeps a version of a network filter.
+// holder is a connection that keeps a version of a network or listener filter.
 type holder[T any] struct {
 	version *ExtensionVersion[T]
 	cut     context.CancelFunc
@@ -60,8 +60,8 @@ func (e *Extension[T]) review(s *warm.Sequel) {
 	var closed []config.Closed
 	var standIn *ExtensionVersion[T]
 	if b.overdue && serving != nil && !serving.Closed {
-		if added, ok := firstExcess(b.newest.fc.guards, serving.fc.guards); ok {
-			cause := errors.New("its update adds filter " + added + ", and has missed its deadline")
+		if change, ok := newGuard(b.newest.fc.guards, serving.fc.guards, "filter "); ok {
+			cause := errors.New("its update " + change + ", and has missed its deadline")
 			closed = []config.Closed{{Part: "the whole filter", Cause: config.Finding{Err: cause}}}
 			standIn = &ExtensionVersion[T]{Closed: true}
 			standIn.refs.Store(1) // never released, since it holds nothing

@@ -43,7 +43,7 @@ var Fields = &config.Fields{
 		{Message: "envoy.config.route.v3.ScopedRouteConfiguration", Works: "name key on_demand route_configuration_name"},
 		{Message: "envoy.config.route.v3.ScopedRouteConfiguration.Key", Works: "fragments"},
 		{Message: "envoy.config.route.v3.ScopedRouteConfiguration.Key.Fragment", Works: "string_key"},
-		{Message: "envoy.config.listener.v3.ListenerFilter", Works: "name typed_config filter_disabled"},
+		{Message: "envoy.config.listener.v3.ListenerFilter", Works: "name typed_config config_discovery filter_disabled"},
 		{Message: "envoy.config.listener.v3.ListenerFilterChainMatchPredicate",
 			Works: "or_match and_match not_match any_match destination_port_range"},
 		{Message: "envoy.config.listener.v3.ListenerFilterChainMatchPredicate.MatchSet", Works: "rules"},

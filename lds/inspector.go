@@ -13,6 +13,7 @@ import (
 	originaldstv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/original_dst/v3"
 	tlsinspectorv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/listener/tls_inspector/v3"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/guard"
@@ -38,46 +39,69 @@ func never(uint16) bool { return false }
 
 func (b *builder) inspectors(cfg *listenerv3.Listener, r Report) (list []inspector) {
 	transparent := cfg.GetTransparent().GetValue()
-	originalDst := func(a *arrival) error { a.restoreDestination(transparent); return nil }
 	if cfg.GetUseOriginalDst().GetValue() {
-		list = append(list, inspector{run: originalDst, disabled: never, restoresDst: true})
+		list = append(list, inspector{run: originalDst(transparent), disabled: never, restoresDst: true})
 	}
 	for i, f := range cfg.GetListenerFilters() {
-		at := r.Index("listener_filters", i)
-		// Older configurations name these filters and give them no type.
-		is := func(name string, m proto.Message) bool {
-			typ := config.TypeName(f.GetTypedConfig())
-			if at.Skipped(f.GetName()) || typ != proto.MessageName(m) && (typ != "" || f.GetName() != "envoy.filters.listener."+name) {
-				return false
+		at, in := r.Index("listener_filters", i), inspector{}
+		switch factory := b.manager.factories[config.TypeName(f.GetTypedConfig())]; {
+		case at.Skipped(f.GetName()):
+		case f.GetConfigDiscovery() != nil:
+			in = b.discoveredInspector(f, transparent, at.At("config_discovery"))
+			if in.run == nil {
+				continue
 			}
-			at.At("typed_config").Unpack(f.GetTypedConfig(), m)
-			return true
-		}
-		in := inspector{disabled: predicate(f.GetFilterDisabled())}
-		factory := b.manager.factories[config.TypeName(f.GetTypedConfig())]
-		switch tls := new(tlsinspectorv3.TlsInspector); {
-		case is("tls_inspector", tls):
-			limit := cmp.Or(int(tls.GetMaxClientHelloSize().GetValue()), maxClientHello)
-			strict := tls.GetCloseConnectionOnClientHelloParsingErrors()
-			in.run = func(a *arrival) error { return a.inspectTLS(limit, strict) }
-		case is("http_inspector", new(httpinspectorv3.HttpInspector)):
-			in.run = (*arrival).inspectHTTP
-		case is("original_dst", new(originaldstv3.OriginalDst)):
-			in.run, in.restoresDst = originalDst, true
-		case factory != nil && !at.Skipped(f.GetName()):
+		default:
+			in = builtInInspector(f.GetName(), f.GetTypedConfig(), transparent, at.At("typed_config"))
+			if in.run != nil || factory == nil {
+				break
+			}
 			fc, _ := b.callFactory(&b.front.part, listenerFilter, factory, f.GetTypedConfig(), at.At("typed_config"))
 			if fc == nil {
 				continue
 			}
-			inspect := fc.inspector
-			in.run, in.restoresDst = func(a *arrival) error { return a.inspectWith(inspect) }, true
-		default:
+			in = fc.inspector.adapt()
+		}
+		if in.run == nil {
 			at.Skip(f.GetName(), f.GetTypedConfig(), f.GetFilterDisabled().GetAnyMatch())
 			continue
 		}
+		in.disabled = predicate(f.GetFilterDisabled())
 		list = append(list, in)
 	}
 	return list
+}
+
+// builtInInspector returns the zero value for a filter that is none of this package's. The report stands at its configuration.
+func builtInInspector(name string, typed *anypb.Any, transparent bool, r Report) inspector {
+	// Older configurations name these filters and give them no type.
+	is := func(short string, m proto.Message) bool {
+		typ := config.TypeName(typed)
+		if typ != proto.MessageName(m) && (typ != "" || name != "envoy.filters.listener."+short) {
+			return false
+		}
+		r.Unpack(typed, m)
+		return true
+	}
+	switch tls := new(tlsinspectorv3.TlsInspector); {
+	case is("tls_inspector", tls):
+		limit := cmp.Or(int(tls.GetMaxClientHelloSize().GetValue()), maxClientHello)
+		strict := tls.GetCloseConnectionOnClientHelloParsingErrors()
+		return inspector{run: func(a *arrival) error { return a.inspectTLS(limit, strict) }}
+	case is("http_inspector", new(httpinspectorv3.HttpInspector)):
+		return inspector{run: (*arrival).inspectHTTP}
+	case is("original_dst", new(originaldstv3.OriginalDst)):
+		return inspector{run: originalDst(transparent), restoresDst: true}
+	}
+	return inspector{}
+}
+
+func originalDst(transparent bool) func(*arrival) error {
+	return func(a *arrival) error { a.restoreDestination(transparent); return nil }
+}
+
+func (inspect Inspector) adapt() inspector {
+	return inspector{run: func(a *arrival) error { return a.inspectWith(inspect) }, restoresDst: true}
 }
 
 func predicate(p *listenerv3.ListenerFilterChainMatchPredicate) func(port uint16) bool {

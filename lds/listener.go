@@ -78,6 +78,7 @@ type front struct {
 	bufferLimit int64
 
 	addresses []address // none for a kind of listener that Hearth lacks
+	bound     []address // those that get a socket if it binds: all, or none if they are too many
 	binds     bool
 	inbound   bool
 	outbound  bool

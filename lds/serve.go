@@ -30,6 +30,7 @@ type arrival struct {
 	front      *front // of the listener that has it now
 	chain      *chain
 	cut        context.CancelFunc
+	releases   []func() // of the versions of listener filters from ECDS that have let it in
 	start      time.Time
 	err        error // why no network filter gets it
 }
@@ -40,6 +41,11 @@ func (m *Manager) serve(f *front, raw net.Conn) {
 	a.Destination, a.Source, a.Transport = listen.IPOf(raw.LocalAddr()), listen.IPOf(raw.RemoteAddr()), plaintext
 	a.Direct = a.Source
 
+	defer func() {
+		for _, release := range a.releases {
+			release()
+		}
+	}()
 	if f.receive(a) && m.handOff(a) {
 		a.chain = a.front.enterChain(a)
 	}
@@ -137,6 +143,8 @@ func (f *front) inspect(a *arrival) bool {
 			if f.continueOnTimeout {
 				return true
 			}
+		case errors.Is(err, ErrClosedPart), errors.Is(err, errNoConfig): // these have counters of their own
+			f.log.Debug("a listener filter from ECDS refused a connection", "client", a.raw.RemoteAddr(), "error", err)
 		case errors.Is(err, io.EOF):
 			f.stats.inspectEOFs.Add(1)
 		default:

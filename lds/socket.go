@@ -55,7 +55,7 @@ func placeOf(a listen.Address) place { return place{a.IP.Port(), a.Path} }
 
 // hold gives l a socket for each address: one that is bound already if it suits, or else a new one.
 func (m *Manager) hold(l *listener, predecessors ...*listener) error {
-	for _, a := range l.front.addresses {
+	for _, a := range l.front.bound {
 		candidates := m.sockets[placeOf(a.Address)]
 		if a.Ephemeral() { // the port that the system chose stays with the name
 			candidates = nil

@@ -15,7 +15,20 @@ type listenerStats struct {
 	total, ended, unmatched                                atomic.Uint64
 	inspectTimeouts, inspectEOFs, inspectErrors            atomic.Uint64
 	handshakes, handshakeErrors, handshakeTimeouts         atomic.Uint64
+	unconfiguredInspectors, unconfiguredFilters            atomic.Uint64
 	tls                                                    tlsconf.Stats
+}
+
+// countRefusal counts a connection for a filter from ECDS that is closed, or else has no configuration.
+func (s *listenerStats) countRefusal(closed bool, filter role) {
+	switch {
+	case closed:
+		s.closed.Add(1)
+	case filter == listenerFilter:
+		s.unconfiguredInspectors.Add(1)
+	default:
+		s.unconfiguredFilters.Add(1)
+	}
 }
 
 // acquireStats returns the statistics of a name, which outlive an update but not their last user.
@@ -98,6 +111,7 @@ func (m *Manager) listenerTable() stats.Table {
 		{Name: "downstream_pre_cx_timeout"}, {Name: "downstream_listener_filter_remote_close"}, {Name: "downstream_listener_filter_error"},
 		{Name: "downstream_cx_closed_part"}, {Name: "downstream_cx_overflow"}, {Name: "downstream_global_cx_overflow"}, {Name: "downstream_cx_overload_reject"},
 		{Name: "ssl.handshake"}, {Name: "ssl.connection_error"}, {Name: "downstream_cx_transport_socket_connect_timeout"},
+		{Name: "extension_config_missing"}, {Name: "network_extension_config_missing"},
 	}}
 	for name, s := range m.listenerStats.Snapshot() {
 		t.Rows = append(t.Rows, stats.Row{Keys: []string{name}, Values: []uint64{
@@ -106,6 +120,7 @@ func (m *Manager) listenerTable() stats.Table {
 			s.inspectTimeouts.Load(), s.inspectEOFs.Load(), s.inspectErrors.Load(),
 			s.closed.Load(), s.overflows.Load(), s.globalOverflows.Load(), s.overloadRejections.Load(),
 			s.handshakes.Load(), s.handshakeErrors.Load(), s.handshakeTimeouts.Load(),
+			s.unconfiguredInspectors.Load(), s.unconfiguredFilters.Load(),
 		}})
 	}
 	return t

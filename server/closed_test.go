@@ -274,3 +274,19 @@ func TestListenerPastALimitCloses(t *testing.T) {
 		})
 	}
 }
+
+func TestChangedGuardThatMissesItsDeadlineCloses(t *testing.T) {
+	guard := func(rules string) string { return "{name: guard, typed_config: " + say(rules) + "}," }
+	deltaOnly(t, func(t *testing.T, r *rig) {
+		r.boot(listenersOnly, "")
+		r.set(lds, httpFront(inlineRouted, guard("pass")))
+		r.set(lds, httpFront(fromRDS("late"), guard("pass")))
+		pass(time.Minute)
+		r.wantReply("routed")
+		r.set(lds, httpFront(fromRDS("late"), guard("denied")))
+		r.wantReply("refused")
+		mentions(t, r.log.String(), "changes filter guard, and has missed its deadline")
+		r.add(rds, tableAnswering("late", "open", ""))
+		r.wantReply("denied")
+	})
+}

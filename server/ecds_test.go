@@ -2,10 +2,12 @@ package server_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/proto"
 )
@@ -126,5 +128,84 @@ func TestECDSNetworkFilterWaitsForItsRoutes(t *testing.T) {
 			r.named(ecds, map[string]proto.Message{"live": nil})
 			r.wantReply("refused")
 		}
+	})
+}
+
+const (
+	tlsInspectorType  = "type.googleapis.com/envoy.extensions.filters.listener.tls_inspector.v3.TlsInspector"
+	httpInspectorType = "type.googleapis.com/envoy.extensions.filters.listener.http_inspector.v3.HttpInspector"
+	lackingType       = "type.googleapis.com/acme.Gate"
+)
+
+func ofType(typeURL string) string { return `{"@type": ` + typeURL + "}" }
+
+// inspected has a listener filter from ECDS with these fields in its source. It answers "http" if that has found HTTP.
+func inspected(routes, fields string) *listenerv3.Listener {
+	l := httpFront(routes, "")
+	found := httpFront("route_config: {virtual_hosts: [{"+answering("all", "*", "http", "")+"}]}", "").GetFilterChains()[0]
+	found.FilterChainMatch = &listenerv3.FilterChainMatch{ApplicationProtocols: []string{"http/1.1"}}
+	l.FilterChains = append(l.FilterChains, found)
+	types := strings.Join([]string{tlsInspectorType, httpInspectorType, lackingType, managerType}, ", ")
+	l.ListenerFilters = parse(new(listenerv3.Listener), "listener_filters: [%s]", discovered(types, fields)).GetListenerFilters()
+	return l
+}
+
+func TestECDSSwapsAListenerFilter(t *testing.T) {
+	bothVariants(t, func(t *testing.T, r *rig) {
+		r.boot(listenersOnly, "")
+		r.set(lds, inspected(inlineRouted, ""))
+		r.wantReady(false)
+		mentions(t, r.pendingText(), `ECDS "live"`)
+		r.add(ecds, liveFilter(ofType(tlsInspectorType)))
+		kept := r.keep(nil)
+		same(t, "the answer", "routed", kept())
+
+		r.add(ecds, liveFilter(ofType(httpInspectorType)))
+		r.wantReply("http")
+		mentions(t, r.push(ecds, false, liveFilter(manager(inlineRouted, ""))), "is a network filter, not a listener filter")
+		r.wantReply("http")
+		same(t, "the answer on the kept connection", "routed", kept())
+
+		mentions(t, r.push(ecds, false, liveFilter(ofType(lackingType))), "unsupported")
+		r.wantReply("refused")
+		same(t, "the answer on the kept connection", "refused", kept())
+		r.wantStat("server.closed_parts", 1)
+		r.add(ecds, liveFilter(ofType(httpInspectorType)))
+		r.wantReply("http")
+		r.wantStat("server.closed_parts", 0)
+	})
+}
+
+func TestECDSListenerFilterThatNeverComes(t *testing.T) {
+	for fields, want := range map[string]string{"": "refused", "default_config: " + ofType(httpInspectorType): "http"} {
+		deltaOnly(t, func(t *testing.T, r *rig) {
+			r.boot(listenersOnly, "")
+			r.set(lds, inspected(inlineRouted, fields))
+			pass(15 * time.Second)
+			r.wantReady(true)
+			mentions(t, fmt.Sprint(r.srv.Status().TimedOut), "ECDS")
+			r.wantReply(want)
+			if fields == "" {
+				r.wantStat("listener.127.0.0.1_80.extension_config_missing", 1)
+			}
+			r.add(ecds, liveFilter(ofType(tlsInspectorType)))
+			r.wantReply("routed")
+			r.named(ecds, map[string]proto.Message{"live": nil})
+			r.wantReply(want)
+		})
+	}
+}
+
+func TestListenerFilterThatMissesItsDeadlineCloses(t *testing.T) {
+	deltaOnly(t, func(t *testing.T, r *rig) {
+		r.boot(listenersOnly, "")
+		r.set(lds, httpFront(inlineRouted, ""))
+		r.set(lds, inspected(inlineRouted, ""))
+		r.wantReply("routed")
+		pass(15 * time.Second)
+		r.wantReply("refused")
+		mentions(t, r.log.String(), "adds filter live, and has missed its deadline")
+		r.add(ecds, liveFilter(ofType(httpInspectorType)))
+		r.wantReply("http")
 	})
 }

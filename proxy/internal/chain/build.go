@@ -36,7 +36,7 @@ func (b *Builder) build(r config.Report, field, name string, typed *anypb.Any, i
 	defer func() { fc.Report = outer }()
 	fc.Report = judgedBy(def, r.At(field))
 	if def.Denies {
-		fc.Guard(name)
+		fc.GuardBy(name, typed)
 	}
 	var built *filter.Filter
 	if typed := fc.Report.Unwrap(typed); typed != nil {
