@@ -11,7 +11,23 @@ import (
 
 func TestMain(m *testing.M) {
 	playRole()
-	os.Exit(m.Run())
+	m.Run()
+	_ = os.RemoveAll(built.scratch) // which does nothing if it is empty
+}
+
+// built keeps the binary, so that the tests link it once.
+var built = &suite{progress: io.Discard}
+
+func hearthBinary(t *testing.T) string {
+	t.Helper()
+	if built.hearthBinary == "" {
+		var err error
+		built.scratch, err = os.MkdirTemp("", "hearth-bench-")
+		must(t, err)
+		_, err = built.hearthCommand(t.Context())
+		must(t, err)
+	}
+	return built.hearthBinary
 }
 
 // BenchmarkColdLoad loads 10,000 clusters of 10 hosts, beside the decoding and validation of the same bytes. Compare

@@ -14,13 +14,15 @@ import (
 )
 
 type config struct {
-	groups                                []group
-	clusters, hosts, small, large         int
-	peerClusters, wideHosts, pickHosts    int
-	count, changes, churnRate, requests   int
-	window, timeout                       time.Duration
-	useDelta, profile, check              bool
-	out, docs, replayFolder, hearthBinary string
+	groups                              []group
+	clusters, hosts, small, large       int
+	peerClusters, wideHosts, pickHosts  int
+	count, changes, churnRate, requests int
+	routeCount                          int
+	peerCommands                        []string
+	window, timeout                     time.Duration
+	useDelta, profile, check            bool
+	out, docs, replayPath, hearthBinary string
 }
 
 // parseFlags writes the usage text to help, if that is asked for.
@@ -44,6 +46,7 @@ func parseFlags(args []string, help io.Writer) (config, error) {
 		{&c.peerClusters, "peer-clusters", "clusters in the mesh of grpc", 1000},
 		{&c.wideHosts, "wide-hosts", "hosts in the one cluster of wide; leds has ten times as many, and a tenth", 10_000},
 		{&c.pickHosts, "pick-hosts", "hosts in the cluster of pick and churn", 100},
+		{&c.routeCount, "routes", "routes in the virtual host of routes", 10_000},
 		{&c.count, "count", "samples of each figure; the slowest figures take at most 3", 5},
 		{&c.changes, "changes", "host changes in a sample of delta", 1000},
 		{&c.churnRate, "churn", "host changes a second during churn", 500},
@@ -56,8 +59,15 @@ func parseFlags(args []string, help io.Writer) (config, error) {
 	variant := set.String("variant", "sotw", "the `protocol`, sotw or delta, where a row does not name one")
 	set.DurationVar(&c.window, "window", 100*time.Millisecond, "length of a sample of pick; one of churn is ten times that")
 	set.DurationVar(&c.timeout, "timeout", 2*time.Minute, "longest wait for a load or an update to take effect")
-	set.StringVar(&c.replayFolder, "replay", "", "measure only a cold load of the DiscoveryResponse files (*.pb) in this `folder`")
-	set.StringVar(&c.hearthBinary, "hearth", "", "the hearth `binary` for memory and proxy (default: build it)")
+	set.StringVar(&c.replayPath, "replay", "", "measure only a cold load of the recording, /config_dump or xDS cache at this `path`")
+	set.Func("peer", "measure this `command`, a binary that takes Envoy's flags, beside Hearth's; repeatable; other groups only with -rows", func(command string) error {
+		if strings.TrimSpace(command) == "" {
+			return errors.New("the command is empty")
+		}
+		c.peerCommands = append(c.peerCommands, command)
+		return nil
+	})
+	set.StringVar(&c.hearthBinary, "hearth", "", "the hearth `binary`, for the groups that run it (default: build it)")
 	set.StringVar(&c.out, "out", "bench/out", "the `folder` for results")
 	set.StringVar(&c.docs, "docs", "", "rewrite the table in this `page`, and the chart beside it")
 	set.BoolVar(&c.profile, "profile", false, "write profiles of Hearth's measured work to the results folder")
@@ -82,6 +92,8 @@ func parseFlags(args []string, help io.Writer) (config, error) {
 		return c, fmt.Errorf("unexpected argument %q", set.Arg(0))
 	case !c.useDelta && *variant != "sotw":
 		return c, fmt.Errorf("-variant: %q is neither sotw nor delta", *variant)
+	case c.replayPath != "" && c.peerCommands != nil:
+		return c, errors.New("-peer and -replay exclude each other: another process could not be kept from dialling what the recording names")
 	case c.window <= 0 || c.timeout <= 0:
 		return c, errors.New("-window and -timeout must be positive")
 	case max(c.clusters, c.small, c.large, c.peerClusters)*c.hosts > mesh.MaxHosts:
@@ -94,7 +106,16 @@ func parseFlags(args []string, help io.Writer) (config, error) {
 		}
 		c.groups = append(c.groups, groups()[i])
 	}
-	if c.replayFolder != "" {
+	if c.peerCommands != nil {
+		var named []group
+		set.Visit(func(f *flag.Flag) {
+			if f.Name == "rows" {
+				named = c.groups
+			}
+		})
+		c.groups = append(named, group{"peers", onLinux((*suite).peers)})
+	}
+	if c.replayPath != "" {
 		c.groups = []group{{"replay", (*suite).replay}}
 	}
 	if c.docs != "" {

@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
-	"github.com/hearth/hearth/bench/internal/plane"
+	"github.com/hearth/hearth/internal/recording"
 )
 
 // decode unmarshals every resource, but not the Anys inside it, and hands it to use.
@@ -41,12 +41,19 @@ func validate(m proto.Message) error {
 // floorStep returns a step that appends D for the rig's folder. Each message is dropped at once, which is the cheapest way.
 func (r *rig) floorStep(samples *[]float64) func() error {
 	return func() error {
-		responses, err := plane.ReadFolder(r.folder)
+		responses, err := recording.ReadResponses(r.folder)
 		if err != nil {
 			return err
 		}
+		check := validate
+		if r.mesh.Clusters == 0 { // the server reports what is invalid in a recording
+			check = func(m proto.Message) error {
+				_ = validate(m)
+				return nil
+			}
+		}
 		liveHeap()
-		c, err := spent(func() error { return decode(responses, validate) })
+		c, err := spent(func() error { return decode(responses, check) })
 		runtime.KeepAlive(responses)
 		*samples = append(*samples, c.cpu)
 		return err
@@ -55,7 +62,7 @@ func (r *rig) floorStep(samples *[]float64) func() error {
 
 // decodedHeap is what the rig's resources take as decoded messages.
 func (r *rig) decodedHeap() (float64, error) {
-	responses, err := plane.ReadFolder(r.folder)
+	responses, err := recording.ReadResponses(r.folder)
 	if err != nil {
 		return 0, err
 	}

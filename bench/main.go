@@ -1,5 +1,5 @@
 // Bench measures Hearth beside its floors and peers, and prints one table with each ratio and its target. See
-// docs/performance.md for the method.
+// docs/harness.md for its flags, and docs/performance.md for the method.
 //
 // Usage, from within the module:
 //
@@ -55,6 +55,8 @@ func groups() []group {
 		{"proxy", onLinux((*suite).proxy)},
 		{"http2", onLinux((*suite).proxyHTTP2)},
 		{"filters", onLinux((*suite).filters)},
+		{"routes", onLinux((*suite).routes)},
+		{"footprint", onLinux((*suite).footprint)},
 		{"slowhost", (*suite).slowHost},
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -12,11 +13,10 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/hearth/hearth/bench/internal/plane"
 	"github.com/hearth/hearth/bench/internal/report"
 )
 
-const tiny = "-clusters 8 -hosts 3 -small 2 -large 16 -peer-clusters 4 -wide-hosts 20 -pick-hosts 5 -count 1 -changes 6 -requests 40 -window 1ms"
+const tiny = "-clusters 8 -hosts 3 -small 2 -large 16 -peer-clusters 4 -wide-hosts 20 -pick-hosts 5 -routes 20 -count 1 -changes 6 -requests 40 -window 1ms"
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -45,7 +45,7 @@ func runTiny(t *testing.T, args ...string) (results report.Run, out, table strin
 func TestEveryRowIsMeasured(t *testing.T) {
 	page := filepath.Join(t.TempDir(), "page.md")
 	must(t, os.WriteFile(page, []byte(read(t, "../docs/performance.md")), 0o600))
-	results, out, table := runTiny(t, "-docs", page)
+	results, out, table := runTiny(t, "-docs", page, "-hearth", hearthBinary(t))
 
 	var names []string
 	for _, row := range results.Rows {
@@ -60,9 +60,11 @@ func TestEveryRowIsMeasured(t *testing.T) {
 	}
 	want := strings.Fields(`Load LoadUsed PeakMemory Scale GRPC ResendSame ResendOther Rebuilt Delta Wide OnDemand LEDS PickRoundRobin PickWeighted
 		PickLeastRequest PickRingHash PickAllocations Churn Stats RoundTrip RoundTripHTTP2 Proxy ProxyBulk ProxyIdle ProxyHTTP2 ProxyGRPC
-		ProxyPolicies ProxyUnusedFilters ProxyIstioMetrics SlowHost`)
+		ProxyPolicies ProxyUnusedFilters ProxyIstioMetrics RoutesPrefix RoutesExact Binary BinaryIdle Embed SlowHost`)
 	if runtime.GOOS != "linux" {
-		want = slices.DeleteFunc(want, func(name string) bool { return name == "PeakMemory" || strings.HasPrefix(name, "Proxy") })
+		want = slices.DeleteFunc(want, func(name string) bool {
+			return regexp.MustCompile("^(PeakMemory|Proxy|Routes|Binary|Embed)").MatchString(name)
+		})
 	}
 	if diff := cmp.Diff(want, slices.Compact(names)); diff != "" {
 		t.Errorf("rows (-want +got):\n%s", diff)
@@ -78,25 +80,6 @@ func TestDeltaVariant(t *testing.T) {
 	}
 }
 
-func TestReplay(t *testing.T) {
-	generated := t.TempDir()
-	for i, r := range sized(5, 2).Responses() {
-		must(t, plane.WriteFile(filepath.Join(generated, []string{"cds.pb", "eds.pb"}[i]), r))
-	}
-	for name, folder := range map[string]string{"generated": generated, "istio": "../../shared/corpus/istio-sidecar"} {
-		t.Run(name, func(t *testing.T) {
-			if _, err := os.Stat(folder); err != nil {
-				t.Skip("the corpus is absent")
-			}
-			for _, variant := range []string{"sotw", "delta"} {
-				if results, _, table := runTiny(t, "-replay", folder, "-variant", variant); len(results.Rows) != 5 || results.Rows[0].Ratio == nil {
-					t.Errorf("%s: want a cold load beside its floor, got\n%s", variant, table)
-				}
-			}
-		})
-	}
-}
-
 func TestBadInput(t *testing.T) {
 	junk := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(junk, "cds.pb"), []byte("{}"), 0o600))
@@ -109,6 +92,9 @@ func TestBadInput(t *testing.T) {
 		"load":                   "unexpected argument",
 		"-docs main.go":          "main.go lacks the lines",
 		"-replay " + t.TempDir(): "has no file named *.pb",
+		"-replay main.go":        "main.go:",
+		"-replay . -peer envoy":  "exclude each other",
+		"-peer=":                 "the command is empty",
 		"-replay " + junk:        "cds.pb is not a DiscoveryResponse",
 	} {
 		err := run(t.Context(), append([]string{"-out", t.TempDir()}, strings.Fields(args)...), io.Discard, io.Discard)

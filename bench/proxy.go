@@ -51,7 +51,7 @@ func (s *suite) proxy(ctx context.Context) error {
 			return err
 		}
 		steps = append(steps, s.requestStep(ctx, transport, p.address, p.spent, &c.samples[0]),
-			few.requestStep(ctx, downloader{transport}, p.address, p.spent, &c.samples[1]))
+			few.requestStep(ctx, toPath{transport, bulkPath}, p.address, p.spent, &c.samples[1]))
 	}
 	if err := s.repeatRequests(ctx, steps...); err != nil {
 		return err
@@ -72,15 +72,6 @@ func (s *suite) proxy(ctx context.Context) error {
 		s.results.Add(row)
 	}
 	return s.idleConnections(ctx, b.address)
-}
-
-// downloader asks for the bulky response in place of any other.
-type downloader struct{ http.RoundTripper }
-
-func (d downloader) RoundTrip(req *http.Request) (*http.Response, error) {
-	req = req.Clone(req.Context())
-	req.URL.Path = bulkPath
-	return d.RoundTripper.RoundTrip(req)
 }
 
 // idleConnections measures how much the proxy's resident set grows with each connection that has made a request and stays.

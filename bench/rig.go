@@ -9,16 +9,18 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 
 	"github.com/hearth/hearth/bench/internal/mesh"
-	"github.com/hearth/hearth/bench/internal/plane"
 	"github.com/hearth/hearth/bench/internal/report"
+	"github.com/hearth/hearth/internal/recording"
 	"github.com/hearth/hearth/internal/test/testnet"
 	"github.com/hearth/hearth/proxy"
+	"github.com/hearth/hearth/proxy/filter/all"
 	"github.com/hearth/hearth/server"
 	"github.com/hearth/hearth/upstream"
 )
@@ -45,19 +47,19 @@ type rig struct {
 // serve generates a mesh and serves it. The bytes stay out of this process's heap, where they would slow the collector's
 // pace and so flatter what is measured.
 func (s *suite) serve(ctx context.Context, m mesh.Mesh, more ...*discoveryv3.DiscoveryResponse) (*rig, error) {
+	return s.serveResponses(ctx, m, append(m.Responses(), more...))
+}
+
+func (s *suite) serveResponses(ctx context.Context, m mesh.Mesh, responses []*discoveryv3.DiscoveryResponse) (*rig, error) {
 	folder, err := os.MkdirTemp(s.scratch, "mesh-")
 	if err != nil {
 		return nil, err
 	}
-	for i, r := range append(m.Responses(), more...) {
-		if err := plane.WriteFile(filepath.Join(folder, fmt.Sprint(i, ".pb")), r); err != nil {
+	for i, r := range responses {
+		if err := recording.WriteResponse(filepath.Join(folder, fmt.Sprint(i, ".pb")), r); err != nil {
 			return nil, err
 		}
 	}
-	return s.serveFolder(ctx, folder, m)
-}
-
-func (s *suite) serveFolder(ctx context.Context, folder string, m mesh.Mesh) (*rig, error) {
 	c, err := s.helper(ctx, "plane", folder)
 	if err != nil {
 		return nil, err
@@ -72,7 +74,7 @@ type push string
 func (r *rig) prepare(response *discoveryv3.DiscoveryResponse) (push, error) {
 	r.prepared++
 	path := filepath.Join(r.folder, fmt.Sprint(r.prepared, ".push"))
-	if err := plane.WriteFile(path, response); err != nil {
+	if err := recording.WriteResponse(path, response); err != nil {
 		return "", err
 	}
 	fmt.Fprintln(r.input, "load", path)
@@ -107,7 +109,8 @@ func staticCluster(name, address string) string {
 		name, socketAddress(address))
 }
 
-func (r *rig) bootstrap() string {
+// bootstrap suits Envoy too.
+func (r *rig) bootstrap(listeners ...string) string {
 	variant, lds := "GRPC", ""
 	if r.useDelta {
 		variant = "DELTA_GRPC"
@@ -117,12 +120,12 @@ func (r *rig) bootstrap() string {
 	}
 	return fmt.Sprintf(`
 node: {id: bench, cluster: bench}
-static_resources: {clusters: [%s, %s]}
+static_resources: {clusters: [%s, %s], listeners: [%s]}
 dynamic_resources:
-  ads_config: {api_type: %s, set_node_on_first_message_only: true, grpc_services: [{envoy_grpc: {cluster_name: xds-grpc}}]}
+  ads_config: {api_type: %s, transport_api_version: V3, set_node_on_first_message_only: true, grpc_services: [{envoy_grpc: {cluster_name: xds-grpc}}]}
   cds_config: {ads: {}, initial_fetch_timeout: 0s}
   %s
-`, staticCluster("xds-grpc", r.address), staticCluster(mesh.SecretCluster, r.address), variant, lds)
+`, http2Cluster("xds-grpc", r.address), http2Cluster(mesh.SecretCluster, r.address), strings.Join(listeners, ", "), variant, lds)
 }
 
 // newServer makes a server that can reach one address and nothing else: it resolves no name and binds no socket.
@@ -134,7 +137,7 @@ func (s *suite) newServer(bootstrap, reachable string) (*server.Server, error) {
 	memory := new(testnet.Network)
 	return server.New(boot, server.Options{
 		Logger:  slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})),
-		Filters: proxy.Filters(proxy.Options{}), Bind: memory.Bind, XDSMaxResponseSize: 1<<31 - 1,
+		Filters: proxy.Filters(proxy.Options{Filters: all.Filters()}), Bind: memory.Bind, XDSMaxResponseSize: 1<<31 - 1,
 		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 			if address != reachable {
 				return nil, errors.New("the harness dials only its own processes")

@@ -35,6 +35,7 @@ type Mesh struct {
 	Policy          clusterv3.Cluster_LbPolicy
 	Weighted        bool // hosts have the weights of [Weight], in place of 1
 	Plaintext       bool // no transport_socket_matches, which grpc-go rejects
+	StockEnvoy      bool // no metadata exchange, a filter that only Istio's build of Envoy has
 }
 
 // Weight is the weight of a host in a weighted mesh.
@@ -72,6 +73,9 @@ func (m Mesh) Cluster(i int) *clusterv3.Cluster {
 		Filters: []*clusterv3.Filter{{Name: "istio.metadata_exchange", TypedConfig: Pack(&udpa.TypedStruct{
 			TypeUrl: "type.googleapis.com/envoy.tcp.metadataexchange.config.MetadataExchange", Value: exchange,
 		})}},
+	}
+	if m.StockEnvoy {
+		c.Filters = nil
 	}
 	if i%4 == 3 {
 		c.TypedExtensionProtocolOptions = map[string]*anypb.Any{"envoy.extensions.upstreams.http.v3.HttpProtocolOptions": http2()}

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/internal/proto/xdswire"
+	"github.com/hearth/hearth/internal/recording"
 	testplane "github.com/hearth/hearth/internal/test/plane"
 	"github.com/hearth/hearth/internal/test/testcert"
 )
@@ -59,7 +60,7 @@ type server struct {
 //	send FILE   push a loaded response to the streams that are open; there is no reply
 //	sync        wait until every response is answered, then reply with the latest rejection, or an empty line
 func Serve(l net.Listener, dir string, commands io.Reader, replies io.Writer) error {
-	responses, err := ReadFolder(dir)
+	responses, err := recording.ReadResponses(dir)
 	if err != nil {
 		return err
 	}
@@ -72,7 +73,7 @@ func Serve(l net.Listener, dir string, commands io.Reader, replies io.Writer) er
 	for lines.Scan() {
 		switch verb, path, _ := strings.Cut(lines.Text(), " "); verb {
 		case "load":
-			r, err := readFile(path)
+			r, err := recording.ReadResponse(path)
 			if err != nil {
 				return err
 			}
