@@ -14,10 +14,9 @@ type patch struct{ dir, old, new string }
 type check struct{ pkg, test string }
 
 var (
-	exhaustive      = check{"./fuzz/initcheck", "TestEverySequence"}
-	simulation      = check{"./fuzz/sim", "TestHistories"}
-	keptConnections = check{"./lds", "TestLackClosesOnlyItsChain"}
-	redirects       = check{"./lds", "TestRedirectedConnectionIsNeverPassedThrough"}
+	exhaustive = check{"./fuzz/initcheck", "TestEverySequence"}
+	simulation = check{"./fuzz/sim", "TestHistories"}
+	services   = check{"./fuzz/sim", "TestServiceHistories"}
 )
 
 var mutants = []mutant{
@@ -72,10 +71,22 @@ var mutants = []mutant{
 	}, []check{simulation}},
 	{"U8: clients that were connected stay", []patch{
 		{"lds", "a.cut()", ""},
-	}, []check{keptConnections}},
+	}, []check{simulation}},
 	{"U8: a redirect to a refused listener is passed through", []patch{
 		{"lds", "return b.stopsByAddress(a)", "return false"},
-	}, []check{redirects}},
+	}, []check{simulation}},
+	{"U8: a cluster serves on although its transport socket is a lack", []patch{
+		{"cds", "c.CloseForLackingSockets(r)", ""},
+	}, []check{simulation}},
+	{"U8: a closed cluster keeps its connections", []patch{
+		{"upstream", "return c.host.version.Load().cluster == v.cluster", "return false"},
+	}, []check{simulation}},
+	{"U8: a validation context with a lack leaves the old one in force", []patch{
+		{"internal/control/sds", `own.Contain("the whole validation context")`, ""},
+	}, []check{simulation}},
+	{"U8: clients of a closed discovered filter stay", []patch{
+		{"lds", "h.cut()", ""},
+	}, []check{services}},
 	{"a subscription is left", []patch{
 		{"internal/control/warm", "s.sub.Unsubscribe(drop...)", ""},
 	}, []check{simulation}},

@@ -31,8 +31,6 @@ func (c client) String() string {
 
 func (c client) passedThrough() bool { return c.port != c.version.port }
 
-var staticListener = key{lds, "f"}
-
 // newClients yields one for each way in.
 func (m *model) newClients(yield func(client) bool) {
 	if m.phase < initmgr.Ready {

@@ -230,19 +230,9 @@ func (r *run) compare() {
 func (r *run) compareDump() {
 	page := httptest.NewRecorder()
 	r.srv.AdminHandler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "http://admin/init_dump", nil))
-	text := strings.ReplaceAll(page.Body.String(), `\`, "")
-	r.model.each(func(s *slot, v *version) bool {
-		words := []string{s.name}
-		for _, w := range v.waits {
-			words = append(words, w.on.name)
-		}
-		for _, word := range words {
-			if word != "" && !strings.Contains(text, word+`"`) {
-				r.fail("S4: /init_dump lacks %q:\n%s", word, text)
-			}
-		}
-		return false
-	})
+	if name := r.model.omittedFrom(page.Body.String()); name != "" {
+		r.fail("S4: /init_dump lacks %q:\n%s", name, page.Body)
+	}
 }
 
 // compareSubscriptions requires the server to ask for what it uses, no more, and no sooner than its phase (S5).

@@ -31,7 +31,7 @@ func generate(choose func(n int) int) script {
 		g.add(step{op: "cap", span: oneOf[time.Duration](g, 4, 12, 25) * time.Second})
 	}
 	g.add(step{op: "fetch", span: oneOf[time.Duration](g, 0, 0, 5, 15) * time.Second})
-	for _, k := range []key{{cds, "p"}, {lds, "f"}} {
+	for _, k := range []key{staticCluster, staticListener} {
 		switch {
 		case g.oneIn(6):
 			s := g.spec(k)

@@ -64,6 +64,7 @@ type version struct {
 	phase    initmgr.Phase
 	grace    string // the kind of wait if the assignment is held already; empty for none
 	begun    bool
+	usedHeld bool             // it began with a resource that was there already
 	waits    map[string]*wait // those not yet satisfied, by kind
 	hosts    map[rune]*host
 	checking bool

@@ -151,6 +151,9 @@ func listener(name string, s spec) *listenerv3.Listener {
 	return l
 }
 
+// nothing stands for the greeting of a closed listener.
+const nothing = "nothing, and closes the connection"
+
 func greeting(label, table, secret string) string {
 	return label + "; routes " + table + "; secret " + secret
 }
@@ -254,7 +257,7 @@ func (s script) setup() setup {
 	return b
 }
 
-func (b setup) bootstrap() *bootstrapv3.Bootstrap {
+func (b setup) bootstrap(cluster func(string, spec) *clusterv3.Cluster, listener func(string, spec) *listenerv3.Listener) *bootstrapv3.Bootstrap {
 	config := proto.CloneOf(baseBootstrap())
 	dynamic, static := config.DynamicResources, config.StaticResources
 	dynamic.CdsConfig, dynamic.LdsConfig = source(b.fetch.String()), source(b.fetch.String())

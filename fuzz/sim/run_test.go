@@ -21,9 +21,6 @@ import (
 	"github.com/hearth/hearth/upstream"
 )
 
-// tick is the time that a response or a cut takes. Within it the client has made every change of subscription.
-const tick = 261 * time.Millisecond
-
 // run is one history.
 type run struct {
 	*world
@@ -83,7 +80,8 @@ func play(t *testing.T, s script) (seen map[string]bool, err error) {
 }
 
 func start(b setup) (r *run, stop func()) {
-	w := &world{plane: plane{delta: b.delta, truth: map[key]spec{}, sent: map[sentKey][]*response{}}, edited: make(chan struct{})}
+	w := new(world)
+	w.init(b.delta, encode)
 	r = &run{
 		world: w, began: time.Now(), model: newModel(b), current: step{op: "start"},
 		clusters: map[string]*upstream.Cluster{}, hosts: map[*host]*upstream.Host{}, partlyApplied: map[string]bool{},
@@ -92,7 +90,7 @@ func start(b setup) (r *run, stop func()) {
 	w.lastReminder.Store(r.began.UnixNano())
 	stopPlane := w.Serve(must(w.network.Listen(planeAddress)),
 		grpc.ReadBufferSize(0), grpc.WriteBufferSize(4096), grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20))
-	r.srv = must(server.New(&server.Bootstrap{Config: b.bootstrap()}, server.Options{
+	r.srv = must(server.New(&server.Bootstrap{Config: b.bootstrap(cluster, listener)}, server.Options{
 		Logger: slog.New(journal{w}), Filters: map[string]listeners.Factory{probeType: probe}, StartTimeout: b.cap,
 		Dial: w.dial, Resolve: w.resolve, Bind: w.bind, DrainTime: 24 * time.Hour,
 	}))
@@ -194,13 +192,8 @@ func (r *run) pass(span time.Duration) (quiet bool) {
 // converge mends what the control plane has, lets it speak freely, and requires the server to end up with exactly that.
 // This check does not use the model.
 func (r *run) converge() {
-	for _, typ := range []string{cds, eds, lds, rds, sds, dns} {
-		for _, name := range names[typ] {
-			if s, exists := r.truth[key{typ, name}]; s.refused() || !exists && !wildcard(typ) {
-				s.bad, s.lack = false, false
-				r.do(step{op: "put", key: key{typ, name}, spec: s})
-			}
-		}
+	for _, s := range r.mending() {
+		r.do(s)
 	}
 	var lines []string
 	for round := range 12 {
@@ -223,16 +216,15 @@ func (r *run) configured() map[key]spec {
 
 func (r *run) distance() []string {
 	want := []fact{{what: inPhase, text: initmgr.Ready.String()}, {what: isReady, text: "1 time, true"}}
-	current := func(typ, name string) string { return revision(name, r.truth[key{typ, name}]) }
 	for k, s := range r.configured() {
 		switch k.typ {
 		case cds:
 			want = append(want, fact{about: k, what: serves, text: label(s)})
-			for _, id := range s.hosts + r.truth[key{eds, s.eds}].hosts + r.truth[key{dns, s.dns}].hosts {
+			for _, id := range r.hostsIn(s) {
 				want = append(want, fact{about: k, what: hasHosts, text: hostText(id, !s.checked || passes(id))})
 			}
 		case lds:
-			want = append(want, fact{about: key{"port", s.port}, what: answers, text: greeting(label(s), current(rds, s.rds), current(sds, s.sds))})
+			want = append(want, fact{about: key{"port", s.port}, what: answers, text: greeting(label(s), r.latest(rds, s.rds), r.latest(sds, s.sds))})
 		}
 	}
 	var got []fact
@@ -246,19 +238,17 @@ func (r *run) distance() []string {
 
 // empty removes every cluster and listener, and then closes the server. Nothing may be left of either.
 func (r *run) empty() {
-	for _, typ := range []string{cds, lds} {
-		for _, name := range names[typ] {
-			r.do(step{op: "delete", key: key{typ, name}})
-		}
+	for _, s := range emptying() {
+		r.do(s)
 	}
 	r.converge()
 	lookups, reminder := r.lookups.Load(), r.lastReminder.Load()
 	r.do(step{op: "sleep", span: lookupLimit + time.Second})
-	if r.lastReminder.Load() != reminder || r.checksRunning.Load() > 0 || r.lookups.Load() != lookups && r.model.static[key{cds, "p"}].dns == "" {
+	if r.lastReminder.Load() != reminder || r.checksRunning.Load() > 0 || r.lookups.Load() != lookups && r.model.static[staticCluster].dns == "" {
 		r.fail("a timer is left: the log, DNS or a health check goes on with nothing to do")
 	}
 	r.compareSubscriptions(func(k key) bool {
-		return r.model.static[key{cds, "p"}].uses(k) || r.model.static[key{lds, "f"}].uses(k)
+		return r.model.static[staticCluster].uses(k) || r.model.static[staticListener].uses(k)
 	}, initmgr.Ready)
 
 	r.current = step{op: "close"}

@@ -27,7 +27,10 @@ var names = map[string][]string{
 	cds: {"a", "b", "c"}, eds: {"x", "y", "z"}, dns: {"d", "e"}, sds: {"s", "t", validation}, lds: {"m", "n"}, rds: {"q", "r"},
 }
 
-// ports lists where each listener may be. Listener f is the static one.
+// The names that a bootstrap can have.
+var staticCluster, staticListener = key{cds, "p"}, key{lds, "f"}
+
+// ports lists where each listener may be.
 var ports = map[string][]string{"m": {"81", "82"}, "n": {"83", "84"}, "f": {"85"}}
 
 func wildcard(typ string) bool { return typ == cds || typ == lds }

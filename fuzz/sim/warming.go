@@ -2,6 +2,7 @@ package sim
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	initmgr "github.com/hearth/hearth/init"
@@ -43,6 +44,7 @@ func (m *model) begin(s *slot, v *version) bool {
 	}
 	for _, k := range v.needs() {
 		h := m.hold(k)
+		v.usedHeld = v.usedHeld || h.value != nil
 		switch {
 		case v.lack: // a closed chain or cluster waits for nothing (U8)
 		case h.value == nil:
@@ -285,4 +287,22 @@ func (m *model) results() {
 			return false
 		})
 	}
+}
+
+// omittedFrom returns a name that is pending or waited for, and that the text of /init_dump lacks, if there is one (S4).
+func (m *model) omittedFrom(page string) (omitted string) {
+	page = strings.ReplaceAll(page, `\`, "")
+	m.each(func(s *slot, v *version) bool {
+		names := []string{s.name}
+		for _, w := range v.waits {
+			names = append(names, w.on.name)
+		}
+		for _, name := range names {
+			if !strings.Contains(page, name+`"`) {
+				omitted = max(omitted, name)
+			}
+		}
+		return false
+	})
+	return omitted
 }

@@ -3,7 +3,6 @@ package sim
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"log/slog"
 	"net"
@@ -21,7 +20,6 @@ import (
 type world struct {
 	plane
 	network testnet.Network // leads to the control plane
-	edited  chan struct{}   // closed and replaced when DNS changes; guarded by the plane's lock
 	warned  sync.Map        // the resources that the log says have a closed part
 	sockets sync.Map        // *socket by port
 
@@ -29,40 +27,10 @@ type world struct {
 	lastReminder                       atomic.Int64 // in Unix nanoseconds
 }
 
-func (w *world) edit(s step) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.truth[s.key] = s.spec; s.op == "delete" {
-		delete(w.truth, s.key)
-	}
-	if s.typ == dns {
-		close(w.edited)
-		w.edited = make(chan struct{})
-	}
-}
-
 func (w *world) resolve(ctx context.Context, name string) (addrs []netip.Addr, ttl time.Duration, err error) {
 	w.lookups.Add(1)
-	for {
-		w.mu.Lock()
-		record, exists := w.truth[key{dns, name}]
-		edited := w.edited
-		w.mu.Unlock()
-		if record.bad {
-			return nil, 0, errors.New("server failure")
-		}
-		if exists {
-			for _, host := range record.hosts {
-				addrs = append(addrs, netip.AddrFrom4([4]byte{127, 0, 0, byte(host - '0')}))
-			}
-			return addrs, 0, nil
-		}
-		select {
-		case <-edited:
-		case <-ctx.Done():
-			return nil, 0, ctx.Err()
-		}
-	}
+	addrs, err = w.lookUp(ctx, name)
+	return addrs, 0, err
 }
 
 func hostOf(address string) rune { return rune(address[len("127.0.0.")]) }
@@ -119,10 +87,7 @@ func (s *socket) Accept() (net.Conn, error) {
 	return nil, net.ErrClosed
 }
 
-const (
-	refused = "bound, but refuses"
-	nothing = "nothing, and closes the connection"
-)
+const refused = "bound, but refuses"
 
 // visit is the server's end of a client's connection.
 type visit struct {
