@@ -12,6 +12,8 @@ import (
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	lrsv3 "github.com/envoyproxy/go-control-plane/envoy/service/load_stats/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/internal/net/backoff"
@@ -23,6 +25,11 @@ const (
 	minInterval     = 10 * time.Millisecond
 	firstRetry      = 500 * time.Millisecond
 	lastRetry       = 30 * time.Second
+
+	// A report is in doubt for one part in doubtShare of the interval, and at most maxDoubt. That is to cover the round trip
+	// in which a write finds a connection broken, while few breaks at other times fall within it.
+	doubtShare = 20
+	maxDoubt   = 500 * time.Millisecond
 )
 
 // Run keeps one stream open and reports on it, until ctx ends. Do not call it on the loop.
@@ -92,24 +99,49 @@ func (r *reporter) stream(ctx context.Context) (reported bool, err error) {
 	ticker.Stop()
 	defer ticker.Stop()
 	var interval time.Duration
+	follow := func(order *lrsv3.LoadStatsResponse) {
+		r.ledger.follow(order, time.Now())
+		// A server that repeats its order more often than the interval must still get reports.
+		if next := intervalOf(order); next != interval {
+			interval = next
+			ticker.Reset(interval)
+		}
+	}
 	for {
 		select {
 		case <-ctx.Done():
 			return reported, context.Cause(ctx)
 		case order := <-orders:
-			r.ledger.follow(order, time.Now())
-			// A server that repeats its order more often than the interval must still get reports.
-			if next := intervalOf(order); next != interval {
-				interval = next
-				ticker.Reset(interval)
-			}
+			follow(order)
 		case <-ticker.C:
-			err := r.ledger.report(time.Now(), func(load []*endpointv3.ClusterStats) error {
-				return s.Send(&lrsv3.LoadStatsRequest{Node: r.node, ClusterStats: load})
+			var answer *lrsv3.LoadStatsResponse
+			err := r.ledger.report(time.Now(), func(load []*endpointv3.ClusterStats) (err error) {
+				if err := s.Send(&lrsv3.LoadStatsRequest{Node: r.node, ClusterStats: load}); err != nil {
+					return err
+				}
+				answer, err = awaitDelivery(ctx, orders, min(interval/doubtShare, maxDoubt))
+				return err
 			})
 			reported = reported || err == nil
+			if answer != nil {
+				follow(answer)
+			}
 		}
 	}
+}
+
+// awaitDelivery stands in for the acknowledgement that the protocol lacks. It fails if the connection breaks while a report
+// is in doubt. An order, which it returns, ends the doubt, and so does a server that ends the stream itself.
+func awaitDelivery(ctx context.Context, orders <-chan *lrsv3.LoadStatsResponse, doubt time.Duration) (order *lrsv3.LoadStatsResponse, err error) {
+	select {
+	case order = <-orders:
+	case <-time.After(doubt):
+	case <-ctx.Done():
+		if cause := context.Cause(ctx); status.Code(cause) == codes.Unavailable {
+			err = cause
+		}
+	}
+	return order, err
 }
 
 func intervalOf(order *lrsv3.LoadStatsResponse) time.Duration {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,6 +39,21 @@ type plane struct {
 
 	mu       sync.Mutex
 	clusters []Cluster
+	link     *link // the latest
+}
+
+// link is a connection whose far end can vanish, so that the next write finds it broken.
+type link struct {
+	net.Conn
+	gone atomic.Bool
+}
+
+func (l *link) Write(p []byte) (int, error) {
+	if !l.gone.Load() {
+		return l.Conn.Write(p)
+	}
+	time.AfterFunc(50*time.Millisecond, func() { l.Close() })
+	return len(p), nil
 }
 
 func (p *plane) StreamLoadStats(s lrsv3.LoadReportingService_StreamLoadStatsServer) error {
@@ -90,7 +106,13 @@ func start(t *testing.T) *plane {
 	listener, server := bufconn.Listen(1<<16), grpc.NewServer()
 	lrsv3.RegisterLoadReportingServiceServer(server, p)
 	conn, err := grpc.NewClient("passthrough:///plane", grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }))
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			conn, err := listener.DialContext(ctx)
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.link = &link{Conn: conn}
+			return p.link, err
+		}))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -172,5 +194,48 @@ func TestReportThatCannotBeSentGoesIntoTheNext(t *testing.T) {
 	}
 	if want := []uint64{4, 4, 0}; !slices.Equal(issued, want) {
 		t.Errorf("the reports have %v requests, want %v", issued, want)
+	}
+}
+
+func TestEachRequestIsReportedOnceAcrossABreak(t *testing.T) {
+	const report = `cluster_stats{cluster_name:"web" load_report_interval{seconds:5}
+		upstream_locality_stats{locality{} total_issued_requests:4 total_successful_requests:4}}`
+	for name, c := range map[string]struct {
+		play func(*plane, *link)
+		want uint64 // in the first report of the next stream
+	}{
+		"the report finds the connection broken": {func(_ *plane, l *link) { l.gone.Store(true) }, 4},
+		"it breaks between reports": {func(p *plane, l *link) {
+			p.expect(report)
+			time.Sleep(time.Second)
+			l.Close()
+		}, 0},
+		"the server hangs up on a report": {func(p *plane, _ *link) {
+			p.expect(report)
+			p.hangUp <- struct{}{}
+		}, 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
+				p := start(t)
+				p.order(&lrsv3.LoadStatsResponse{SendAllClusters: true})
+				p.set(Cluster{Name: "web", Hosts: []Host{host(1, "", 4, 0, 0)}})
+				c.play(p, p.link)
+				p.stream = <-p.streams
+				p.expect("")
+				p.order(&lrsv3.LoadStatsResponse{SendAllClusters: true})
+				got, err := p.stream.Recv()
+				if err != nil {
+					t.Fatal(err)
+				}
+				var issued uint64
+				for _, s := range got.GetClusterStats()[0].GetUpstreamLocalityStats() {
+					issued += s.GetTotalIssuedRequests()
+				}
+				if issued != c.want {
+					t.Errorf("the next stream reports %d requests, want %d", issued, c.want)
+				}
+			})
+		})
 	}
 }
