@@ -3,6 +3,7 @@ package upstream
 import (
 	"math"
 	"sync/atomic"
+	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 
@@ -26,6 +27,7 @@ type limits struct {
 	retries                                         uint32 // with a budget, its floor
 	budgeted, trackRemaining                        bool
 	budgetPercent                                   float64
+	budgetInterval                                  time.Duration // 0 to count the active and pending requests
 }
 
 func parseLimits(c *clusterv3.CircuitBreakers, r config.Report) (all [routingPriorities]limits) {
@@ -46,6 +48,7 @@ func parseLimits(c *clusterv3.CircuitBreakers, r config.Report) (all [routingPri
 		}
 		if budget := t.GetRetryBudget(); budget != nil {
 			l.budgeted, l.budgetPercent, l.retries = true, 20, config.Or(budget.GetMinRetryConcurrency(), uint32(3))
+			l.budgetInterval = r.At("thresholds").Duration("retry_budget.budget_interval", budget.GetBudgetInterval(), 0)
 			if percent := budget.GetBudgetPercent(); percent != nil {
 				l.budgetPercent = percent.GetValue()
 			}
@@ -64,7 +67,7 @@ func firstFor(list []*clusterv3.CircuitBreakers_Thresholds, priority int) *clust
 	return nil
 }
 
-// retryLimit is how many retries may be under way beside that many active and pending requests.
+// retryLimit is how many retries may be under way beside that many requests.
 func (l *limits) retryLimit(requests int64) uint32 {
 	if !l.budgeted {
 		return l.retries
@@ -76,6 +79,7 @@ func (l *limits) retryLimit(requests int64) uint32 {
 type breaker struct {
 	pool.Limits
 	retries atomic.Int64
+	window  atomic.Pointer[budgetWindow] // nil without a budget_interval
 }
 
 // applyLimits sets the maxima of the name's circuit breakers to those of its serving version. What they have admitted goes
@@ -113,7 +117,7 @@ func (c *Cluster) BeginRetry(h Hint) (Retry, error) {
 	}
 	u, priority := v.counters(), h.routingPriority()
 	b := &u.breakers[priority]
-	if !pool.Take(&b.retries, v.limits[priority].retryLimit(b.Requests.Load()+b.Pending.Load())) {
+	if !pool.Take(&b.retries, v.limits[priority].retryLimit(v.budgetedRequests(priority))) {
 		u.own[rqRetryOverflow].Add(1)
 		return Retry{}, c.refuse(ErrOverflow)
 	}

@@ -119,6 +119,32 @@ func TestForwardProxyCachesNames(t *testing.T) {
 }
 
 // Two names share an address, and so a host, but the certificate is good for only one.
+func TestForwardProxyLimitsWaitersAndCanForgetFailures(t *testing.T) {
+	for forgets, wantLookups := range map[string]int32{"false": 1, "true": 2} {
+		bubble.Test(t, func(t *testing.T) {
+			var lookups atomic.Int32
+			r := newRig(t, ManagerOptions{Resolve: func(context.Context, string) ([]netip.Addr, time.Duration, error) {
+				lookups.Add(1)
+				time.Sleep(time.Second)
+				return nil, 0, errors.New("no such name")
+			}})
+			r.serve("out", forwardProxy("dns_cache_circuit_breaker: {max_pending_requests: 1}, disable_dns_refresh_on_failure: "+forgets))
+			want := func(wantErr error) {
+				if _, err := r.pickedFor("out", &http.Request{Host: "absent.test"}, Hint{}); !errors.Is(err, wantErr) {
+					t.Errorf("got %v, want %v", err, wantErr)
+				}
+			}
+			var first sync.WaitGroup
+			first.Go(func() { want(ErrNoHealthyHost) })
+			time.Sleep(time.Millisecond)
+			want(ErrOverflow)
+			first.Wait()
+			want(ErrNoHealthyHost)
+			wantEqual(t, "lookups", lookups.Load(), wantLookups)
+		})
+	}
+}
+
 func TestForwardProxyVerifiesTheName(t *testing.T) {
 	ca := testcert.NewCA()
 	s := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { _, _ = w.Write([]byte(req.TLS.ServerName)) }))

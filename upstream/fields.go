@@ -27,9 +27,8 @@ var Fields = &config.Fields{
 			upstream_http_protocol_options protocol_selection max_requests_per_connection preconnect_policy
 			dns_refresh_rate dns_failure_refresh_rate dns_jitter respect_dns_ttl dns_lookup_family wait_for_warm_on_init
 			dns_resolvers use_tcp_for_dns_lookups dns_resolution_config typed_dns_resolver_config`,
-			Ignored: `stats_matcher track_timeout_budgets track_cluster_stats lrs_server
-			per_connection_buffer_limit_bytes per_connection_buffer_high_watermark_timeout`,
-			OffOnly: "connection_pool_per_downstream_connection",
+			Ignored: `stats_matcher track_timeout_budgets track_cluster_stats lrs_server per_connection_buffer_limit_bytes`,
+			OffOnly: "connection_pool_per_downstream_connection per_connection_buffer_high_watermark_timeout",
 			Partly: map[string]string{
 				"cluster_type": "DNS, SRV, aggregate, composite and dynamic forward proxy clusters, and those that the program adds",
 				"filters":      "only those that may be skipped",
@@ -56,8 +55,7 @@ var Fields = &config.Fields{
 		{Message: "envoy.config.cluster.v3.CircuitBreakers.Thresholds",
 			Works:   "priority max_connections max_pending_requests max_requests max_retries retry_budget track_remaining",
 			Ignored: "max_connection_pools"},
-		{Message: "envoy.config.cluster.v3.CircuitBreakers.Thresholds.RetryBudget", Works: "budget_percent min_retry_concurrency",
-			Ignored: "budget_interval"},
+		{Message: "envoy.config.cluster.v3.CircuitBreakers.Thresholds.RetryBudget", Works: "budget_percent min_retry_concurrency budget_interval"},
 		{Message: "envoy.config.cluster.v3.OutlierDetection",
 			Works: `interval base_ejection_time max_ejection_time max_ejection_time_jitter max_ejection_percent always_eject_one_host
 			successful_active_health_check_uneject_host split_external_local_origin_errors

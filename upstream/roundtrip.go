@@ -22,6 +22,7 @@ import (
 func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
 	p.carry()
 	v := p.version
+	v.countForBudget(h.routingPriority())
 	if policy := v.connector.settings().preconnect; policy != nil {
 		p.anticipate(policy, req, &h)
 	}

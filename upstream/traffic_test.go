@@ -13,8 +13,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/hearth/hearth/internal/stats"
+	"github.com/hearth/hearth/internal/test/bubble"
 	"github.com/hearth/hearth/internal/test/testcert"
 )
 
@@ -103,7 +105,7 @@ func TestMaxRequestsAndRetryBudget(t *testing.T) {
 	r.wantStats("web", counts{"circuit_breakers.default.rq_open": 1, "circuit_breakers.default.rq_retry_open": 1, "circuit_breakers.high.rq_open": 0})
 	retry.Done(true)
 	r.wantStats("web", counts{
-		"upstream_rq_pending_overflow": 1, "upstream_rq_retry": 2, "upstream_rq_retry_overflow": 1, "upstream_rq_retry_success": 1,
+		"upstream_rq_pending_overflow": 0, "upstream_rq_retry": 2, "upstream_rq_retry_overflow": 1, "upstream_rq_retry_success": 1,
 		"circuit_breakers.default.remaining_retries": 1, "upstream_rq_active_overflow": 1,
 		"circuit_breakers.default.remaining_cx": 1019, // as in Envoy, a request is refused once it has a connection
 	})
@@ -317,4 +319,33 @@ func TestTransportSocketMatches(t *testing.T) {
 	must(t, err)
 	defer c.Close()
 	wantEqual(t, "protocol", c.(*Conn).NetConn().(*tls.Conn).ConnectionState().NegotiatedProtocol, "custom")
+}
+
+func TestRetryBudgetCountsTheRequestsOfItsInterval(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		r := newRig(t, ManagerOptions{Dial: func(context.Context, string, string) (net.Conn, error) { return nil, net.ErrClosed }})
+		r.serve("web", static(at("127.0.0.1:1")), `circuit_breakers: {thresholds: [{
+			track_remaining: true, retry_budget: {budget_percent: {value: 50}, min_retry_concurrency: 1, budget_interval: 10s}}]}`)
+		web := r.Cluster("web")
+		admitted := func() (n int) {
+			for ; ; n++ {
+				retry, err := web.BeginRetry(Hint{})
+				if err != nil {
+					return n
+				}
+				defer retry.Done(false)
+			}
+		}
+		for _, requests := range []int{6, 4} {
+			for range requests {
+				_, err := get(t.Context(), web, "/")
+				wantError(t, err, ErrConnect)
+			}
+			time.Sleep(4 * time.Second)
+		}
+		for _, want := range []int{5, 2, 1} {
+			wantEqual(t, "retries", admitted(), want)
+			time.Sleep(4 * time.Second)
+		}
+	})
 }

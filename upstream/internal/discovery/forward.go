@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	forwardv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/clusters/dynamic_forward_proxy/v3"
@@ -34,8 +35,11 @@ type forward struct {
 	resolver                  *dns.Config
 	refresh, minRefresh, idle time.Duration
 	timeout                   time.Duration
-	maxNames                  int
+	maxNames, maxWaiting      int
+	forgetsFailures           bool   // a name without an address is looked up for each request
 	port                      uint16 // for an authority that has none
+
+	waiting atomic.Int64 // requests, for a name's first address
 
 	mu    sync.Mutex
 	names map[string]*forwardName
@@ -68,7 +72,10 @@ func (d *DNS) Forward(x extension.Context, r config.Report) extension.Source {
 		idle:       r.Duration("host_ttl", cache.GetHostTtl(), 5*time.Minute),
 		timeout:    min(cmp.Or(r.Duration("dns_query_timeout", cache.GetDnsQueryTimeout(), 5*time.Second), lookupTimeout), lookupTimeout),
 		maxNames:   int(cmp.Or(cache.GetMaxHosts().GetValue(), 1024)),
+		maxWaiting: config.Count(cache.GetDnsCacheCircuitBreaker().GetMaxPendingRequests(), 1024),
 		port:       80,
+
+		forgetsFailures: cache.GetDisableDnsRefreshOnFailure(),
 	}
 	if x.TLS {
 		f.port = 443
@@ -108,6 +115,11 @@ func (f *forward) resolve(ctx context.Context, name string) ([]netip.Addr, error
 		return nil, extension.ErrFull
 	}
 	if pending != nil {
+		waiting := f.waiting.Add(1)
+		defer f.waiting.Add(-1)
+		if waiting > int64(f.maxWaiting) {
+			return nil, extension.ErrFull
+		}
 		select {
 		case <-pending:
 		case <-ctx.Done():
@@ -178,6 +190,9 @@ func (f *forward) take(n *forwardName, answer dns.Answer, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	lasts := min(f.refresh, f.minRefresh)
+	if f.forgetsFailures && n.addrs == nil {
+		lasts = 0
+	}
 	if err == nil {
 		n.addrs, lasts = slices.Concat(answer.Addrs[:1], otherAddresses(answer.Addrs)), f.refresh
 		if answer.TTL > 0 {

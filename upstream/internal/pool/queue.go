@@ -222,7 +222,6 @@ func (p *Pool) prune(part *partition) {
 // assign gives one of c's slots to a request, unless the cluster has as many under way as it may.
 func (p *Pool) assign(c *conn, fresh bool) grant {
 	if !Take(&p.cfg.Limits.Requests, p.cfg.Limits.MaxRequests.Load()) {
-		p.cfg.Stats[RqPendingOverflow].Add(1) // where Envoy has always counted it
 		p.cfg.Stats[RqActiveOverflow].Add(1)
 		return grant{err: errTooManyRequests}
 	}
