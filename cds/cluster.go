@@ -17,7 +17,7 @@ type cluster struct {
 	*upstream.Version // nil if the resource is not well formed
 	endpoints         eds.Subscription
 	needs             *needs // nil once admitted
-	unfollow          func() // set for a closed cluster that names an assignment
+	unfollow          func() // set for a closed cluster that names an assignment or a secret
 }
 
 // needs is what Build passes on to Admit.
@@ -68,18 +68,38 @@ func (d driver) Build(name string, wire []byte, r config.Report) *cluster {
 		c.needs.assigned = own.Err() == nil
 		r.Merge(own)
 	}
-	c.needs.secrets = d.secrets.Resolve(c.Secrets(), r.At("transport_socket"))
+	c.needs.secrets = d.resolveSecrets(version, r)
 	c.CloseForLackingSockets(r)
 	return c
 }
 
-// remains is what Follow needs of a cluster that is not well formed, or nil.
-func (d driver) remains(name string, cfg *clusterv3.Cluster, r config.Report) *cluster {
-	if cfg.GetType() != clusterv3.Cluster_EDS || !r.Validate(cfg.GetEdsClusterConfig()) {
+// resolveSecrets returns none if some cannot be asked for.
+func (d driver) resolveSecrets(v *upstream.Version, r config.Report) sds.Needs {
+	own := r.Fork()
+	secrets := d.secrets.Resolve(v.Secrets(), own.At("transport_socket"))
+	r.Merge(own)
+	if own.Err() != nil {
 		return nil
 	}
-	need := d.assignments.Resolve(name, eds.Source(cfg), r)
-	return &cluster{needs: &needs{assignment: need, assigned: r.Err() == nil}}
+	return secrets
+}
+
+// remains is what Follow needs of a cluster that is not well formed, or nil.
+func (d driver) remains(name string, cfg *clusterv3.Cluster, r config.Report) *cluster {
+	n := new(needs)
+	if cfg.GetType() == clusterv3.Cluster_EDS && r.Validate(cfg.GetEdsClusterConfig()) {
+		n.assignment = d.assignments.Resolve(name, eds.Source(cfg), r)
+		n.assigned = r.Err() == nil
+	}
+	sockets := &clusterv3.Cluster{Name: name, TransportSocket: cfg.GetTransportSocket(), TransportSocketMatches: cfg.GetTransportSocketMatches()}
+	if r.Validate(sockets) {
+		version, _ := d.upstream.Build(sockets, nil, r)
+		n.secrets = d.resolveSecrets(version, r)
+	}
+	if !n.any() {
+		return nil
+	}
+	return &cluster{needs: n}
 }
 
 func (d driver) Admit(candidate *warm.Candidate, c, active, warming *cluster, static bool) (initmgr.Phase, error) {
@@ -87,8 +107,8 @@ func (d driver) Admit(candidate *warm.Candidate, c, active, warming *cluster, st
 	c.needs = nil
 	c.Admit()
 	if c.Closed() { // it waits for nothing, so that what served before stops at once
-		if n.assigned {
-			c.unfollow = d.env.FollowFrom(n.phase(static), func(follower *warm.Candidate) { d.assignments.Follow(follower, n.assignment) })
+		if n.any() {
+			c.unfollow = d.env.FollowFrom(n.phase(static), func(follower *warm.Candidate) { d.mention(follower, n) })
 		}
 		return n.phase(static), nil
 	}
@@ -107,15 +127,25 @@ func (d driver) Admit(candidate *warm.Candidate, c, active, warming *cluster, st
 	return n.phase(static), nil
 }
 
-// Follow keeps a rejected cluster's assignment among those that are asked for.
+// Follow keeps a rejected cluster's assignment and secrets among those that are asked for.
 func (d driver) Follow(candidate *warm.Candidate, rejected *cluster) initmgr.Phase {
 	n := rejected.needs
-	if n == nil || !n.assigned {
+	if n == nil {
 		return initmgr.Primary
 	}
-	d.assignments.Follow(candidate, n.assignment)
+	d.mention(candidate, n)
 	return n.phase(false)
 }
+
+// mention has a follower ask for what a cluster names, although that will not serve.
+func (d driver) mention(follower *warm.Candidate, n *needs) {
+	if n.assigned {
+		d.assignments.Follow(follower, n.assignment)
+	}
+	d.secrets.Want(follower, n.secrets)
+}
+
+func (n *needs) any() bool { return n.assigned || len(n.secrets) > 0 }
 
 func (n *needs) phase(static bool) initmgr.Phase {
 	switch secondary := n.assigned && !n.assignment.FromFile(); {

@@ -3,10 +3,13 @@ package server_test
 import (
 	"errors"
 	"fmt"
+	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/internal/test/testcert"
@@ -176,6 +179,26 @@ func TestF19_MissingSecretDelaysOnlyItsCluster(t *testing.T) {
 		r.wantPort("blue", 2)
 		r.wantPending(`cluster "vault"`)
 		mentions(t, r.log.String(), "still warming", "identity")
+	})
+}
+
+func TestSecretIsTakenOnceItsFilesAppear(t *testing.T) {
+	bothVariants(t, func(t *testing.T, r *rig) {
+		dir := t.TempDir()
+		r.serving()
+		r.set(cds, parse(staticCluster("vault"), "name: vault, %s", sdsSocket))
+		issued := testcert.NewCA().Issue("vault.test").Secret("identity")
+		files := parse(new(tlsv3.Secret), `name: identity,
+			tls_certificate: {certificate_chain: {filename: %q}, private_key: {filename: %q}}`, dir+"/cert", dir+"/key")
+		mentions(t, r.push(sds, true, files), "certificate_chain", "read again")
+		pass(time.Minute)
+		r.wantStat("sds.identity.update_success", 0)
+		same(t, "lines in the log", 1, strings.Count(r.log.String(), "read again"))
+
+		wantErr(t, os.WriteFile(dir+"/cert", []byte(issued.GetTlsCertificate().GetCertificateChain().GetInlineString()), 0o600))
+		wantErr(t, os.WriteFile(dir+"/key", []byte(issued.GetTlsCertificate().GetPrivateKey().GetInlineString()), 0o600))
+		pass(10 * time.Second)
+		r.wantStat("sds.identity.update_success", 1)
 	})
 }
 

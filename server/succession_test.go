@@ -92,6 +92,17 @@ func TestRejectedClusterStillAsksForItsAssignment(t *testing.T) {
 	})
 }
 
+func TestRejectedClusterStillAsksForItsSecrets(t *testing.T) {
+	for _, fault := range []string{"connect_timeout: -1s", ownPolicy, "transport_socket_matches: [{name: odd, transport_socket: " + extensionConfig + "}]"} {
+		bothVariants(t, func(t *testing.T, r *rig) {
+			r.serving()
+			r.push(cds, true, edsCluster("red", "15s", ""), edsCluster("vault", "15s", sdsSocket+", "+fault))
+			names, _ := r.subscription(sds)
+			same(t, "secrets beside "+fault, []string{"identity"}, names)
+		})
+	}
+}
+
 func TestShutdownLetsOutboundRequestsFinish(t *testing.T) {
 	bothVariants(t, func(t *testing.T, r *rig) {
 		r.host(1, nil, func(http.ResponseWriter, *http.Request) { time.Sleep(time.Minute) })

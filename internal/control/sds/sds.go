@@ -56,12 +56,17 @@ type delivered struct {
 	verdict *warm.Verdict // nil unless it is closed
 }
 
+var errRereading = warm.Transient(errors.New("its files will be read again"))
+
 // decode lets a validation context with a lack take effect closed, since the one before may trust peers that this does not.
 func decode(wire []byte, r config.Report) delivered {
 	own := r.Fork()
 	s := secret.Decode(wire, own)
 	if s == nil || own.Err() == nil {
 		r.Merge(own)
+		if errors.Is(own.Err(), secret.ErrFiles) {
+			r.Fail("", errRereading)
+		}
 		return delivered{secret: s}
 	}
 	own.Contain("the whole validation context")

@@ -2,6 +2,7 @@ package secret
 
 import (
 	"crypto/sha256"
+	"errors"
 	"log/slog"
 	"os"
 	"slices"
@@ -48,14 +49,38 @@ type rotating[T any] struct {
 // load reads and parses the sources. It returns nil if it rejects them. Errors of parse may be [config.Findings].
 func load[T any](r config.Report, parse func([][]byte) (*T, error), sources ...source) *rotating[T] {
 	v := &rotating[T]{sources: sources, parse: parse, log: r.Logger(), checked: time.Now()}
+	inFiles := slices.ContainsFunc(sources, func(s source) bool { return s.GetFilename() != "" })
 	if err := v.refresh(); err != nil {
+		if inFiles {
+			err = blameFiles(err)
+		}
 		r.Fail("", err)
 		return nil
 	}
-	if !slices.ContainsFunc(sources, func(s source) bool { return s.GetFilename() != "" }) {
+	if !inFiles {
 		v.sources, v.sums = nil, nil
 	}
 	return v
+}
+
+// ErrFiles matches a rejection that a change of the files may end.
+var ErrFiles = errors.New("the files of a secret cannot be used")
+
+type fileFault struct{ error }
+
+func (f fileFault) Unwrap() error      { return f.error }
+func (fileFault) Is(target error) bool { return target == ErrFiles }
+
+// blameFiles makes err match [ErrFiles], and keeps the fields that it names.
+func blameFiles(err error) error {
+	findings, ok := err.(config.Findings) //nolint:errorlint // a wrapper's own text would be lost
+	if !ok {
+		return fileFault{err}
+	}
+	for i := range findings {
+		findings[i].Err = fileFault{findings[i].Err}
+	}
+	return findings
 }
 
 func (v *rotating[T]) refresh() error {
