@@ -106,16 +106,16 @@ func proxyMain(args []string, stdout, stderr io.Writer, trap func() <-chan os.Si
 
 	signals := trap()
 	var boot *server.Bootstrap
-	var logFile *os.File
-	if !unlessSignalled(signals, func() { boot, logFile, err = f.openFiles() }) {
+	var log *logFile
+	if !unlessSignalled(signals, func() { boot, log, err = f.openFiles() }) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	if logFile != nil {
-		defer logFile.Close()
-		stderr = logFile
+	if log != nil {
+		defer log.close()
+		stderr = log
 	}
 	opts.Logger = slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: opts.LogLevel}))
 	if f.concurrency > 0 {
@@ -136,11 +136,12 @@ func proxyMain(args []string, stdout, stderr io.Writer, trap func() <-chan os.Si
 	if f.mode == "init_only" {
 		return nil
 	}
+	defer reopenOnSignal(srv, log)()
 	return serve(alive, quit, srv, signals)
 }
 
 // openFiles reads the bootstrap, writes the base id and opens the log, which is nil for stderr.
-func (f *flags) openFiles() (boot *server.Bootstrap, log *os.File, err error) {
+func (f *flags) openFiles() (boot *server.Bootstrap, log *logFile, err error) {
 	boot, err = f.bootstrap(f.allowUnknown)
 	if err != nil {
 		return nil, nil, err
@@ -153,11 +154,8 @@ func (f *flags) openFiles() (boot *server.Bootstrap, log *os.File, err error) {
 	if f.logPath == "" {
 		return boot, nil, nil
 	}
-	log, err = os.OpenFile(f.logPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-	if err != nil {
-		return nil, nil, fmt.Errorf("--log-path: %w", err)
-	}
-	return boot, log, nil
+	log = &logFile{path: f.logPath}
+	return boot, log, log.open()
 }
 
 // serve runs until a signal comes, then drains. A second signal, or a call of quit at any time, ends it at once.
@@ -174,8 +172,6 @@ func serve(alive context.Context, quit func(), srv *server.Server, signals <-cha
 			}
 		}
 	}()
-
-	defer reopenOnSignal(srv)()
 
 	if err := srv.Start(serving); err != nil && serving.Err() == nil {
 		return err
