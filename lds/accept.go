@@ -5,13 +5,13 @@ import (
 	"net"
 	"time"
 
+	"github.com/hearth/hearth/internal/control/logqueue"
 	"github.com/hearth/hearth/lds/internal/overload"
 )
 
 const (
 	firstAcceptPause = 5 * time.Millisecond
 	lastAcceptPause  = time.Second
-	acceptWarningGap = time.Minute // near the limit of descriptors, failures alternate with successes
 )
 
 var errNoPlace = errors.New("the remaining file descriptors are kept for upstream connections and the admin port")
@@ -20,10 +20,9 @@ var errNoPlace = errors.New("the remaining file descriptors are kept for upstrea
 func (m *Manager) accept(s *socket) {
 	defer close(s.ended)
 	var pause time.Duration
-	var warned time.Time
+	var firsts logqueue.Firsts[struct{}] // near the limit of descriptors, failures alternate with successes
 	warn := func(err error) {
-		if time.Since(warned) >= acceptWarningGap {
-			warned = time.Now()
+		if firsts.Is(struct{}{}) {
 			m.env.Log.Warn("cannot accept connections for now", "address", s.spec.String(), "error", err)
 		}
 	}

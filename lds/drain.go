@@ -28,7 +28,7 @@ func (r reach) covers(l *listener) bool {
 type DrainOptions struct {
 	InboundOnly bool // leave alone the listeners whose traffic_direction is not INBOUND
 	Graceful    bool // go on accepting for the drain time
-	SkipExit    bool // with Graceful, go on accepting for good
+	SkipExit    bool // go on accepting for good
 }
 
 // Drain sends the drain signal and closes sockets, also for listeners that are added later. It closes no connection.
@@ -40,9 +40,10 @@ func (m *Manager) Drain(opts DrainOptions) {
 	m.signalled = max(m.signalled, r)
 	m.signalAll()
 	switch {
+	case opts.SkipExit:
 	case !opts.Graceful:
 		m.stop(r)
-	case !opts.SkipExit && r > m.stopped && m.stopTimers[r] == nil:
+	case r > m.stopped && m.stopTimers[r] == nil:
 		m.stopTimers[r] = m.env.Loop.AfterFunc(m.config.DrainTime, func() { m.stop(r) })
 	}
 }

@@ -250,6 +250,7 @@ func TestDrain(t *testing.T) {
 		{InboundOnly: true}:                 {"true false", "refused out", "refused out"},
 		{Graceful: true}:                    {"true true", "in out", "refused refused"},
 		{Graceful: true, InboundOnly: true}: {"true false", "in out", "refused out"},
+		{SkipExit: true}:                    {"true true", "in out", "in out"},
 		{Graceful: true, SkipExit: true}:    {"true true", "in out", "in out"},
 	} {
 		inMemory(t, defaults, func(r *rig) {

@@ -209,3 +209,9 @@ func TestGRPCTimeoutHeader(t *testing.T) {
 		}
 	})
 }
+
+func TestQueryNeedsAContentType(t *testing.T) {
+	f := setup{clusters: web(named(t, "web"))}.start(t)
+	equal(t, "without", f.dial().send(request("QUERY", "/")).answer().StatusCode, 400)
+	equal(t, "with", f.dial().send(request("QUERY", "/", "Content-Type: application/sql")).answer().String(), "200 web")
+}

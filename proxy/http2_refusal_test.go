@@ -65,6 +65,10 @@ func TestHTTP2RequestsWithoutAStreamAreLogged(t *testing.T) {
 			begin(c)
 			next[*http2.GoAwayFrame](c)
 		}, "408 request_header_timeout\n"},
+		{"stream_idle_timeout: 0.05s", func(c frames) {
+			begin(c)
+			next[*http2.GoAwayFrame](c)
+		}, "408 stream_idle_timeout\n"},
 	} {
 		t.Run(c.manager, func(t *testing.T) {
 			path := filepath.Join(t.TempDir(), "log")

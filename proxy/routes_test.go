@@ -148,6 +148,21 @@ func TestMirroring(t *testing.T) {
 	f.counts("cluster.shadow.upstream_rq_total", 2)
 }
 
+func TestMirrorsGetTrailers(t *testing.T) {
+	addr, _ := recorder(t)
+	shadow, copies := recorder(t)
+	c := openHTTP2(setup{
+		routes:   `{match: {prefix: /}, route: {cluster: web, request_mirror_policies: [{cluster: shadow}]}}`,
+		clusters: []string{cluster("web", "", addr), cluster("shadow", "http_protocol_options: {enable_trailers: true}", shadow)},
+	}.start(t))
+	c.post(1, "trailer", "sum")
+	must(t, c.WriteData(1, false, []byte("body")))
+	c.fields(1, true, "sum", "7")
+	equal(t, "original", c.status(), "200")
+	got := receive(t, copies)
+	equal(t, "copy", got.Body+" "+got.Trailer.Get("Sum"), "body 7")
+}
+
 func TestMaxStreamDurationReplacesTheDefaultTimeout(t *testing.T) {
 	inMemory(t, func(t testing.TB) {
 		clusters := web(backend(t, func(_ http.ResponseWriter, r *http.Request) {

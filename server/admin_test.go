@@ -65,6 +65,7 @@ func TestLaunchersFindTheirStats(t *testing.T) {
 			"cluster_manager.cds.update_success: 1\n", "listener_manager.lds.update_success: 1\n")
 		mentions(t, compact(r.page(`//stats?filter=^listener\..+\.downstream_cx_active$&format=json`)), `"name":"listener.127.0.0.1_80.downstream_cx_active","value":0`)
 		r.wantAnswer("POST", "/drain_listeners?inboundonly&graceful&skip_exit", 200, "OK\n")
+		r.wantAnswer("POST", "/drain_listeners?skip_exit", 200, "OK\n")
 		same(t, "answer", "status 503", r.get(80))
 		r.wantAnswer("POST", "/drain_listeners", 200, "OK\n")
 		same(t, "answer", "refused", r.get(80))
@@ -118,7 +119,6 @@ func TestBadAdminRequests(t *testing.T) {
 		r.wantAnswer("GET", "/config_dump?mask=nothing", 400, "mask")
 		r.wantAnswer("GET", "/config_dump?resource=dynamic_active_clusters&mask=cluster.nmae", 400, "mask")
 		r.wantAnswer("POST", "/logging?level=loud", 400, "loud")
-		r.wantAnswer("POST", "/drain_listeners?skip_exit", 400, "graceful")
 		r.wantAnswer("POST", "/quitquitquit", 501, "cannot be stopped")
 	})
 }

@@ -12,7 +12,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strconv"
 	"sync"
 
 	"google.golang.org/grpc"
@@ -125,6 +124,6 @@ func codeOf(err error) codes.Code {
 
 // status adds a call's status to h.
 func status(code codes.Code, err error, h http.Header) http.Header {
-	h["Grpc-Status"], h["Grpc-Message"] = []string{strconv.Itoa(int(code))}, []string{url.PathEscape(err.Error())}
+	httpio.SetGRPCStatus(h, code, err.Error())
 	return h
 }

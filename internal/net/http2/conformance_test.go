@@ -267,3 +267,20 @@ func TestTLSBefore12IsInadequate(t *testing.T) {
 		}
 	})
 }
+
+func TestClosedStreamsLeaveNoAllowanceForPriorities(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		p, _, _ := playClient(t, "max_inbound_priority_frames_per_stream {value: 2}", hang)
+		for id := uint32(1); id < 10; id += 2 {
+			p.post(id)
+			_ = p.WriteRSTStream(id, h2.ErrCodeCancel)
+		}
+		p.frames()
+		for range 2 {
+			_ = p.WritePriority(1, h2.PriorityParam{})
+		}
+		p.expect()
+		_ = p.WritePriority(1, h2.PriorityParam{})
+		p.expect("GOAWAY 9 ENHANCE_YOUR_CALM")
+	})
+}

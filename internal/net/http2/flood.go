@@ -11,7 +11,7 @@ type floodCounts struct {
 
 	opened        int64
 	dataSent      int64
-	priorities    int64
+	priorities    float64
 	windowUpdates int64
 
 	resets    float64 // tokens that have been spent
@@ -31,10 +31,12 @@ func (c *conn) countEmpty(empty bool) *violation {
 	return nil
 }
 
+// countPriority lets the unused allowance of a closed stream lapse, or a client could save up for a flood.
 func (c *conn) countPriority() *violation {
 	f := &c.flood
-	f.priorities++
-	if float64(f.priorities) > c.options.maxPriorities*float64(1+f.opened) {
+	closed := f.opened - int64(len(c.streams))
+	f.priorities = max(f.priorities, c.options.maxPriorities*float64(closed)) + 1
+	if f.priorities > c.options.maxPriorities*float64(1+f.opened) {
 		return flooded("http2.inbound_priority_frames_flood", "too many PRIORITY frames")
 	}
 	return nil

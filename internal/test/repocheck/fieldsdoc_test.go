@@ -31,12 +31,12 @@ An extension that is not on this page is a lack. A field number from a newer ver
 func TestFieldsPage(t *testing.T) {
 	var page strings.Builder
 	page.WriteString(fieldsIntroduction)
-	page.WriteString("\n## Extensions that are skipped\n\n| Configuration type | Skipped | Why |\n|---|---|---|\n")
+	page.WriteString("\n## Extensions that are skipped\n\nA program that does not link one of these leaves it out, and reports that.\n\n| Configuration type | Skipped | Why |\n|---|---|---|\n")
 	extensions := skippables(t)
 	for _, name := range slices.Sorted(maps.Keys(extensions)) {
 		e, when := extensions[name], "always"
 		if e.Inert != nil {
-			when = "while it does nothing"
+			when = "while that reason holds"
 		}
 		fmt.Fprintf(&page, "| `%s` | %s | %s |\n", name, when, strings.ReplaceAll(e.Why, "|", `\|`))
 	}

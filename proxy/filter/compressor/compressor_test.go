@@ -2,14 +2,16 @@ package compressor_test
 
 import (
 	"compress/gzip"
+	"errors"
 	"fmt"
-	"github.com/andybalholm/brotli"
-	"github.com/klauspost/compress/zstd"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"strings"
 	"testing"
 
+	"github.com/andybalholm/brotli"
+	"github.com/klauspost/compress/zstd"
 	"go.uber.org/goleak"
 
 	"github.com/hearth/hearth/proxy/filter"
@@ -116,4 +118,36 @@ func TestRequestsAreCompressed(t *testing.T) {
 		fmt.Fprintln(w, r.Header["Content-Encoding"], r.Header["Accept-Encoding"], text == page, err)
 	}
 	proxytest.Same(t, "what the host got", "200 [zstd] [] true <nil>", s.Start(t).Do("POST", "/", strings.NewReader(page), "Accept-Encoding: gzip").String())
+}
+
+func TestGzipRefersNoFurtherBackThanItsWindow(t *testing.T) {
+	noise := make([]byte, 1500)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	body := strings.Repeat(string(noise), 2)
+	for bits, shrinks := range map[int]bool{9: false, 12: true} {
+		library := proxytest.Typed("compression.gzip.compressor.v3.Gzip", fmt.Sprint("window_bits: ", bits))
+		s := setup(proxytest.Filter("gzip", "filters.http.compressor.v3.Compressor", "compressor_library: {name: lib, typed_config: "+library+"}"))
+		s.Web = func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "text/plain")
+			w.Header().Set("Content-Length", fmt.Sprint(len(body)))
+			fmt.Fprint(w, body)
+		}
+		answer := s.Start(t).Get("/", "Accept-Encoding: gzip")
+		if text, err := decode("gzip", strings.NewReader(answer.Text)); err != nil || text != body {
+			t.Errorf("%d bits: decoded %d bytes: %v", bits, len(text), err)
+		}
+		proxytest.Same(t, fmt.Sprint("the repeat is found with ", bits), shrinks, len(answer.Text) < len(body)*3/4)
+	}
+}
+
+func TestAProgramWithoutTheFilter(t *testing.T) {
+	s := setup(entry("gzip", "Gzip", ""))
+	s.Definitions = nil
+	p := s.Start(t)
+	proxytest.Same(t, "the plain body", "200 short", p.Get("/short", "Accept-Encoding: gzip").String())
+
+	s.Filters = entry("gzip", "Gzip", "request_direction_config: {}")
+	if _, err := s.Try(t); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("a compressor of requests gave %v, want a lack", err)
+	}
 }

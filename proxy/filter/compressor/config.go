@@ -32,7 +32,7 @@ var fields = &config.Fields{Include: []*config.Fields{match.Fields}, Rules: []co
 	{Message: "envoy.config.core.v3.TypedExtensionConfig", Works: "name typed_config"},
 	{
 		Message: "envoy.extensions.compression.gzip.compressor.v3.Gzip",
-		Works:   "compression_level", Ignored: "memory_level compression_strategy window_bits chunk_size",
+		Works:   "compression_level window_bits", Ignored: "memory_level compression_strategy chunk_size",
 	},
 	{
 		Message: "envoy.extensions.compression.brotli.compressor.v3.Brotli",

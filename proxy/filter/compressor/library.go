@@ -48,6 +48,12 @@ func newLibrary(ext *corev3.TypedExtensionConfig, r config.Report) *library {
 			level = gzip.DefaultCompression
 		}
 		l.name, l.coding, l.open = "gzip", "gzip", func() (encoder, error) { return gzip.NewWriterLevel(nil, level) }
+		if window := 1 << config.Count(cfg.GetWindowBits(), 15); window < gzip.MaxCustomWindowSize { // the peer may keep no more
+			l.open = func() (encoder, error) { return gzip.NewWriterWindow(nil, window) }
+			if level != gzip.DefaultCompression {
+				at.Ignore("compression_level", "a gzip window below 15 bits has one level")
+			}
+		}
 	case "envoy.extensions.compression.brotli.compressor.v3.Brotli":
 		cfg := new(brotliv3.Brotli)
 		at.Unpack(typed, cfg)

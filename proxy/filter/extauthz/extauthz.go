@@ -212,12 +212,9 @@ func (a *authz) readBody(x *filter.Exchange) (*requestBody, *filter.Reply) {
 		return nil, tooLarge
 	}
 	data, whole, err := x.BufferBody(limit)
-	if reply, ok := errors.AsType[*filter.Reply](err); ok {
-		return nil, reply
-	}
 	switch {
 	case err != nil:
-		return nil, &filter.Reply{Status: http.StatusBadRequest, Details: "ext_authz_request_body_failed"}
+		return nil, filter.BodyFailure(err)
 	case !whole && !partial:
 		return nil, tooLarge
 	}

@@ -96,3 +96,14 @@ func TestARouteNamesItsOwnService(t *testing.T) {
 	expect(t, p.Get("/own").String(), "200 /own []")
 	expect(t, p.Get("/").String(), "500")
 }
+
+func TestARetryAvoidsTheHostThatFailed(t *testing.T) {
+	failing := proxytest.Backend(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) })
+	cluster := proxytest.Cluster("authz", "lb_policy: RANDOM", failing, proxytest.Backend(t, func(http.ResponseWriter, *http.Request) {}))
+	previous := proxytest.Filter("previous", "retry.host.previous_hosts.v3.PreviousHostsPredicate", "")
+	p := setup(cluster, httpService("30s", `retry_policy: {retry_on: 5xx, num_retries: 1, retry_back_off: {base_interval: 0.001s},
+		host_selection_retry_max_attempts: 100, retry_host_predicate: [`+previous+`]}`)).Start(t)
+	for range 40 {
+		expect(t, p.Get("/").String(), "200 / []")
+	}
+}

@@ -4,7 +4,6 @@ package grpcweb
 import (
 	"io"
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 
@@ -12,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config/match"
+	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/filter/internal/transform"
 	"github.com/hearth/hearth/proxy/stream"
@@ -109,8 +109,7 @@ func pageToStatus(resp *http.Response) {
 	resp.Body.Close()
 	resp.Body, resp.ContentLength, resp.Trailer = http.NoBody, 0, nil
 	resp.Header.Set("Content-Length", "0")
-	resp.Header.Set("Grpc-Status", strconv.Itoa(int(stream.GRPCCode(resp.StatusCode))))
-	resp.Header.Set("Grpc-Message", url.PathEscape(string(page)))
+	httpio.SetGRPCStatus(resp.Header, stream.GRPCCode(resp.StatusCode), string(page))
 }
 
 // count notes the status of a call, if these fields have it.

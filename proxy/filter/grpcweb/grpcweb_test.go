@@ -64,7 +64,7 @@ func TestFailuresBecomeStatuses(t *testing.T) {
 		return answer.String() + " " + answer.Headers("Grpc-Status", "Grpc-Message")
 	}
 	proxytest.Same(t, "the server's", "200 5|unknown service", status(check, "\x00\x00\x00\x00\x03\x0a\x01x", binary))
-	proxytest.Same(t, "a page", "403 7|go%20away%0A", status("/page", empty, binary))
+	proxytest.Same(t, "a page", "403 7|go away%0A", status("/page", empty, binary))
 	for _, body := range []string{"AAAAAAA", "AAA*AAA=", "AAA\nAAAA"} {
 		proxytest.Same(t, body, "200 13|Bad gRPC-web request, invalid base64 data.", status(check, body, binary+"-text"))
 	}

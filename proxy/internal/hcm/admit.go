@@ -29,6 +29,8 @@ func (x *exchange) admit(r *httpio.ServerRequest) *filter.Reply {
 		return httpsInPlaintext
 	case !c.m.protocol.checkUnderscores(r.Header):
 		return badRequest(c.underscoreDetails())
+	case r.Method == "QUERY" && r.Header["Content-Type"] == nil: // RFC 10008, section 2
+		return badRequest("query_missing_content_type")
 	}
 	if r.Trailer != nil && x.conn.m.protocol.underscores != corev3.HttpProtocolOptions_ALLOW {
 		if body, ok := r.Body.(httpio.Body); ok {

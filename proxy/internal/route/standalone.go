@@ -51,7 +51,18 @@ func NewCallRetryPolicy(cfg *corev3.RetryPolicy, defaultOn string, r config.Repo
 	if on == "" {
 		on = defaultOn
 	}
-	p := newRetryPolicy(r, &routev3.RetryPolicy{RetryOn: on, NumRetries: cfg.GetNumRetries()}, nil)
+	routed := &routev3.RetryPolicy{RetryOn: on, NumRetries: cfg.GetNumRetries(), HostSelectionRetryMaxAttempts: cfg.GetHostSelectionRetryMaxAttempts()}
+	for _, predicate := range cfg.GetRetryHostPredicate() {
+		routed.RetryHostPredicate = append(routed.RetryHostPredicate, &routev3.RetryPolicy_RetryHostPredicate{
+			Name: predicate.GetName(), ConfigType: &routev3.RetryPolicy_RetryHostPredicate_TypedConfig{TypedConfig: predicate.GetTypedConfig()},
+		})
+	}
+	if priority := cfg.GetRetryPriority(); priority != nil {
+		routed.RetryPriority = &routev3.RetryPolicy_RetryPriority{
+			Name: priority.GetName(), ConfigType: &routev3.RetryPolicy_RetryPriority_TypedConfig{TypedConfig: priority.GetTypedConfig()},
+		}
+	}
+	p := newRetryPolicy(r, routed, nil)
 	intervals := cfg.GetRetryBackOff()
 	p.backoff = setting.NewBackoff(r.At("retry_back_off"), intervals.GetBaseInterval(), intervals.GetMaxInterval(), time.Second)
 	return p

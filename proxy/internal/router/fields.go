@@ -71,7 +71,8 @@ var Fields = &config.Fields{
 	Skippable: []config.Skippable{
 		{Message: "io.istio.http.peer_metadata.Config", Why: "Istio's peer metadata only feeds telemetry"},
 		{Message: httpFilterPrefix + "grpc_stats.v3.FilterConfig", Why: "gRPC statistics are telemetry"},
-		{Message: httpFilterPrefix + "compressor.v3.Compressor", Why: "a client that accepts a coding also accepts the plain body"},
+		{Message: httpFilterPrefix + "compressor.v3.Compressor", Why: "a client that accepts a coding also accepts the plain body",
+			Inert: sparesRequests, Numbers: map[string]protowire.Number{"request_direction_config": requestDirection}},
 		{Message: httpFilterPrefix + "compressor.v3.CompressorPerRoute", Why: "a client that accepts a coding also accepts the plain body"},
 		{Message: httpFilterPrefix + "cors.v3.Cors", Why: "it does nothing until a route has a CORS policy"},
 		{Message: httpFilterPrefix + "fault.v3.HTTPFault", Why: "it injects no fault", Inert: injectsNoFault,
@@ -82,6 +83,12 @@ var Fields = &config.Fields{
 			}},
 	},
 }
+
+// requestDirection is the number of a Compressor's request_direction_config.
+const requestDirection = 7
+
+// sparesRequests reports whether a Compressor leaves requests' bodies alone. A host is not asked, and may need the coding.
+func sparesRequests(wire []byte) bool { return !hasNested(wire, requestDirection) }
 
 // injectsNoFault reports whether an HTTPFault's delay, abort and response_rate_limit all have a percentage of 0.
 func injectsNoFault(wire []byte) bool {

@@ -37,6 +37,7 @@ func (m *mirrors) open(fc *lds.FilterContext) {
 type copies struct {
 	owner    *mirrors
 	requests map[*http.Request]*upstream.Cluster
+	trailer  http.Header // the original's, which is filled before its body ends
 	hint     upstream.Hint
 	timeout  time.Duration
 }
@@ -65,7 +66,7 @@ func (x *Exchange) prepareMirrors() *copies {
 	if len(requests) == 0 {
 		return nil
 	}
-	return &copies{&x.rt.mirrors, requests, x.Hint, cmp.Or(f.timeout, route.DefaultTimeout)}
+	return &copies{&x.rt.mirrors, requests, x.Request.Trailer, x.Hint, cmp.Or(f.timeout, route.DefaultTimeout)}
 }
 
 func (c *copies) send(body []byte) {
@@ -78,10 +79,13 @@ func (c *copies) send(body []byte) {
 		return
 	}
 	for req, cluster := range c.requests {
-		if len(body) > 0 {
+		if len(body)+len(c.trailer) > 0 {
 			req.GetBody = func() (io.ReadCloser, error) { return &localBody[[]byte]{body}, nil }
 			req.Body, _ = req.GetBody()
 			req.ContentLength = int64(len(body))
+		}
+		if len(c.trailer) > 0 {
+			req.Trailer, req.ContentLength, req.TransferEncoding = c.trailer.Clone(), -1, chunked
 		}
 		c.owner.running.Go(func() { c.roundTrip(cluster, req) })
 	}

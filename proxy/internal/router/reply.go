@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/stream"
 )
@@ -54,7 +55,7 @@ func (x *Exchange) render(reply *filter.Reply) *http.Response {
 	switch {
 	case x.Head().IsGRPC():
 		x.set(h, "Content-Type", "application/grpc")
-		setGRPCStatus(h, grpcCode(reply, resp.StatusCode), strings.TrimSuffix(body, "\n"))
+		httpio.SetGRPCStatus(h, grpcCode(reply, resp.StatusCode), strings.TrimSuffix(body, "\n"))
 		resp.StatusCode = http.StatusOK
 	case body != "" && resp.StatusCode != http.StatusNoContent && resp.StatusCode != http.StatusNotModified:
 		if len(h["Content-Type"]) == 0 || body != reply.Body {
@@ -92,21 +93,4 @@ func grpcCode(reply *filter.Reply, status int) codes.Code {
 		return *reply.GRPC
 	}
 	return stream.GRPCCode(status)
-}
-
-func setGRPCStatus(h http.Header, code codes.Code, message string) {
-	const hex = "0123456789ABCDEF"
-	h["Grpc-Status"] = []string{strconv.FormatUint(uint64(code), 10)}
-	if message == "" {
-		return
-	}
-	var text []byte
-	for _, c := range []byte(message) {
-		if c < ' ' || c > '~' || c == '%' {
-			text = append(text, '%', hex[c>>4], hex[c&15])
-		} else {
-			text = append(text, c)
-		}
-	}
-	h["Grpc-Message"] = []string{string(text)}
 }

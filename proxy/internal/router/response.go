@@ -126,7 +126,7 @@ func (b *hostBody) Read(p []byte) (int, error) {
 		if b.grpc != nil && !clientGone(err) {
 			reply := replyFor(err, http.StatusGatewayTimeout)
 			b.grpc.Trailer = http.Header{}
-			setGRPCStatus(b.grpc.Trailer, grpcCode(reply, reply.Status), strings.Replace(reply.Body, "before headers", "after headers", 1))
+			httpio.SetGRPCStatus(b.grpc.Trailer, grpcCode(reply, reply.Status), strings.Replace(reply.Body, "before headers", "after headers", 1))
 			return n, io.EOF
 		}
 	}

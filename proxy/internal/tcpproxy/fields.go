@@ -17,7 +17,8 @@ var Fields = &config.Fields{
 			Works: `stat_prefix cluster on_demand weighted_clusters metadata_match idle_timeout access_log max_connect_attempts backoff_options
 			hash_policy max_downstream_connection_duration max_downstream_connection_duration_jitter_percentage tunneling_config`,
 			Ignored: `downstream_idle_timeout upstream_idle_timeout
-			access_log_flush_interval flush_access_log_on_connected access_log_options max_early_data_bytes check_drain_close`},
+			access_log_flush_interval flush_access_log_on_connected access_log_options max_early_data_bytes`,
+			OffOnly: "check_drain_close"},
 		{Message: tcpProxyType + ".OnDemand", Works: "odcds_config timeout"},
 		{Message: tcpProxyType + ".WeightedCluster", Works: "clusters"},
 		{Message: tcpProxyType + ".WeightedCluster.ClusterWeight", Works: "name weight metadata_match"},

@@ -120,6 +120,13 @@ func (c spanContext) write(ways []filter.TraceHeaders, h http.Header, set SetHea
 			set(h, traceparent, c.text)
 			continue
 		}
+		if len(first(h, b3Single)) > 1 { // the caller's form, which may be the only one that the next hop reads
+			for _, name := range [...]string{b3Trace, b3Span, b3Parent, b3Sampled} {
+				delete(h, name)
+			}
+			set(h, b3Single, strings.TrimSuffix(c.trace+"-"+c.span+"-"+decision+"-"+c.parent, "-"))
+			continue
+		}
 		delete(h, b3Single)
 		delete(h, b3Parent)
 		set(h, b3Trace, c.trace)

@@ -33,7 +33,7 @@ type span struct {
 func (t *Request) Begin(c *Config, route *Route, info *stream.Info, edge bool, set SetHeader) {
 	t.config, t.route = c, cmp.Or(route, &plainRoute)
 	h, tracer := info.Request.Header, c.tracer
-	why := c.choose(cmp.Or(t.route.own, &c.settings), info, edge, set)
+	why, barred := c.choose(cmp.Or(t.route.own, &c.settings), info, edge, set)
 	caller := read(tracer.Headers, h)
 	next := caller
 	if caller.trace == "" {
@@ -45,6 +45,9 @@ func (t *Request) Begin(c *Config, route *Route, info *stream.Info, edge bool, s
 	sampled := caller.sampling == filter.Sampled || caller.sampling == filter.Undecided && why != untraced
 	if tracer.Sample != nil {
 		sampled = tracer.Sample(next.trace, caller.sampling)
+	}
+	if barred && tracer.Headers[0] == filter.W3C { // as in Envoy, B3's decision stands
+		sampled = false
 	}
 	next.sampling = filter.NotSampled
 	if sampled {

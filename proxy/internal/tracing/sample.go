@@ -45,8 +45,9 @@ func newCounters(fc *lds.FilterContext, prefix string) (c counters) {
 	return c
 }
 
-// choose makes the connection manager's own decision, and notes it in the request's ID.
-func (c *Config) choose(s *settings, info *stream.Info, edge bool, set SetHeader) reason {
+// choose makes the connection manager's own decision, and notes it in the request's ID. Barred says that overall_sampling
+// has ruled the request out.
+func (c *Config) choose(s *settings, info *stream.Info, edge bool, set SetHeader) (why reason, barred bool) {
 	h := info.Request.Header
 	id, packed := first(h, "X-Request-Id"), untraced
 	packs := c.packsReason && len(id) == uuidLength && id[reasonAt-1] == '-'
@@ -58,9 +59,9 @@ func (c *Config) choose(s *settings, info *stream.Info, edge bool, set SetHeader
 		draw = config.Chance(n%10000*100 + n/10000%100) // in steps of 0.01%, it chooses what Envoy does
 	}
 
-	why := untraced
+	barred = draw >= c.runtime.Chance(overallKey, s.overall)
 	switch {
-	case draw >= c.runtime.Chance(overallKey, s.overall):
+	case barred:
 	case packed != untraced && !edge:
 		why = packed
 	case h["X-Client-Trace-Id"] != nil && c.runtime.Chance(clientKey, s.client).Hit():
@@ -74,7 +75,7 @@ func (c *Config) choose(s *settings, info *stream.Info, edge bool, set SetHeader
 		set(h, "X-Request-Id", id[:reasonAt]+reasonDigits[why:why+1]+id[reasonAt+1:])
 	}
 	c.stats.byReason[why].Add(1)
-	return why
+	return why, barred
 }
 
 // randomChance reads the one key whose whole number counts in ten thousandths.

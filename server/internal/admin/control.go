@@ -32,12 +32,7 @@ func (h *handler) reopenLogs(w http.ResponseWriter, _ url.Values) {
 }
 
 func (h *handler) drain(w http.ResponseWriter, q url.Values) {
-	opts := lds.DrainOptions{InboundOnly: q.Has("inboundonly"), Graceful: q.Has("graceful"), SkipExit: q.Has("skip_exit")}
-	if opts.SkipExit && !opts.Graceful {
-		badRequest(w, "skip_exit needs graceful")
-		return
-	}
-	h.Drain(opts)
+	h.Drain(lds.DrainOptions{InboundOnly: q.Has("inboundonly"), Graceful: q.Has("graceful"), SkipExit: q.Has("skip_exit")})
 	fmt.Fprint(w, ok)
 }
 

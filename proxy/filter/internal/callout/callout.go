@@ -7,6 +7,7 @@ package callout
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"time"
@@ -18,10 +19,12 @@ import (
 )
 
 // Fields judges the messages that describe a service.
-var Fields = &config.Fields{Rules: []config.Rule{
+var Fields = &config.Fields{Include: []*config.Fields{route.Fields}, Rules: []config.Rule{
 	{Message: "envoy.config.core.v3.HttpUri", Works: "uri cluster timeout"},
 	{Message: "envoy.config.core.v3.GrpcService", Works: "timeout"},
-	{Message: "envoy.config.core.v3.RetryPolicy", Works: "num_retries retry_on"},
+	{Message: "envoy.config.core.v3.RetryPolicy", Works: "num_retries retry_on retry_priority retry_host_predicate host_selection_retry_max_attempts"},
+	{Message: "envoy.config.core.v3.RetryPolicy.RetryPriority", Works: "name typed_config"},
+	{Message: "envoy.config.core.v3.RetryPolicy.RetryHostPredicate", Works: "name typed_config"},
 }}
 
 // Client calls one cluster.
@@ -51,7 +54,9 @@ func (c *Client) Do(ctx context.Context, req *http.Request, body []byte) (*Respo
 		ctx, cancel = context.WithTimeout(ctx, c.Timeout)
 		defer cancel()
 	}
-	resp, err := c.attempt(ctx, req, body)
+	var hint upstream.Hint
+	var earlier []route.Attempt
+	resp, where, err := c.attempt(ctx, req, body, hint)
 	for n := 1; c.retries(resp, err); n++ {
 		if n > c.Retry.Retries {
 			c.Cluster.RetriesExhausted()
@@ -65,7 +70,9 @@ func (c *Client) Do(ctx context.Context, req *http.Request, body []byte) (*Respo
 			retry.Done(false)
 			break
 		}
-		resp, err = c.attempt(ctx, req, body)
+		earlier = append(earlier, where)
+		hint.Attempt, hint.Avoid = uint32(n), c.Retry.Avoid(earlier)
+		resp, where, err = c.attempt(ctx, req, body, hint)
 		retry.Done(err == nil && !c.retries(resp, nil))
 	}
 	return resp, err
@@ -81,22 +88,31 @@ func (c *Client) retries(resp *Response, err error) bool {
 	return c.Retry.RetriesResponse(resp.Response)
 }
 
-func (c *Client) attempt(ctx context.Context, req *http.Request, body []byte) (*Response, error) {
+func (c *Client) attempt(ctx context.Context, req *http.Request, body []byte, hint upstream.Hint) (resp *Response, where route.Attempt, err error) {
 	req = req.WithContext(ctx)
 	req.Body, req.ContentLength = http.NoBody, int64(len(body))
 	if len(body) > 0 {
 		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 		req.Body = io.NopCloser(bytes.NewReader(body))
 	}
-	head, err := c.Cluster.RoundTrip(req)
+	pick, err := c.Cluster.PickFor(req, hint)
 	if err != nil {
-		return nil, err
+		return nil, where, err
+	}
+	if req.URL.Scheme == "https" && !pick.IsTLS() {
+		pick.Done(upstream.Result{Err: context.Canceled})
+		return nil, where, fmt.Errorf("cluster %q: %w", c.Cluster.Name(), upstream.ErrPlaintext)
+	}
+	where = route.Attempt{Host: pick.Host(), Priority: pick.Priority()}
+	head, err := pick.RoundTrip(req, hint)
+	if err != nil {
+		return nil, where, err
 	}
 	defer head.Body.Close()
-	resp := &Response{Response: head}
+	resp = &Response{Response: head}
 	if req.Method == http.MethodConnect && head.StatusCode/100 == 2 { // what follows is a tunnel
-		return resp, nil
+		return resp, where, nil
 	}
 	resp.Data, resp.Cut = io.ReadAll(http.MaxBytesReader(nil, head.Body, c.Limit))
-	return resp, nil
+	return resp, where, nil
 }

@@ -2,24 +2,26 @@ package callout
 
 import (
 	"log/slog"
-	"time"
 
-	"golang.org/x/time/rate"
+	"github.com/hearth/hearth/internal/control/logqueue"
 )
 
-// FailureLog tells the operator why calls fail, without a line for each request.
+// FailureLog tells the operator why calls fail, without a line for each request. It holds nothing of a listener, so a
+// client that outlives its filter can keep it.
 type FailureLog struct {
 	logger  *slog.Logger
 	message string
-	seldom  rate.Sometimes
+	firsts  logqueue.Firsts[struct{}]
 }
 
 // NewFailureLog returns a log whose lines have this message.
 func NewFailureLog(logger *slog.Logger, message string) *FailureLog {
-	return &FailureLog{logger: logger, message: message, seldom: rate.Sometimes{Interval: 10 * time.Second}}
+	return &FailureLog{logger: logger, message: message}
 }
 
-// Note logs the error, unless another was logged a short while ago.
+// Note logs the error, if it is the first of its minute.
 func (l *FailureLog) Note(err error) {
-	l.seldom.Do(func() { l.logger.Warn(l.message, "error", err) })
+	if l.firsts.Is(struct{}{}) {
+		l.logger.Warn(l.message, "error", err)
+	}
 }

@@ -154,8 +154,24 @@ func TestZipkin(t *testing.T) {
 		span := next(t, got)
 		proxytest.Same(t, "span", c.want, fmt.Sprintf("%s %s %d shared=%v parent=%v %s",
 			span.Kind, span.Name, len(span.TraceID.String()), span.Shared, span.ParentID, span.LocalEndpoint.ServiceName))
-		proxytest.Same(t, "upstream's headers", fmt.Sprintf("%s %s 1   ", span.TraceID, span.ID), seen)
+		want := fmt.Sprintf("%s %s 1   ", span.TraceID, span.ID)
+		if c.listener != "" { // the caller has used the single header
+			want = fmt.Sprintf("   %s-%s-1-%s  ", span.TraceID, span.ID, callerSpan)
+		}
+		proxytest.Same(t, "upstream's headers", want, seen)
 	}
+}
+
+func TestOverallSamplingOverrulesTheCaller(t *testing.T) {
+	recorder := tracetest.NewSpanRecorder()
+	s := setup("127.0.0.1:1", "tracing: {overall_sampling: {value: 0}}")
+	s.Definitions = append(s.Definitions, tracerprovider.Definition(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder))))
+	s.Web = echo("Traceparent")
+	p := s.Start(t)
+	seen := p.Get("/", "Traceparent: "+caller+"-01").Text
+	p.Close()
+	proxytest.Same(t, "spans", 0, len(recorder.Ended()))
+	proxytest.Same(t, "upstream's header", caller+"-00 ", seen)
 }
 
 func TestOwnTracerProvider(t *testing.T) {
