@@ -46,7 +46,9 @@ func (m *model) reject(k key, value spec) {
 	case k.typ == lds:
 		m.followers[k] = &follower{spec: value, phase: initmgr.FirstLDS}
 	case value.eds != "":
-		m.followers[k] = &follower{spec: spec{eds: value.eds}, phase: initmgr.Secondary}
+		m.followers[k] = &follower{spec: value, phase: initmgr.Secondary}
+	default:
+		m.followers[k] = &follower{spec: value, phase: initmgr.Primary}
 	}
 }
 

@@ -122,8 +122,8 @@ func newModel(b setup) *model {
 func newVersion(k key, s spec, phase initmgr.Phase) *version {
 	v := &version{spec: s, asSent: s, label: label(s), phase: phase, waits: map[string]*wait{}, lookupAt: never, refreshedAt: never}
 	switch {
-	case k.typ == cds && s.lack: // it has no hosts, and only asks for its assignment (U8)
-		v.spec = spec{eds: s.eds, lack: true}
+	case k.typ == cds && s.lack: // it has no hosts, and only asks for what it names (U8)
+		v.spec = spec{eds: s.eds, sds: s.sds, lack: true}
 	case k.typ == cds && s.eds == "" && s.dns == "":
 		v.setHosts(s.hosts, 0)
 	}
