@@ -119,21 +119,27 @@ func (s *suite) leds(ctx context.Context) error {
 	return nil
 }
 
-// moveMember returns the cost of one change, up to its ACK and a pick. To watch the cluster would cost more than the change.
+// moveMember returns the cost of one change in a cluster that is in use, up to its ACK and a pick. The changes are spread over the
+// collection. They are checked afterwards, since to list the hosts costs more than a change.
 func (s *suite) moveMember(ctx context.Context, r *rig, m mesh.Mesh) (cost, error) {
-	const rounds = 10
+	const rounds = 100
 	srv, err := s.loaded(ctx, r)
 	if err != nil {
 		return cost{}, err
 	}
 	defer srv.Close()
-	cluster, host := srv.Cluster(mesh.Name(0)), m.Hosts/2
+	cluster, ports := srv.Cluster(mesh.Name(0)), map[int]uint16{}
 	var pushes [rounds]push
 	for i := range pushes {
-		pushes[i], err = r.prepare(members(member(m, host, uint16(9000+i))))
+		host := i * m.Hosts / rounds
+		ports[host] = uint16(9000 + i)
+		pushes[i], err = r.prepare(members(member(m, host, ports[host])))
 		if err != nil {
 			return cost{}, err
 		}
+	}
+	if err := pickOnce(cluster); err != nil {
+		return cost{}, err
 	}
 	runtime.GC()
 	c, err := s.profiled(func() (err error) {
@@ -144,9 +150,12 @@ func (s *suite) moveMember(ctx context.Context, r *rig, m mesh.Mesh) (cost, erro
 		}
 		return err
 	})
-	want := netip.AddrPortFrom(m.Address(0, host).Addr(), 9000+rounds-1).String()
-	if hosts := cluster.Hosts(); err == nil && (len(hosts) != m.Hosts || hosts[host].Host.Addr().String() != want) {
-		err = errors.New("a change over LEDS took no effect")
+	hosts := cluster.Hosts()
+	for host, port := range ports {
+		want := netip.AddrPortFrom(m.Address(0, host).Addr(), port).String()
+		if err == nil && (len(hosts) != m.Hosts || hosts[host].Host.Addr().String() != want) {
+			err = errors.New("a change over LEDS took no effect")
+		}
 	}
 	return cost{cpu: c.cpu / rounds}, err
 }

@@ -72,10 +72,9 @@ func (s *suite) pickWith(ctx context.Context, p policy) (allocations float64, er
 	}
 	defer closePeer()
 	c := l.server.Cluster(mesh.Name(0))
-	plain := p.envoy == clusterv3.Cluster_ROUND_ROBIN && !p.weighted
 
 	for threads := 1; threads <= 2; threads++ {
-		var hearth, grpc, floor, perThousand []float64
+		var hearth, grpc, perThousand []float64
 		step := func(measure func(func() error) (cost, error), pick picker, samples *[]float64) func() error {
 			return func() error {
 				var picks float64
@@ -92,13 +91,13 @@ func (s *suite) pickWith(ctx context.Context, p policy) (allocations float64, er
 		if threads == 1 {
 			row.Work = "Pick and Done, " + p.title + ": CPU"
 		}
-		if plain {
-			steps, row.OfFloor, row.Target = append(steps, step(spent, floorPicker(c), &floor)), true, new(3.0)
+		if p.envoy == clusterv3.Cluster_ROUND_ROBIN && !p.weighted {
+			row.Target = nil // the peer is one atomic addition, so the ratio measures the processor
 		}
 		if err := s.repeat(ctx, fmt.Sprintf("%s, threads: %d", p.title, threads), s.count, steps...); err != nil {
 			return 0, err
 		}
-		row.Hearth, row.Floor, row.Peer = hearth, report.Of("counter", floor), report.Of("grpc-go", grpc)
+		row.Hearth, row.Peer = hearth, report.Of("grpc-go", grpc)
 		s.results.Add(row)
 		allocations = max(allocations, report.Median(perThousand))
 	}
@@ -123,44 +122,24 @@ func pickFor(window time.Duration, threads int, pick picker) (picks float64, err
 	return float64(batches.Load() * batchSize), err
 }
 
+// hearthPicker takes picks as RoundTrip does, which has the same way through the cluster as PickFor.
 func hearthPicker(c *upstream.Cluster, p policy) picker {
-	if p.envoy != clusterv3.Cluster_RING_HASH {
-		return func() error {
-			for range batchSize {
-				p, err := c.Pick(upstream.Hint{})
-				if err != nil {
-					return err
-				}
-				p.Done(upstream.Result{})
-			}
-			return nil
-		}
+	requests := make([]*http.Request, batchSize)
+	for i := range requests {
+		requests[i] = &http.Request{Header: http.Header{hashHeader: {hashKey(i)}}}
 	}
-	headers := make([]http.Header, batchSize)
-	for i := range headers {
-		headers[i] = http.Header{hashHeader: {hashKey(i)}}
-	}
+	hashes := p.envoy == clusterv3.Cluster_RING_HASH
 	return func() error {
-		for _, header := range headers {
-			p, err := c.Pick(upstream.Hint{Hash: xxhash.Sum64String(header.Get(hashHeader)), HasHash: true})
+		var hint upstream.Hint
+		for _, req := range requests {
+			if hashes {
+				hint.Hash, hint.HasHash = xxhash.Sum64String(req.Header.Get(hashHeader)), true
+			}
+			p, err := c.PickFor(req, hint)
 			if err != nil {
 				return err
 			}
 			p.Done(upstream.Result{})
-		}
-		return nil
-	}
-}
-
-// floorPicker is a shared counter and an index. It has no Done.
-func floorPicker(c *upstream.Cluster) picker {
-	var turn atomic.Uint64
-	hosts := c.Hosts()
-	return func() error {
-		for range batchSize {
-			if hosts[turn.Add(1)%uint64(len(hosts))].Host == nil {
-				return errors.New("no host")
-			}
 		}
 		return nil
 	}

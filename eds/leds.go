@@ -1,6 +1,8 @@
 package eds
 
 import (
+	"slices"
+
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 
 	"github.com/hearth/hearth/config"
@@ -19,7 +21,10 @@ type received struct {
 	sources *[]source.Ref // nil without any
 }
 
-type collection = warm.Members[assignment.Endpoint]
+type (
+	collection = warm.Members[assignment.Endpoint]
+	page       = warm.Page[assignment.Endpoint]
+)
 
 func newCollections(env *warm.Env) *warm.Feed[*collection] {
 	return warm.NewCollections(env, warm.CollectionOptions[assignment.Endpoint]{
@@ -52,7 +57,58 @@ type localities struct {
 type assembly struct {
 	received
 	members []*collection // nil for one that has not come
+	groups  []filling     // nil until it is first assigned
 	queued  bool          // it will be assigned when this batch ends
+}
+
+// filling is the endpoints of one group, as they were last assigned.
+type filling struct {
+	pages []*page            // of the group's collection, if it has one
+	parts []*assignment.Part // by page
+}
+
+// follow makes parts only for the pages that are new.
+func (f *filling) follow(group int, pages []*page) {
+	if slices.Equal(f.pages, pages) {
+		return
+	}
+	made := make(map[*page]*assignment.Part, len(f.pages))
+	for i, p := range f.pages {
+		made[p] = f.parts[i]
+	}
+	f.pages, f.parts = pages, make([]*assignment.Part, len(pages))
+	for i, p := range pages {
+		f.parts[i] = made[p]
+		if f.parts[i] != nil {
+			continue
+		}
+		endpoints := make([]assignment.Endpoint, len(p.List))
+		for j, member := range p.List {
+			endpoints[j] = member.Value
+		}
+		f.parts[i] = assignment.NewPart(group, endpoints)
+	}
+}
+
+// parts returns all of the assembly's endpoints.
+func (a *assembly) parts() (all []*assignment.Part) {
+	if a.groups == nil {
+		a.groups = make([]filling, len(a.Groups))
+		for i := range a.Groups {
+			if listed := a.Groups[i].Endpoints; len(listed) > 0 {
+				a.groups[i].parts = []*assignment.Part{assignment.NewPart(i, listed)}
+			}
+		}
+	}
+	for i, c := range a.Collections {
+		if a.members[i] != nil {
+			a.groups[c.Group].follow(c.Group, a.members[i].Pages)
+		}
+	}
+	for i := range a.groups {
+		all = append(all, a.groups[i].parts...)
+	}
+	return all
 }
 
 // assemble has the cluster take an assignment once each of its collections has been answered. The one before serves until then.
@@ -100,16 +156,7 @@ func (m *Manager) refill(s *Subscription, a *assembly) {
 }
 
 func (m *Manager) assign(s *Subscription, a *assembly) {
-	filled, err := a.Filled(func(i int) []assignment.Endpoint {
-		if a.members[i] == nil {
-			return nil
-		}
-		endpoints := make([]assignment.Endpoint, len(a.members[i].List))
-		for j, member := range a.members[i].List {
-			endpoints[j] = member.Value
-		}
-		return endpoints
-	})
+	filled, err := a.Filled(a.parts())
 	if err == nil {
 		err = s.cluster.Assign(filled)
 	}

@@ -168,7 +168,7 @@ func (s *Scopes[T]) mention(*warm.Candidate) {} // a wildcard names nothing
 // accept settles which version of each scope counts, and stops serving those that have gone.
 func (s *Scopes[T]) accept(all *warm.Members[routeScope]) {
 	before, owners, refused := s.accepted, map[string]string{}, map[string]error{}
-	s.serial, s.accepted = all.Serial, make(map[string]routeScope, len(all.List))
+	s.serial, s.accepted = all.Serial, map[string]routeScope{}
 	claim := func(name string, scope routeScope) bool {
 		if owners[scope.key] != "" {
 			return false
@@ -178,7 +178,7 @@ func (s *Scopes[T]) accept(all *warm.Members[routeScope]) {
 		return true
 	}
 	var moved []*warm.Member[routeScope]
-	for _, m := range all.List { // a key stays with the scope that has it
+	for m := range all.All() { // a key stays with the scope that has it
 		if old, known := before[m.Name]; !known || old.key != m.Value.key || !claim(m.Name, m.Value) {
 			moved = append(moved, m)
 		}
@@ -290,7 +290,7 @@ func (m *Manager) ScopesDump() (dump *adminv3.ScopedRoutesConfigDump) {
 	for res, all := range m.scopes.Values() {
 		entry := &adminv3.ScopedRoutesConfigDump_DynamicScopedRouteConfigs{Name: res.Name, VersionInfo: res.Version, LastUpdated: warm.Timestamp(res.Updated)}
 		entry.ClientStatus, entry.ErrorState = res.ClientStatus()
-		for _, scope := range all.List {
+		for scope := range all.All() {
 			entry.ScopedRouteConfigs = append(entry.ScopedRouteConfigs, warm.Pack(scopeMessage, scope.Wire))
 		}
 		if dump == nil {

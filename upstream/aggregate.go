@@ -113,7 +113,7 @@ func (a *aggregate) pick(h *Hint, req *http.Request) (Pick, error) {
 	if len(l.tiers) == 0 {
 		return Pick{}, ErrNoHealthyHost
 	}
-	request := h.request(req)
+	request := h.request()
 	i, degraded := l.load.ChooseAvoiding(rand.Uint64(), request.AvoidPriorities)
 	if o := h.override(); o != nil {
 		if named := slices.IndexFunc(l.tiers, func(t tier) bool { return t.has(o) }); named >= 0 {
@@ -122,6 +122,6 @@ func (a *aggregate) pick(h *Hint, req *http.Request) (Pick, error) {
 	}
 	t := l.tiers[i]
 	request.Pinned, request.Priority, request.Degraded, request.AvoidPriorities = true, t.priority, degraded, nil
-	host, err := t.set.pick(&request, h, a.hash)
+	host, err := t.set.pick(&request, h, req, a.hash)
 	return Pick{host: host, version: t.set.Version, level: uint32(i) + 1}, err
 }

@@ -7,7 +7,6 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"runtime"
-	"sync/atomic"
 	"testing"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
@@ -43,10 +42,16 @@ func TestPickAllocatesNothing(t *testing.T) {
 		clusters = append(clusters, r.serveFleet(policy, 10, "lb_policy: "+policy))
 	}
 	hint := Hint{Hash: 1, HasHash: true, OriginalDst: netip.MustParseAddrPort("10.0.0.1:80")}
+	var tried *Host
+	retry := hint
+	retry.Avoid = &Avoid{Host: func(h *Host) bool { return h == tried }, Repicks: 3, Priorities: []uint32{0}}
 	for _, c := range append(clusters, r.Cluster("aggregate")) {
 		allocations := testing.AllocsPerRun(1000, func() {
 			p, _ := c.Pick(hint)
 			p.Done(Result{Status: http.StatusOK})
+			tried = p.Host()
+			again, _ := c.Pick(retry)
+			again.Done(Result{Status: http.StatusOK})
 		})
 		wantEqual(t, "allocations in "+c.Name(), allocations, 0)
 	}
@@ -96,21 +101,13 @@ func TestIdleClustersAreSmall(t *testing.T) {
 }
 
 func BenchmarkPick(b *testing.B) {
-	b.Run("floor", func(b *testing.B) {
-		var turn atomic.Uint64
-		list := newRig(b, ManagerOptions{}).serveFleet("web", 100).Hosts()
-		b.RunParallel(func(pb *testing.PB) {
-			for pb.Next() {
-				runtime.KeepAlive(list[turn.Add(1)%uint64(len(list))].Host)
-			}
-		})
-	})
 	for _, policy := range policies {
 		b.Run(policy, func(b *testing.B) {
 			web := newRig(b, ManagerOptions{}).serveFleet("web", 100, "lb_policy: "+policy)
+			req := httptest.NewRequest(http.MethodGet, "/", nil)
 			b.RunParallel(func(pb *testing.PB) {
 				for pb.Next() {
-					p, _ := web.Pick(Hint{})
+					p, _ := web.PickFor(req, Hint{})
 					p.Done(Result{})
 				}
 			})

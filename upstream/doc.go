@@ -26,6 +26,7 @@
 //   - Only the control loop changes a version. It publishes immutable lists, which picks read through atomic pointers.
 //   - A host belongs to one version at a time, which alone checks, ejects and retires it. A new connection follows that
 //     version, even for a pick that an older one made.
+//   - Such a list is made of blocks. Where endpoints come one by one, the next list shares those that have not changed.
 //   - No extension's code runs on the loop.
 //   - What this process lacks (a secret, descriptors, ports) never counts against a host.
 package upstream

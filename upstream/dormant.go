@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/hearth/hearth/upstream/assignment"
+	"github.com/hearth/hearth/upstream/internal/lb"
 )
 
 // maxDormant is the most endpoints of a dormant set. Few clusters are larger, and up to here addresses can be
@@ -73,9 +74,9 @@ func (b *balanced) makeHosts() {
 	b.dormant.mu.Lock()
 	defer b.dormant.mu.Unlock()
 	if a := b.dormant.endpoints.Load(); a != nil {
-		members := b.draft(a)
-		b.balancer.Update(members, a)
-		b.listed.Store(&members)
+		made := &listing{blocks: lb.OneBlock(b.draft(a))}
+		b.balancer.Update(made.blocks, a)
+		b.listed.Store(made)
 		b.dormant.endpoints.Store(nil)
 	}
 }

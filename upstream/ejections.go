@@ -44,7 +44,7 @@ func (b *balanced) judgeStreaks(h *Host, streaks outlier.Streaks) {
 	if e.timer == nil {
 		b.sweepAfter(e.config.Interval)
 	}
-	if h.standing() != removed && e.detector.Judge(&h.usage().outlier, streaks, len(b.members()), time.Now()) {
+	if h.standing() != removed && e.detector.Judge(&h.usage().outlier, streaks, b.listing().size(), time.Now()) {
 		b.ejectionChanged(h)
 	}
 	b.logOutliers(h)

@@ -32,16 +32,16 @@ func (v *Version) vacate(h *Host) {
 
 // pickSpare follows a pick that met a full host. The balancer picks again until it meets one with room, so priorities,
 // subsets and health decide as ever.
-func (b *balanced) pickSpare(request lb.Request[*Host]) (*Host, error) {
+func (b *balanced) pickSpare(request lb.Request[*Host], req *http.Request) (*Host, error) {
 	var spare *Host
-	request.Retries = 64 + 8*len(b.members()) // picks at random then miss a host once in 3,000 times
+	request.Retries = 64 + 8*b.listing().size() // picks at random then miss a host once in 3,000 times
 	request.Avoid = func(h *Host) bool {
 		if spare == nil && b.claim(h) {
 			spare = h
 		}
 		return spare == nil
 	}
-	_, err := b.balancer.Pick(&request)
+	_, err := b.balance(&request, req)
 	switch {
 	case spare != nil:
 		return spare, nil
@@ -106,6 +106,9 @@ func (q *hostQueue) leave(s *Subset) {
 
 // pickInLine is pickWhenWarm that also waits while every host is full.
 func (c *Cluster) pickInLine(ctx context.Context, h *Hint, req *http.Request) (Pick, error) {
+	if s := c.shortcut.Load(); s.suits(h) {
+		return s.pick(h, req)
+	}
 	v := c.serving.Load()
 	if v != nil && v.connector.capsRequests() && v.counters().queue.has(h.Subset) {
 		return c.awaitRoom(ctx, v, h, req)

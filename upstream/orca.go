@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"fmt"
 	"maps"
 	"net/http"
 	"strings"
@@ -10,7 +9,6 @@ import (
 
 	orcav3 "github.com/cncf/xds/go/xds/data/orca/v3"
 
-	"github.com/hearth/hearth/internal/control/guard"
 	"github.com/hearth/hearth/upstream/internal/lrs"
 	"github.com/hearth/hearth/upstream/internal/orca"
 )
@@ -60,9 +58,7 @@ func (v *Version) observeLoad(h *Host, report *orca.Report) {
 	if observer == nil {
 		return
 	}
-	if _, err := guard.Call(func() (struct{}, error) { observer.ObserveLoad(h, report); return struct{}{}, nil }); err != nil {
-		v.extensionFailed(fmt.Errorf("the policy's ObserveLoad: %w", err))
-	}
+	v.inform("ObserveLoad", func() { observer.ObserveLoad(h, report) })
 }
 
 func (m *hostMetrics) add(report *orca.Report, names []string) {

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/hearth/hearth/internal/control/guard"
 	"github.com/hearth/hearth/internal/net/backoff"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/upstream/assignment"
@@ -108,6 +109,7 @@ func (v *Version) streamLoad(ctx context.Context, h *Host) (received bool, err e
 			return received, err
 		}
 		received = true
-		v.observeLoad(h, report)
+		// A policy that blocks must not hold up the server's Close. The watchdog reports it.
+		_, _ = guard.Until(ctx, func() (struct{}, error) { v.observeLoad(h, report); return struct{}{}, nil })
 	}
 }

@@ -13,12 +13,6 @@ import (
 
 var errOverrideUnfit = fmt.Errorf("%w: the host that the request names is absent or unfit", ErrNoHealthyHost)
 
-// addressIndex finds the hosts of one list of members.
-type addressIndex struct {
-	of      *[]member
-	members map[netip.AddrPort]*member
-}
-
 // pickOverride follows the override_host policy: attempt n goes to the nth address in the request's headers that is a
 // host of the cluster, whatever its health. It returns nil if there is none.
 func (b *balanced) pickOverride(header http.Header, attempt uint32) *Host {
@@ -29,7 +23,7 @@ func (b *balanced) pickOverride(header http.Header, attempt uint32) *Host {
 				if err != nil {
 					continue
 				}
-				if m := b.memberAt(address); m != nil && attempt == 0 {
+				if m := b.listed.Load().memberAt(address); m != nil && attempt == 0 {
 					return m.Host
 				} else if m != nil {
 					attempt--
@@ -42,7 +36,7 @@ func (b *balanced) pickOverride(header http.Header, attempt uint32) *Host {
 
 // overriding returns the host at an address if its health is among override_host_status, and otherwise nil.
 func (b *balanced) overriding(address netip.AddrPort) *Host {
-	m := b.memberAt(address)
+	m := b.listed.Load().memberAt(address)
 	if m == nil {
 		return nil
 	}
@@ -57,22 +51,4 @@ func (b *balanced) overriding(address netip.AddrPort) *Host {
 		return nil
 	}
 	return m.Host
-}
-
-// memberAt builds its index on the first call after an update.
-func (b *balanced) memberAt(address netip.AddrPort) *member {
-	members, index := b.listed.Load(), b.byAddress.Load()
-	if members == nil {
-		return nil
-	}
-	if index == nil || index.of != members {
-		index = &addressIndex{members, make(map[netip.AddrPort]*member, len(*members))}
-		for i, m := range *members {
-			if a := m.Endpoint.Address; !a.IsUnix() && !a.IsName() {
-				index.members[a.AddrPort()] = &(*members)[i]
-			}
-		}
-		b.byAddress.Store(index)
-	}
-	return index.members[address]
 }

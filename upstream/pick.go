@@ -20,10 +20,12 @@ type Pick struct {
 	began   time.Duration // since the manager was made; set only if the policy observes results
 }
 
-// shortcut is the one list in which a serving version's picks end, while nothing else is left to decide.
+// shortcut is the one list in which a serving version's picks end, while nothing is left to decide but the policy's choice. So
+// it is in most clusters, under any built-in policy, and for every kind of pick.
 type shortcut struct {
 	list    *lb.List[*Host]
 	version *Version
+	hashes  bool
 }
 
 // offerShortcut opens or closes the short way for the serving version. Call it on the loop.
@@ -31,12 +33,26 @@ func (v *Version) offerShortcut() {
 	var s *shortcut
 	b, policy := v.balanced(), v.policy
 	if b != nil && v.picked.Load() && b.drops.Load() == 0 && policy.Observer == nil && policy.OverrideHeaders == nil && !policy.UsesActive &&
-		!v.connector.capsRequests() {
+		!policy.Foreign && !v.connector.capsRequests() {
 		if list := b.balancer.Only(); list != nil {
-			s = &shortcut{list, v}
+			s = &shortcut{list, v, policy.Hashes}
 		}
 	}
 	v.cluster.shortcut.Store(s)
+}
+
+// suits is false for nil.
+func (s *shortcut) suits(h *Hint) bool {
+	return s != nil && h.Avoid == nil && h.Override == nil && (h.HasHash || !s.hashes)
+}
+
+func (s *shortcut) pick(h *Hint, req *http.Request) (Pick, error) {
+	host, err := s.list.Pick(extension.Request{Hash: h.Hash, HTTP: req})
+	if err != nil {
+		return Pick{}, s.version.refusePick(balancerError(err))
+	}
+	host.picks.Add(1)
+	return Pick{host: host, version: s.version}, nil
 }
 
 // firstPick acts on the start of traffic, until which checks run at no_traffic_interval.
@@ -60,19 +76,9 @@ func (v *Version) firstPick() {
 
 // pick is the way of every pick. The request may be nil.
 func (c *Cluster) pick(h *Hint, req *http.Request) (Pick, error) {
-	s := c.shortcut.Load()
-	if s == nil || h.Avoid != nil || h.Override != nil {
-		return c.decide(h, req)
+	if s := c.shortcut.Load(); s.suits(h) {
+		return s.pick(h, req)
 	}
-	host, err := s.list.Pick(extension.Request{Hash: h.Hash, HTTP: req})
-	if err != nil {
-		return Pick{}, s.version.refusePick(balancerError(err))
-	}
-	host.picks.Add(1)
-	return Pick{host: host, version: s.version}, nil
-}
-
-func (c *Cluster) decide(h *Hint, req *http.Request) (Pick, error) {
 	warming := c.warming.Load() // first, because a version serves before it ceases to warm
 	v := c.serving.Load()
 	if v == nil {
@@ -86,8 +92,8 @@ func (c *Cluster) decide(h *Hint, req *http.Request) (Pick, error) {
 			v.counters().own[rqDropOverload].Add(1)
 			return Pick{}, c.refuse(ErrDropped)
 		}
-		request := h.request(req)
-		p.host, err = set.pick(&request, h, nil)
+		request := h.request()
+		p.host, err = set.pick(&request, h, req, nil)
 	case *aggregate:
 		if set.byAttempt {
 			return set.pickByAttempt(h, req)
@@ -116,8 +122,8 @@ func (c *Cluster) decide(h *Hint, req *http.Request) (Pick, error) {
 	return p, nil
 }
 
-func (h *Hint) request(req *http.Request) lb.Request[*Host] {
-	request := lb.Request[*Host]{Hash: h.Hash, HasHash: h.HasHash, HTTP: req}
+func (h *Hint) request() lb.Request[*Host] {
+	request := lb.Request[*Host]{Hash: h.Hash, HasHash: h.HasHash}
 	if h.Subset != nil {
 		request.Subset = h.Subset.criteria
 	}
@@ -128,7 +134,7 @@ func (h *Hint) request(req *http.Request) lb.Request[*Host] {
 }
 
 // pick hashes a request that has no hash by the cluster's own policy, or else by outer.
-func (b *balanced) pick(request *lb.Request[*Host], h *Hint, outer *HashPolicy) (*Host, error) {
+func (b *balanced) pick(request *lb.Request[*Host], h *Hint, req *http.Request, outer *HashPolicy) (*Host, error) {
 	b.wake()
 	if o := h.override(); o != nil {
 		host := b.overriding(o.Address)
@@ -141,7 +147,7 @@ func (b *balanced) pick(request *lb.Request[*Host], h *Hint, outer *HashPolicy) 
 			return nil, errOverrideUnfit
 		}
 	}
-	if req := request.HTTP; req != nil {
+	if req != nil {
 		if host := b.pickOverride(req.Header, h.Attempt); host != nil && b.claim(host) {
 			return host, nil
 		}
@@ -152,14 +158,26 @@ func (b *balanced) pick(request *lb.Request[*Host], h *Hint, outer *HashPolicy) 
 	if b.policy.UsesActive {
 		request.Active = b.counters().picks.Load()
 	}
-	host, err := b.balancer.Pick(request)
+	host, err := b.balance(request, req)
 	if err != nil {
 		return nil, balancerError(err)
 	}
 	if !b.claim(host) {
-		return b.pickSpare(*request)
+		return b.pickSpare(*request, req)
 	}
 	return host, nil
+}
+
+// balance asks the balancer, and so the policy.
+func (b *balanced) balance(request *lb.Request[*Host], req *http.Request) (*Host, error) {
+	if b.policy.Foreign {
+		calls, err := b.enterPolicy()
+		if err != nil {
+			return nil, err
+		}
+		defer calls.Add(-1)
+	}
+	return b.balancer.Pick(request, req)
 }
 
 func balancerError(err error) error {

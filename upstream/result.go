@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hearth/hearth/internal/control/guard"
 	"github.com/hearth/hearth/upstream/extension"
 	"github.com/hearth/hearth/upstream/internal/outlier"
 	"github.com/hearth/hearth/upstream/internal/pool"
@@ -128,9 +127,7 @@ func (p Pick) tellPolicy(outcome extension.Outcome) {
 		return
 	}
 	outcome.Latency = time.Since(p.version.manager.made) - p.began
-	if _, err := guard.Call(func() (struct{}, error) { observer.Observe(p.host, outcome); return struct{}{}, nil }); err != nil {
-		p.version.extensionFailed(fmt.Errorf("the policy's Observe: %w", err))
-	}
+	p.version.inform("Observe", func() { observer.Observe(p.host, outcome) })
 }
 
 func (p Pick) countTimeout(cause error) {

@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"slices"
 	"time"
 
 	"github.com/hearth/hearth/upstream/internal/lb"
@@ -26,20 +25,16 @@ func (b *balanced) succeed(before hostSet) {
 
 // inherit swaps the set's stand-ins for the hosts of the serving set that have their identities.
 func (b *balanced) inherit(old *balanced) {
-	serving, next, now := old.members(), slices.Clone(b.members()), time.Now()
-	known, kept := old.newRoster(serving, 0), 0
+	serving, now := old.members(), new(time.Now())
+	known, kept := old.newRoster(serving), 0
 	sameConnections, sameChecks := b.agrees(old.Version, connectionFields), b.agrees(old.Version, checkFields)
 	b.inheritEjections(old)
-	for i := range next {
-		j := known.claim(b.identify(next[i].Endpoint))
-		if j < 0 {
-			continue
-		}
-		standIn, was, h := next[i].Host, serving[j], serving[j].Host
+	swap := func(m *member, was member) {
+		standIn, h := m.Host, was.Host
 		if b.ejections == nil {
 			old.readmit(h)
 		}
-		h.moveTo(b.Version, next[i].Endpoint, next[i].Group)
+		h.moveTo(b.Version, m.Endpoint, m.Group)
 		if !sameConnections || b.reroutes(h, was.Endpoint, was.Group) {
 			h.dropConnections()
 		}
@@ -47,11 +42,18 @@ func (b *balanced) inherit(old *balanced) {
 		if h.check != nil && was.Health < lb.Unhealthy {
 			h.check.since = time.Time{} // a first result under new settings is no recovery
 		}
-		next[i].Host, next[i].Since = h, age(was, next[i].Endpoint, now)
+		m.Host, m.Since = h, age(was, m.Endpoint, now)
 		kept++
 	}
-	b.commit(next)
-	if kept < max(len(serving), len(next)) {
+	b.revise(func(next []member) []member {
+		for i := range next {
+			if j := known.claim(b.identify(next[i].Endpoint)); j >= 0 {
+				swap(&next[i], serving[j])
+			}
+		}
+		return next
+	})
+	if kept < max(len(serving), b.listing().size()) {
 		b.hostSetChanged()
 	}
 }
@@ -91,7 +93,7 @@ func (b *balanced) borrowResults() {
 		return
 	}
 	members, same := old.members(), b.agrees(serving, checkFields)
-	known := old.newRoster(members, 0)
+	known := old.newRoster(members)
 	for _, m := range b.members() {
 		j := known.claim(b.identify(m.Endpoint))
 		if j < 0 || m.Host.check == nil || !sameCheckTarget(m.Endpoint, members[j].Endpoint) {

@@ -89,7 +89,7 @@ func (b *balanced) snapshot() (members []member, a *assignment.Assignment) {
 
 func (b *balanced) survey(h *Hint) SurveyedCluster {
 	members, a := b.snapshot()
-	found := b.balancer.Survey(members, a, h.request(nil).Subset)
+	found := b.balancer.Survey(lb.OneBlock(members), a, h.request().Subset)
 	s := SurveyedCluster{Name: b.name, Subset: scopeTexts[found.Scope], Listed: len(members), Dropped: float64(b.drops.Load()) / 10_000}
 	for _, m := range found.Members {
 		s.Hosts = append(s.Hosts, surveyed(m, found.Takes(m)))
@@ -140,7 +140,8 @@ func (a *aggregate) survey(h *Hint) (sources []SurveyedCluster) {
 		if a.byAttempt && slices.ContainsFunc(s.Hosts, func(h SurveyedHost) bool { return h.Eligible }) {
 			return append(sources, s)
 		}
-		for priority, level := range lb.LevelsOf(v.balanced().snapshot()) {
+		members, assigned := v.balanced().snapshot()
+		for priority, level := range lb.LevelsOf(lb.OneBlock(members), assigned) {
 			if level.Hosts > 0 {
 				places, levels = append(places, place{len(sources), priority}), append(levels, level)
 			}

@@ -25,8 +25,8 @@ type record struct{ failures atomic.Uint64 }
 
 // NewPicker does the work that need not be repeated for each pick. Hearth has left out the hosts that are not eligible.
 func (sticky) NewPicker(offer extension.Offer) extension.Picker {
-	records := make([]*record, len(offer.Hosts))
-	for i, candidate := range offer.Hosts {
+	records := make([]*record, offer.Hosts.Len())
+	for i, candidate := range offer.Candidates {
 		records[i] = extension.StateOf[record](candidate.Host)
 	}
 	return extension.PickerFunc(func(request extension.Request) int {

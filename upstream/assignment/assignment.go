@@ -27,6 +27,8 @@ type Assignment struct {
 	Policy
 	// Collections lists the groups whose endpoints come over LEDS. Only an assignment from EDS has any.
 	Collections []Collection
+
+	parts *[]*Part // nil unless it is filled; they then stand in for the groups' Endpoints
 }
 
 // Policy is what an assignment says about the cluster as a whole.
@@ -161,26 +163,33 @@ func Empty(name string) *Assignment {
 // Len returns the number of endpoints.
 func (a *Assignment) Len() int {
 	n := 0
-	for i := range a.Groups {
-		n += len(a.Groups[i].Endpoints)
+	for _, endpoints := range a.lists() {
+		n += len(endpoints)
 	}
 	return n
 }
 
-// Equal reports whether two assignments mean the same. Either may be nil.
+// Equal reports whether two assignments mean the same, and are cut into parts alike. Either may be nil.
 func (a *Assignment) Equal(b *Assignment) bool {
 	if a == nil || b == nil || a == b {
 		return a == b
 	}
-	return a.Name == b.Name && a.Policy == b.Policy && slices.EqualFunc(a.Groups, b.Groups, func(g, h Group) bool {
-		if g.Locality != h.Locality || g.Priority != h.Priority || g.Weight != h.Weight || len(g.Endpoints) != len(h.Endpoints) {
+	sameGroup := func(g, h Group) bool {
+		return g.Locality == h.Locality && g.Priority == h.Priority && g.Weight == h.Weight &&
+			equalEndpoints(g.Endpoints, h.Endpoints) && g.Metadata.Equal(h.Metadata)
+	}
+	samePart := func(p, q *Part) bool { return p == q || p.Group == q.Group && equalEndpoints(p.Endpoints, q.Endpoints) }
+	return a.Name == b.Name && a.Policy == b.Policy && slices.EqualFunc(a.Parts(), b.Parts(), samePart) && slices.EqualFunc(a.Groups, b.Groups, sameGroup)
+}
+
+func equalEndpoints(a, b []Endpoint) bool {
+	if len(a) != len(b) {
+		return false
+	}
+	for i := range a {
+		if !a[i].Equal(&b[i]) {
 			return false
 		}
-		for i := range g.Endpoints {
-			if !g.Endpoints[i].Equal(&h.Endpoints[i]) {
-				return false
-			}
-		}
-		return g.Metadata.Equal(h.Metadata)
-	})
+	}
+	return true
 }

@@ -27,12 +27,27 @@ func Of(addresses ...netip.AddrPort) *Assignment {
 // All yields each endpoint with its group, in order.
 func (a *Assignment) All() iter.Seq2[*Group, *Endpoint] {
 	return func(yield func(*Group, *Endpoint) bool) {
-		for i := range a.Groups {
-			g := &a.Groups[i]
-			for j := range g.Endpoints {
-				if !yield(g, &g.Endpoints[j]) {
+		for g, endpoints := range a.lists() {
+			for i := range endpoints {
+				if !yield(g, &endpoints[i]) {
 					return
 				}
+			}
+		}
+	}
+}
+
+// lists yields the endpoints of each part, or else of each group.
+func (a *Assignment) lists() iter.Seq2[*Group, []Endpoint] {
+	return func(yield func(*Group, []Endpoint) bool) {
+		for _, p := range a.Parts() {
+			if !yield(&a.Groups[p.Group], p.Endpoints) {
+				return
+			}
+		}
+		for i := 0; i < len(a.Groups) && a.parts == nil; i++ {
+			if !yield(&a.Groups[i], a.Groups[i].Endpoints) {
+				return
 			}
 		}
 	}

@@ -1,7 +1,8 @@
 package assignment
 
 import (
-	"slices"
+	"fmt"
+	"math"
 	"unsafe"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -30,15 +31,41 @@ func DecodeEndpoint(wire []byte, r config.Report) Endpoint {
 	return endpointOf(m, RejectNames, r)
 }
 
-// Filled returns a copy in which the group of each collection has the endpoints that get returns for its index, or else what
-// is wrong with the whole.
-func (a *Assignment) Filled(get func(collection int) []Endpoint) (*Assignment, error) {
-	filled := &Assignment{Name: a.Name, Groups: slices.Clone(a.Groups), Policy: a.Policy}
-	for i, c := range a.Collections {
-		filled.Groups[c.Group].Endpoints = get(i)
+// Part is endpoints that follow each other in one group. A cluster does no work for a part that it already has, so a part
+// serves the fillings of one assignment only. Nobody may change it.
+type Part struct {
+	Group     int // its index
+	Endpoints []Endpoint
+	weight    uint64 // of all of them
+}
+
+// NewPart keeps the endpoints.
+func NewPart(group int, endpoints []Endpoint) *Part {
+	p := &Part{Group: group, Endpoints: endpoints}
+	for i := range endpoints {
+		p.weight += uint64(endpoints[i].Weight)
 	}
-	r := config.NewReport()
-	r.Fail("", checkCounts(len(filled.Groups), filled.Len()))
-	filled.checkWeights(r)
-	return filled, r.Err()
+	return p
+}
+
+// Filled returns a copy whose endpoints are those of the parts, or else what is wrong with the whole. The parts are in the order
+// of their groups, and include the endpoints that those list themselves. Read the result with [Assignment.All].
+func (a *Assignment) Filled(parts []*Part) (*Assignment, error) {
+	filled := &Assignment{Name: a.Name, Groups: a.Groups, Policy: a.Policy, parts: &parts}
+	weights := make([]uint64, len(a.Groups))
+	for _, p := range parts {
+		weights[p.Group] += p.weight
+		if weights[p.Group] > math.MaxUint32 {
+			return nil, fmt.Errorf("endpoints[%d]: the weights of the locality add up to more than %d", p.Group, uint32(math.MaxUint32))
+		}
+	}
+	return filled, checkCounts(len(filled.Groups), filled.Len())
+}
+
+// Parts returns those that the assignment was filled with, or nil.
+func (a *Assignment) Parts() []*Part {
+	if a.parts == nil {
+		return nil
+	}
+	return *a.parts
 }

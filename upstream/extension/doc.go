@@ -10,13 +10,14 @@
 //
 // Never on the control goroutine. Build runs while an update is decoded, in parallel with other clusters. It must start
 // nothing, because the cluster may still be rejected and nobody says so. A [Watch] and a check run on goroutines of their
-// own. A policy and a destination run on the goroutine of the request.
+// own. So does a policy's NewPicker. The rest of a policy, and a destination, run on the goroutine of the request.
 //
 // # What a fault costs
 //
 // A Build that panics, or takes more than five seconds, rejects its cluster. A Watch that panics has failed: its hosts
 // stay, and it is called again. A check that panics or outlasts its timeout has failed. A policy or destination that
-// panics, and a picker that returns what it was not offered, fail the request with upstream.ErrExtension.
+// panics, and a picker that returns what it was not offered, fail the request with upstream.ErrExtension. So does a
+// NewPicker that takes more than five seconds. A Pick that blocks holds its request, and is logged.
 package extension
 
 import (

@@ -1,6 +1,7 @@
 package extension
 
 import (
+	"iter"
 	"net"
 	"net/http"
 	"sync/atomic"
@@ -54,7 +55,12 @@ type Algorithm interface {
 // Offer is one list of eligible hosts.
 type Offer struct {
 	// Hosts is never empty. The picker may keep it.
-	Hosts []Candidate
+	Hosts Hosts
+	// Candidates describes each of Hosts, with its index. Use it only before NewPicker returns. A policy that can do without
+	// it takes the same time for any number of hosts.
+	Candidates iter.Seq2[int, Candidate]
+	// EqualWeights says that all candidates have the same weight.
+	EqualWeights bool
 	// Previous is this list's last picker, or nil. Picks may still be using it.
 	Previous Picker
 	// Reserve asks for the memory of a large table, in bytes, from the budget that the server's tables share. It returns

@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"math"
 	"math/bits"
-	"math/rand/v2"
 	"slices"
-	"sync/atomic"
 
 	"github.com/hearth/hearth/upstream/internal/circle"
 )
 
-// Rotation is weighted round robin, driven by one atomic counter. It is a [Picker], and the cheapest one.
+// Rotation is weighted round robin, driven by a count of turns. It is a [Picker], and the cheapest one. Processors that
+// contend for the count each get their own, and so go through the whole order apart.
 //
 // Envoy's earliest-deadline-first order repeats. If it does so soon, it is written out. Otherwise the entries get arcs
 // of a circle in proportion to their weights, and each turn steps round it by the golden ratio, which spreads any run of
@@ -22,13 +21,6 @@ type Rotation struct {
 	inverse  uint64   // 2^64 / length, rounded up
 	cycle    []uint16 // nil if the weights are equal
 	arcs     *circle.Circle
-	entries  int
-}
-
-// position counts turns. It fills a cache line, because every pick writes to it.
-type position struct {
-	turns atomic.Uint32
-	_     [60]byte
 }
 
 const (
@@ -40,19 +32,27 @@ const (
 // finite number has no turn, unless all are so. It takes up where previous stands, so that updates do not disturb the
 // order. With nil it starts at random, so that the nodes of a fleet do not all begin with one host.
 func NewRotation(weights []float64, previous *Rotation) *Rotation {
-	r := &Rotation{entries: len(weights), length: uint64(len(weights))}
+	r := NewEvenRotation(len(weights), previous)
+	if slices.ContainsFunc(weights, func(w float64) bool { return w != weights[0] }) {
+		r.schedule(weights)
+	}
+	return r
+}
+
+// NewEvenRotation is [NewRotation] for n equal weights. It takes constant time.
+func NewEvenRotation(n int, previous *Rotation) *Rotation {
+	r := new(Rotation)
+	r.setLength(n)
 	if previous != nil {
 		r.position = previous.position
 	} else {
 		r.position = new(position)
-		r.position.turns.Store(rand.Uint32() >> 1)
+		r.Seek(randomTurn())
 	}
-	if slices.ContainsFunc(weights, func(w float64) bool { return w != weights[0] }) {
-		r.schedule(weights)
-	}
-	r.inverse = math.MaxUint64/r.length + 1
 	return r
 }
+
+func (r *Rotation) setLength(n int) { r.length, r.inverse = uint64(n), math.MaxUint64/uint64(n)+1 }
 
 func (r *Rotation) schedule(given []float64) {
 	weights := make([]float64, len(given))
@@ -70,7 +70,7 @@ func (r *Rotation) schedule(given []float64) {
 		scale := turns / least
 		if !slices.ContainsFunc(weights, func(w float64) bool { return !(math.Abs(w*scale-math.Round(w*scale)) <= 1e-9) }) {
 			r.cycle = deadlineOrder(weights, scale)
-			r.length = uint64(len(r.cycle))
+			r.setLength(len(r.cycle))
 			return
 		}
 	}
@@ -107,14 +107,14 @@ func deadlineOrder(weights []float64, scale float64) []uint16 {
 }
 
 // Seek sets how many turns have been taken, also for the rotations that share the count.
-func (r *Rotation) Seek(turns uint32) { r.position.turns.Store(turns) }
-
-// Len returns the number of weights.
-func (r *Rotation) Len() int { return r.entries }
+func (r *Rotation) Seek(turns uint32) {
+	r.position.turns.Store(turns)
+	r.position.apart.Store(nil)
+}
 
 // Next takes a turn.
 func (r *Rotation) Next() int {
-	turn := uint64(r.position.turns.Add(1) - 1)
+	turn := uint64(r.position.take())
 	if r.arcs != nil {
 		return int(r.arcs.Owner(turn*goldenStep, 0))
 	}

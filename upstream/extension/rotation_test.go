@@ -2,6 +2,8 @@ package extension
 
 import (
 	"math"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -39,4 +41,35 @@ func TestRotationSurvivesAbsurdWeights(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestContendedRotationKeepsItsShares(t *testing.T) {
+	const goroutines, turns = 4, 60_000
+	weights := []float64{1, 2, 3}
+	r := NewRotation(weights, nil)
+	for turn := range uint32(contendedStreak + 1) {
+		r.position.met(1000 + turn*(contendedGap+1))
+	}
+	if r.position.apart.Load() != nil {
+		t.Fatal("meetings far apart divided the count")
+	}
+	for turn := range uint32(contendedStreak + 1) {
+		r.position.met(5000 + turn)
+	}
+	shards := len(r.position.apart.Load().counts)
+	var counts [3]atomic.Int64
+	var wg sync.WaitGroup
+	for range goroutines {
+		wg.Go(func() {
+			for range turns {
+				counts[r.Next()].Add(1)
+			}
+		})
+	}
+	wg.Wait()
+	for i, w := range weights { // only the last, unfinished rotation of each shard can be uneven
+		if got, want := float64(counts[i].Load()), goroutines*turns*w/6; math.Abs(got-want) > w*float64(shards) {
+			t.Errorf("entry %d had %v turns, want %v", i, got, want)
+		}
+	}
 }

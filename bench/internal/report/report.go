@@ -47,8 +47,6 @@ type Row struct {
 	Hearth []float64 `json:"hearth"`
 	Floor  *Figure   `json:"floor,omitempty"`
 	Peer   *Figure   `json:"peer,omitempty"`
-	// OfFloor takes the ratio to the floor, in a row that also has a peer.
-	OfFloor bool `json:"-"`
 	// Target is the most that Ratio may be, or nil. In a row with neither floor nor peer it bounds Hearth's own figure.
 	Target *float64 `json:"target,omitempty"`
 
@@ -82,7 +80,7 @@ type Run struct {
 // Add judges a row and appends it.
 func (r *Run) Add(row Row) {
 	base, value := row.Peer, Median(row.Hearth)
-	if base == nil || row.OfFloor {
+	if base == nil {
 		base = row.Floor
 	}
 	scale := 1.0

@@ -8,11 +8,10 @@ import (
 func TestRowsAreJudgedByTheirMedians(t *testing.T) {
 	floor, peer := Of("floor", []float64{1000}), Of("peer", []float64{1e5, 3e5})
 	for want, row := range map[string]Row{
-		"|2 µs|1 µs floor||2|≤ 2|yes|":                    {Hearth: []float64{9e9, 2000, 1}, Floor: floor, Target: new(2.0)},
-		"|2 µs|1 µs floor||2|≤ 2|NO|":                     {Hearth: []float64{2001}, Floor: floor, Target: new(2.0)},
-		"|4 µs|1 µs floor|200 µs peer|1/50 of peer|||":    {Hearth: []float64{4000}, Floor: floor, Peer: peer},
-		"|4 µs|1 µs floor|200 µs peer|4 of floor|≤ 3|NO|": {Hearth: []float64{4000}, Floor: floor, Peer: peer, OfFloor: true, Target: new(3.0)},
-		"|1 ns||||≤ 0|NO|":                                {Hearth: []float64{1}, Target: new(0.0)},
+		"|2 µs|1 µs floor||2|≤ 2|yes|":                 {Hearth: []float64{9e9, 2000, 1}, Floor: floor, Target: new(2.0)},
+		"|2 µs|1 µs floor||2|≤ 2|NO|":                  {Hearth: []float64{2001}, Floor: floor, Target: new(2.0)},
+		"|4 µs|1 µs floor|200 µs peer|1/50 of peer|||": {Hearth: []float64{4000}, Floor: floor, Peer: peer},
+		"|1 ns||||≤ 0|NO|":                             {Hearth: []float64{1}, Target: new(0.0)},
 	} {
 		var r Run
 		row.Unit = CPU

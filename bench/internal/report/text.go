@@ -52,9 +52,8 @@ func (row Row) cells() []string {
 	}
 	var ratio, target, holds string
 	if row.Ratio != nil {
-		if ratio = fraction(*row.Ratio); row.OfFloor {
-			ratio += " of floor"
-		} else if row.Floor != nil && row.Peer != nil {
+		ratio = fraction(*row.Ratio)
+		if row.Floor != nil && row.Peer != nil {
 			ratio += " of peer"
 		}
 	}

@@ -28,53 +28,6 @@ type CollectionOptions[M any] struct {
 	Of func(member string) string
 }
 
-// Member is one resource of a collection. It does not change.
-type Member[M any] struct {
-	Name, Version string
-	Value         M
-	Wire          []byte
-	Updated       time.Time
-}
-
-// Members is the value of a collection: the last version of each member that could be decoded. It does not change.
-type Members[M any] struct {
-	List []*Member[M] // by name
-	// Serial is higher in each later value of the feed, and never 0.
-	Serial uint64
-}
-
-func searchMembers[M any](list []*Member[M], name string) (int, bool) {
-	return slices.BinarySearchFunc(list, name, func(m *Member[M], name string) int { return cmp.Compare(m.Name, name) })
-}
-
-func (m *Members[M]) has(name string) bool {
-	_, found := searchMembers(m.List, name)
-	return found
-}
-
-func (m *Members[M]) size(name string) int {
-	if i, found := searchMembers(m.List, name); found {
-		return len(m.List[i].Wire)
-	}
-	return 0
-}
-
-// with returns the list after some changes, in which nil is a removal.
-func (m *Members[M]) with(changes map[string]*Member[M]) []*Member[M] {
-	list, rest := make([]*Member[M], 0, len(m.List)+len(changes)), m.List
-	for _, name := range slices.Sorted(maps.Keys(changes)) {
-		i, found := searchMembers(rest, name)
-		list, rest = append(list, rest[:i]...), rest[i:]
-		if found {
-			rest = rest[1:]
-		}
-		if changes[name] != nil {
-			list = append(list, changes[name])
-		}
-	}
-	return append(list, rest...)
-}
-
 // MemberErrors is how a user of a collection refuses some members, by name, and takes the rest. It is for the error of
 // [Use.Apply] or the NACK of a [Verdict], and is nil if the map is empty. The user keeps a member's last good version itself.
 // Those in taken have been applied all the same, with parts closed.
@@ -163,7 +116,7 @@ func (c *collections[M]) joined(e *entry[*Members[M]]) {
 }
 
 func (c *collections[M]) left(e *entry[*Members[M]]) {
-	if m := c.held[e.Name]; m != nil && (!c.wildcard() || len(m.List) == 0) {
+	if m := c.held[e.Name]; m != nil && (!c.wildcard() || len(m.Pages) == 0) {
 		c.drop(e.Name)
 	}
 }
@@ -176,7 +129,7 @@ func (c *collections[M]) close() {
 }
 
 func (c *collections[M]) drop(name string) {
-	for _, m := range c.held[name].List {
+	for m := range c.held[name].All() {
 		c.stream.feed.env.held -= len(m.Wire)
 	}
 	delete(c.held, name)
@@ -281,7 +234,7 @@ func (g *gathering[M]) apply(u update, now time.Time) {
 	for name, changes := range g.changes {
 		if len(changes) > 0 {
 			*g.serial++
-			g.held[name] = &Members[M]{List: g.held[name].with(changes), Serial: *g.serial}
+			g.held[name] = &Members[M]{Pages: g.held[name].with(changes), Serial: *g.serial}
 		}
 	}
 	if u.Incomplete {

@@ -75,7 +75,7 @@ func (w *Watch) merge(t *table, all *hosts, ignored *config.Log) (warm.Prepared,
 // choose puts the newcomers last, so that a clash of domains is theirs.
 func (m *merger) choose(all *hosts) {
 	var changed, added []*host
-	for _, h := range all.List {
+	for h := range all.All() {
 		switch m.watch.good[h.Name] {
 		case h:
 			m.chosen = append(m.chosen, h)

@@ -3,6 +3,9 @@
 // A pick goes down four steps: a subset, a priority, a locality, and then the policy's choice in one [List] of hosts. The
 // first three read an immutable picker, which an update replaces whole. So picks take no lock and allocate nothing, apart
 // from the first one in each list after an update, which has the policy prepare for its hosts.
+//
+// An update is a list of blocks, and the picker is built from their summaries. So it costs a step for each block, and one for
+// each member of a block that is new. Subsets and hashing look at every member.
 package lb
 
 import (
@@ -38,16 +41,15 @@ type Member[H Host] struct {
 	Endpoint *assignment.Endpoint // gives the weight, the metadata and the hash key
 	Group    *assignment.Group    // gives the priority and the locality
 	Health   Health
-	Since    time.Time // when slow start began; zero for none
+	Since    *time.Time // when slow start began; nil for none
 }
 
 // Request is what one pick asks for. The zero value asks for nothing special.
 type Request[H Host] struct {
 	Hash    uint64
-	HasHash bool          // without one, the hash policies use a random number
-	Subset  *Criteria     // may be nil
-	Active  int64         // the whole cluster's active requests; needed only if [Config.UsesActive]
-	HTTP    *http.Request // may be nil
+	HasHash bool      // without one, the hash policies use a random number
+	Subset  *Criteria // may be nil
+	Active  int64     // the whole cluster's active requests; needed only if [Config.UsesActive]
 
 	// While Avoid refuses a host, up to Retries more picks are made. The last one stands.
 	Avoid   func(H) bool
@@ -60,8 +62,6 @@ type Request[H Host] struct {
 	Pinned   bool
 	Degraded bool
 	Priority int
-
-	fault error // of the policy, if a step gave no host for that
 }
 
 // maxRetries bounds [Request.Retries], which comes from configuration.
@@ -79,7 +79,7 @@ type Balancer[H Host] struct {
 
 // input is the arguments of one update.
 type input[H Host] struct {
-	members    []Member[H]
+	blocks     []*Block[H]
 	assignment *assignment.Assignment
 	version    uint64
 }
@@ -96,14 +96,14 @@ func New[H Host](config *Config, zones *Zones) *Balancer[H] {
 	return &Balancer[H]{config: config, zones: zones}
 }
 
-// Update replaces the hosts. The balancer keeps members, which are in config order and must not change afterwards. The
+// Update replaces the hosts. The balancer keeps blocks, which are in config order and must not change afterwards. The
 // assignment gives the overprovisioning factor and the weights of localities; if it is nil, the members' groups do.
 //
 // Until the first pick that is all. From then on Update also builds the next picker, while picks go on using the last.
-func (b *Balancer[H]) Update(members []Member[H], a *assignment.Assignment) {
+func (b *Balancer[H]) Update(blocks []*Block[H], a *assignment.Assignment) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	in := &input[H]{narrow(b.config.random, b.zones, members), a, b.Version() + 1}
+	in := &input[H]{narrow(b.config.random, b.zones, blocks), a, b.Version() + 1}
 	if previous := b.picker.Load(); previous != nil {
 		b.picker.Store(b.build(in, previous))
 		b.config.budget.release(&previous.counters.account, in.version, false)
@@ -139,39 +139,26 @@ func (b *Balancer[H]) current() *input[H] {
 // Levels counts the hosts of each priority.
 func (b *Balancer[H]) Levels() []Level {
 	in := b.current()
-	return LevelsOf(in.members, in.assignment)
+	return LevelsOf(in.blocks, in.assignment)
 }
 
 // LevelsOf counts the members of each priority.
-func LevelsOf[H Host](members []Member[H], a *assignment.Assignment) []Level {
-	in := &input[H]{members: members, assignment: a}
-	levels := in.emptyLevels(in.priorities())
-	for i := range in.members {
-		m := &in.members[i]
-		levels[m.Group.Priority].add(m.Health, m.Endpoint.Weight)
-	}
-	return levels
+func LevelsOf[H Host](blocks []*Block[H], a *assignment.Assignment) []Level {
+	in, all := input[H]{assignment: a}, everyone(blocks)
+	return in.levels(all.byPriority(all.priorities()))
 }
 
-// Pick returns a host, [ErrNoHost], or a fault of the policy. It does not keep the request.
-func (b *Balancer[H]) Pick(req *Request[H]) (host H, err error) {
+// Pick returns a host, [ErrNoHost], or a fault of the policy. The HTTP request may be nil. It stands apart because the policy
+// gets it, which would move all that req points to onto the heap.
+func (b *Balancer[H]) Pick(req *Request[H], httpReq *http.Request) (H, error) {
 	p := b.picker.Load()
 	if p == nil {
 		p = b.firstPicker()
 	}
-	var ok bool
 	if p.subsets != nil {
-		host, ok = p.subsets.pick(req)
-	} else {
-		host, ok = p.whole.pick(req)
+		return p.subsets.pick(req, httpReq)
 	}
-	switch {
-	case ok:
-		return host, nil
-	case req.fault != nil:
-		return host, req.fault
-	}
-	return host, ErrNoHost
+	return p.whole.pick(req, httpReq)
 }
 
 // Only returns the list in which every pick ends that avoids nothing and is not pinned, until the next update. It is nil
@@ -195,11 +182,11 @@ func (b *Balancer[H]) firstPicker() *picker[H] {
 // build takes from the previous picker the lineage of each list.
 func (b *Balancer[H]) build(in *input[H], previous *picker[H]) *picker[H] {
 	p := &picker[H]{counters: previous.counters}
-	c := newCluster(in, b.config, b.zones, p.counters)
+	c, all := newCluster(in, b.config, b.zones, p.counters)
 	if b.config.subsets != nil {
-		p.subsets = newSubsets(c, previous.subsets)
+		p.subsets = newSubsets(c, all, previous.subsets)
 	} else {
-		p.whole = newPool(c, c.everyone(), previous.whole)
+		p.whole = newPool(c, all, previous.whole)
 	}
 	return p
 }
@@ -222,9 +209,9 @@ func (l *lazy[T]) get(build func() *T) *T {
 	return l.value.Load()
 }
 
-func none[H Host]() (H, bool) {
+func none[H Host]() (H, error) {
 	var zero H
-	return zero, false
+	return zero, ErrNoHost
 }
 
 // Panicking reports whether a priority that has hosts and takes traffic is in panic, in the cluster or in a subset that is

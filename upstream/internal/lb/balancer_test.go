@@ -85,7 +85,7 @@ func TestAssignmentGivesFactorAndLocalityWeights(t *testing.T) {
 	b := New[*host](configOf(t, localityWeights), nil)
 	hosts := members(t, spec{name: "a", zone: "x", zoneWeight: 9}, spec{name: "b", zone: "y"},
 		spec{zone: "y", health: Unhealthy}, spec{zone: "y", health: Unhealthy}, spec{name: "c", priority: 1})
-	b.Update(hosts, &assignment.Assignment{Policy: assignment.Policy{Overprovisioning: 120}, Groups: []assignment.Group{
+	b.Update(OneBlock(hosts), &assignment.Assignment{Policy: assignment.Policy{Overprovisioning: 120}, Groups: []assignment.Group{
 		{Locality: assignment.Locality{Zone: "x"}, Weight: 2}, {Locality: assignment.Locality{Zone: "y"}, Weight: 10},
 		{Locality: assignment.Locality{Zone: "empty"}, Weight: 50},
 	}})
@@ -113,7 +113,7 @@ func TestRotationSurvivesUpdates(t *testing.T) {
 			}
 			b, counts := balancer(t, fields), map[string]int{}
 			for range 80 {
-				b.Update(members(t, specs...), nil)
+				b.Update(OneBlock(members(t, specs...)), nil)
 				counts[pick(b, request{Subset: criteria(t, "v: 1")})]++
 			}
 			equal(t, "picks", counts, map[string]int{"0": 10, "1": 10, "2": 10, "3": 10, "4": 10, "5": 10, "6": 10, "7": 10})
@@ -166,9 +166,9 @@ func TestHashKeyStandsInForTheAddress(t *testing.T) {
 
 func TestHashTableHasTheNodesLocalityFirst(t *testing.T) {
 	b := New[*host](configOf(t, "lb_policy: RING_HASH, "+localityWeights), NewZones(assignment.Locality{Zone: "y"}))
-	b.Update(members(t, spec{name: "z", zone: "z", zoneWeight: 1}, spec{name: "y", zone: "y", zoneWeight: 1}, spec{name: "x", zone: "x", zoneWeight: 1}), nil)
+	b.Update(OneBlock(members(t, spec{name: "z", zone: "z", zoneWeight: 1}, spec{name: "y", zone: "y", zoneWeight: 1}, spec{name: "x", zone: "x", zoneWeight: 1})), nil)
 	var order string
-	for _, c := range b.firstPicker().whole.tiers[0].all.offer().Hosts {
+	for _, c := range b.firstPicker().whole.tiers[0].all.offer().Candidates {
 		order += c.Host.(*host).name
 	}
 	equal(t, "order", order, "yxz")
@@ -178,7 +178,7 @@ func TestBoundedLoadSpreadsOneKey(t *testing.T) {
 	b := balancer(t, "lb_policy: MAGLEV, common_lb_config: {consistent_hashing_lb_config: {hash_balance_factor: 150}}", several(10, spec{})...)
 	var busiest int64
 	for active := range int64(1000) {
-		h, _ := b.Pick(&request{Hash: 7, HasHash: true, Active: active})
+		h, _ := b.Pick(&request{Hash: 7, HasHash: true, Active: active}, nil)
 		busiest = max(busiest, h.active.Add(1))
 	}
 	if busiest < 150 || busiest > 152 {
@@ -197,11 +197,11 @@ func TestTablesAreBuiltByPicksAndKeptWhileRight(t *testing.T) {
 		return lb.picker.Load().counters.gauges.Load()
 	}
 	first := built()
-	lb.Update(members(t, a, spec{priority: 1}), nil)
+	lb.Update(OneBlock(members(t, a, spec{priority: 1})), nil)
 	if built() != first {
 		t.Error("a table was rebuilt although its hosts are the same")
 	}
-	lb.Update(members(t, a, b), nil)
+	lb.Update(OneBlock(members(t, a, b)), nil)
 	built()
 	equal(t, "slots of each host", lb.Gauges(), []uint64{32768, 32769})
 	equal(t, "version", lb.Version(), 3)

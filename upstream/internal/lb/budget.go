@@ -41,7 +41,7 @@ func (l *List[H]) reserve(least, want int) int {
 	c := l.cluster
 	least = min(least, want)
 	share := clusterBudget >> bits.Len(uint(max(c.tables, 1)-1))
-	if len(l.selection) == 1 && c.config.subsets != nil { // any size gives the same picks
+	if l.selection.level().Hosts == 1 && c.config.subsets != nil { // any size gives the same picks
 		share = 0
 	}
 	return c.config.budget.take(&c.counters.account, &l.lineage.grant, least, max(least, min(want, share)))
@@ -88,7 +88,7 @@ func (b *Budget) release(a *account, version uint64, closing bool) {
 
 // mostTables is how many tables the leaves of a tree can need. Those of one host are tiny, and do not count.
 func (node *subset[H]) mostTables(priorities int) int {
-	n := min(priorities, len(node.selection)/2)
+	n := min(priorities, len(node.members)/2)
 	for _, child := range node.children {
 		n += child.mostTables(priorities)
 	}

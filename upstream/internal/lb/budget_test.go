@@ -18,7 +18,7 @@ func TestTablesShareABudget(t *testing.T) {
 	}
 	// entries is the size of the table that a pick has just built: for two hosts in a subset, and otherwise for one.
 	entries := func(b *Balancer[*host], req request) uint64 {
-		if _, err := b.Pick(&req); err != nil {
+		if _, err := b.Pick(&req, nil); err != nil {
 			t.Fatal("no host")
 		}
 		if gauges := b.Gauges(); len(gauges) == 2 && req.Subset != nil {
@@ -58,7 +58,7 @@ func TestTablesShareABudget(t *testing.T) {
 	// A table whose hosts stay must still shrink when others join it.
 	growing := balancer(t, maglev, byPriority[:10]...)
 	before := entries(growing, request{})
-	growing.Update(members(t, byPriority...), nil)
+	growing.Update(OneBlock(members(t, byPriority...)), nil)
 	if after := entries(growing, request{}); after*7 > before {
 		t.Errorf("with ten times the priorities, a table went from %d slots to %d", before, after)
 	}
@@ -80,7 +80,7 @@ func TestClustersShareTheServersBudget(t *testing.T) {
 	var granted int
 	use := func(want int) *Balancer[*host] {
 		b := New[*host](&Config{scalars: scalars{budget: budget}, Algorithm: greedy{want, &granted}}, nil)
-		b.Update(hosts, nil)
+		b.Update(OneBlock(hosts), nil)
 		pick(b, request{})
 		return b
 	}
@@ -99,14 +99,14 @@ func TestClustersShareTheServersBudget(t *testing.T) {
 	if budget.used > serverBudget+3000*64 {
 		t.Errorf("the tables hold %d MiB", budget.used>>20)
 	}
-	all[0].Update(hosts[:1], nil)
+	all[0].Update(OneBlock(hosts[:1]), nil)
 	pick(all[0], request{})
 	equal(t, "a table that is rebuilt when nothing is left", granted, clusterBudget)
 
 	all[0].Update(nil, nil)
 	for _, b := range all[1:] {
 		b.Close()
-		b.Update(hosts, nil)
+		b.Update(OneBlock(hosts), nil)
 		pick(b, request{})
 	}
 	equal(t, "held by lists and clusters that have gone", budget.used, 0)

@@ -32,6 +32,8 @@ const (
 // Policies builds the policies of one cluster.
 type Policies interface {
 	HasPolicy(typeURL string) bool
+	// IsForeign reports whether a policy is the program's own.
+	IsForeign(typeURL string) bool
 	// BuildPolicy gets a nil configuration for lb_policy.
 	BuildPolicy(typeURL string, typed *anypb.Any, r config.Report) extension.Balancing
 }
@@ -63,6 +65,7 @@ type scalars struct {
 	ClusterProvided   bool // the type of the cluster picks, and needs no balancer
 	IgnoreNewHosts    bool // ignore_new_hosts_until_first_hc: such hosts are to be given as [Excluded]
 	CloseOnHostChange bool // close_connections_on_host_set_change
+	Foreign           bool // the policy is the program's own, and so may block
 	Hashes            bool // picks use [Request.Hash]
 	UsesSince         bool // picks use [Member.Since]
 	UsesActive        bool // picks use [Request.Active]
@@ -196,7 +199,7 @@ func (c *Config) parseLegacy(cluster *clusterv3.Cluster, policies Policies, r co
 	typeURL := legacyPolicies[cluster.GetLbPolicy()]
 	switch {
 	case typeURL != "":
-		c.setPolicy(policies.BuildPolicy(typeURL, nil, r), r)
+		c.setPolicy(policies, typeURL, nil, r)
 	case cluster.GetLbPolicy() == clusterv3.Cluster_CLUSTER_PROVIDED:
 		c.ClusterProvided = true
 	default:
@@ -221,7 +224,9 @@ func (c *Config) parseLegacy(cluster *clusterv3.Cluster, policies Policies, r co
 	}
 }
 
-func (c *Config) setPolicy(b extension.Balancing, r config.Report) {
+func (c *Config) setPolicy(policies Policies, typeURL string, typed *anypb.Any, r config.Report) {
+	b := policies.BuildPolicy(typeURL, typed, r)
+	c.Foreign = policies.IsForeign(typeURL)
 	if b.Algorithm == nil && r.Err() == nil {
 		r.Invalid("", "the policy has no Algorithm")
 	}

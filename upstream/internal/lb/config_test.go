@@ -130,9 +130,9 @@ func FuzzParse(f *testing.F) {
 			all[i].Endpoint.Metadata = labelled
 		}
 		for _, present := range [][]member{all, all[len(all)/2:]} {
-			b.Update(present, nil)
+			b.Update(OneBlock(present), nil)
 			for i := range uint32(8) {
-				h, err := b.Pick(&request{Subset: subset, AvoidPriorities: []uint32{i}, Pinned: i%3 == 0, Priority: int(i / 3)})
+				h, err := b.Pick(&request{Subset: subset, AvoidPriorities: []uint32{i}, Pinned: i%3 == 0, Priority: int(i / 3)}, nil)
 				if err != nil && !errors.Is(err, ErrNoHost) {
 					t.Fatal(err)
 				}

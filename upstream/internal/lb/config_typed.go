@@ -53,7 +53,7 @@ func (c *Config) parseTyped(list *clusterv3.LoadBalancingPolicy, policies Polici
 		}
 		r := r.Index("policies", i).At("typed_extension_config.typed_config")
 		if policies.HasPolicy(typeURL) {
-			c.setPolicy(policies.BuildPolicy(typeURL, typed, r), r)
+			c.setPolicy(policies, typeURL, typed, r)
 		} else if r.Unpack(typed, m) {
 			c.setStep(m, policies, r, depth+1)
 		}

@@ -55,7 +55,7 @@ func (c pickCase) build(t testing.TB) (*Balancer[*host], []member, *Criteria) {
 		}
 	}
 	b, hosts := New[*host](configOf(t, c.config), zonesOf(t, "0", map[string]int{"0": 2, "1": 1, "2": 1})), members(t, specs...)
-	b.Update(hosts, nil)
+	b.Update(OneBlock(hosts), nil)
 	return b, hosts, criteria(t, c.criteria)
 }
 
@@ -63,13 +63,10 @@ func TestPicksDoNotAllocate(t *testing.T) {
 	for _, c := range pickCases() {
 		b, hosts, subset := c.build(t)
 		var hash uint64
-		var tried *host
-		avoid, priorities := func(h *host) bool { return h == tried }, []uint32{hosts[0].Group.Priority} // the caller's memory
 		allocations := testing.AllocsPerRun(200, func() {
 			hash += goldenStep
-			var err error
-			tried, err = b.Pick(&request{Hash: hash, HasHash: true, Subset: subset})
-			_, again := b.Pick(&request{Subset: subset, Retries: 3, Avoid: avoid, AvoidPriorities: priorities})
+			tried, err := b.Pick(&request{Hash: hash, HasHash: true, Subset: subset}, nil)
+			_, again := b.Pick(&request{Subset: subset, Retries: 3, Avoid: func(h *host) bool { return h == tried }, AvoidPriorities: []uint32{hosts[0].Group.Priority}}, nil)
 			if err != nil || again != nil {
 				t.Fatalf("%s: no host", c.name)
 			}
@@ -81,7 +78,8 @@ func TestPicksDoNotAllocate(t *testing.T) {
 }
 
 func TestOnlyList(t *testing.T) {
-	single := []string{"round_robin", "weighted", "weighted_long_cycle", "slow_start", "random", "least_request", "least_request_weighted"}
+	single := []string{"round_robin", "weighted", "weighted_long_cycle", "slow_start", "random", "least_request", "least_request_weighted",
+		"ring_hash", "maglev", "overloaded"}
 	for _, c := range pickCases() {
 		b, _, subset := c.build(t)
 		pick(b, request{Subset: subset})
@@ -96,7 +94,7 @@ func TestPicksDuringUpdatesAlwaysFindAHost(t *testing.T) {
 		for range 3 {
 			pickers.Go(func() {
 				for range 500 {
-					if _, err := b.Pick(&request{Subset: subset}); err != nil {
+					if _, err := b.Pick(&request{Subset: subset}, nil); err != nil {
 						t.Errorf("%s: no host", c.name)
 						return
 					}
@@ -104,7 +102,7 @@ func TestPicksDuringUpdatesAlwaysFindAHost(t *testing.T) {
 			})
 		}
 		for i := range 5 {
-			b.Update(hosts[i*10:], nil)
+			b.Update(OneBlock(hosts[i*10:]), nil)
 			b.Publish(b.zones)
 		}
 		pickers.Wait()
@@ -122,11 +120,11 @@ func BenchmarkPick(b *testing.B) {
 	})
 	for _, c := range pickCases() {
 		lb, _, subset := c.build(b)
-		_, _ = lb.Pick(&request{Subset: subset})
+		_, _ = lb.Pick(&request{Subset: subset}, nil)
 		b.Run(c.name, func(b *testing.B) {
 			b.RunParallel(func(pb *testing.PB) {
 				for hash := uint64(0); pb.Next(); hash += goldenStep {
-					_, _ = lb.Pick(&request{Hash: hash, HasHash: true, Subset: subset, Active: 300})
+					_, _ = lb.Pick(&request{Hash: hash, HasHash: true, Subset: subset, Active: 300}, nil)
 				}
 			})
 		})
@@ -142,10 +140,10 @@ func BenchmarkUpdate(b *testing.B) {
 	for _, policy := range []string{"ROUND_ROBIN", "RING_HASH", "MAGLEV"} {
 		b.Run(policy, func(b *testing.B) {
 			lb := balancer(b, "lb_policy: "+policy)
-			_, _ = lb.Pick(&request{})
+			_, _ = lb.Pick(&request{}, nil)
 			for i := 0; b.Loop(); i ^= 1 {
-				lb.Update(hosts[i:10_000+i], nil)
-				_, _ = lb.Pick(&request{})
+				lb.Update(OneBlock(hosts[i:10_000+i]), nil)
+				_, _ = lb.Pick(&request{}, nil)
 			}
 		})
 	}
@@ -157,6 +155,6 @@ func BenchmarkIdleCluster(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		balancers[0] = New[*host](c, nil)
-		balancers[0].Update(hosts, nil)
+		balancers[0].Update(OneBlock(hosts), nil)
 	}
 }

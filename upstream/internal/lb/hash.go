@@ -7,17 +7,17 @@ import "math/rand/v2"
 func (p *pool[H]) newHashList(priority int, previous *List[H]) *List[H] {
 	s := p.tiers[priority].selection
 	if !p.load.Panic[priority] {
-		s = p.having(Healthy, s)
+		s = s.having(Healthy)
 	}
-	var ordered selection
-	shares := make([]float64, 0, len(s))
-	divide := func(part selection, share float64) {
+	var ordered selection[H]
+	shares := make([]float64, 0, s.level().Hosts)
+	divide := func(part selection[H], share float64) {
 		var total uint64
-		for _, i := range part {
-			total += uint64(p.members[i].Endpoint.Weight)
+		for m := range part.all() {
+			total += uint64(m.Endpoint.Weight)
 		}
-		for _, i := range part {
-			shares = append(shares, float64(p.members[i].Endpoint.Weight)*share/float64(total))
+		for m := range part.all() {
+			shares = append(shares, float64(m.Endpoint.Weight)*share/float64(total))
 		}
 		ordered = append(ordered, part...)
 	}

@@ -75,7 +75,7 @@ func members(t testing.TB, specs ...spec) []member {
 		h := &host{name: s.name}
 		h.active.Store(s.active)
 		group := &assignment.Group{Locality: assignment.Locality{Zone: s.zone}, Priority: s.priority, Weight: s.zoneWeight}
-		all = append(all, member{h, e.Resolved(assignment.IPAddress(address)), group, s.health, s.since})
+		all = append(all, member{h, e.Resolved(assignment.IPAddress(address)), group, s.health, &s.since})
 	}
 	return all
 }
@@ -106,6 +106,8 @@ var builders = map[string]func(extension.Context, config.Report) extension.Balan
 
 func (builtIn) HasPolicy(typeURL string) bool { return builders[typeURL] != nil }
 
+func (builtIn) IsForeign(string) bool { return false }
+
 func (b builtIn) BuildPolicy(typeURL string, typed *anypb.Any, r config.Report) extension.Balancing {
 	return builders[typeURL](extension.Context{Cluster: b.cluster, Config: typed}, r.With(policy.Fields))
 }
@@ -134,7 +136,7 @@ func typed(name, fields string) string { return "load_balancing_policy: " + poli
 func balancer(t testing.TB, fields string, specs ...spec) *Balancer[*host] {
 	t.Helper()
 	b := New[*host](configOf(t, fields), nil)
-	b.Update(members(t, specs...), nil)
+	b.Update(OneBlock(members(t, specs...)), nil)
 	return b
 }
 
@@ -145,7 +147,7 @@ func criteria(t testing.TB, fields string) *Criteria {
 
 // pick returns "" for no host.
 func pick(b *Balancer[*host], req request) string {
-	if h, err := b.Pick(&req); err == nil {
+	if h, err := b.Pick(&req, nil); err == nil {
 		return h.name
 	}
 	return ""

@@ -14,21 +14,23 @@ import (
 // ErrNoHost means that there is no host for a request. Any other error of a pick is a fault of the policy.
 var ErrNoHost = errors.New("no host")
 
+var errGoexit = errors.New("the policy's NewPicker ended its goroutine")
+
 // List is the hosts among which the policy makes the last choice. It is never empty.
 //
 // The policy may be an embedder's code, so an update does not call it. The first pick makes the list's picker.
 type List[H Host] struct {
-	chooser   atomic.Pointer[chooser[H]]
+	chooser   atomic.Pointer[chooser]
 	cluster   *cluster[H]
-	selection selection
+	selection selection[H]
 	shares    []float64 // by place in selection; nil unless the policy hashes
-	lineage   *lineage[H]
+	lineage   *lineage
 }
 
 // lineage is what a list shares with those that it replaced.
-type lineage[H Host] struct {
+type lineage struct {
 	grant
-	last     atomic.Pointer[chooser[H]] // that the policy made without a fault
+	last     atomic.Pointer[chooser]    // that the policy made without a fault
 	building atomic.Pointer[pickerCall] // set while it makes the next
 }
 
@@ -39,15 +41,14 @@ type pickerCall struct {
 }
 
 // chooser is a picker with the hosts that it was offered.
-type chooser[H Host] struct {
-	hosts    []H
-	rotation *extension.Rotation // the picker, if it is one
-	picker   extension.Picker
-	fault    error // why there is no picker
+type chooser struct {
+	hosts  extension.Hosts
+	picker extension.Picker
+	fault  error // why there is no picker
 }
 
 // newList returns nil for no hosts. The previous list may be nil.
-func newList[H Host](c *cluster[H], s selection, previous *List[H]) *List[H] {
+func newList[H Host](c *cluster[H], s selection[H], previous *List[H]) *List[H] {
 	if len(s) == 0 {
 		return nil
 	}
@@ -55,25 +56,18 @@ func newList[H Host](c *cluster[H], s selection, previous *List[H]) *List[H] {
 	if previous != nil {
 		l.lineage = previous.lineage
 	} else {
-		l.lineage = new(lineage[H])
+		l.lineage = new(lineage)
 	}
 	l.lineage.version.Store(c.version)
 	return l
 }
 
 // Pick asks the policy.
-func (l *List[H]) Pick(req extension.Request) (H, error) {
+func (l *List[H]) Pick(req extension.Request) (host H, err error) {
 	c := l.chooser.Load()
-	switch {
-	case c == nil:
+	if c == nil {
 		return l.pickFirst(req)
-	case c.rotation != nil:
-		return c.hosts[c.rotation.Next()], nil
 	}
-	return c.pick(req)
-}
-
-func (c *chooser[H]) pick(req extension.Request) (host H, err error) {
 	if c.fault != nil {
 		return host, c.fault
 	}
@@ -85,35 +79,43 @@ func (c *chooser[H]) pick(req extension.Request) (host H, err error) {
 	}()
 	i := c.picker.Pick(req)
 	returned = true
-	switch {
-	case uint(i) < uint(len(c.hosts)):
-		return c.hosts[i], nil
-	case i == extension.None:
-		return host, ErrNoHost
+	if uint(i) >= uint(c.hosts.Len()) {
+		return host, c.refusal(i)
 	}
-	return host, fmt.Errorf("the policy picked index %d, but was offered %d hosts", i, len(c.hosts))
+	return c.hosts.At(i).(H), nil // they came from members
+}
+
+// refusal is the error for a pick that is no host's index.
+func (c *chooser) refusal(i int) error {
+	if i == extension.None {
+		return ErrNoHost
+	}
+	return fmt.Errorf("the policy picked index %d, but was offered %d hosts", i, c.hosts.Len())
 }
 
 // pickFirst makes the picker. While another pick does so, the last picker serves as far as its choices are still in the
 // list, so that a large table holds up only one request.
 func (l *List[H]) pickFirst(req extension.Request) (host H, err error) {
 	var limit <-chan time.Time
+	var own *pickerCall
 	for l.chooser.Load() == nil {
-		built := l.lineage.building.Load()
-		if built == nil {
-			l.tryToBuild()
+		call := l.lineage.building.Load()
+		if call == nil {
+			own = l.tryToBuild()
 			continue
 		}
-		if last := l.lineage.last.Load(); last != nil {
-			if host, err := last.pick(req); err == nil && l.has(host) {
+		if last := l.lineage.last.Load(); last != nil && call != own {
+			var before List[H]
+			before.chooser.Store(last)
+			if host, err := before.Pick(req); err == nil && l.has(host) {
 				return host, nil
 			}
 		}
 		if limit == nil {
-			limit = time.After(guard.Limit - time.Since(built.began)) // nobody waits for a call that is overdue
+			limit = time.After(guard.Limit - time.Since(call.began)) // nobody waits for a call that is overdue
 		}
 		select {
-		case <-built.done:
+		case <-call.done:
 		case <-limit:
 			return host, fmt.Errorf("the policy's NewPicker: %w", guard.ErrSlow)
 		}
@@ -122,50 +124,47 @@ func (l *List[H]) pickFirst(req extension.Request) (host H, err error) {
 }
 
 func (l *List[H]) has(host H) bool {
-	return slices.ContainsFunc(l.selection, func(i int32) bool { return l.cluster.members[i].Host == host })
+	return slices.ContainsFunc(l.selection, func(r *run[H]) bool { return slices.Contains(r.hosts, extension.Host(host)) })
 }
 
-func (l *List[H]) tryToBuild() {
-	built := &pickerCall{began: time.Now(), done: make(chan struct{})}
-	if !l.lineage.building.CompareAndSwap(nil, built) {
-		return
+// tryToBuild calls NewPicker, unless another call is under way. A foreign one gets a goroutine, so that the request can give up.
+func (l *List[H]) tryToBuild() *pickerCall {
+	call := &pickerCall{began: time.Now(), done: make(chan struct{})}
+	switch {
+	case !l.lineage.building.CompareAndSwap(nil, call):
+		return nil
+	case l.cluster.config.Foreign:
+		go l.build(call)
+	default:
+		l.build(call)
 	}
-	defer close(built.done)
+	return call
+}
+
+func (l *List[H]) build(call *pickerCall) {
+	defer close(call.done)
 	defer l.lineage.building.Store(nil)
 	if l.chooser.Load() != nil {
 		return
 	}
-	c := l.newChooser()
-	l.chooser.Store(c)
-	if c.fault == nil {
-		l.lineage.last.Store(c)
+	offer := l.offer()
+	c := &chooser{hosts: offer.Hosts, fault: errGoexit}
+	defer l.chooser.Store(c)
+	c.picker, c.fault = guard.Call(func() (extension.Picker, error) { return l.cluster.config.Algorithm.NewPicker(offer), nil })
+	if c.fault != nil {
+		c.fault = fmt.Errorf("the policy's NewPicker: %w", c.fault)
+		return
 	}
-}
-
-func (l *List[H]) newChooser() *chooser[H] {
-	offer, c := l.offer(), &chooser[H]{hosts: l.cluster.hosts(l.selection)}
-	picker, err := guard.Call(func() (extension.Picker, error) { return l.cluster.config.Algorithm.NewPicker(offer), nil })
-	if err != nil {
-		c.fault = fmt.Errorf("the policy's NewPicker: %w", err)
-	}
-	c.picker = picker
-	if r, ok := picker.(*extension.Rotation); ok && r != nil && r.Len() == len(c.hosts) { // it can neither panic nor stray
-		c.rotation = r
-	}
-	return c
+	l.lineage.last.Store(c)
 }
 
 func (l *List[H]) offer() extension.Offer {
-	o := extension.Offer{Hosts: make([]extension.Candidate, len(l.selection)), Reserve: l.reserve, SetGauges: l.cluster.counters.setGauges}
-	for n, i := range l.selection {
-		m := &l.cluster.members[i]
-		o.Hosts[n] = extension.Candidate{Host: m.Host, Endpoint: m.Endpoint, Weight: float64(m.Endpoint.Weight)}
-		if l.shares != nil {
-			o.Hosts[n].Weight = l.shares[n]
-		}
-		if m.Health == Healthy {
-			o.Hosts[n].Since = m.Since
-		}
+	o := extension.Offer{
+		Hosts: l.selection.hosts(), Candidates: l.candidates, EqualWeights: l.selection.equalWeights(),
+		Reserve: l.reserve, SetGauges: l.cluster.counters.setGauges,
+	}
+	if l.shares != nil {
+		o.EqualWeights = slices.Min(l.shares) == slices.Max(l.shares)
 	}
 	if last := l.lineage.last.Load(); last != nil {
 		o.Previous = last.picker
@@ -173,12 +172,28 @@ func (l *List[H]) offer() extension.Offer {
 	return o
 }
 
-// level counts the hosts as healthy ones. A nil list has none.
-func (l *List[H]) level() (level Level) {
-	if l != nil {
-		for _, i := range l.selection {
-			level.add(Healthy, l.cluster.members[i].Endpoint.Weight)
+// candidates is [extension.Offer.Candidates].
+func (l *List[H]) candidates(yield func(int, extension.Candidate) bool) {
+	i := 0
+	for m := range l.selection.all() {
+		c := extension.Candidate{Host: m.Host, Endpoint: m.Endpoint, Weight: float64(m.Endpoint.Weight)}
+		if l.shares != nil {
+			c.Weight = l.shares[i]
 		}
+		if m.Health == Healthy && m.Since != nil {
+			c.Since = *m.Since
+		}
+		if !yield(i, c) {
+			return
+		}
+		i++
 	}
-	return level
+}
+
+// level counts the hosts. A nil list has none.
+func (l *List[H]) level() Level {
+	if l == nil {
+		return Level{}
+	}
+	return l.selection.level()
 }

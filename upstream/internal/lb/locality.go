@@ -17,7 +17,7 @@ type class[H Host] struct {
 
 // newClass carries lineages over from the previous class, whose lists were for the places wasAt.
 func (p *pool[H]) newClass(priority int, health Health, previous *class[H], wasAt []place) class[H] {
-	eligible := p.having(health, p.tiers[priority].selection)
+	eligible := p.tiers[priority].selection.having(health)
 	c := class[H]{all: newList(p.cluster, eligible, previous.all)}
 	weights := p.localityWeights(priority)
 	if c.all == nil || len(p.places[priority]) < 2 || weights == nil && !p.zoneAware(priority) {
@@ -43,16 +43,10 @@ func (p *pool[H]) newClass(priority int, health Health, previous *class[H], wasA
 }
 
 // scaleByHealth lowers the weight of each locality that has too few eligible hosts, even after overprovisioning.
-func (p *pool[H]) scaleByHealth(weights []float64, priority int, eligible []selection) {
-	t := &p.tiers[priority]
-	counted := make([]int, len(weights))
-	for _, i := range t.selection {
-		if p.members[i].Health != Excluded {
-			counted[p.placeOf[i]]++
-		}
-	}
-	for i := range weights {
-		available := float64(len(eligible[i])) / float64(max(1, counted[i]))
-		weights[i] *= min(1, float64(t.level.Overprovisioning)/100*available)
+func (p *pool[H]) scaleByHealth(weights []float64, priority int, eligible []selection[H]) {
+	for i, listed := range p.byPlace(priority, p.tiers[priority].selection) {
+		level := listed.level()
+		available := float64(eligible[i].level().Hosts) / float64(max(1, level.Hosts-level.Excluded))
+		weights[i] *= min(1, float64(p.overprovisioning())/100*available)
 	}
 }

@@ -3,6 +3,7 @@ package lb
 import (
 	"math"
 	"math/rand/v2"
+	"net/http"
 	"sync/atomic"
 
 	"github.com/hearth/hearth/upstream/extension"
@@ -11,34 +12,26 @@ import (
 // pool balances over a whole cluster or one subset of it.
 type pool[H Host] struct {
 	*cluster[H]
-	load  Load
+	load  *Load
 	tiers []tier[H] // by priority
 	zoned atomic.Pointer[zonePlan]
 }
 
 // tier is one priority of a pool.
 type tier[H Host] struct {
-	selection selection
-	level     Level
+	selection selection[H]
 	// A hashing policy uses all. The others use it in panic, and otherwise healthy or degraded.
 	all               *List[H]
 	healthy, degraded class[H]
 }
 
 // newPool builds all that the next picks will need. The previous pool may be nil.
-func newPool[H Host](c *cluster[H], s selection, previous *pool[H]) *pool[H] {
-	p := &pool[H]{cluster: c, tiers: make([]tier[H], len(c.places))}
-	levels := c.emptyLevels(len(c.places))
-	for priority, part := range s.split(len(levels), func(i int32) int { return int(c.members[i].Group.Priority) }) {
-		for _, i := range part {
-			levels[priority].add(c.members[i].Health, c.members[i].Endpoint.Weight)
-		}
-		p.tiers[priority].selection, p.tiers[priority].level = part, levels[priority]
-	}
-	p.load = PriorityLoad(levels, c.config.PanicThreshold())
-
+func newPool[H Host](c *cluster[H], s selection[H], previous *pool[H]) *pool[H] {
+	parts := s.byPriority(len(c.places))
+	p := &pool[H]{cluster: c, tiers: make([]tier[H], len(parts)), load: sharedLoad(c.levels(parts), c.config.PanicThreshold())}
 	for priority := range p.tiers {
 		t, was, wasAt := &p.tiers[priority], new(tier[H]), []place(nil)
+		t.selection = parts[priority]
 		if previous != nil && priority < len(previous.tiers) {
 			was, wasAt = &previous.tiers[priority], previous.places[priority]
 		}
@@ -61,8 +54,12 @@ func newPool[H Host](c *cluster[H], s selection, previous *pool[H]) *pool[H] {
 // onlyList returns the list that gets all of the traffic, if there is one.
 func (p *pool[H]) onlyList() *List[H] {
 	for priority := range p.tiers {
-		if class := &p.tiers[priority].healthy; p.load.Healthy[priority] == 100 && class.byPlace == nil {
-			return class.all
+		switch t := &p.tiers[priority]; {
+		case p.load.Healthy[priority] < 100, p.load.Panic[priority], t.healthy.byPlace != nil:
+		case p.config.Hashes:
+			return t.all
+		default:
+			return t.healthy.all
 		}
 	}
 	return nil
@@ -80,14 +77,14 @@ func (p *pool[H]) localityWeights(priority int) []float64 {
 	}
 	if subsets != nil && subsets.scaleLocalityWeight {
 		for i, part := range p.byPlace(priority, p.tiers[priority].selection) {
-			weights[i] = math.Round(weights[i] * float64(len(part)) / float64(places[i].hosts))
+			weights[i] = math.Round(weights[i] * float64(part.level().Hosts) / float64(places[i].hosts))
 		}
 	}
 	return weights
 }
 
-func (p *pool[H]) pick(req *Request[H]) (H, bool) {
-	ask := extension.Request{Hash: req.Hash, Active: req.Active, HTTP: req.HTTP}
+func (p *pool[H]) pick(req *Request[H], httpReq *http.Request) (H, error) {
+	ask := extension.Request{Hash: req.Hash, Active: req.Active, HTTP: httpReq}
 	var l *List[H]
 	if p.config.Hashes {
 		l, ask.Hash = p.hashList(req)
@@ -100,12 +97,8 @@ func (p *pool[H]) pick(req *Request[H]) (H, bool) {
 			return none[H]()
 		}
 		host, err := l.Pick(ask)
-		if err != nil {
-			req.fault = err
-			return none[H]()
-		}
-		if req.accepts(host, ask.Refused) {
-			return host, true
+		if err != nil || req.accepts(host, ask.Refused) {
+			return host, err
 		}
 	}
 }

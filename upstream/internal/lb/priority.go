@@ -30,6 +30,11 @@ func (l *Level) add(health Health, weight uint32) {
 	l.Weight += uint64(weight)
 }
 
+func (l *Level) merge(o *Level) {
+	l.Hosts, l.Healthy, l.Degraded, l.Excluded = l.Hosts+o.Hosts, l.Healthy+o.Healthy, l.Degraded+o.Degraded, l.Excluded+o.Excluded
+	l.Weight, l.HealthyWeight, l.DegradedWeight = l.Weight+o.Weight, l.HealthyWeight+o.HealthyWeight, l.DegradedWeight+o.DegradedWeight
+}
+
 // capacity returns the percent of all traffic that the healthy and the degraded hosts could take.
 func (l *Level) capacity() (healthy, degraded int) {
 	of := func(part, whole uint64) int {
@@ -99,6 +104,17 @@ func PriorityLoad(levels []Level, panicThreshold int) Load {
 		load.Healthy[0] = 100
 	}
 	return load
+}
+
+// allWell is the load of nearly every cluster, which they share: one priority, whose healthy hosts can take everything.
+var allWell = PriorityLoad([]Level{{Hosts: 1, Healthy: 1, Overprovisioning: 100}}, 0)
+
+// sharedLoad is [PriorityLoad] for a caller that only reads the result.
+func sharedLoad(levels []Level, panicThreshold int) *Load {
+	if healthy, degraded := levels[0].capacity(); len(levels) == 1 && healthy == 100 && degraded == 0 {
+		return &allWell
+	}
+	return new(PriorityLoad(levels, panicThreshold))
 }
 
 // divide gives each claim in turn its percent of total, while any is left. What rounding leaves goes to the first claim.

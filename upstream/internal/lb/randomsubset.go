@@ -15,9 +15,13 @@ type randomSubset struct {
 
 // narrow keeps some members of each priority, in their order. It ranks them by health and then by a hash of the address, so
 // one host that comes, goes or fails changes at most one other.
-func narrow[H Host](s randomSubset, node *Zones, members []Member[H]) []Member[H] {
-	if s.size == 0 || len(members) <= s.size {
-		return members
+func narrow[H Host](s randomSubset, node *Zones, blocks []*Block[H]) []*Block[H] {
+	if s.size == 0 {
+		return blocks
+	}
+	members := Flatten(blocks)
+	if len(members) <= s.size {
+		return blocks
 	}
 	type ranked struct {
 		index int
@@ -50,5 +54,5 @@ func narrow[H Host](s randomSubset, node *Zones, members []Member[H]) []Member[H
 	for n, i := range chosen {
 		kept[n] = members[i]
 	}
-	return kept
+	return OneBlock(kept)
 }

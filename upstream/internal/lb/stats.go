@@ -30,12 +30,19 @@ const (
 
 // counters exist once a balancer has been picked from.
 type counters struct {
-	values  [statistics]atomic.Uint64
-	gauges  atomic.Pointer[[]uint64] // as the policy last set them
+	values  atomic.Pointer[[statistics]atomic.Uint64] // nil until there is something to count
+	gauges  atomic.Pointer[[]uint64]                  // as the policy last set them
 	account account
 }
 
-func (c *counters) add(s statistic) { c.values[s].Add(1) }
+func (c *counters) of(s statistic) *atomic.Uint64 {
+	if c.values.Load() == nil {
+		c.values.CompareAndSwap(nil, new([statistics]atomic.Uint64))
+	}
+	return &c.values.Load()[s]
+}
+
+func (c *counters) add(s statistic) { c.of(s).Add(1) }
 
 // Columns names the values of [Balancer.Stats], as they follow "cluster.NAME.".
 func Columns() []stats.Column {
@@ -64,8 +71,10 @@ func (b *Balancer[H]) Stats() []uint64 {
 		return nil
 	}
 	values := make([]uint64, statistics)
-	for i := range values {
-		values[i] = p.counters.values[i].Load()
+	if counted := p.counters.values.Load(); counted != nil {
+		for i := range values {
+			values[i] = counted[i].Load()
+		}
 	}
 	return values
 }

@@ -1,6 +1,8 @@
 package lb
 
 import (
+	"errors"
+	"net/http"
 	"slices"
 
 	"github.com/hearth/hearth/upstream/assignment"
@@ -11,35 +13,35 @@ type subsets[H Host] struct {
 	*cluster[H]
 	roots          []subset[H] // by selector
 	all, byDefault subset[H]
-	survey         func(selection, Scope) bool // if set, it stands in for each pick in a subset
+	survey         func([]*Member[H], Scope) error // if set, it stands in for each pick in a subset
 }
 
 // subset is a node in the tree of one selector. The tree has a level for each key, and its leaves have the hosts.
 type subset[H Host] struct {
-	children  map[assignment.Value]*subset[H]
-	selection selection
-	pool      lazy[pool[H]]
+	children map[assignment.Value]*subset[H]
+	members  []*Member[H]
+	pool     lazy[pool[H]]
 }
 
 // maxSubsetsOfHost bounds the combinations that list_as_any makes of one host's lists, for one selector.
 const maxSubsetsOfHost = 4096
 
 // newSubsets builds pools only for the subsets that were in use. The previous subsets may be nil.
-func newSubsets[H Host](c *cluster[H], previous *subsets[H]) *subsets[H] {
+func newSubsets[H Host](c *cluster[H], all selection[H], previous *subsets[H]) *subsets[H] {
 	config := c.config.subsets
 	s := &subsets[H]{cluster: c, roots: make([]subset[H], len(config.selectors))}
 	if previous == nil {
 		previous = &subsets[H]{roots: make([]subset[H], len(config.selectors))}
 	}
-	s.all.selection = c.everyone()
-	for _, i := range s.all.selection {
-		metadata := c.members[i].Endpoint.Metadata
+	s.all.members = slices.AppendSeq(make([]*Member[H], 0, all.level().Hosts), all.all())
+	for _, m := range s.all.members {
+		metadata := m.Endpoint.Metadata
 		if config.inDefaultSubset(metadata) {
-			s.byDefault.selection = append(s.byDefault.selection, i)
+			s.byDefault.members = append(s.byDefault.members, m)
 		}
 		for n := range config.selectors {
 			if keys := config.selectors[n].keys; config.hasValues(metadata, keys) {
-				s.insert(&s.roots[n], i, keys, maxSubsetsOfHost)
+				s.insert(&s.roots[n], m, keys, maxSubsetsOfHost)
 			}
 		}
 	}
@@ -57,9 +59,9 @@ func newSubsets[H Host](c *cluster[H], previous *subsets[H]) *subsets[H] {
 		before += previous.roots[n].leaves()
 		kept += s.inherit(&s.roots[n], &previous.roots[n])
 	}
-	c.counters.values[subsetsActive].Store(uint64(now))
-	c.counters.values[subsetsCreated].Add(uint64(now - kept))
-	c.counters.values[subsetsRemoved].Add(uint64(before - kept))
+	c.counters.of(subsetsActive).Store(uint64(now))
+	c.counters.of(subsetsCreated).Add(uint64(now - kept))
+	c.counters.of(subsetsRemoved).Add(uint64(before - kept))
 	return s
 }
 
@@ -91,15 +93,15 @@ func (c *subsetConfig) inDefaultSubset(metadata assignment.Metadata) bool {
 }
 
 // insert adds a member to the leaves below node that its values lead to. It returns what is left of the budget.
-func (s *subsets[H]) insert(node *subset[H], member int32, keys []string, budget int) int {
+func (s *subsets[H]) insert(node *subset[H], member *Member[H], keys []string, budget int) int {
 	if len(keys) == 0 {
-		if n := len(node.selection); n == 0 || node.selection[n-1] != member { // a list may repeat a value
-			node.selection = append(node.selection, member)
+		if n := len(node.members); n == 0 || node.members[n-1] != member { // a list may repeat a value
+			node.members = append(node.members, member)
 		}
 		return budget - 1
 	}
 	var buffer [1]assignment.Value
-	values := s.config.subsets.values(s.members[member].Endpoint.Metadata, keys[0], &buffer)
+	values := s.config.subsets.values(member.Endpoint.Metadata, keys[0], &buffer)
 	for i := 0; i < len(values) && budget > 0; i++ {
 		child := node.children[values[i]]
 		if child == nil {
@@ -117,18 +119,18 @@ func (s *subsets[H]) insert(node *subset[H], member int32, keys []string, budget
 // inherit builds a pool for each leaf that had one before, and returns how many leaves the two trees share.
 func (s *subsets[H]) inherit(node, previous *subset[H]) (shared int) {
 	if was := previous.pool.value.Load(); was != nil {
-		node.pool.value.Store(newPool(s.cluster, node.selection, was))
+		node.pool.value.Store(newPool(s.cluster, selectionOf(node.members), was))
 	}
 	for value, child := range node.children {
 		if was := previous.children[value]; was != nil {
 			shared += s.inherit(child, was)
 		}
 	}
-	return shared + min(1, len(node.selection), len(previous.selection))
+	return shared + min(1, len(node.members), len(previous.members))
 }
 
 func (node *subset[H]) leaves() int {
-	n := min(1, len(node.selection))
+	n := min(1, len(node.members))
 	for _, child := range node.children {
 		n += child.leaves()
 	}
@@ -148,23 +150,23 @@ func (node *subset[H]) find(keys []string, labels []assignment.Label) *subset[H]
 	return node
 }
 
-func (s *subsets[H]) pick(req *Request[H]) (H, bool) {
+func (s *subsets[H]) pick(req *Request[H], httpReq *http.Request) (H, error) {
 	criteria := req.Subset
 	switch {
 	case criteria == nil:
-		return s.pickFallback(req)
+		return s.pickFallback(req, httpReq)
 	case criteria.fallbacks == nil || !s.config.subsets.fallbackList:
-		return s.pickLabelled(req, criteria.labels)
+		return s.pickLabelled(req, httpReq, criteria.labels)
 	}
 	for _, labels := range criteria.fallbacks {
-		if host, ok := s.pickLabelled(req, labels); ok {
-			return host, true
+		if host, err := s.pickLabelled(req, httpReq, labels); !errors.Is(err, ErrNoHost) {
+			return host, err
 		}
 	}
 	return none[H]()
 }
 
-func (s *subsets[H]) pickLabelled(req *Request[H], labels []assignment.Label) (H, bool) {
+func (s *subsets[H]) pickLabelled(req *Request[H], httpReq *http.Request, labels []assignment.Label) (H, error) {
 	config := s.config.subsets
 	for n := config.selectorFor(labels); n >= 0; n = config.selectors[n].narrower {
 		selector := &config.selectors[n]
@@ -173,33 +175,36 @@ func (s *subsets[H]) pickLabelled(req *Request[H], labels []assignment.Label) (H
 			if selector.singleHost {
 				return s.pickFirst(leaf)
 			}
-			return s.pickIn(leaf, req)
+			return s.pickIn(leaf, req, httpReq)
 		}
 		switch selector.fallback {
 		case noFallback:
 			return none[H]()
 		case anyEndpoint:
-			return s.pickIn(&s.all, req)
+			return s.pickIn(&s.all, req, httpReq)
 		case defaultSubset:
-			return s.pickIn(&s.byDefault, req)
+			return s.pickIn(&s.byDefault, req, httpReq)
 		}
 	}
-	return s.pickFallback(req)
+	return s.pickFallback(req, httpReq)
 }
 
 // pickFirst returns the first host of the best priority, whatever its health.
-func (s *subsets[H]) pickFirst(leaf *subset[H]) (H, bool) {
-	first := leaf.selection[0]
-	for _, i := range leaf.selection[1:] {
-		if s.members[i].Group.Priority < s.members[first].Group.Priority {
-			first = i
+func (s *subsets[H]) pickFirst(leaf *subset[H]) (H, error) {
+	first := leaf.members[0]
+	for _, m := range leaf.members[1:] {
+		if m.Group.Priority < first.Group.Priority {
+			first = m
 		}
 	}
-	return s.members[first].Host, s.survey == nil || s.survey(selection{first}, SingleHost)
+	if s.survey != nil {
+		return first.Host, s.survey([]*Member[H]{first}, SingleHost)
+	}
+	return first.Host, nil
 }
 
 // pickFallback applies the cluster's own fallback policy.
-func (s *subsets[H]) pickFallback(req *Request[H]) (H, bool) {
+func (s *subsets[H]) pickFallback(req *Request[H], httpReq *http.Request) (H, error) {
 	config, leaf := s.config.subsets, &s.all
 	switch config.fallback {
 	case noFallback:
@@ -207,23 +212,22 @@ func (s *subsets[H]) pickFallback(req *Request[H]) (H, bool) {
 	case defaultSubset:
 		leaf = &s.byDefault
 	}
-	if host, ok := s.pickIn(leaf, req); ok {
-		s.counters.add(subsetsFallback)
-		return host, true
+	host, err := s.pickIn(leaf, req, httpReq)
+	counter := subsetsFallback
+	if config.panicModeAny && errors.Is(err, ErrNoHost) {
+		host, err = s.pickIn(&s.all, req, httpReq)
+		counter = subsetsFallbackPanic
 	}
-	if config.panicModeAny {
-		if host, ok := s.pickIn(&s.all, req); ok {
-			s.counters.add(subsetsFallbackPanic)
-			return host, true
-		}
+	if err == nil {
+		s.counters.add(counter)
 	}
-	return none[H]()
+	return host, err
 }
 
-func (s *subsets[H]) pickIn(leaf *subset[H], req *Request[H]) (H, bool) {
+func (s *subsets[H]) pickIn(leaf *subset[H], req *Request[H], httpReq *http.Request) (H, error) {
 	if s.survey != nil {
 		var nobody H
-		return nobody, s.survey(leaf.selection, s.scopeOf(leaf))
+		return nobody, s.survey(leaf.members, s.scopeOf(leaf))
 	}
-	return leaf.pool.get(func() *pool[H] { return newPool(s.cluster, leaf.selection, nil) }).pick(req)
+	return leaf.pool.get(func() *pool[H] { return newPool(s.cluster, selectionOf(leaf.members), nil) }).pick(req, httpReq)
 }

@@ -83,7 +83,7 @@ func TestSubsetLocalityWeights(t *testing.T) {
 func TestSubsetsFollowUpdates(t *testing.T) {
 	b := balancer(t, "lb_subset_config: {subset_selectors: [{keys: [v]}]}", spec{name: "a", labels: "v: 1"}, spec{name: "b", labels: "v: 2"})
 	equal(t, "host", pick(b, request{Subset: criteria(t, "v: 2")}), "b")
-	b.Update(members(t, spec{name: "a", labels: "v: 2"}, spec{name: "b", labels: "v: 3"}, spec{name: "c", labels: "v: 4"}), nil)
+	b.Update(OneBlock(members(t, spec{name: "a", labels: "v: 2"}, spec{name: "b", labels: "v: 3"}, spec{name: "c", labels: "v: 4"})), nil)
 	for version, inUse := range map[string]bool{"v: 2": true, "v: 3": false} {
 		leaf := b.picker.Load().subsets.roots[0].find([]string{"v"}, criteria(t, version).labels)
 		equal(t, version+" is built", leaf.pool.value.Load() != nil, inUse)

@@ -29,28 +29,29 @@ type Survey[H Host] struct {
 	FailsInPanic bool
 }
 
-// Survey follows criteria, which may be nil, as [Balancer.Pick] would after an update with these members. It counts nothing,
+// Survey follows criteria, which may be nil, as [Balancer.Pick] would after an update with these blocks. It counts nothing,
 // keeps nothing, and does not call the policy.
-func (b *Balancer[H]) Survey(members []Member[H], a *assignment.Assignment, criteria *Criteria) Survey[H] {
-	c := newCluster(&input[H]{members: narrow(b.config.random, b.zones, members), assignment: a}, b.config, b.zones, new(counters))
+func (b *Balancer[H]) Survey(blocks []*Block[H], a *assignment.Assignment, criteria *Criteria) Survey[H] {
+	c, all := newCluster(&input[H]{blocks: narrow(b.config.random, b.zones, blocks), assignment: a}, b.config, b.zones, new(counters))
 	if b.config.subsets == nil {
-		return c.survey(c.everyone(), NoSubsets)
+		return c.survey(all, NoSubsets)
 	}
-	found, s := c.survey(nil, NoFallback), newSubsets(c, nil)
-	s.survey = func(chosen selection, scope Scope) bool {
-		found = c.survey(chosen, scope)
-		return slices.ContainsFunc(found.Members, found.Takes)
+	found, s := c.survey(nil, NoFallback), newSubsets(c, all, nil)
+	s.survey = func(chosen []*Member[H], scope Scope) error {
+		found = c.survey(selectionOf(chosen), scope)
+		if !slices.ContainsFunc(found.Members, found.Takes) {
+			return ErrNoHost
+		}
+		return nil
 	}
-	s.pick(&Request[H]{Subset: criteria})
+	_, _ = s.pick(&Request[H]{Subset: criteria}, nil) // found has the outcome
 	return found
 }
 
-func (c *cluster[H]) survey(chosen selection, scope Scope) Survey[H] {
-	s := Survey[H]{Scope: scope, Levels: c.emptyLevels(len(c.places)), FailsInPanic: c.config.zone.failOnPanic && !c.config.Hashes}
-	for _, i := range chosen {
-		m := c.members[i]
-		s.Members = append(s.Members, m)
-		s.Levels[m.Group.Priority].add(m.Health, m.Endpoint.Weight)
+func (c *cluster[H]) survey(chosen selection[H], scope Scope) Survey[H] {
+	s := Survey[H]{Scope: scope, Levels: c.levels(chosen.byPriority(len(c.places))), FailsInPanic: c.config.zone.failOnPanic && !c.config.Hashes}
+	for m := range chosen.all() {
+		s.Members = append(s.Members, *m)
 	}
 	s.Load = PriorityLoad(s.Levels, c.config.PanicThreshold())
 	return s
@@ -86,7 +87,7 @@ func (p *pool[H]) panicking() bool {
 		return false
 	}
 	for i := range p.tiers {
-		if p.load.Panic[i] && p.tiers[i].level.Hosts > 0 && p.load.Healthy[i]+p.load.Degraded[i] > 0 {
+		if p.load.Panic[i] && len(p.tiers[i].selection) > 0 && p.load.Healthy[i]+p.load.Degraded[i] > 0 {
 			return true
 		}
 	}

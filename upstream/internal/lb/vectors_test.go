@@ -15,6 +15,8 @@ import (
 
 	gocmp "github.com/google/go-cmp/cmp"
 	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/hearth/hearth/upstream/extension"
 )
 
 // The files in testdata hold the figures that Envoy's tests and manual expect. Each names its sources.
@@ -123,7 +125,7 @@ func TestVectors_RoundRobin(t *testing.T) {
 		}
 		b := balancer(t, "", specs...)
 		pick(b, request{})
-		b.Only().chooser.Load().rotation.Seek(c.Advance)
+		b.Only().chooser.Load().picker.(*extension.Rotation).Seek(c.Advance)
 		equal(t, "sequence", sequence(b, len(c.Sequence)), c.Sequence)
 	})
 }

@@ -45,7 +45,7 @@ func (z *Zones) distance(l assignment.Locality) int {
 // Publish makes the balancer's present hosts those of the local cluster.
 func (b *Balancer[H]) Publish(z *Zones) {
 	local := &localCluster{byLocality: map[assignment.Locality]*Level{}}
-	for _, m := range b.current().members {
+	for m := range everyone(b.current().blocks).all() {
 		if m.Group.Priority != 0 {
 			continue
 		}
@@ -72,8 +72,12 @@ type zonePlan struct {
 	spare      []uint64 // by place, the running sum of capacity that local callers leave unused; nil if all picks stay
 }
 
+func (c *cluster[H]) routesByZone() bool {
+	return c.zones != nil && !c.zones.alone && !c.config.localityWeighted && !c.config.Hashes
+}
+
 func (p *pool[H]) zoneAware(priority int) bool {
-	return priority == 0 && p.zones != nil && !p.zones.alone && !p.config.localityWeighted && !p.config.Hashes && len(p.places[0]) > 1
+	return priority == 0 && p.routesByZone() && len(p.places[0]) > 1
 }
 
 // zonePlan returns nil if there is no local cluster.
@@ -93,14 +97,14 @@ func (p *pool[H]) zonePlan() *zonePlan {
 func (p *pool[H]) newZonePlan(local *localCluster) *zonePlan {
 	p.counters.add(recalculateZones)
 	config, t, places := &p.config.zone, &p.tiers[0], p.places[0]
-	plan := &zonePlan{local: local}
+	plan, level := &zonePlan{local: local}, t.selection.level()
 	switch {
 	case len(local.byLocality) < 2 && config.forceLocal == 0:
 		return plan
 	case local.byLocality[p.zones.node] == nil || p.zones.distance(p.zones.node) > 0:
 		p.counters.add(localClusterNotOK)
 		return plan
-	case uint64(t.level.Healthy) < p.config.runtime.Uint(zoneSizeKey, config.minClusterSize):
+	case uint64(level.Healthy) < p.config.runtime.Uint(zoneSizeKey, config.minClusterSize):
 		p.counters.add(zoneClusterTooSmall)
 		return plan
 	case t.healthy.byPlace == nil:
@@ -120,7 +124,7 @@ func (p *pool[H]) newZonePlan(local *localCluster) *zonePlan {
 	var spare uint64
 	for i, part := range t.healthy.byPlace {
 		here := part.level()
-		supply, demand := share(&here, &t.level), share(local.byLocality[places[i].locality], &local.all)
+		supply, demand := share(&here, &level), share(local.byLocality[places[i].locality], &local.all)
 		switch {
 		case p.zones.distance(places[i].locality) > 0:
 			spare += supply - min(supply, demand)

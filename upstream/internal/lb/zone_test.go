@@ -56,7 +56,7 @@ func TestZoneAware(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := New[*host](configOf(t, test.config), zonesOf(t, "a", test.local, test.moreLocal...))
-			b.Update(members(t, append(spread(test.upstream), test.moreUpstream...)...), nil)
+			b.Update(OneBlock(members(t, append(spread(test.upstream), test.moreUpstream...)...)), nil)
 			checkShares(t, b, request{}, test.want)
 			if test.counted != "" && stat(b, test.counted) == 0 {
 				t.Errorf("%s was not counted", test.counted)
@@ -68,7 +68,7 @@ func TestZoneAware(t *testing.T) {
 func TestZoneAwareFollowsTheLocalCluster(t *testing.T) {
 	zones, even := NewZones(assignment.Locality{Zone: "a"}), spread(map[string]int{"a": 3, "b": 3})
 	b := New[*host](configOf(t, ""), zones)
-	b.Update(members(t, even...), nil)
+	b.Update(OneBlock(members(t, even...)), nil)
 	checkShares(t, b, request{}, shares{"a": 1, "b": 1})
 	balancer(t, "", even...).Publish(zones)
 	checkShares(t, b, request{}, shares{"a": 1})

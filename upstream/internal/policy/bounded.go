@@ -7,7 +7,7 @@ import "math"
 func (h *hashPicker) withinBound(first uint32, hash uint64, active int64) uint32 {
 	allSlots := float64(((uint64(max(0, active))+1)*uint64(h.balanceFactor) + 99) / 100)
 	load := func(i uint32) float64 {
-		return float64(h.hosts[i].ActiveRequests()) / max(1, math.Ceil(allSlots*h.weights[i]))
+		return float64(h.hosts.At(int(i)).ActiveRequests()) / max(1, math.Ceil(allSlots*h.weights[i]))
 	}
 	best, least := first, load(first)
 	if least <= 1 {
@@ -15,10 +15,10 @@ func (h *hashPicker) withinBound(first uint32, hash uint64, active int64) uint32
 	}
 	p, _ := h.probes.Get().(*probe)
 	if p == nil {
-		p = &probe{order: make([]uint32, len(h.hosts))}
+		p = &probe{order: make([]uint32, h.hosts.Len())}
 	}
 	p.start(hash)
-	for step := 0; step < len(h.hosts) && least > 1; step++ {
+	for step := 0; step < h.hosts.Len() && least > 1; step++ {
 		if i := p.next(step); i != first {
 			if l := load(i); l < least {
 				best, least = i, l

@@ -39,13 +39,15 @@ func TestVectors_BoundedLoad(t *testing.T) {
 		{6, []uint32{4, 0, 2, 3, 1}, []uint32{3}, 3, 4},
 	} {
 		p, picker := &probe{order: make([]uint32, len(c.order))}, &hashPicker{probes: new(sync.Pool), balanceFactor: 100}
+		hosts := make([]extension.Host, len(c.order))
+		picker.hosts = extension.HostsOf(hosts)
 		p.start(c.hash)
 		for step := range c.order {
 			p.next(step)
-			picker.hosts, picker.weights = append(picker.hosts, busyHost{}), append(picker.weights, 1/float64(len(c.order)))
+			hosts[step], picker.weights = busyHost{}, append(picker.weights, 1/float64(len(c.order)))
 		}
 		for _, i := range c.overloaded {
-			picker.hosts[i] = busyHost{active: 100}
+			hosts[i] = busyHost{active: 100}
 		}
 		if got := picker.withinBound(c.first, c.hash, 100*int64(len(c.overloaded))); got != c.want || !slices.Equal(p.order, c.order) {
 			t.Errorf("%+v: got host %d, in the order %v", c, got, p.order)

@@ -51,7 +51,7 @@ type table interface {
 
 // hashPicker is one list of hosts under a hash policy.
 type hashPicker struct {
-	hosts         []extension.Host
+	hosts         extension.Hosts
 	keys          []string  // by host
 	weights       []float64 // by host; they add up to at most 1
 	balanceFactor uint32
@@ -62,9 +62,9 @@ type hashPicker struct {
 
 // newPicker returns a picker that still needs its table.
 func (h hashing) newPicker(o extension.Offer) *hashPicker {
-	p := &hashPicker{hosts: hostsOf(o), keys: make([]string, len(o.Hosts)), weights: weightsOf(o), balanceFactor: h.balanceFactor, probes: new(sync.Pool)}
-	for i := range o.Hosts {
-		p.keys[i] = h.key(o.Hosts[i].Endpoint)
+	p := &hashPicker{hosts: o.Hosts, keys: make([]string, o.Hosts.Len()), weights: weightsOf(o), balanceFactor: h.balanceFactor, probes: new(sync.Pool)}
+	for i, c := range o.Candidates {
+		p.keys[i] = h.key(c.Endpoint)
 	}
 	return p
 }

@@ -3,7 +3,6 @@ package policy
 import (
 	"math"
 	"math/rand/v2"
-	"slices"
 	"sync/atomic"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -52,15 +51,15 @@ func parseLeastRequest(choices *wrapperspb.UInt32Value, bias *corev3.RuntimeDoub
 }
 
 func (a leastRequest) NewPicker(o extension.Offer) extension.Picker {
-	if len(o.Hosts) == 1 {
+	if o.Hosts.Len() == 1 {
 		return only{}
 	}
-	hosts, slow := hostsOf(o), newSlowStart(a.slow, o)
+	hosts, slow := o.Hosts, newSlowStart(a.slow, o)
 	var unweighted extension.Picker
 	switch {
-	case slices.ContainsFunc(o.Hosts, func(c extension.Candidate) bool { return c.Weight != o.Hosts[0].Weight }):
+	case !o.EqualWeights:
 	case a.fullScan:
-		unweighted = fullScan(hosts)
+		unweighted = &fullScan{hosts}
 	default:
 		unweighted = &bestOf{hosts, a.choices}
 	}
@@ -76,7 +75,7 @@ func (a leastRequest) NewPicker(o extension.Offer) extension.Picker {
 
 // bestOf draws hosts with replacement. On a tie the earlier draw wins.
 type bestOf struct {
-	hosts   []extension.Host
+	hosts   extension.Hosts
 	choices uint32
 }
 
@@ -88,8 +87,8 @@ func (p *bestOf) Pick(extension.Request) int {
 		if draw%2 == 0 { // one random number serves two draws
 			bits = rand.Uint64()
 		}
-		i := int((bits & math.MaxUint32) * uint64(len(p.hosts)) >> 32)
-		active := p.hosts[i].ActiveRequests()
+		i := int((bits & math.MaxUint32) * uint64(p.hosts.Len()) >> 32)
+		active := p.hosts.At(i).ActiveRequests()
 		if active <= 0 {
 			return i
 		}
@@ -101,12 +100,12 @@ func (p *bestOf) Pick(extension.Request) int {
 }
 
 // fullScan looks at every host, and breaks ties uniformly.
-type fullScan []extension.Host
+type fullScan struct{ hosts extension.Hosts }
 
-func (hosts fullScan) Pick(extension.Request) int {
+func (p *fullScan) Pick(extension.Request) int {
 	best, fewest, ties := 0, int64(math.MaxInt64), 0
-	for i, host := range hosts {
-		switch active := host.ActiveRequests(); {
+	for i := range p.hosts.Len() {
+		switch active := p.hosts.At(i).ActiveRequests(); {
 		case active < fewest:
 			best, fewest, ties = i, active, 1
 		case active == fewest:
@@ -121,7 +120,7 @@ func (hosts fullScan) Pick(extension.Request) int {
 
 // idleness lowers the weights of busy hosts.
 type idleness struct {
-	hosts []extension.Host
+	hosts extension.Hosts
 	bias  float64
 	// fewest estimates the least active requests that any host has. It falls as soon as a host is seen below it. If it
 	// is too low the shares are still right, but turns are wasted; so now and then it is measured afresh, at a cost that
@@ -134,17 +133,17 @@ func (l *idleness) of(i int) float64 {
 	if l == nil {
 		return 1
 	}
-	active, fewest := max(0, l.hosts[i].ActiveRequests()), l.fewest.Load()
+	active, fewest := max(0, l.hosts.At(i).ActiveRequests()), l.fewest.Load()
 	if active <= fewest {
 		if active < fewest {
 			l.fewest.Store(active)
 		}
 		return 1
 	}
-	if rand.IntN(2*len(l.hosts)) == 0 {
+	if rand.IntN(2*l.hosts.Len()) == 0 {
 		fewest = active
-		for _, host := range l.hosts {
-			fewest = min(fewest, max(0, host.ActiveRequests()))
+		for j := range l.hosts.Len() {
+			fewest = min(fewest, max(0, l.hosts.At(j).ActiveRequests()))
 		}
 		l.fewest.Store(fewest)
 	}

@@ -52,7 +52,7 @@ type maglev struct {
 
 func (a maglev) NewPicker(o extension.Offer) extension.Picker {
 	p := a.newPicker(o)
-	size := uint64(o.Reserve(len(p.hosts)*minEntriesOfHost*slotBytes, int(a.size)*slotBytes) / slotBytes)
+	size := uint64(o.Reserve(p.hosts.Len()*minEntriesOfHost*slotBytes, int(a.size)*slotBytes) / slotBytes)
 	for size < a.size && !isPrime(size) {
 		size++
 	}

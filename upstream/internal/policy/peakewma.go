@@ -56,21 +56,21 @@ func (a peakEWMA) Observe(h extension.Host, o extension.Outcome) {
 }
 
 func (a peakEWMA) NewPicker(o extension.Offer) extension.Picker {
-	if len(o.Hosts) == 1 {
+	if o.Hosts.Len() == 1 {
 		return only{}
 	}
-	return &cheaper{a, hostsOf(o), statesOf[latency](o), weightsOf(o)}
+	return &cheaper{a, o.Hosts, statesOf[latency](o), weightsOf(o)}
 }
 
 type cheaper struct {
 	peakEWMA
-	hosts     []extension.Host
+	hosts     extension.Hosts
 	latencies []*latency
 	weights   []float64
 }
 
 func (p *cheaper) Pick(req extension.Request) int {
-	i, j := rand.IntN(len(p.hosts)), rand.IntN(len(p.hosts)-1)
+	i, j := rand.IntN(p.hosts.Len()), rand.IntN(p.hosts.Len()-1)
 	if j >= i {
 		j++
 	}
@@ -86,7 +86,7 @@ func (p *cheaper) Pick(req extension.Request) int {
 // cost lets the average of an idle host fade, so that one that was slow is tried again. A new host is tried at once. A host
 // with requests under way keeps its average, since it may have hung.
 func (p *cheaper) cost(i int, now int64) float64 {
-	l, active := p.latencies[i], float64(p.hosts[i].ActiveRequests())
+	l, active := p.latencies[i], float64(p.hosts.At(i).ActiveRequests())
 	average := math.Float64frombits(l.nanos.Load())
 	switch {
 	case active == 0:

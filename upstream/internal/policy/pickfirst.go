@@ -30,7 +30,7 @@ func (pickFirst) Observe(h extension.Host, o extension.Outcome) {
 }
 
 func (a pickFirst) NewPicker(o extension.Offer) extension.Picker {
-	p := &staying{hosts: statesOf[silences](o), order: make([]int, len(o.Hosts))}
+	p := &staying{hosts: statesOf[silences](o), order: make([]int, o.Hosts.Len())}
 	for i := range p.order {
 		p.order[i] = i
 	}

@@ -25,26 +25,18 @@ func newTunable(m *corev3.RuntimeDouble, unset float64, r config.Report) tunable
 
 func (t tunable) load() float64 { return t.runtime.Float(t.key, t.value) }
 
-func hostsOf(o extension.Offer) []extension.Host {
-	hosts := make([]extension.Host, len(o.Hosts))
-	for i := range o.Hosts {
-		hosts[i] = o.Hosts[i].Host
-	}
-	return hosts
-}
-
 func statesOf[T any](o extension.Offer) []*T {
-	states := make([]*T, len(o.Hosts))
-	for i := range o.Hosts {
-		states[i] = extension.StateOf[T](o.Hosts[i].Host)
+	states := make([]*T, o.Hosts.Len())
+	for i := range states {
+		states[i] = extension.StateOf[T](o.Hosts.At(i))
 	}
 	return states
 }
 
 func weightsOf(o extension.Offer) []float64 {
-	weights := make([]float64, len(o.Hosts))
-	for i := range o.Hosts {
-		weights[i] = o.Hosts[i].Weight
+	weights := make([]float64, o.Hosts.Len())
+	for i, c := range o.Candidates {
+		weights[i] = c.Weight
 	}
 	return weights
 }

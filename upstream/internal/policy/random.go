@@ -18,7 +18,7 @@ func Random(x extension.Context, r config.Report) extension.Balancing {
 
 type random struct{}
 
-func (random) NewPicker(o extension.Offer) extension.Picker { return anyOf(len(o.Hosts)) }
+func (random) NewPicker(o extension.Offer) extension.Picker { return anyOf(o.Hosts.Len()) }
 
 type anyOf int
 

@@ -66,7 +66,7 @@ func (a ringHash) NewPicker(o extension.Offer) extension.Picker {
 	p := a.newPicker(o)
 	lightest := slices.Min(p.weights)
 	p.size = min(math.Ceil(lightest*float64(a.minSize))/lightest, float64(a.maxSize))
-	room := o.Reserve(len(p.hosts)*minEntriesOfHost*pointBytes, int(math.Ceil(p.size))*pointBytes)
+	room := o.Reserve(p.hosts.Len()*minEntriesOfHost*pointBytes, int(math.Ceil(p.size))*pointBytes)
 	p.size = min(p.size, float64(room/pointBytes))
 	if !p.reuse(o.Previous) {
 		ring, fewest, most := a.newRing(p.keys, p.weights, p.size)

@@ -27,7 +27,7 @@ func RoundRobin(x extension.Context, r config.Report) extension.Balancing {
 type roundRobin struct{ slow slowStartConfig }
 
 func (a roundRobin) NewPicker(o extension.Offer) extension.Picker {
-	if len(o.Hosts) == 1 {
+	if o.Hosts.Len() == 1 {
 		return only{}
 	}
 	turns := newRotation(o)
@@ -41,6 +41,9 @@ func newRotation(o extension.Offer) *extension.Rotation {
 	previous, _ := o.Previous.(*extension.Rotation)
 	if a, ok := o.Previous.(*adjusted); ok {
 		previous = a.turns
+	}
+	if o.EqualWeights {
+		return extension.NewEvenRotation(o.Hosts.Len(), previous)
 	}
 	return extension.NewRotation(weightsOf(o), previous)
 }

@@ -57,11 +57,11 @@ func newSlowStart(c slowStartConfig, o extension.Offer) *slowStart {
 	if c.window <= 0 {
 		return nil
 	}
-	s := &slowStart{window: c.window, exponent: 1, minWeight: c.minWeight, at: time.Now(), ages: make([]time.Duration, len(o.Hosts))}
+	s := &slowStart{window: c.window, exponent: 1, minWeight: c.minWeight, at: time.Now(), ages: make([]time.Duration, o.Hosts.Len())}
 	if aggression := c.aggression.load(); aggression > 0 {
 		s.exponent = 1 / aggression
 	}
-	for i, host := range o.Hosts {
+	for i, host := range o.Candidates {
 		s.ages[i] = c.window
 		if !host.Since.IsZero() {
 			s.ages[i] = min(c.window, max(0, s.at.Sub(host.Since)))
