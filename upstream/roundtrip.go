@@ -26,7 +26,8 @@ func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
 	if policy := v.connector.settings().preconnect; policy != nil {
 		p.anticipate(policy, req, &h)
 	}
-	x := &exchange{pick: p, ctx: req.Context(), request: req, began: v.manager.clock()}
+	x := exchanges.Get().(*exchange)
+	x.pick, x.ctx, x.request, x.began = p, req.Context(), req, v.manager.clock()
 	down := p.host.downstream(&h)
 	down.Used = h.UsedConn
 	resp, err := p.host.pool(h.routingPriority()).RoundTrip(req, down)

@@ -22,6 +22,9 @@ type Definition struct {
 	// Denies says that the filter can keep clients out. A filter chain that is waiting to get it is closed when its
 	// deadline passes, and skipping it is a warning.
 	Denies bool
+	// KeepsNothing promises that the filter's hooks leave no reference behind to an exchange, its request or response, or
+	// their headers and lists of values; strings may be kept. Their memory can then serve later requests, which is cheaper.
+	KeepsNothing bool
 	// Build makes an HTTP filter. It is called as an [lds.Factory] is, and must not call Next. It says what is wrong
 	// through ctx.Report, which stands at the typed_config. A nil filter does nothing.
 	Build func(ctx *Context, config *anypb.Any) *Filter

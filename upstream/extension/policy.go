@@ -131,7 +131,7 @@ type Request struct {
 	Refused int
 	// Active is the whole cluster's active requests, under [Balancing.UsesActive].
 	Active int64
-	// HTTP is nil unless the pick is for an HTTP request. It is only for reading.
+	// HTTP is nil unless the pick is for an HTTP request. It is only for reading, during the call.
 	HTTP *http.Request
 }
 

@@ -75,7 +75,7 @@ type OnDemand struct {
 // Demand is what is known about a request that needs a destination.
 type Demand struct {
 	OriginalDst netip.AddrPort // from the hint; may be zero
-	HTTP        *http.Request  // nil unless it is an HTTP request; only for reading
+	HTTP        *http.Request  // nil unless it is an HTTP request; only for reading, during the call
 }
 
 // Destination is where a request goes.

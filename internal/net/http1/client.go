@@ -25,6 +25,7 @@ type ClientConn struct {
 	socket   socket
 	in       reader
 	out      writer
+	asker    asker
 	parser   parser
 	observer httpio.ClientObserver
 	abort    func() // ends the connection at once
@@ -174,12 +175,15 @@ func (c *ClientConn) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, httpio.ErrUnusable
 	}
 	// On a new connection, what waits may be TLS's session tickets. Anything else is better reported as a bad response.
-	if c.out.written > 0 && !c.in.silent() {
+	used := c.out.written > 0
+	quick := used && c.socket.plain && !hasBody(req) // it looks as it sends
+	if used && !quick && !c.in.silent() {
 		c.end(errUnasked, (*socket).cut)
 		return nil, httpio.ErrUnusable
 	}
-	s := &clientStream{conn: c, ctx: req.Context()}
-	return s.run(req)
+	s := clientStreams.Get().(*clientStream)
+	s.conn, s.ctx = c, req.Context()
+	return s.run(req, quick)
 }
 
 // keepAlive returns how long a connection may idle by the host's Keep-Alive header, or 0 if that does not say. It leaves

@@ -41,7 +41,7 @@ func (s *clientStream) writeHead(req *http.Request, length int64) error {
 	needsLength := length > 0 || length == 0 && (req.Method == http.MethodPost || req.Method == http.MethodPut || req.Method == http.MethodPatch)
 	var room [24]httpio.Entry
 	for _, e := range httpio.Ordered(room[:0], req.Header) {
-		name, ok := httpio.CanonicalName(e.Name)
+		name, lower, ok := spellings(e.Name)
 		switch {
 		case !ok && isNote(e.Name), name == "Host", name == "Transfer-Encoding":
 			continue
@@ -60,7 +60,7 @@ func (s *clientStream) writeHead(req *http.Request, length int64) error {
 		case name == "Expect":
 			s.expects = length != 0 && hasTokenIn(e.Values, "100-continue")
 		}
-		if !w.fields(e) {
+		if !w.fields(e, lower) {
 			return fmt.Errorf("invalid value of header %q", e.Name) // the value may be a secret
 		}
 	}

@@ -34,20 +34,22 @@ type clientStream struct {
 	sender   *sender // nil if the request has no body
 	before   int64   // bytes that the connection had written
 	response http.Response
+	room     httpio.Room // of its header
 
 	isHead, isConnect, upgrades, expects bool
 	heard                                bool          // a byte of a response has come
 	last                                 bool          // the connection carries no other request
 	keep                                 time.Duration // how long it may then idle; 0 is no limit
 
-	decoder  decoder
-	end      error                 // what Read has ended with
-	fault    atomic.Pointer[error] // of the request's body
-	answered atomic.Bool
-	finished atomic.Bool
+	decoder     decoder
+	end         error                 // what Read has ended with
+	fault       atomic.Pointer[error] // of the request's body
+	writeFailed atomic.Bool
+	answered    atomic.Bool
+	finished    atomic.Bool
 }
 
-func (s *clientStream) run(req *http.Request) (*http.Response, error) {
+func (s *clientStream) run(req *http.Request, quick bool) (*http.Response, error) {
 	c := s.conn
 	length, err := requestLength(req)
 	if err == nil {
@@ -67,6 +69,9 @@ func (s *clientStream) run(req *http.Request) (*http.Response, error) {
 
 	s.before = c.out.written
 	s.watch = httpio.Watch(s.ctx, &c.abort)
+	if quick && !s.ask() {
+		return nil, httpio.ErrUnusable
+	}
 	if !hasBody(req) {
 		s.wrote(c.out.flush())
 	} else {
@@ -79,9 +84,22 @@ func (s *clientStream) run(req *http.Request) (*http.Response, error) {
 	return &s.response, nil
 }
 
+// ask begins to send a head, and reports false if the connection has turned out not to be silent.
+func (s *clientStream) ask() bool {
+	c := s.conn
+	c.asker.ask(&c.in, &c.out)
+	if c.out.written > s.before || c.in.silent() {
+		return true
+	}
+	c.out.discard()
+	s.finish(errUnasked)
+	return false
+}
+
 // wrote takes the result of a write, and reports whether it was a success.
 func (s *clientStream) wrote(err error) bool {
 	if err != nil {
+		s.writeFailed.Store(true)
 		time.AfterFunc(lastAnswer, func() {
 			if !s.answered.Load() {
 				s.conn.end(err, (*socket).cut)
@@ -162,7 +180,7 @@ func (s *clientStream) parseHead(block string) (int64, *httpio.Refusal) {
 	if refusal != nil {
 		return 0, refusal
 	}
-	resp.Header, resp.Close = h.header(fields, 0), h.lastOnConnection(minor)
+	resp.Header, resp.Close = h.header(&s.room, fields, 0), h.lastOnConnection(minor)
 	if p.opts.ForwardReason && reason != "" {
 		resp.Header[httpio.ReasonKey] = []string{reason}
 	}

@@ -11,6 +11,9 @@
 // takes long, and on a client that stays idle. That timer is never reset or stopped for a request; it fires once in
 // watchDelay at most, and looks at the state then. What the read brings waits for the next reader.
 //
+// A request without a body, on a plain socket, is sent from within the read that awaits its answer: see ask_unix.go. A
+// caller that knows a message to be out of use can recycle its stream, whose memory then serves a later one.
+//
 // A large body of known length can be spliced between two plain sockets. Its last byte is always read, so that every layer
 // above sees it end as any other does.
 //

@@ -52,6 +52,7 @@ type framing struct {
 	length, coding            string
 	close, keepAlive, upgrade bool // Connection has these options
 	keepAliveHeader           string
+	hopByHop                  bool // a field that stays concerns only this connection
 }
 
 // cutLine returns the first line of a block, which ends with one.
@@ -62,6 +63,15 @@ func cutLine(block string) (line, rest string) {
 		line = line[:end-1]
 	}
 	return line, rest
+}
+
+// cutPlainLine is cutLine, and also reports whether the line is known to have no control character.
+func cutPlainLine(block string) (line, rest string, plain bool) {
+	if n := httpio.PlainLength(block); strings.HasPrefix(block[n:], "\r\n") {
+		return block[:n], block[n+2:], true
+	}
+	line, rest = cutLine(block)
+	return line, rest, false
 }
 
 func isSpace(c byte) bool { return c == ' ' || c == '\t' }
@@ -83,8 +93,8 @@ func equalFold(s, lower string) bool { return len(s) == len(lower) && strings.Eq
 // Transfer-Encoding and a request's Host. Size is what counts towards the limit already.
 func (p *parser) parseFields(h *framing, block string, fields []httpio.Field, size int, request bool) ([]httpio.Field, *httpio.Refusal) {
 	for count := 1; size <= p.maxBytes; count++ {
-		var line string
-		line, block = cutLine(block)
+		line, rest, plain := cutPlainLine(block)
+		block = rest
 		if line == "" {
 			return fields, nil
 		}
@@ -102,8 +112,9 @@ func (p *parser) parseFields(h *framing, block string, fields []httpio.Field, si
 		value := trimSpace(line[colon+1:])
 		if p.unfold && isSpace(block[0]) && name != "Content-Length" && name != "Transfer-Encoding" {
 			value, block = unfold(value, block)
+			plain = false
 		}
-		if !httpio.ValidValue(value) {
+		if !plain && !httpio.ValidValue(value) {
 			return fields, errFieldValue
 		}
 		size += len(name) + len(value)
@@ -141,8 +152,11 @@ func (h *framing) note(name, value string, request bool) bool {
 		h.length = value
 		h.lengths++
 	case "Keep-Alive":
-		h.keepAliveHeader = value
+		h.keepAliveHeader, h.hopByHop = value, true
+	case "Proxy-Connection", "Upgrade", "Te", "Expect":
+		h.hopByHop = true
 	case "Connection":
+		h.hopByHop = true
 		h.close = h.close || hasToken(value, "close")
 		h.keepAlive = h.keepAlive || hasToken(value, "keep-alive")
 		h.upgrade = h.upgrade || hasToken(value, "upgrade")
@@ -162,8 +176,8 @@ func hasToken(list, lower string) bool {
 }
 
 // header makes the map, with room for spare more keys.
-func (h *framing) header(fields []httpio.Field, spare int) http.Header {
-	header := httpio.NewHeader(fields, spare)
+func (h *framing) header(room *httpio.Room, fields []httpio.Field, spare int) http.Header {
+	header := room.Header(fields, spare)
 	if h.spelling != nil {
 		header[httpio.SpellingKey] = h.spelling
 	}

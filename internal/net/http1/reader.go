@@ -90,6 +90,14 @@ func (r *reader) enter() (entered bool, err error) {
 	return false, nil
 }
 
+// tryEnter is enter for a reader that has nothing unread. It does not wait for the watcher.
+func (r *reader) tryEnter() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.reading = !r.watching && len(r.data)+len(r.ahead) == 0 && r.err == nil
+	return r.reading
+}
+
 // leave returns err, unless bytes came before it. The next read then finds it.
 func (r *reader) leave(n int, err error) error {
 	r.mu.Lock()

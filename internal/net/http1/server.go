@@ -8,25 +8,13 @@ import (
 	"github.com/hearth/hearth/internal/net/httpio"
 )
 
-// HeadTimeouts limit the wait for a head that has begun to arrive.
-type HeadTimeouts struct {
-	Whole Timeout // from its first byte
-	Idle  Timeout // from its latest
-}
-
-// Timeout is a limit, 0 for none, and what a request gets that exceeds it.
-type Timeout struct {
-	After   time.Duration
-	Refusal *httpio.Refusal
-}
-
 // ServerConn is the server's end of a connection. It implements [httpio.ServerConn].
 type ServerConn struct {
 	socket   socket
 	in       reader
 	out      writer
 	parser   parser
-	timeouts *HeadTimeouts
+	timeouts *httpio.HeadTimeouts
 	watchers sync.WaitGroup
 
 	mu       sync.Mutex    // also guards parts of the stream
@@ -39,7 +27,7 @@ type ServerConn struct {
 }
 
 // NewServerConn takes over a socket, from which early has been read already.
-func NewServerConn(conn net.Conn, early []byte, opts *Options, timeouts *HeadTimeouts) *ServerConn {
+func NewServerConn(conn net.Conn, early []byte, opts *Options, timeouts *httpio.HeadTimeouts) *ServerConn {
 	c := &ServerConn{parser: newParser(opts, httpio.DefaultMaxHeaderBytes), timeouts: timeouts}
 	c.socket.init(conn)
 	c.in.init(&c.socket, early)
@@ -54,7 +42,8 @@ func (c *ServerConn) Serve(h httpio.Handler) error {
 		if begun, err := c.awaitRequest(); !begun {
 			return err
 		}
-		s := &serverStream{conn: c}
+		s := serverStreams.Get().(*serverStream)
+		s.conn = c
 		if !s.readHead() {
 			return httpio.ErrClientGone
 		}
@@ -63,6 +52,7 @@ func (c *ServerConn) Serve(h httpio.Handler) error {
 		if reusable, err := s.finish(); !reusable {
 			return err
 		}
+		s.retire()
 	}
 }
 

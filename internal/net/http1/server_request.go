@@ -30,6 +30,7 @@ func (s *serverStream) readHead() bool {
 	s.began, s.minor = time.Now(), 1
 	req.Began, req.Body, req.Proto, req.ProtoMajor, req.ProtoMinor = s.began, http.NoBody, "HTTP/1.1", 1, 1
 	n := c.in.blockLength()
+	req.Prompt = n > 0
 	if n == 0 {
 		n, req.Refusal = s.awaitHead()
 	}
@@ -68,7 +69,7 @@ func (s *serverStream) awaitHead() (int, *httpio.Refusal) {
 		if len(c.in.data) > c.parser.maxBlock() {
 			return 0, errTooLarge
 		}
-		deadline, late := c.timeouts.next(s.began)
+		deadline, late := c.timeouts.Next(s.began)
 		_ = c.socket.SetReadDeadline(deadline) // if it is closed, the read fails too
 		if err := c.in.fill(); isTimeout(err) {
 			return 0, late
@@ -79,17 +80,6 @@ func (s *serverStream) awaitHead() (int, *httpio.Refusal) {
 			return n, nil
 		}
 	}
-}
-
-// next returns the deadline for the next bytes of a head, and the refusal if they miss it.
-func (t *HeadTimeouts) next(began time.Time) (deadline time.Time, late *httpio.Refusal) {
-	if t.Idle.After > 0 {
-		deadline, late = time.Now().Add(t.Idle.After), t.Idle.Refusal
-	}
-	if whole := began.Add(t.Whole.After); t.Whole.After > 0 && (deadline.IsZero() || !whole.After(deadline)) {
-		deadline, late = whole, t.Whole.Refusal
-	}
-	return deadline, late
 }
 
 func (s *serverStream) parseRequestLine(line string) *httpio.Refusal {
@@ -135,7 +125,8 @@ func (s *serverStream) parseHead(block string) *httpio.Refusal {
 	var room [24]httpio.Field
 	var h framing
 	fields, refusal := p.parseFields(&h, block, room[:0], len(req.RequestURI), true)
-	req.Header, req.Host = h.header(fields, addedHeaders), h.host
+	req.Header, req.Host = h.header(&s.room, fields, addedHeaders), h.host
+	req.EndToEnd = !h.hopByHop
 	if refusal != nil {
 		return refusal
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/hearth/hearth/internal/net/httpio"
@@ -29,6 +30,7 @@ type serverStream struct {
 	conn              *ServerConn
 	request           httpio.ServerRequest
 	body              *requestBody // nil if there is none
+	room              httpio.Room  // of the request's header
 	began             time.Time
 	minor             int // of the response's version
 	isHead, isConnect bool
@@ -37,6 +39,9 @@ type serverStream struct {
 	phase    phase
 	left     int64 // of the response's body, or chunked or untilClose
 	bodiless bool
+	recycled bool
+
+	failed atomic.Bool // failure is set
 
 	// Guarded by the connection's lock.
 	watcher   httpio.Watcher
@@ -71,6 +76,7 @@ func (s *serverStream) breakLocked(cause error) bool {
 		return false
 	}
 	s.failure = cause
+	s.failed.Store(true)
 	if s.unframed {
 		s.conn.socket.reset()
 	} else {
@@ -93,6 +99,9 @@ func (s *serverStream) fail(err error) error {
 
 // outcome turns the result of a write into the stream's. With end, a success completes the response.
 func (s *serverStream) outcome(err error, end bool) error {
+	if err == nil && !end && !s.failed.Load() {
+		return nil
+	}
 	s.conn.mu.Lock()
 	defer s.conn.mu.Unlock()
 	if err != nil {
@@ -130,12 +139,12 @@ func (s *serverStream) writeFields(status int, h http.Header, length, connection
 	w.text("\r\n")
 	var room [24]httpio.Entry
 	for _, e := range httpio.Ordered(room[:0], h) {
-		switch name, ok := httpio.CanonicalName(e.Name); {
+		switch name, lower, ok := spellings(e.Name); {
 		case !ok || name == "Transfer-Encoding":
 		case name == "Content-Length" && (!length || e.Name != name):
 		case name == "Connection" && !connection:
 		default:
-			w.fields(e)
+			w.fields(e, lower)
 		}
 	}
 }

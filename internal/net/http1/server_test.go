@@ -23,7 +23,7 @@ type seen struct {
 
 // readAll serves input that comes in pieces of a size, and answers each request once it has read it.
 func readAll(input string, piece int, opts *Options) (requests []seen) {
-	_ = NewServerConn(newScript(input, piece), nil, opts, new(HeadTimeouts)).Serve(handlerFunc(func(s httpio.ServerStream) {
+	_ = NewServerConn(newScript(input, piece), nil, opts, new(httpio.HeadTimeouts)).Serve(handlerFunc(func(s httpio.ServerStream) {
 		req := s.Request()
 		body, err := io.ReadAll(req.Body)
 		got := seen{Line: fmt.Sprint(req.Method, " ", req.Scheme, " ", req.Host, " ", req.RequestURI), Header: req.Header, Trailer: req.Trailer, Body: string(body)}
@@ -165,7 +165,7 @@ func TestResponseOnTheWire(t *testing.T) {
 		"too long":      {get, 200, sized, "okay", "", false},
 	} {
 		socket, served := newScript(c.request+get, 1000), 0
-		_ = NewServerConn(socket, nil, &Options{Trailers: true, HTTP10: true}, new(HeadTimeouts)).Serve(handlerFunc(func(s httpio.ServerStream) {
+		_ = NewServerConn(socket, nil, &Options{Trailers: true, HTTP10: true}, new(httpio.HeadTimeouts)).Serve(handlerFunc(func(s httpio.ServerStream) {
 			served++
 			if served == 1 && s.WriteHead(c.status, c.header, c.body == "-") == nil && c.body != "-" {
 				if _, err := io.WriteString(s, c.body); err == nil {
@@ -192,7 +192,7 @@ var errWhole, errIdle = &httpio.Refusal{Status: 408, Details: "whole"}, &httpio.
 func withServer(t *testing.T, name string, f func(r serverRig)) {
 	inBubble(t, name, func(t *testing.T) {
 		near, p := newPeer(t)
-		timeouts := &HeadTimeouts{Whole: Timeout{time.Minute, errWhole}, Idle: Timeout{40 * time.Second, errIdle}}
+		timeouts := &httpio.HeadTimeouts{Whole: httpio.Timeout{After: time.Minute, Refusal: errWhole}, Idle: httpio.Timeout{After: 40 * time.Second, Refusal: errIdle}}
 		r := serverRig{t, p, NewServerConn(near, nil, new(Options), timeouts), make(chan httpio.ServerStream, 9), make(chan struct{}), make(chan error, 1)}
 		defer close(r.release)
 		go func() {

@@ -5,7 +5,12 @@ package http1
 import "errors"
 
 // Elsewhere no socket counts as plain, so all go through [net.Conn].
-type system struct{}
+type (
+	system struct{}
+	asker  struct{}
+)
+
+func (*asker) ask(*reader, *writer) {}
 
 func (*socket) initSystem()                       {}
 func (*socket) readPooled() (*buffer, int, error) { return nil, 0, errors.ErrUnsupported }

@@ -30,7 +30,7 @@ func serve(t testing.TB, socket net.Conn, h handlerFunc) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		_ = NewServerConn(socket, nil, new(Options), new(HeadTimeouts)).Serve(h)
+		_ = NewServerConn(socket, nil, new(Options), new(httpio.HeadTimeouts)).Serve(h)
 	}()
 	t.Cleanup(func() {
 		socket.Close()
@@ -113,10 +113,31 @@ func TestUnaskedBytesNeverAnswerTheNextRequest(t *testing.T) {
 	}
 }
 
+// The second request is sent from within a read, and is larger than the socket takes at once.
+func TestAHeadThatDoesNotFitTheSocketArrivesWhole(t *testing.T) {
+	onSockets(t, func(t *testing.T, client, server net.Conn) {
+		const size = 8 << 20
+		go func() {
+			_ = NewServerConn(server, nil, &Options{MaxHeaderBytes: 2 * size}, new(httpio.HeadTimeouts)).Serve(handlerFunc(func(s httpio.ServerStream) {
+				_ = s.WriteHead(http.StatusOK, http.Header{"Got": {fmt.Sprint(len(s.Request().Header.Get("Large")))}}, true)
+			}))
+		}()
+		conn := NewClientConn(client, new(observer), new(Options))
+		defer conn.Close()
+		for _, n := range []int{1, size, 2} {
+			req := request(t.Context(), "GET", nil)
+			req.Header = http.Header{"Large": {strings.Repeat("x", n)}}
+			resp, err := conn.RoundTrip(req)
+			must(t, err)
+			same(t, "length", resp.Header.Get("Got"), fmt.Sprint(n))
+		}
+	})
+}
+
 func TestAnUnframedResponseIsResetWhenAborted(t *testing.T) {
 	onSockets(t, func(t *testing.T, client, server net.Conn) {
 		fmt.Fprint(client, "GET / HTTP/1.0\r\nHost: a\r\n\r\n")
-		_ = NewServerConn(server, nil, &Options{HTTP10: true}, new(HeadTimeouts)).Serve(handlerFunc(func(s httpio.ServerStream) {
+		_ = NewServerConn(server, nil, &Options{HTTP10: true}, new(httpio.HeadTimeouts)).Serve(handlerFunc(func(s httpio.ServerStream) {
 			must(t, errors.Join(s.WriteHead(http.StatusOK, nil, false), s.Flush()))
 		}))
 		if _, err := io.ReadAll(client); !errors.Is(err, syscall.ECONNRESET) {
@@ -127,7 +148,7 @@ func TestAnUnframedResponseIsResetWhenAborted(t *testing.T) {
 
 func TestShutdownServesARequestThatTheSystemHolds(t *testing.T) {
 	onSockets(t, func(t *testing.T, client, server net.Conn) {
-		conn, served := NewServerConn(server, nil, new(Options), new(HeadTimeouts)), 0
+		conn, served := NewServerConn(server, nil, new(Options), new(httpio.HeadTimeouts)), 0
 		fmt.Fprint(client, get)
 		for !conn.socket.pending() {
 			runtime.Gosched()

@@ -3,7 +3,6 @@
 package http1
 
 import (
-	"errors"
 	"io"
 	"net"
 	"syscall"
@@ -17,7 +16,7 @@ type system struct {
 	tryPeek   func(fd uintptr) bool
 	filled    *buffer
 	n         int
-	err       error
+	errno     syscall.Errno
 
 	direct io.Writer
 
@@ -37,36 +36,36 @@ func (s *socket) initSystem() {
 	s.plain = s.Conn == s.bottom
 	s.tryPooled, s.direct = s.readIntoPooled, tcp.Direct(s.Conn)
 	s.tryPeek = func(fd uintptr) bool {
-		s.n, s.err = peek(fd)
-		return !errors.Is(s.err, syscall.EAGAIN)
+		s.n, s.errno = peek(fd)
+		return s.errno != syscall.EAGAIN
 	}
 	s.probe = func(fd uintptr) {
-		_, err := peek(fd)
-		s.silent = errors.Is(err, syscall.EAGAIN)
+		_, errno := peek(fd)
+		s.silent = errno == syscall.EAGAIN
 	}
 }
 
-func peek(fd uintptr) (int, error) {
+func peek(fd uintptr) (int, syscall.Errno) {
 	var b [1]byte
 	for {
-		n, err := tcp.Recv(fd, b[:], syscall.MSG_PEEK)
-		if !errors.Is(err, syscall.EINTR) {
-			return n, err
+		n, errno := tcp.Recv(fd, b[:], syscall.MSG_PEEK)
+		if errno != syscall.EINTR {
+			return n, errno
 		}
 	}
 }
 
 func (s *socket) readIntoPooled(fd uintptr) bool {
 	b := buffers.Get().(*buffer)
-	for s.err = syscall.EINTR; errors.Is(s.err, syscall.EINTR); {
-		s.n, s.err = tcp.Recv(fd, b[:], 0)
+	for s.errno = syscall.EINTR; s.errno == syscall.EINTR; {
+		s.n, s.errno = tcp.Recv(fd, b[:], 0)
 	}
 	if s.n > 0 {
 		s.filled = b
 	} else {
 		buffers.Put(b)
 	}
-	return !errors.Is(s.err, syscall.EAGAIN)
+	return s.errno != syscall.EAGAIN
 }
 
 // writePlain is Write for a plain socket. It must not be called beside itself.
@@ -81,8 +80,8 @@ func (s *socket) await(try func(fd uintptr) bool) error {
 	switch err := s.raw.Read(try); {
 	case err != nil:
 		return err
-	case s.err != nil:
-		return tcp.OpError(s.Conn, "read", s.err)
+	case s.errno != 0:
+		return tcp.OpError(s.Conn, "read", s.errno)
 	case s.n == 0:
 		return io.EOF
 	}
@@ -94,10 +93,16 @@ func (s *socket) readPooled() (*buffer, int, error) {
 	if err := s.await(s.tryPooled); err != nil {
 		return nil, 0, err
 	}
+	b, n := s.takeFilled()
+	return b, n, nil
+}
+
+// takeFilled returns what readIntoPooled has read.
+func (s *socket) takeFilled() (*buffer, int) {
 	b := s.filled
 	s.filled = nil
 	s.count(s.n, 0)
-	return b, s.n, nil
+	return b, s.n
 }
 
 // awaitBytes waits until a plain socket has bytes, and leaves them there.

@@ -68,6 +68,16 @@ func (w *writer) send(p []byte) {
 	w.written += int64(n)
 }
 
+// taken drops the first n bytes of what waits, which somebody else has sent.
+func (w *writer) taken(n int) {
+	w.written += int64(n)
+	w.socket.count(0, n)
+	w.data = w.data[n:]
+	if len(w.data) == 0 {
+		w.discard()
+	}
+}
+
 func (w *writer) text(s string) { w.data = append(w.data, s...) }
 
 // write adds p and a short suffix. If they do not fit the buffer, it sends them.
@@ -139,8 +149,8 @@ func (w *writer) lastChunk(trailer http.Header) {
 	w.text("0\r\n")
 	if w.opts.Trailers {
 		for _, e := range httpio.Ordered(nil, trailer) {
-			if name, ok := httpio.CanonicalName(e.Name); ok && httpio.AllowedInTrailer(name) {
-				w.fields(e)
+			if name, lower, ok := spellings(e.Name); ok && httpio.AllowedInTrailer(name) {
+				w.fields(e, lower)
 			}
 		}
 	}
@@ -214,14 +224,26 @@ func (w *writer) lengthField(n int64) {
 	w.data = append(strconv.AppendInt(w.data, n, 10), '\r', '\n')
 }
 
-// fields writes those values of a valid name that are valid, and reports whether all are.
-func (w *writer) fields(e httpio.Entry) bool {
+// spellings returns a header's key in canonical form, in lower case if it is a common one, and whether it is a valid name.
+func spellings(key string) (canonical, lower string, ok bool) {
+	if lower, ok := httpio.CommonLower(key); ok {
+		return key, lower, true
+	}
+	canonical, ok = httpio.CanonicalName(key)
+	return canonical, "", ok
+}
+
+// fields writes those values of a valid name that are valid, and reports whether all are. Lower is from spellings.
+func (w *writer) fields(e httpio.Entry, lower string) bool {
 	all := true
 	for _, value := range e.Values {
-		if httpio.ValidValue(value) {
-			w.field(e.Name, value)
-		} else {
+		switch {
+		case !httpio.ValidValue(value):
 			all = false
+		case lower != "" && w.spelling == nil && !w.opts.ProperCase:
+			w.data = append(append(append(append(w.data, lower...), ':', ' '), value...), '\r', '\n')
+		default:
+			w.field(e.Name, value)
 		}
 	}
 	return all

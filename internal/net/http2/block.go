@@ -1,6 +1,8 @@
 package http2
 
 import (
+	"encoding/binary"
+	"math"
 	"net/http"
 	"strings"
 
@@ -29,6 +31,7 @@ type pseudoFields struct {
 type block struct {
 	options *Options
 	decoder *hpack.Decoder
+	table   tableSizes
 
 	id      uint32
 	end     bool   // it ends its stream
@@ -42,8 +45,28 @@ type block struct {
 	fault        *violation // the first; it concerns only the stream
 }
 
+// tableSizes is how large the peer has made its table of fields, and how large it may.
+type tableSizes struct{ chosen, allowed uint32 }
+
+// fit follows the size updates with which a block starts, and reports whether the table is then within its limit.
+func (t *tableSizes) fit(block []byte) bool {
+	const update, prefix = 0x20, 0x1f
+	for len(block) > 0 && block[0]&^prefix == update {
+		size, rest := uint64(block[0]&prefix), block[1:]
+		if size == prefix {
+			more, n := binary.Uvarint(rest)
+			if n <= 0 || more > math.MaxUint32-prefix {
+				return false
+			}
+			size, rest = size+more, rest[n:]
+		}
+		t.chosen, block = uint32(size), rest
+	}
+	return t.chosen <= t.allowed
+}
+
 func (b *block) init(o *Options) {
-	b.options = o
+	b.options, b.table = o, tableSizes{initialTableSize, max(o.tableSize, initialTableSize)}
 	b.decoder = hpack.NewDecoder(initialTableSize, b.onField)
 	b.decoder.SetAllowedMaxDynamicTableSize(max(o.tableSize, initialTableSize))
 }
@@ -51,8 +74,8 @@ func (b *block) init(o *Options) {
 // limitTable applies a table size below the initial one, which binds the peer only once it has acknowledged it.
 func (b *block) limitTable(size uint32) {
 	if size < initialTableSize {
+		b.table.allowed = size
 		b.decoder.SetAllowedMaxDynamicTableSize(size)
-		b.decoder.SetMaxDynamicTableSize(size)
 	}
 }
 
@@ -74,6 +97,9 @@ func (b *block) add(fragment []byte, last bool) *violation {
 	if !last {
 		return nil
 	}
+	if !b.table.fit(fragment) {
+		return protocolError(h2.ErrCodeCompression, "a header block does not reduce the table to the size that was acknowledged")
+	}
 	_, err := b.decoder.Write(fragment)
 	if err == nil {
 		err = b.decoder.Close()
@@ -88,7 +114,7 @@ func (b *block) add(fragment []byte, last bool) *violation {
 func (b *block) reset() {
 	const keep = 64
 	clear(b.fields)
-	*b = block{options: b.options, decoder: b.decoder, fields: b.fields[:0]}
+	*b = block{options: b.options, decoder: b.decoder, table: b.table, fields: b.fields[:0]}
 	if cap(b.fields) > keep {
 		b.fields = nil
 	}

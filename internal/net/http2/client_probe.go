@@ -1,7 +1,6 @@
 package http2
 
 import (
-	"errors"
 	"net"
 	"syscall"
 
@@ -24,7 +23,7 @@ func rawSocket(socket net.Conn) syscall.RawConn {
 func (c *ClientConn) hungUp() (gone bool) {
 	return c.raw != nil && (c.raw.Control(func(fd uintptr) {
 		var b [1]byte
-		n, err := tcp.Recv(fd, b[:], syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
-		gone = err == nil && n == 0 || errors.Is(err, syscall.ECONNRESET)
+		n, errno := tcp.Recv(fd, b[:], syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
+		gone = errno == 0 && n == 0 || errno == syscall.ECONNRESET
 	}) != nil || gone)
 }

@@ -54,8 +54,7 @@ type conn struct {
 	began   time.Time
 	written chan struct{} // closed when the writer has returned
 
-	headTimeout time.Duration // a server's; 0 is no limit
-	lateHead    *httpio.Refusal
+	headTimeouts httpio.HeadTimeouts // a server's
 
 	// The reader owns these.
 	in       input

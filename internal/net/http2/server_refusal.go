@@ -14,11 +14,8 @@ var refusedStream = &httpio.Refusal{
 
 var headLate = flooded("request_header_timeout", "a request's head did not end in time")
 
-// LimitHeads must come before Serve. It sets how long a request's head may take to arrive, and the refusal of one that
-// takes longer. 0 is no limit.
-func (c *ServerConn) LimitHeads(after time.Duration, late *httpio.Refusal) {
-	c.headTimeout, c.lateHead = after, late
-}
+// LimitHeads must come before Serve. It sets how long a request's head may take to arrive. Each frame ends an idle spell.
+func (c *ServerConn) LimitHeads(t httpio.HeadTimeouts) { c.headTimeouts = t }
 
 // OnRefused must come before Serve. It names who counts and logs the requests that no handler gets: those that got
 // REFUSED_STREAM, and one whose head ended the connection. Each has a Refusal, and a stream that sends nothing. The
@@ -53,12 +50,14 @@ func (c *conn) opens(id uint32) bool { return c.server && id%2 == 1 && id > c.la
 // awaitHead notes that a header block has arrived in part. No other frame may come before its end, so a head that is late
 // costs the connection.
 func (c *conn) awaitHead(id uint32) {
-	if !c.opens(id) || !c.headBegan.IsZero() {
+	if !c.opens(id) {
 		return
 	}
-	c.headBegan = time.Now()
-	if c.headTimeout > 0 {
-		c.headTimer = time.AfterFunc(c.headTimeout, func() { c.failHead(headLate, c.lateHead) })
+	began := cmp.Or(c.headBegan, time.Now())
+	c.endHead()
+	c.headBegan = began
+	if deadline, late := c.headTimeouts.Next(began); late != nil {
+		c.headTimer = time.AfterFunc(time.Until(deadline), func() { c.failHead(headLate, late) })
 	}
 }
 

@@ -38,6 +38,22 @@ func TestGreetingFollowsTheOptions(t *testing.T) {
 	})
 }
 
+func TestAReducedTableMustBeConfirmed(t *testing.T) {
+	for size, want := range map[uint32]string{0: "HEADERS 1 :status=200 end", 100: "HEADERS 1 :status=200 end", 101: "GOAWAY 0 COMPRESSION_ERROR"} {
+		bubble.Test(t, func(t *testing.T) {
+			p, _, _ := playClient(t, "hpack_table_size {value: 100}", echo)
+			p.encoder.SetMaxDynamicTableSize(size)
+			p.get(1)
+			p.expect(want)
+		})
+	}
+	bubble.Test(t, func(t *testing.T) {
+		p, _, _ := playClient(t, "hpack_table_size {value: 100}", echo)
+		p.get(1)
+		p.expect("GOAWAY 0 COMPRESSION_ERROR")
+	})
+}
+
 func TestCustomSettingsThatCannotHold(t *testing.T) {
 	for text, lack := range map[string]bool{
 		"custom_settings_parameters {identifier {value: 8} value {value: 1}}":                                                                     false,

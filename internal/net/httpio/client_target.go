@@ -12,7 +12,7 @@ import (
 // as it says what the URL says. If it is empty, or somebody has changed the URL since, the URL decides.
 func Target(req *http.Request) string {
 	u := req.URL
-	path, query, _ := strings.Cut(req.RequestURI, "?")
+	path, query, _ := cutQuery(req.RequestURI)
 	if strings.HasPrefix(path, "/") && u.Opaque == "" && query == u.RawQuery &&
 		(u.RawPath == "" || u.RawPath == path) && unescapePath(path) == u.Path {
 		return req.RequestURI
@@ -23,7 +23,7 @@ func Target(req *http.Request) string {
 // SetTarget makes target, a path with any query, the one that [Target] returns. It changes what req.URL points to.
 func SetTarget(req *http.Request, target string) {
 	u := req.URL
-	path, query, hasQuery := strings.Cut(target, "?")
+	path, query, hasQuery := cutQuery(target)
 	req.RequestURI = target
 	u.Opaque, u.Path, u.RawPath = "", unescapePath(path), ""
 	u.RawQuery, u.ForceQuery = query, hasQuery && query == ""
@@ -32,9 +32,16 @@ func SetTarget(req *http.Request, target string) {
 	}
 }
 
+func cutQuery(target string) (path, query string, found bool) {
+	if i := strings.IndexByte(target, '?'); i >= 0 {
+		return target[:i], target[i+1:], true
+	}
+	return target, "", false
+}
+
 // unescapePath decodes the valid escapes of a path, and leaves any other percent sign.
 func unescapePath(path string) string {
-	if !strings.Contains(path, "%") {
+	if strings.IndexByte(path, '%') < 0 {
 		return path
 	}
 	decoded := make([]byte, 0, len(path))

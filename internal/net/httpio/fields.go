@@ -1,6 +1,8 @@
 package httpio
 
 import (
+	"encoding/binary"
+	"math/bits"
 	"net/textproto"
 	"strconv"
 	"strings"
@@ -59,15 +61,35 @@ func ValidName(s string) bool { return s != "" && allIn(s, inToken) }
 
 // ValidValue reports whether s has no control character but tab.
 func ValidValue(s string) bool {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	for ; len(s) >= 8; s = s[8:] { // eight at a time, until one is below a space or is DEL
-		w := uint64(s[0]) | uint64(s[1])<<8 | uint64(s[2])<<16 | uint64(s[3])<<24 |
-			uint64(s[4])<<32 | uint64(s[5])<<40 | uint64(s[6])<<48 | uint64(s[7])<<56
-		if ((w-' '*ones)|((w^0x7f*ones)-ones))&^w&highs != 0 {
-			break
+	if len(s) < 8 {
+		return allIn(s, inValue)
+	}
+	found := controls(s[len(s)-8:])
+	for rest := s; len(rest) > 8; rest = rest[8:] {
+		found |= controls(rest)
+	}
+	return found == 0 || allIn(s, inValue)
+}
+
+// PlainLength returns how many bytes of s come before its first control character.
+func PlainLength(s string) int {
+	i := 0
+	for ; i+8 <= len(s); i += 8 {
+		if found := controls(s[i:]); found != 0 {
+			return i + bits.TrailingZeros64(found)/8
 		}
 	}
-	return allIn(s, inValue)
+	for i < len(s) && s[i] >= ' ' && s[i] != 0x7f {
+		i++
+	}
+	return i
+}
+
+// controls looks at the first eight bytes of s. The lowest bit set, if any, is in the first that is below a space or is DEL.
+func controls(s string) uint64 {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	w := binary.LittleEndian.Uint64([]byte(s[:8]))
+	return ((w - ' '*ones) | ((w ^ 0x7f*ones) - ones)) &^ w & highs
 }
 
 // ValidTarget reports whether s is not empty, and has no space or control character.
@@ -107,7 +129,7 @@ func AllowedInTrailer(name string) bool {
 // CanonicalName returns a field's name as a key of [http.Header], and whether it is valid. It allocates only for an
 // uncommon name that is not canonical already.
 func CanonicalName(name string) (canonical string, ok bool) {
-	if common := findCommon(name); common != nil && (name == common.lower || name == common.canonical) {
+	if common := findCommon(name); common != nil && common.is(name) {
 		return common.canonical, true
 	}
 	if !ValidName(name) {
@@ -137,6 +159,15 @@ func CommonLower(name string) (lower string, ok bool) {
 }
 
 type commonName struct{ lower, canonical string }
+
+// is ignores case. With equal lengths, only ASCII can fold to ASCII.
+func (n *commonName) is(name string) bool {
+	usual := n.lower
+	if name[0] < 'a' {
+		usual = n.canonical
+	}
+	return name == usual || len(name) == len(usual) && strings.EqualFold(name, usual)
+}
 
 // commonNames is a hash table without a map's cost. Where names collide, the earlier in the list has the slot.
 var commonNames = func() (table [1024]*commonName) {

@@ -12,9 +12,35 @@ type Field struct{ Name, Value string }
 
 // NewHeader makes a header of fields, with room for spare more. The values share one array, in which they stand in the
 // order of their names' first appearance. That is how [Ordered] finds the order again, which a map does not keep.
-func NewHeader(fields []Field, spare int) http.Header {
-	h := make(http.Header, len(fields)+spare)
-	values := make([]string, len(fields))
+func NewHeader(fields []Field, spare int) http.Header { return new(Room).Header(fields, spare) }
+
+// Room is the memory of a header, which one message can leave to the next. The zero value is ready.
+type Room struct {
+	header  http.Header
+	values  []string
+	cleared bool
+}
+
+// maxRoom is the most fields whose memory is kept. A large map is slow to range over, however few keys it has.
+const maxRoom = 28
+
+// Cleared empties the header that was last made, and returns its memory.
+func (r *Room) Cleared() Room {
+	if len(r.header) > maxRoom || len(r.values) > maxRoom {
+		return Room{}
+	}
+	clear(r.header)
+	clear(r.values)
+	return Room{r.header, r.values[:0], r.header != nil}
+}
+
+// Header is [NewHeader]. It uses the room's memory if that has been cleared since the last call.
+func (r *Room) Header(fields []Field, spare int) http.Header {
+	if !r.cleared {
+		*r = Room{header: make(http.Header, len(fields)+spare)}
+	}
+	r.cleared, r.values = false, slices.Grow(r.values, len(fields))[:len(fields)]
+	h, values := r.header, r.values
 	for i, f := range fields {
 		values[i] = f.Value
 		h[f.Name] = values[i : i+1 : i+1]
@@ -52,20 +78,34 @@ type Entry struct {
 // Ordered appends the keys of h that have values to entries, which is empty. Those that [NewHeader] made keep their
 // order among themselves, also in a copy by [maps.Clone]. The others stand before or after them.
 func Ordered(entries []Entry, h http.Header) []Entry {
-	for name, values := range h {
-		if len(values) > 0 {
-			entries = append(entries, Entry{name, values})
+	const few = 16
+	if len(h) > few {
+		for name, values := range h {
+			if len(values) > 0 {
+				entries = append(entries, Entry{name, values})
+			}
 		}
-	}
-	if len(entries) > 32 {
 		slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.place(), b.place()) })
 		return entries
 	}
-	for i, e := range entries { // for so few, a call for each comparison would be most of the cost
-		for ; i > 0 && entries[i-1].place() > e.place(); i-- {
-			entries[i] = entries[i-1]
+	// For so few it is cheaper to count each one's rank, which takes no branch that the processor could mispredict.
+	var found [few]Entry
+	var places [few]uint64
+	n := 0
+	for name, values := range h {
+		if len(values) > 0 {
+			found[n] = Entry{name, values}
+			places[n] = uint64(found[n].place())*few + uint64(n) // no two are equal, and the highest bit is clear
+			n++
 		}
-		entries[i] = e
+	}
+	entries = slices.Grow(entries, n)[:n]
+	for i, place := range places[:n] {
+		var rank uint64
+		for _, other := range places[:n] {
+			rank += (other - place) >> 63
+		}
+		entries[rank] = found[i]
 	}
 	return entries
 }

@@ -12,9 +12,30 @@ import (
 )
 
 func TestHeaderKeepsItsOrder(t *testing.T) {
+	for last := range 29 {
+		keepsOrder(t, last)
+	}
+}
+
+func TestARoomIsReusedOnlyOnceCleared(t *testing.T) {
+	var room Room
+	interim := room.Header([]Field{{"Link", "a"}}, 0)
+	room.Header([]Field{{"Old", "b"}, {"Old", "c"}}, 0)
+	room = room.Cleared()
+	next := room.Header([]Field{{"New", "d"}}, 0)
+	if diff := cmp.Diff([]http.Header{{"Link": {"a"}}, {"New": {"d"}}}, []http.Header{interim, next}); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+	if n := testing.AllocsPerRun(10, func() { room = room.Cleared(); room.Header([]Field{{"New", "e"}}, 0) }); n > 0 {
+		t.Errorf("%v allocations", n)
+	}
+}
+
+// keepsOrder tries the names from 30 down to the one after last.
+func keepsOrder(t *testing.T, last int) {
 	var fields []Field
 	var want []Entry
-	for i := 30; i > 0; i-- {
+	for i := 30; i > last; i-- {
 		fields = append(fields, Field{strconv.Itoa(i), "first"})
 		want = append(want, Entry{strconv.Itoa(i), []string{"first"}})
 	}
@@ -53,6 +74,9 @@ func TestValidValueJudgesEveryByteAtEveryPlace(t *testing.T) {
 				value[place] = byte(c)
 				if want := c == '\t' || c >= ' ' && c != 0x7f; ValidValue(string(value)) != want {
 					t.Fatalf("%q: want %v", value, want)
+				}
+				if got, control := PlainLength(string(value)), c < ' ' || c == 0x7f; control && got != place || !control && got != len(value) {
+					t.Fatalf("%q: the plain length is %d", value, got)
 				}
 			}
 		}

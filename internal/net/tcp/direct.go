@@ -1,7 +1,6 @@
 package tcp
 
 import (
-	"errors"
 	"io"
 	"net"
 	"os"
@@ -35,21 +34,21 @@ type transfer struct {
 	try   func(fd uintptr) (done bool)
 	bytes []byte
 	n     int
-	err   error
+	errno syscall.Errno
 }
 
 func (d *directConn) Read(p []byte) (int, error) {
 	if len(p) == 0 {
 		return 0, nil
 	}
-	d.in.bytes, d.in.n, d.in.err = p, 0, nil
+	d.in.bytes, d.in.n, d.in.errno = p, 0, 0
 	err := d.raw.Read(d.in.try)
 	d.in.bytes = nil
 	switch {
 	case err != nil:
 		return 0, err
-	case d.in.err != nil:
-		return 0, OpError(d.conn, "read", d.in.err)
+	case d.in.errno != 0:
+		return 0, OpError(d.conn, "read", d.in.errno)
 	case d.in.n == 0:
 		return 0, io.EOF
 	}
@@ -58,37 +57,37 @@ func (d *directConn) Read(p []byte) (int, error) {
 
 func (d *directConn) receiveSome(fd uintptr) bool {
 	for {
-		switch n, err := Recv(fd, d.in.bytes, 0); {
-		case errors.Is(err, syscall.EINTR):
-		case errors.Is(err, syscall.EAGAIN):
+		switch n, errno := Recv(fd, d.in.bytes, 0); errno {
+		case syscall.EINTR:
+		case syscall.EAGAIN:
 			return false
 		default:
-			d.in.n, d.in.err = n, err
+			d.in.n, d.in.errno = n, errno
 			return true
 		}
 	}
 }
 
 func (d *directConn) Write(p []byte) (int, error) {
-	d.out.bytes, d.out.n, d.out.err = p, 0, nil
+	d.out.bytes, d.out.n, d.out.errno = p, 0, 0
 	err := d.raw.Write(d.out.try)
 	d.out.bytes = nil
-	if err == nil && d.out.err != nil {
-		err = OpError(d.conn, "write", d.out.err)
+	if err == nil && d.out.errno != 0 {
+		err = OpError(d.conn, "write", d.out.errno)
 	}
 	return d.out.n, err
 }
 
 func (d *directConn) sendSome(fd uintptr) bool {
 	for t := &d.out; t.n < len(t.bytes); {
-		switch n, err := send(fd, t.bytes[t.n:]); {
-		case err == nil:
+		switch n, errno := Send(fd, t.bytes[t.n:]); errno {
+		case 0:
 			t.n += n
-		case errors.Is(err, syscall.EINTR):
-		case errors.Is(err, syscall.EAGAIN):
+		case syscall.EINTR:
+		case syscall.EAGAIN:
 			return false
 		default:
-			t.err = err
+			t.errno = errno
 			return true
 		}
 	}

@@ -2,15 +2,24 @@
 
 package tcp
 
-import "syscall"
+import (
+	"errors"
+	"syscall"
+)
 
 // Recv receives from a socket that does not block.
-func Recv(fd uintptr, p []byte, flags int) (int, error) {
+func Recv(fd uintptr, p []byte, flags int) (int, syscall.Errno) {
 	if flags == 0 {
-		return syscall.Read(int(fd), p) // which the race detector knows to follow a write
+		return result(syscall.Read(int(fd), p)) // which the race detector knows to follow a write
 	}
 	n, _, err := syscall.Recvfrom(int(fd), p, flags)
-	return n, err
+	return result(n, err)
 }
 
-func send(fd uintptr, p []byte) (int, error) { return syscall.Write(int(fd), p) }
+// Send sends to a socket that does not block.
+func Send(fd uintptr, p []byte) (int, syscall.Errno) { return result(syscall.Write(int(fd), p)) }
+
+func result(n int, err error) (int, syscall.Errno) {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	return max(n, 0), errno
+}

@@ -32,7 +32,7 @@ var fields = &config.Fields{Rules: []config.Rule{
 
 // Definition returns the filter.
 func Definition() filter.Definition {
-	return filter.Definition{TypeURLs: filter.TypeURLs(new(basicv3.BasicAuth)), Fields: fields, Denies: true, Build: build}
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(basicv3.BasicAuth)), Fields: fields, Denies: true, KeepsNothing: true, Build: build}
 }
 
 type basicAuth struct {

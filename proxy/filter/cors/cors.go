@@ -26,7 +26,7 @@ var fields = &config.Fields{Include: []*config.Fields{match.Fields}, Rules: []co
 
 // Definition returns the filter.
 func Definition() filter.Definition {
-	return filter.Definition{TypeURLs: filter.TypeURLs(new(corsv3.Cors)), Fields: fields, Build: build}
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(corsv3.Cors)), Fields: fields, KeepsNothing: true, Build: build}
 }
 
 // cors is the filter at one level of a route table.

@@ -32,7 +32,7 @@ const keyPrefix = "fault.http."
 
 // Definition returns the filter.
 func Definition() filter.Definition {
-	return filter.Definition{TypeURLs: filter.TypeURLs(new(faultv3.HTTPFault)), Fields: fields, Build: build}
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(faultv3.HTTPFault)), Fields: fields, KeepsNothing: true, Build: build}
 }
 
 func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {

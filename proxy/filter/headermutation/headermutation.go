@@ -30,7 +30,7 @@ var fields = &config.Fields{Include: []*config.Fields{stream.Fields}, Rules: []c
 
 // Definition returns the filter.
 func Definition() filter.Definition {
-	return filter.Definition{TypeURLs: filter.TypeURLs(new(mutationv3.HeaderMutation)), Fields: fields, Build: build}
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(mutationv3.HeaderMutation)), Fields: fields, KeepsNothing: true, Build: build}
 }
 
 // mutations are applied in order.

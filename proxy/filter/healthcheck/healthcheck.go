@@ -22,7 +22,7 @@ var fields = &config.Fields{Include: []*config.Fields{match.Fields}, Rules: []co
 
 // Definition returns the filter.
 func Definition() filter.Definition {
-	return filter.Definition{TypeURLs: filter.TypeURLs(new(healthv3.HealthCheck)), Fields: fields, Build: build}
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(healthv3.HealthCheck)), Fields: fields, KeepsNothing: true, Build: build}
 }
 
 type healthCheck struct {

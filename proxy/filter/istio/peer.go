@@ -27,7 +27,7 @@ var peerFields = &config.Fields{Rules: []config.Rule{
 }}
 
 func peerDefinition() filter.Definition {
-	return filter.Definition{TypeURLs: filter.TypeURLs(new(peerpb.Config)), Fields: peerFields, Build: buildPeer}
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(peerpb.Config)), Fields: peerFields, KeepsNothing: true, Build: buildPeer}
 }
 
 type peerExchange struct {

@@ -43,7 +43,7 @@ type reporterKey struct {
 func statsDefinitions() []filter.Definition {
 	all, urls := new(reporters), filter.TypeURLs(new(statspb.PluginConfig))
 	return []filter.Definition{
-		{TypeURLs: urls, Fields: statsFields, Build: all.buildHTTP},
+		{TypeURLs: urls, Fields: statsFields, KeepsNothing: true, Build: all.buildHTTP},
 		{TypeURLs: urls, Fields: statsFields, Network: all.buildNetwork},
 	}
 }

@@ -30,7 +30,7 @@ const (
 
 // Definition returns the filter.
 func Definition() filter.Definition {
-	return filter.Definition{TypeURLs: filter.TypeURLs(new(jwtv3.JwtAuthentication)), Fields: fields, Denies: true, Build: new(definition).build}
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(jwtv3.JwtAuthentication)), Fields: fields, Denies: true, KeepsNothing: true, Build: new(definition).build}
 }
 
 type definition struct {

@@ -38,7 +38,7 @@ var fields = &config.Fields{Include: []*config.Fields{descriptor.Fields}, Rules:
 
 // Definition returns the HTTP filter.
 func Definition() filter.Definition {
-	return filter.Definition{TypeURLs: filter.TypeURLs(new(localv3.LocalRateLimit)), Fields: fields, Denies: true, Build: build}
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(localv3.LocalRateLimit)), Fields: fields, Denies: true, KeepsNothing: true, Build: build}
 }
 
 // base is what all configurations of one filter share.

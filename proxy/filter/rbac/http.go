@@ -15,7 +15,7 @@ const httpNamespace = "envoy.filters.http.rbac"
 
 // Definition returns the HTTP filter.
 func Definition() filter.Definition {
-	return filter.Definition{TypeURLs: filter.TypeURLs(new(httpv3.RBAC)), Fields: fields, Denies: true, Build: buildHTTP}
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(httpv3.RBAC)), Fields: fields, Denies: true, KeepsNothing: true, Build: buildHTTP}
 }
 
 // httpFilter is what the routes of one filter share.

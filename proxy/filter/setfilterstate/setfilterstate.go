@@ -34,7 +34,7 @@ var fields = &config.Fields{Include: []*config.Fields{stream.Fields}, Rules: []c
 
 // Definition returns the HTTP filter.
 func Definition() filter.Definition {
-	return filter.Definition{TypeURLs: filter.TypeURLs(new(httpv3.Config)), Fields: fields, Build: build}
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(httpv3.Config)), Fields: fields, KeepsNothing: true, Build: build}
 }
 
 // NetworkDefinition returns the network filter.

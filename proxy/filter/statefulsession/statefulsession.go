@@ -28,7 +28,7 @@ var fields = &config.Fields{Rules: []config.Rule{
 
 // Definition returns the filter.
 func Definition() filter.Definition {
-	return filter.Definition{TypeURLs: filter.TypeURLs(new(sessionv3.StatefulSession)), Fields: fields, Build: build}
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(sessionv3.StatefulSession)), Fields: fields, KeepsNothing: true, Build: build}
 }
 
 // carrier takes a host's address to the client and back.

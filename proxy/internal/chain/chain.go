@@ -29,16 +29,18 @@ type Chain struct {
 // Step is a filter that runs.
 type Step struct {
 	filter.Hooks
-	Name  string
-	Index int // in http_filters
+	Name         string
+	Index        int  // in http_filters
+	KeepsNothing bool // as its definition says
 }
 
 // link is one entry of http_filters, as it stands at some level.
 type link struct {
-	name    string
-	filter  *filter.Filter    // nil if it is left out
-	missing *hcmv3.HttpFilter // its entry, in that case
-	enabled bool
+	name         string
+	filter       *filter.Filter    // nil if it is left out
+	missing      *hcmv3.HttpFilter // its entry, in that case
+	enabled      bool
+	keepsNothing bool
 }
 
 // Scope is a level of a route table that has something to say to filters. It belongs to no connection manager.
@@ -62,6 +64,7 @@ func (b *Builder) New(configs []*hcmv3.HttpFilter) *Chain {
 			l.filter = b.discover(r, cfg)
 		} else {
 			l.filter = b.build(r, "typed_config", cfg.GetName(), cfg.GetTypedConfig(), inert)
+			l.keepsNothing = l.filter != nil && b.Definitions[config.TypeURL(cfg.GetTypedConfig())].KeepsNothing
 		}
 		c.FetchesRoutes = c.FetchesRoutes || l.enabled && l.filter != nil && l.filter.FetchesRoutes
 		if l.filter == nil {
@@ -76,7 +79,7 @@ func (b *Builder) New(configs []*hcmv3.HttpFilter) *Chain {
 func (c *Chain) listSteps() {
 	for i, l := range c.links {
 		if f := l.filter; l.enabled && f != nil && (f.Request != nil || f.Response != nil || f.End != nil) {
-			c.Steps = append(c.Steps, Step{f.Hooks, l.name, i})
+			c.Steps = append(c.Steps, Step{f.Hooks, l.name, i, l.keepsNothing})
 		}
 	}
 }

@@ -37,6 +37,9 @@ func (x *exchange) admit(r *httpio.ServerRequest) *filter.Reply {
 			r.Body = &checkedTrailers{body, r.Trailer, x.conn}
 		}
 	}
+	if r.EndToEnd {
+		return nil
+	}
 	return x.dropHopHeaders(r)
 }
 

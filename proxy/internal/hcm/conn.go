@@ -103,11 +103,7 @@ func (c *conn) chooseCodec(client *lds.Conn) httpio.ServerConn {
 	if c.http2 {
 		c.stats = &c.m.stats.http2
 		codec := http2.NewServerConn(c.socket, early, c.m.protocol.http2)
-		limit := c.m.timeouts.head.Whole
-		if idle := c.m.timeouts.head.Idle; idle.After > 0 && (limit.After == 0 || idle.After < limit.After) {
-			limit = idle
-		}
-		codec.LimitHeads(limit.After, limit.Refusal)
+		codec.LimitHeads(c.m.timeouts.head)
 		codec.OnRefused(c.serveRequest)
 		return codec
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,6 +30,8 @@ type exchange struct {
 	answered atomic.Bool // the filters and the router have returned
 }
 
+var exchanges = sync.Pool{New: func() any { return new(exchange) }}
+
 // ServeStream serves one request.
 func (c *conn) ServeStream(s httpio.ServerStream) {
 	c.life.enter()
@@ -40,10 +43,11 @@ func (c *conn) ServeStream(s httpio.ServerStream) {
 func (c *conn) serveRequest(s httpio.ServerStream) {
 	c.stats.requests.Add(1)
 
-	x, r := &exchange{conn: c, stream: s}, s.Request()
+	x, r := exchanges.Get().(*exchange), s.Request()
+	x.conn, x.stream = c, s
 	ctx, cancel := c.context()
 	x.cancel, r.Request = cancel, *r.WithContext(ctx)
-	start := router.Start{Request: &r.Request, Client: x, Timer: &c.timer, Began: r.Began}
+	start := router.Start{Request: &r.Request, Client: x, Timer: &c.timer, Began: r.Began, Prompt: r.Prompt}
 	if c.http2 {
 		start.Timer = &x.timer
 	}
@@ -70,7 +74,9 @@ func (x *exchange) answer(r *httpio.ServerRequest) *http.Response {
 		x.last = x.last || !x.conn.m.protocol.http1KeepsConn || r.Header["Upgrade"] != nil
 		return x.Refuse(reply)
 	}
-	x.meetExpectation(r)
+	if !r.EndToEnd {
+		x.meetExpectation(r)
+	}
 	resp := x.Serve(x.upgrade)
 	x.last = x.last || x.HasFlag(stream.DownstreamProtocol) && !x.conn.m.protocol.http1KeepsConn
 	return resp
@@ -92,6 +98,11 @@ func (x *exchange) end() {
 	if x.conn.http2 {
 		x.timer.Stop()
 		x.cancel(nil)
+	}
+	// Only an HTTP/1 stream agrees. It has no timer of its own, and nothing aborts it once it has been sent.
+	if x.sent && x.reset == nil && x.Recycle() && httpio.Recycle(x.stream) {
+		*x = exchange{}
+		exchanges.Put(x)
 	}
 }
 

@@ -65,7 +65,7 @@ func newProtocol(r config.Report, cfg *hcmv3.HttpConnectionManager) protocol {
 type timeouts struct {
 	idle, flush, linger time.Duration
 	duration, drain     jittered
-	head                http1.HeadTimeouts
+	head                httpio.HeadTimeouts
 }
 
 // jittered is a time that each connection extends at random, by up to a percentage.
@@ -80,9 +80,8 @@ func (j jittered) draw() time.Duration {
 
 func newTimeouts(r config.Report, cfg *hcmv3.HttpConnectionManager, rt *router.Router) timeouts {
 	common, inCommon := cfg.GetCommonHttpProtocolOptions(), r.At("common_http_protocol_options")
-	whole, idle := rt.HeadLimits(r.Duration("request_headers_timeout", cfg.GetRequestHeadersTimeout(), 0))
 	return timeouts{
-		head:   http1.HeadTimeouts{Whole: http1.Timeout(whole), Idle: http1.Timeout(idle)},
+		head:   rt.HeadTimeouts(r.Duration("request_headers_timeout", cfg.GetRequestHeadersTimeout(), 0)),
 		idle:   inCommon.Duration("idle_timeout", common.GetIdleTimeout(), time.Hour),
 		flush:  r.Duration("stream_flush_timeout", cfg.GetStreamFlushTimeout(), rt.StreamIdleTimeout()),
 		linger: r.Duration("delayed_close_timeout", cfg.GetDelayedCloseTimeout(), time.Second),

@@ -63,6 +63,7 @@ func (x *Exchange) worthRetrying(resp *http.Response, err error) bool {
 // prepareRetry makes the hint and the headers of the next attempt. The error is the last one's, if it had one.
 func (x *Exchange) prepareRetry(earlier []route.Attempt, err error) {
 	f := &x.forwarding
+	f.retried = true
 	x.Hint.Avoid = f.policy.Avoid(earlier)
 	x.Request.Header = x.Request.Header.Clone() // the last attempt's codec may not have finished with them
 	x.tellTimeout(x.clock.left())

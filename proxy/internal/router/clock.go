@@ -126,6 +126,9 @@ func (c *clock) markReceived() {
 
 // receivedAt returns 0 while the request has not been received.
 func (c *clock) receivedAt() time.Duration {
+	if c.body == nil { // so it never changes
+		return c.received
+	}
 	c.timer.mu.Lock()
 	defer c.timer.mu.Unlock()
 	return c.received

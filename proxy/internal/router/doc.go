@@ -10,7 +10,7 @@
 //     forwards. [Exchange.Refuse] answers a request that the caller found malformed. Either gives a finished response.
 //     An internal redirect goes back to the matching of a route, with a new request and none of the filters' slots.
 //  3. The caller sends that, and reports what it wrote with [Exchange.Wrote], or runs a tunnel with [Exchange.Relay].
-//  4. [Exchange.End] releases everything, counts the request and logs it.
+//  4. [Exchange.End] releases everything, counts the request and logs it. [Exchange.Recycle] may follow.
 //
 // # Invariants
 //

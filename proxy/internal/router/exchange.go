@@ -42,6 +42,8 @@ type Start struct {
 	Timer   *Timer
 	// Began is when the head began to arrive.
 	Began time.Time
+	// Prompt says that all of it had arrived then.
+	Prompt bool
 	// Secure says that the request must not go to any host in plaintext.
 	Secure bool
 	// Interim is given the 1xx responses of each attempt, on the exchange's goroutine. If it is nil, they are dropped.
@@ -107,7 +109,10 @@ func (x *Exchange) Begin(c *Conn, s Start) {
 	rt.stats.active.Add(1)
 
 	x.clock.start, x.clock.client, x.clock.timer = s.Began, s.Client, s.Timer
-	now := x.clock.touch()
+	var now time.Duration
+	if !s.Prompt {
+		now = x.clock.touch()
+	}
 	if req.Body == nil || req.Body == http.NoBody {
 		req.Body, x.clock.received = http.NoBody, max(now, 1)
 	} else {

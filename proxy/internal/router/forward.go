@@ -22,6 +22,7 @@ type forwarding struct {
 	policy       *route.RetryPolicy // nil if there is none
 	covered      bool               // the policy applies to this request
 	hedges       bool
+	retried      bool
 	quietTimeout bool // a timeout gets status 204
 	retries      int  // how many the request may have
 	timeout      time.Duration

@@ -8,12 +8,6 @@ import (
 	"github.com/hearth/hearth/proxy/filter"
 )
 
-// HeadLimit bounds the wait for a request's head, which comes before there is an exchange to keep time.
-type HeadLimit struct {
-	After   time.Duration   // 0 is no limit
-	Refusal *httpio.Refusal // for [Exchange.RefuseHead]
-}
-
 var (
 	headLate     = &httpio.Refusal{Status: http.StatusRequestTimeout, Details: "request_header_timeout", Reason: "request header timeout"}
 	headIdle     = &httpio.Refusal{Status: http.StatusRequestTimeout}
@@ -23,15 +17,18 @@ var (
 	headCauses = map[*httpio.Refusal]error{headIdle: errStreamIdle, requestLate: errRequestTimeout, durationLate: errMaxDuration}
 )
 
-// HeadLimits returns the limits from a head's first byte and from its latest, given request_headers_timeout. As in Envoy,
-// those of the whole request run from its first byte too.
-func (rt *Router) HeadLimits(headers time.Duration) (whole, idle HeadLimit) {
-	for _, l := range [...]HeadLimit{{headers, headLate}, {rt.requestLimit, requestLate}, {rt.streamLimit, durationLate}} {
-		if l.After > 0 && (whole.After == 0 || l.After < whole.After) {
-			whole = l
+// HeadTimeouts bounds the wait for a request's head, which comes before there is an exchange to keep time. It takes
+// request_headers_timeout. As in Envoy, the limits of the whole request run from its first byte too.
+func (rt *Router) HeadTimeouts(headers time.Duration) httpio.HeadTimeouts {
+	t := httpio.HeadTimeouts{Idle: httpio.Timeout{After: rt.streamIdle, Refusal: headIdle}}
+	for _, l := range [...]httpio.Timeout{
+		{After: headers, Refusal: headLate}, {After: rt.requestLimit, Refusal: requestLate}, {After: rt.streamLimit, Refusal: durationLate},
+	} {
+		if l.After > 0 && (t.Whole.After == 0 || l.After < t.Whole.After) {
+			t.Whole = l
 		}
 	}
-	return whole, HeadLimit{rt.streamIdle, headIdle}
+	return t
 }
 
 // RefuseHead is [Exchange.Refuse] for a head that a codec has refused.

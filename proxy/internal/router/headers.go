@@ -3,19 +3,28 @@ package router
 import (
 	"net/http"
 	"strings"
+
+	"github.com/hearth/hearth/internal/net/httpio"
 )
 
 // RemoveHopHeaders removes the headers that concern only one connection, and those that Connection names.
 func RemoveHopHeaders(h http.Header) {
-	for _, list := range h["Connection"] {
-		for name := range strings.SplitSeq(list, ",") {
-			if name := strings.TrimSpace(name); !strings.EqualFold(name, "keep-alive") { // spares the commonest an allocation
-				h.Del(name)
-			}
+	var connection []string
+	for name, values := range h { // cheaper than to hash each of the names
+		if name == "Connection" {
+			connection = values
+		}
+		if name == "Te" || httpio.ConnectionSpecific(name) {
+			delete(h, name)
 		}
 	}
-	for _, name := range [...]string{"Connection", "Keep-Alive", "Proxy-Connection", "Te", "Transfer-Encoding", "Upgrade"} {
-		delete(h, name)
+	for _, list := range connection {
+		if list == "keep-alive" { // the commonest
+			continue
+		}
+		for name := range strings.SplitSeq(list, ",") {
+			h.Del(strings.TrimSpace(name))
+		}
 	}
 }
 

@@ -284,7 +284,7 @@ func (p *Pool) settle(c *conn) {
 		p.discard(c)
 		return
 	default:
-		c.idleSince = time.Now()
+		c.idleSince = c.began.Add(time.Since(c.began)) // now, without a reading of the wall clock
 		if timeout := p.cfg.Options.idleTimeout; timeout > 0 && c.idleTimer == nil {
 			c.idleTimer = time.AfterFunc(timeout, c.checkIdle)
 		}

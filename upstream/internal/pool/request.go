@@ -27,6 +27,8 @@ type exchange struct {
 	ctx  context.Context
 	conn *conn // of the latest attempt
 
+	repeated bool // another codec has had the request
+
 	deadline time.Time // by max_stream_duration
 	cancel   func()    // ends its timer; nil if there is none
 
@@ -40,7 +42,8 @@ type exchange struct {
 // RoundTrip sends the request on a pooled connection, as [httpio.ClientConn] describes. It does not change req, and always
 // closes its body. The response's body must be closed. It is [http.NoBody], an [httpio.Body] or an [httpio.ClientTunnel].
 func (p *Pool) RoundTrip(req *http.Request, down Downstream) (*http.Response, error) {
-	x, out := &exchange{pool: p, ctx: req.Context()}, req
+	x, out := exchanges.Get().(*exchange), req
+	x.pool, x.ctx = p, req.Context()
 	if d := p.cfg.Options.streamDuration; d > 0 {
 		x.deadline = time.Now().Add(d)
 		x.ctx, x.cancel = context.WithDeadlineCause(x.ctx, x.deadline, ErrStreamTimeout)
@@ -158,7 +161,7 @@ func (x *exchange) run(req *http.Request, down Downstream) (*http.Response, erro
 		if next == nil {
 			return nil, x.blame(err)
 		}
-		req = next
+		req, x.repeated = next, true
 	}
 }
 

@@ -22,7 +22,7 @@ var fields = &config.Fields{Rules: []config.Rule{
 
 // Definition returns the filter.
 func Definition() filter.Definition {
-	return filter.Definition{TypeURLs: filter.TypeURLs(new(alpnpb.FilterConfig)), Fields: fields, Build: build}
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(alpnpb.FilterConfig)), Fields: fields, KeepsNothing: true, Build: build}
 }
 
 // build has no use for the entry of HTTP/1.0, which is never spoken to a host.

@@ -1,0 +1,20 @@
+package router
+
+import "github.com/hearth/hearth/internal/net/httpio"
+
+// Recycle, after End, gives the memory of the host's response to later requests. It reports whether nothing refers to the
+// exchange or its request any more, so that the caller can do the same with those.
+//
+// That is certain only of a request that had no body, went to one host once, and was seen by no extension that might keep it.
+func (x *Exchange) Recycle() bool {
+	f := &x.forwarding
+	if x.body.from != nil || f.replay != nil || f.retried || f.hedges || len(x.visited) > 0 || x.trace.Sampled() {
+		return false
+	}
+	for i := range x.steps {
+		if !x.steps[i].KeepsNothing {
+			return false
+		}
+	}
+	return httpio.Recycle(f.body.from)
+}

@@ -1,0 +1,75 @@
+package proxy_test
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/hearth/hearth/proxy/filter"
+)
+
+// tagged answers with the names and values of the request's tags, in the body and as headers.
+func tagged(w http.ResponseWriter, r *http.Request) {
+	for name, values := range r.Header {
+		if strings.HasPrefix(name, "Tag-") {
+			w.Header()[name] = values
+		}
+	}
+	fmt.Fprint(w, r.RequestURI, tags(r.Header))
+}
+
+func tags(h http.Header) (found []string) {
+	for name, values := range h {
+		if strings.HasPrefix(name, "Tag-") {
+			found = append(found, name+": "+strings.Join(values, "+"))
+		}
+	}
+	slices.Sort(found)
+	return found
+}
+
+func TestNoRequestSeesWhatAnotherHasLeft(t *testing.T) {
+	f := setup{clusters: web(backend(t, tagged))}.start(t)
+	var clients sync.WaitGroup
+	for client := range 6 {
+		w := f.dial()
+		clients.Go(func() {
+			for i := range 60 {
+				var sent []string
+				for n := range i * 7 % 34 {
+					sent = append(sent, fmt.Sprintf("Tag-%d-%d-%02d: %d", client, i, n, n))
+				}
+				path := fmt.Sprintf("/%d/%d", client, i)
+				got := w.send(request("GET", path, sent...)).answer()
+				equal(t, "what the host saw", got.body, fmt.Sprint(path, sent))
+				equal(t, "what the client saw", tags(got.Header), sent)
+			}
+		})
+	}
+	clients.Wait()
+}
+
+func TestWhatAFilterMayKeepIsNeverReused(t *testing.T) {
+	type kept struct {
+		request  *http.Request
+		response *http.Response
+	}
+	const requests = 50
+	all := make(chan kept, requests)
+	f := setup{filters: textFilters("keeper"), clusters: web(backend(t, tagged)), options: byText(func(string) filter.Hooks {
+		return filter.Hooks{Response: func(x *filter.Exchange, resp *http.Response) { all <- kept{x.Request, resp} }}
+	})}.start(t)
+	w := f.dial()
+	for i := range requests {
+		w.send(request("GET", "/"+strconv.Itoa(i), "Tag-A: "+strconv.Itoa(i))).answer()
+	}
+	f.Close()
+	for i := range requests {
+		k, n := <-all, strconv.Itoa(i)
+		equal(t, "kept", []string{k.request.URL.Path, k.request.Header.Get("Tag-A"), k.response.Header.Get("Tag-A")}, []string{"/" + n, n, n})
+	}
+}

@@ -1,0 +1,19 @@
+package upstream
+
+import (
+	"sync"
+
+	"github.com/hearth/hearth/internal/net/httpio"
+)
+
+var exchanges = sync.Pool{New: func() any { return new(exchange) }}
+
+// Recycle implements [httpio.Recycler]. The watcher of a context may still be running.
+func (x *exchange) Recycle() bool {
+	if x.unwatch != nil || !httpio.Recycle(x.body) {
+		return false
+	}
+	*x = exchange{}
+	exchanges.Put(x)
+	return true
+}
