@@ -90,8 +90,8 @@ func parseFlags(args []string, help io.Writer) (*flags, error) {
 
 	switch err := set.Parse(splitAtSpace(args, set)); {
 	case errors.Is(err, flag.ErrHelp):
-		fmt.Fprintf(help, "Usage:\n  hearth -c FILE [flags]\n  hearth status --admin ADDRESS\n  hearth explain --admin ADDRESS [flags] URL\n\nFlags:\n%s\nAccepted, with no effect: %s %s\n",
-			usage, inertSwitches, inertValues)
+		fmt.Fprintf(help, "Usage:\n  hearth -c FILE [flags]\n  hearth status --admin ADDRESS\n  hearth explain --admin ADDRESS [flags] URL\n  %s\n\nFlags:\n%s\nAccepted, with no effect: %s %s\n",
+			recordUsage, usage, inertSwitches, inertValues)
 		return nil, err
 	case err != nil:
 		return nil, fmt.Errorf("%w; see hearth --help", err)

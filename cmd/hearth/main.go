@@ -6,6 +6,7 @@
 //	hearth -c envoy.yaml [flags]
 //	hearth -c envoy.yaml --mode validate
 //	hearth status --admin ADDRESS
+//	hearth record DIR -c envoy.yaml
 //
 // It exits with 0 after SIGTERM, and with 1 for a bad configuration.
 //
@@ -55,6 +56,8 @@ func run(args []string, stdout, stderr io.Writer, trap func() <-chan os.Signal) 
 		err = status(args[1:], stdout)
 	} else if len(args) > 0 && args[0] == "explain" {
 		err = explain(args[1:], stdout)
+	} else if len(args) > 0 && args[0] == "record" {
+		err = record(args[1:], stdout, stderr)
 	} else {
 		err = proxyMain(args, stdout, stderr, func() <-chan os.Signal {
 			signals = trap()
