@@ -26,7 +26,7 @@ var message = (*tlsv3.Secret)(nil).ProtoReflect().Descriptor()
 // Manager holds the secrets of one server.
 type Manager struct {
 	env    *warm.Env
-	feed   *warm.Feed[delivered]
+	feed   *warm.Feed[*delivered]
 	static map[string]static // fixed before anything is built
 
 	// The clusters of a mesh share the few messages that name their secrets' sources, so the latest are remembered.
@@ -45,8 +45,8 @@ type static struct {
 
 // New returns a manager with no secrets.
 func New(env *warm.Env) *Manager {
-	return &Manager{env: env, static: map[string]static{}, feed: warm.NewFeed(env, warm.FeedOptions[delivered]{
-		Kind: "secret", Service: "SDS", Message: message, Decode: decode, Verdict: func(d delivered) *warm.Verdict { return d.verdict },
+	return &Manager{env: env, static: map[string]static{}, feed: warm.NewFeed(env, warm.FeedOptions[*delivered]{
+		Kind: "secret", Service: "SDS", Message: message, Decode: decode, Verdict: func(d *delivered) *warm.Verdict { return d.verdict },
 	})}
 }
 
@@ -59,7 +59,7 @@ type delivered struct {
 var errRereading = warm.Transient(errors.New("its files will be read again"))
 
 // decode lets a validation context with a lack take effect closed, since the one before may trust peers that this does not.
-func decode(wire []byte, r config.Report) delivered {
+func decode(wire []byte, r config.Report) *delivered {
 	own := r.Fork()
 	s := secret.Decode(wire, own)
 	if s == nil || own.Err() == nil {
@@ -67,12 +67,12 @@ func decode(wire []byte, r config.Report) delivered {
 		if errors.Is(own.Err(), secret.ErrFiles) {
 			r.Fail("", errRereading)
 		}
-		return delivered{secret: s}
+		return &delivered{secret: s}
 	}
 	own.Contain("the whole validation context")
 	verdict, err := warm.Judge(own)
 	r.Fail("", err)
-	return delivered{s, verdict}
+	return &delivered{s, verdict}
 }
 
 // AddStatic loads a secret of the bootstrap. Call it before any cluster or listener is built.
@@ -138,7 +138,7 @@ func mayReadFiles(s *corev3.GrpcService) bool { return s.GetGoogleGrpc() != nil 
 func (m *Manager) Want(c *warm.Candidate, needs Needs) {
 	for _, n := range needs {
 		holder := n.holder
-		m.feed.Want(c, warm.Use[delivered]{Source: n.source, Name: holder.Name(), Apply: func(d delivered) error { return holder.Set(d.secret) }})
+		m.feed.Want(c, warm.Use[*delivered]{Source: n.source, Name: holder.Name(), Apply: func(d *delivered) error { return holder.Set(d.secret) }})
 	}
 }
 

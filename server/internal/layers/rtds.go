@@ -13,13 +13,13 @@ import (
 // Remote is the layers that come by RTDS. Its methods are for the control goroutine.
 type Remote struct {
 	env  *warm.Env
-	feed *warm.Feed[Keys]
-	uses []warm.Use[Keys]
+	feed *warm.Feed[*Keys]
+	uses []warm.Use[*Keys]
 }
 
 // Remote checks the sources of the RTDS layers in the configuration that s was made from, at which r stands.
 func (s *Stack) Remote(env *warm.Env, cfg *bootstrapv3.LayeredRuntime, r config.Report) *Remote {
-	remote := &Remote{env: env, feed: warm.NewFeed(env, warm.FeedOptions[Keys]{
+	remote := &Remote{env: env, feed: warm.NewFeed(env, warm.FeedOptions[*Keys]{
 		Kind: "runtime layer", Service: "RTDS", Message: (*runtimev3.Runtime)(nil).ProtoReflect().Descriptor(), Decode: decode, Forget: true,
 	})}
 	for i, layer := range cfg.GetLayers() {
@@ -30,23 +30,23 @@ func (s *Stack) Remote(env *warm.Env, cfg *bootstrapv3.LayeredRuntime, r config.
 		if rtds.GetName() == "" {
 			r.Invalid("name", "a name is required")
 		}
-		remote.uses = append(remote.uses, warm.Use[Keys]{
+		remote.uses = append(remote.uses, warm.Use[*Keys]{
 			Source: env.Sources.ResolveFor(rtds.GetName(), rtds.GetRtdsConfig(), r.At("rtds_config")), Name: rtds.GetName(),
-			Apply:   func(keys Keys) error { s.set(i, keys); return nil },
+			Apply:   func(keys *Keys) error { s.set(i, *keys); return nil },
 			Removed: func() { s.set(i, nil) },
 		})
 	}
 	return remote
 }
 
-func decode(wire []byte, r config.Report) Keys {
+func decode(wire []byte, r config.Report) *Keys {
 	cfg := new(runtimev3.Runtime)
 	if !r.Decode(wire, cfg) {
 		return nil
 	}
 	keys := config.RuntimeKeys(cfg.GetLayer())
 	judge(keys, r.At("layer"))
-	return keys
+	return &keys
 }
 
 // Start has start-up wait for each layer. As in Envoy, that is before any cluster that needs the control plane.

@@ -3,8 +3,10 @@ package dns
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net"
 	"net/netip"
@@ -13,7 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/miekg/dns"
+	"golang.org/x/net/dns/dnsmessage"
 )
 
 const (
@@ -66,12 +68,12 @@ func (r *Resolver) newClient(system *systemConfig, own *Config) *client {
 }
 
 // addresses returns the A or AAAA records of a full name.
-func (c *client) addresses(ctx context.Context, name string, kind uint16) (Answer, error) {
+func (c *client) addresses(ctx context.Context, name string, kind dnsmessage.Type) (Answer, error) {
 	records, ttl, err := c.records(ctx, name, kind)
 	var answer Answer
 	seen := map[netip.Addr]bool{}
 	for _, record := range records {
-		if addr := addressIn(record); addr.IsValid() && !seen[addr] {
+		if addr := record.addr; !seen[addr] {
 			answer.Addrs, answer.TTL, seen[addr] = append(answer.Addrs, addr), ttl, true
 		}
 	}
@@ -80,11 +82,11 @@ func (c *client) addresses(ctx context.Context, name string, kind uint16) (Answe
 
 // records returns those of one kind for a full name, and the least TTL on the way. It follows aliases, also where a server
 // leaves that undone.
-func (c *client) records(ctx context.Context, name string, kind uint16) ([]dns.RR, time.Duration, error) {
+func (c *client) records(ctx context.Context, name string, kind dnsmessage.Type) ([]record, time.Duration, error) {
 	ttl := uint32(math.MaxInt32)
 	for aliases := 0; ; {
 		reply, err := c.query(ctx, name, kind)
-		if err != nil || reply.Rcode == dns.RcodeNameError {
+		if err != nil || reply.RCode == dnsmessage.RCodeNameError {
 			return nil, 0, err
 		}
 		asked := name
@@ -93,52 +95,35 @@ func (c *client) records(ctx context.Context, name string, kind uint16) ([]dns.R
 			if aliases > maxAliases {
 				return nil, 0, errAliases
 			}
-			name, ttl = alias.Target, min(ttl, ttlOf(alias))
+			name, ttl = alias.target.Target, min(ttl, alias.ttl)
 		}
-		var records []dns.RR
-		for _, record := range reply.Answer {
-			if header := record.Header(); header.Rrtype == kind && strings.EqualFold(header.Name, name) {
-				records, ttl = append(records, record), min(ttl, ttlOf(record))
+		var records []record
+		for _, record := range reply.answers {
+			if record.kind == kind && strings.EqualFold(record.name, name) {
+				records, ttl = append(records, record), min(ttl, record.ttl)
 			}
 		}
 		if records != nil {
 			return records, time.Duration(ttl) * time.Second, nil
 		}
-		if name == asked || hasAuthority(reply, dns.TypeSOA) {
+		if name == asked || reply.soa {
 			return nil, 0, nil
 		}
 	}
 }
 
-func aliasOf(reply *dns.Msg, name string) *dns.CNAME {
-	for _, record := range reply.Answer {
-		if alias, ok := record.(*dns.CNAME); ok && strings.EqualFold(alias.Hdr.Name, name) {
-			return alias
+func aliasOf(reply *message, name string) *record {
+	for i, record := range reply.answers {
+		if record.kind == dnsmessage.TypeCNAME && strings.EqualFold(record.name, name) {
+			return &reply.answers[i]
 		}
 	}
 	return nil
 }
 
-func addressIn(record dns.RR) (addr netip.Addr) {
-	switch record := record.(type) {
-	case *dns.A:
-		addr, _ = netip.AddrFromSlice(record.A.To4())
-	case *dns.AAAA:
-		addr, _ = netip.AddrFromSlice(record.AAAA)
-	}
-	return addr
-}
-
-// ttlOf takes a TTL with its top bit set for 0, as RFC 2181 says.
-func ttlOf(record dns.RR) uint32 { return uint32(max(0, int32(record.Header().Ttl))) }
-
-func hasAuthority(reply *dns.Msg, kind uint16) bool {
-	return slices.ContainsFunc(reply.Ns, func(record dns.RR) bool { return record.Header().Rrtype == kind })
-}
-
 // query returns the first reply that gives records, or says that there are none. The error is a refusal only if every
 // try ended in one.
-func (c *client) query(ctx context.Context, name string, kind uint16) (*dns.Msg, error) {
+func (c *client) query(ctx context.Context, name string, kind dnsmessage.Type) (*message, error) {
 	var failure error
 	first := int(c.first.Load())
 	for try := range c.Tries * len(c.Servers) {
@@ -159,28 +144,31 @@ func (c *client) query(ctx context.Context, name string, kind uint16) (*dns.Msg,
 	return nil, failure
 }
 
-func (c *client) ask(ctx context.Context, server netip.AddrPort, name string, kind uint16) (*dns.Msg, error) {
-	question := new(dns.Msg).SetQuestion(name, kind).SetEdns0(c.UDPSize, false)
-	reply, err := c.send(ctx, server, question)
-	if err == nil && reply.Rcode == dns.RcodeFormatError { // a server from before EDNS
-		reply, err = c.send(ctx, server, new(dns.Msg).SetQuestion(name, kind))
+func (c *client) ask(ctx context.Context, server netip.AddrPort, name string, kind dnsmessage.Type) (*message, error) {
+	reply, err := c.send(ctx, server, name, kind, c.UDPSize)
+	if err == nil && reply.RCode == dnsmessage.RCodeFormatError { // a server from before EDNS
+		reply, err = c.send(ctx, server, name, kind, 0)
 	}
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("server %s: %w", server, err)
-	case reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError:
-		return nil, refusal{server, cmp.Or(dns.RcodeToString[reply.Rcode], "with an unknown error")}
+	case reply.failed():
+		return nil, refusal{server, reply.codeName()}
 	case reply.Truncated:
 		return nil, refusal{server, "only in part"}
-	case reply.Rcode == dns.RcodeSuccess && len(reply.Answer) == 0 && !reply.Authoritative && !reply.RecursionAvailable &&
-		hasAuthority(reply, dns.TypeNS) && !hasAuthority(reply, dns.TypeSOA):
+	case reply.RCode == dnsmessage.RCodeSuccess && len(reply.answers) == 0 && !reply.Authoritative && !reply.RecursionAvailable &&
+		reply.ns && !reply.soa:
 		return nil, refusal{server, "with a referral"}
 	}
 	return reply, nil
 }
 
 // send falls back to TCP when the reply does not fit a datagram.
-func (c *client) send(ctx context.Context, server netip.AddrPort, question *dns.Msg) (*dns.Msg, error) {
+func (c *client) send(ctx context.Context, server netip.AddrPort, name string, kind dnsmessage.Type, udpSize uint16) (*message, error) {
+	question, err := newQuestion(name, kind, udpSize)
+	if err != nil {
+		return nil, err
+	}
 	if !c.TCP {
 		if reply, err := c.exchange(ctx, "udp", server, question); err != nil || !reply.Truncated {
 			return reply, err
@@ -190,7 +178,7 @@ func (c *client) send(ctx context.Context, server netip.AddrPort, question *dns.
 }
 
 // exchange uses a new connection, and so a new source port, for each question.
-func (c *client) exchange(ctx context.Context, network string, server netip.AddrPort, question *dns.Msg) (*dns.Msg, error) {
+func (c *client) exchange(ctx context.Context, network string, server netip.AddrPort, question question) (*message, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.Timeout)
 	defer cancel()
 	socket, err := c.dial(ctx, network, server.String())
@@ -200,39 +188,49 @@ func (c *client) exchange(ctx context.Context, network string, server netip.Addr
 	defer socket.Close()
 	defer context.AfterFunc(ctx, func() { _ = socket.SetDeadline(time.Unix(1, 0)) })()
 
-	conn := &dns.Conn{Conn: socket, UDPSize: c.UDPSize}
-	if err := conn.WriteMsg(question); err != nil {
+	if network == "tcp" {
+		return askStream(socket, question)
+	}
+	return askDatagram(socket, question, int(c.UDPSize))
+}
+
+func askDatagram(socket net.Conn, question question, size int) (*message, error) {
+	if _, err := socket.Write(question.wire); err != nil {
 		return nil, err
 	}
-	for {
-		wire, err := conn.ReadMsgHeader(nil)
-		if err != nil && !errors.Is(err, dns.ErrShortRead) {
+	for wire := make([]byte, size); ; {
+		n, err := socket.Read(wire)
+		if err != nil {
 			return nil, err
 		}
 		// A datagram that is malformed or answers something else is passed over: the real reply may follow.
-		reply := new(dns.Msg)
-		if err := reply.Unpack(wire); answers(reply, question) {
-			if network == "udp" && (reply.Truncated || len(wire) >= int(c.UDPSize)) {
-				reply.Truncated = true // a full buffer means that the datagram may have been cut
-				return reply, nil
-			}
-			if err == nil {
-				return reply, nil
-			}
-		}
-		if network == "tcp" {
-			return nil, errors.New("the reply is malformed or answers another question")
+		switch reply := question.reply(wire[:n:n]); {
+		case reply == nil:
+		case reply.Truncated || n == size: // a full buffer means that the datagram may have been cut
+			reply.Truncated = true
+			return reply, nil
+		case !reply.malformed:
+			return reply, nil
 		}
 	}
 }
 
-func answers(reply, question *dns.Msg) bool {
-	if !reply.Response || reply.Id != question.Id {
-		return false
+// askStream sends and reads messages that follow their length.
+func askStream(socket net.Conn, question question) (*message, error) {
+	if _, err := socket.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(question.wire))), question.wire...)); err != nil {
+		return nil, err
 	}
-	if len(reply.Question) == 0 { // servers leave the question out of some errors
-		return reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError
+	var size uint16
+	if err := binary.Read(socket, binary.BigEndian, &size); err != nil {
+		return nil, err
 	}
-	got, want := reply.Question[0], question.Question[0]
-	return got.Qtype == want.Qtype && got.Qclass == want.Qclass && strings.EqualFold(got.Name, want.Name)
+	wire := make([]byte, size)
+	if _, err := io.ReadFull(socket, wire); err != nil {
+		return nil, err
+	}
+	reply := question.reply(wire)
+	if reply == nil || reply.malformed {
+		return nil, errors.New("the reply is malformed or answers another question")
+	}
+	return reply, nil
 }

@@ -13,8 +13,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/miekg/dns"
 )
 
 const maxFileSize = 64 << 20
@@ -88,7 +86,7 @@ func parseHosts(text string) *hostsTable {
 			continue
 		}
 		for _, name := range names {
-			name = dns.CanonicalName(name)
+			name = canonical(name)
 			table[name] = append(table[name], addr)
 		}
 	}
@@ -97,7 +95,7 @@ func parseHosts(text string) *hostsTable {
 
 func (t hostsTable) find(name string) []netip.Addr {
 	var distinct []netip.Addr
-	for _, addr := range t[dns.CanonicalName(name)] {
+	for _, addr := range t[canonical(name)] {
 		if !slices.Contains(distinct, addr) {
 			distinct = append(distinct, addr)
 		}
@@ -148,7 +146,7 @@ func (c *systemConfig) setSearch(domains []string) {
 	c.search = nil
 	for _, domain := range domains {
 		if domain != "." {
-			c.search = append(c.search, dns.Fqdn(domain))
+			c.search = append(c.search, full(domain))
 		}
 	}
 }
@@ -173,12 +171,12 @@ func (c *systemConfig) setOption(option string) {
 
 // candidates lists the full names to try for a name, in order.
 func (c *systemConfig) candidates(name string) []string {
-	if dns.IsFqdn(name) {
+	if isFull(name) {
 		return []string{name}
 	}
 	var names []string
 	for _, domain := range c.search {
-		if _, ok := dns.IsDomainName(name + "." + domain); ok {
+		if validName(name + "." + domain) {
 			names = append(names, name+"."+domain)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/miekg/dns"
+	"golang.org/x/net/dns/dnsmessage"
 )
 
 // Options says where a resolver finds its settings, and how it reaches servers.
@@ -78,7 +78,7 @@ func (r *Resolver) Lookup(ctx context.Context, name string, family Family, confi
 }
 
 func (r *Resolver) lookup(ctx context.Context, name string, family Family, config *Config) (Answer, error) {
-	if _, ok := dns.IsDomainName(name); !ok || name == "." {
+	if !validName(name) {
 		return Answer{}, errBadName
 	}
 	hosts, err := r.hosts.load()
@@ -105,7 +105,7 @@ func search[T any](r *Resolver, name string, config *Config, ask func(c *client,
 		return none, err
 	}
 	c := r.newClient(system, config)
-	names := []string{dns.Fqdn(name)}
+	names := []string{full(name)}
 	if !config.NoSearch {
 		names = system.candidates(name)
 	}
@@ -125,13 +125,13 @@ func search[T any](r *Resolver, name string, config *Config, ask func(c *client,
 
 // resolve asks for the families of one full name. Any address makes a success, even if the other family failed.
 func (c *client) resolve(ctx context.Context, name string, family Family, usable families) (Answer, error) {
-	ask := func(kind uint16) (Answer, error) {
-		if kind == dns.TypeA && !usable.v4 || kind == dns.TypeAAAA && !usable.v6 {
+	ask := func(kind dnsmessage.Type) (Answer, error) {
+		if kind == dnsmessage.TypeA && !usable.v4 || kind == dnsmessage.TypeAAAA && !usable.v6 {
 			return Answer{}, nil
 		}
 		return c.addresses(ctx, name, kind)
 	}
-	first, second := dns.TypeA, dns.TypeAAAA
+	first, second := dnsmessage.TypeA, dnsmessage.TypeAAAA
 	if family == Auto || family == V6Only {
 		first, second = second, first
 	}
@@ -202,5 +202,5 @@ func (r *Resolver) usableFamilies(config *Config) (families, error) {
 
 // isLocalhost reports whether RFC 6761 reserves the name for loopback.
 func isLocalhost(name string) bool {
-	return strings.HasSuffix("."+dns.CanonicalName(name), ".localhost.")
+	return strings.HasSuffix("."+canonical(name), ".localhost.")
 }

@@ -5,10 +5,9 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"strings"
 	"time"
 
-	"github.com/miekg/dns"
+	"golang.org/x/net/dns/dnsmessage"
 )
 
 // Services is the SRV records of a name.
@@ -27,15 +26,15 @@ func (r *Resolver) LookupSRV(ctx context.Context, name string, config *Config) (
 }
 
 func (r *Resolver) lookupSRV(ctx context.Context, name string, config *Config) (Services, error) {
-	if _, ok := dns.IsDomainName(name); !ok || name == "." {
+	if !validName(name) {
 		return Services{}, errBadName
 	}
 	return search(r, name, config, func(c *client, candidate string) (Services, bool, error) {
-		records, ttl, err := c.records(ctx, candidate, dns.TypeSRV)
+		records, ttl, err := c.records(ctx, candidate, dnsmessage.TypeSRV)
 		found := Services{TTL: ttl}
 		for _, record := range records {
-			if s, ok := record.(*dns.SRV); ok && s.Target != "." {
-				found.Records = append(found.Records, net.SRV{Target: strings.ToLower(s.Target), Port: s.Port, Priority: s.Priority, Weight: s.Weight})
+			if record.target.Target != "." {
+				found.Records = append(found.Records, record.target)
 			}
 		}
 		return found, len(records) > 0, err
