@@ -20,7 +20,7 @@ test:
 
 # The race detector confines synctest bubbles to one processor (see internal/test/bubble). Here they have all.
 test-bubbles:
-	go test -vet=off $$(go list -f '{{.ImportPath}} {{.TestImports}} {{.XTestImports}}' ./... | awk '/\[.*internal\/test\/bubble/ {print $$1}')
+	tests=$$(go run ./internal/test/bubble/list) && echo "$$tests" | xargs -L 1 go test -vet=off
 
 # Needs chromium on PATH, or its path in HEARTH_BROWSER.
 test-browser:
