@@ -28,11 +28,24 @@ func write(t *testing.T, path, text string) {
 	}
 }
 
+// checkGenerated compares a checked-in page with what it should be. With -update it rewrites the page first.
+func checkGenerated(t *testing.T, path, want string) {
+	t.Helper()
+	if *update {
+		write(t, root+"/"+path, want)
+	}
+	if read(t, root+"/"+path) != want {
+		t.Errorf("%s is out of date; run: make generate", path)
+	}
+}
+
 func TestDocLinksLeadSomewhere(t *testing.T) {
 	pages, _ := filepath.Glob(root + "/docs/*.md")
+	reference, _ := filepath.Glob(root + "/docs/reference/*.md")
+	pages = append(pages, reference...)
 	readme := read(t, root+"/README.md")
 	for _, page := range pages {
-		if !strings.Contains(readme, "(docs/"+filepath.Base(page)+")") {
+		if !strings.Contains(readme, "("+strings.TrimPrefix(page, root+"/")+")") {
 			t.Errorf("the README does not list %s", page)
 		}
 	}

@@ -3,7 +3,6 @@ package repocheck
 import (
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -61,15 +60,7 @@ func TestFieldsPage(t *testing.T) {
 		fmt.Fprintf(&page, "\n## %s\n%s", pkg, strings.Join(slices.Sorted(slices.Values(byPackage[pkg])), ""))
 	}
 
-	const path = root + "/docs/fields.md"
-	if *update {
-		if err := os.WriteFile(path, []byte(page.String()), 0o644); err != nil {
-			t.Fatal(err)
-		}
-	}
-	if current, err := os.ReadFile(path); err != nil || string(current) != page.String() {
-		t.Error("docs/fields.md is missing or out of date; run: make generate")
-	}
+	checkGenerated(t, "docs/reference/fields.md", page.String())
 }
 
 func describe(md protoreflect.MessageDescriptor, outcomes map[string]outcome) string {
