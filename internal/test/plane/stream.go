@@ -114,17 +114,18 @@ func (s *Stream) record(r Request) {
 		maps.Copy(t.Held, r.Held)
 		s.topics[r.Type] = t
 	}
-	for name := range t.Names {
-		t.Names[name] = s.Delta
+	dropped := r.Dropped // a delta request must cost no more than its size, since benchmarks time it
+	if !s.Delta {
+		dropped = slices.Collect(maps.Keys(t.Names))
 	}
-	for _, name := range r.Dropped {
+	for _, name := range dropped {
 		t.Names[name] = false
 	}
 	for _, name := range r.Names {
 		t.Names[name] = true
 	}
-	for name, wanted := range t.Names {
-		if !wanted {
+	for _, name := range dropped {
+		if !t.Names[name] {
 			delete(t.Names, name)
 			delete(t.Held, name)
 		}
