@@ -62,7 +62,7 @@ func (b *balanced) startChecks() {
 		return
 	}
 	b.checks.checker = health.NewChecker(b.checks.config, health.Options{
-		Loop: b.manager.loop, Cluster: b.name, Stats: &b.cluster.count().checks,
+		Loop: b.manager.loop, Cluster: b.name, Stats: &b.cluster.count().rarely().checks,
 		HadTraffic: func() bool { return b.cluster.hadTraffic },
 	})
 	b.borrowResults()

@@ -26,15 +26,28 @@ type counters struct {
 	timings     timings
 	declared    atomic.Pointer[declared.Scope]
 	queue       hostQueue
-	checks      health.Stats
 	overflowed  atomic.Uint64                         // refusals by any circuit breaker, for load reports
 	statuses    [5]atomic.Pointer[[100]atomic.Uint64] // responses by class, from 1xx, and the last two digits
 
 	// The loop owns the rest.
-	outliers     outlier.Stats
-	watches      struct{ attempts, successes, failures uint64 }
-	retiredDones uint64   // picks that ended with Done, on hosts that have left
-	balanced     []uint64 // the counts of closed versions' balancers, by lb.Columns
+	retiredDones uint64        // picks that ended with Done, on hosts that have left
+	rare         *rareCounters // nil until one is needed
+}
+
+// rareCounters is those that many clusters never need.
+type rareCounters struct {
+	outliers outlier.Stats
+	checks   health.Stats
+	watches  struct{ attempts, successes, failures uint64 }
+	balanced []uint64 // the counts of closed versions' balancers, by lb.Columns
+}
+
+// rarely is for the loop.
+func (c *counters) rarely() *rareCounters {
+	if c.rare == nil {
+		c.rare = new(rareCounters)
+	}
+	return c.rare
 }
 
 func (c *Cluster) count() *counters { return ensure(&c.counters, zero[counters]) }
@@ -100,7 +113,7 @@ func (b *balanced) keepBalancerCounts() {
 	if values == nil {
 		return
 	}
-	c := b.cluster.count()
+	c := b.cluster.count().rarely()
 	if c.balanced == nil {
 		c.balanced = make([]uint64, len(values))
 	}

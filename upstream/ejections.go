@@ -39,7 +39,7 @@ func (b *balanced) judgeStreaks(h *Host, streaks outlier.Streaks) {
 		return
 	}
 	if e.detector == nil {
-		e.detector = outlier.NewDetector(e.config, &b.cluster.count().outliers)
+		e.detector = outlier.NewDetector(e.config, &b.cluster.count().rarely().outliers)
 	}
 	if e.timer == nil {
 		b.sweepAfter(e.config.Interval)

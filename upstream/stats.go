@@ -39,6 +39,7 @@ type scrape struct {
 	policies                          map[string]*stats.Table // by the names of their gauges
 	remaining                         [routingPriorities]stats.Table
 	classes, statuses                 stats.Table
+	values                            []uint64 // scratch
 }
 
 func columns(kind stats.Kind, prefix string, names ...string) []stats.Column {
@@ -91,7 +92,8 @@ func (s *scrape) add(v *Version) {
 	keys := []string{v.statName}
 	row := func(t *stats.Table, values ...uint64) { t.Rows = append(t.Rows, stats.Row{Keys: keys, Values: values}) }
 
-	row(&s.common, v.commonValues()...)
+	s.values = v.commonValues(s.values[:0])
+	row(&s.common, slices.Clone(s.values)...)
 	for priority := range v.limits {
 		if v.limits[priority].trackRemaining {
 			room := v.room(priority)
@@ -120,10 +122,11 @@ func (s *scrape) add(v *Version) {
 		return
 	}
 	if b.watcher != nil {
-		row(&s.lookups, c.watches.attempts, c.watches.successes, c.watches.failures)
+		w := c.rarely().watches
+		row(&s.lookups, w.attempts, w.successes, w.failures)
 	}
 	if b.checks != nil {
-		row(&s.checks, c.checks.AppendValues(nil)...)
+		row(&s.checks, c.rarely().checks.AppendValues(nil)...)
 	}
 }
 
@@ -147,7 +150,8 @@ func (s *scrape) addResponses(cluster string, c *counters) {
 	}
 }
 
-func (v *Version) commonValues() []uint64 {
+// commonValues appends to an empty slice.
+func (v *Version) commonValues(values []uint64) []uint64 {
 	var (
 		byHealth                         [lb.Excluded + 1]uint64
 		total, heaviest, dones, awaiting uint64
@@ -167,7 +171,7 @@ func (v *Version) commonValues() []uint64 {
 		}
 	}
 	u := v.cluster.updates
-	values := append(make([]uint64, 0, 16),
+	values = append(values,
 		total, byHealth[lb.Healthy], byHealth[lb.Degraded], byHealth[lb.Excluded], heaviest,
 		uint64(u.membership), uint64(u.empty), uint64(u.noRebuild))
 	for priority := range v.limits {
@@ -187,14 +191,17 @@ func (v *Version) commonValues() []uint64 {
 	values[own+rqActive] += awaiting
 	values = c.pool.AppendValues(values)
 
-	var balanced []uint64
+	var balanced, kept []uint64
+	if c.rare != nil {
+		kept = c.rare.balanced
+	}
 	if b := v.balanced(); b != nil {
 		balanced = b.balancer.Stats()
 	}
 	if balanced == nil {
-		return append(values, c.balanced...)
+		return append(values, kept...)
 	}
-	for i, n := range c.balanced {
+	for i, n := range kept {
 		balanced[i] += n
 	}
 	return append(values, balanced...)
@@ -224,8 +231,9 @@ func (b *balanced) outlierValues() []uint64 {
 	if d := b.ejections.detector; d != nil {
 		active = uint64(d.Ejected())
 	}
-	for _, n := range c.outliers.Enforced {
+	counts := &c.rarely().outliers
+	for _, n := range counts.Enforced {
 		enforced += n
 	}
-	return slices.Concat([]uint64{active, c.outliers.Overflow, enforced}, c.outliers.Detected[:], c.outliers.Enforced[:])
+	return slices.Concat([]uint64{active, counts.Overflow, enforced}, counts.Detected[:], counts.Enforced[:])
 }

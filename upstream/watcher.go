@@ -80,7 +80,7 @@ func (w *watcher) stop() {
 
 func (w *watcher) run(ctx context.Context, p *part) {
 	l := w.set.manager.loop
-	w.set.cluster.count().watches.attempts++
+	w.set.cluster.count().rarely().watches.attempts++
 	set := func(a *assignment.Assignment) error {
 		a, err := w.set.accept(a)
 		if err == nil {
@@ -111,7 +111,7 @@ func (w *watcher) take(p *part, a *assignment.Assignment) {
 		return
 	}
 	c := w.set.cluster
-	c.count().watches.successes++
+	c.count().rarely().watches.successes++
 	if a.Len() == 0 {
 		c.updates.empty++
 	}
@@ -125,7 +125,7 @@ func (w *watcher) take(p *part, a *assignment.Assignment) {
 }
 
 func (w *watcher) fail(p *part, err error) {
-	w.set.cluster.count().watches.failures++
+	w.set.cluster.count().rarely().watches.failures++
 	if p.err == nil {
 		w.set.manager.options.Logger.Warn("looking for hosts failed", "cluster", w.set.name, "source", w.what, "error", err)
 	}

@@ -80,7 +80,7 @@ func merge(tables []Table) []*group {
 
 func newGroup(tables []Table) *group {
 	g := &group{pattern: tables[0].Pattern, labels: tables[0].Labels}
-	rows := 0
+	rows, total := 0, 0 // in the longest table, and in all
 	for t, table := range tables {
 		for i, c := range table.Columns {
 			g.numbers = place(g.numbers, c, len(tables), t, i)
@@ -91,7 +91,7 @@ func newGroup(tables []Table) *group {
 		for i, name := range table.Histograms {
 			g.histograms = place(g.histograms, Column{Name: name}, len(tables), t, i)
 		}
-		rows = max(rows, len(table.Rows))
+		rows, total = max(rows, len(table.Rows)), total+len(table.Rows)
 	}
 	pieces := strings.Split(g.pattern, "%s")
 	all := slices.Concat(g.numbers, g.histograms)
@@ -115,19 +115,12 @@ func newGroup(tables []Table) *group {
 			i, seen := index[string(id)]
 			if !seen {
 				i, index[string(id)] = len(g.objects), len(g.objects)
-				g.objects = append(g.objects, object{group: g, keys: keys, prefix: fill(pieces, keys)})
+				g.objects = append(g.objects, object{group: g, keys: keys, prefix: fill(pieces, keys), parts: make([]part, 0, (total+rows-1)/rows)})
 			}
 			g.objects[i].parts = append(g.objects[i].parts, part{t, table.Rows[r].Values, &table.Rows[r]})
 		}
 	}
 	slices.SortFunc(g.objects, func(a, b object) int { return strings.Compare(a.prefix, b.prefix) })
-	// Prometheus visits every object for each statistic, which is far quicker with their parts side by side.
-	parts := make([]part, 0, rows)
-	for i := range g.objects {
-		start := len(parts)
-		parts = append(parts, g.objects[i].parts...)
-		g.objects[i].parts = parts[start:]
-	}
 	return g
 }
 

@@ -3,6 +3,7 @@ package stats
 import (
 	"io"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
@@ -13,6 +14,7 @@ import (
 type member struct {
 	group     *group
 	statistic *statistic
+	index     int  // among the group's statistics of its form
 	form      Type // Counters, Gauges, TextReadouts or Histograms
 }
 
@@ -23,7 +25,7 @@ func families(groups []*group, withTexts bool) map[string][]member {
 		add := func(statistics []statistic, form Type) {
 			for i := range statistics {
 				name := familyName(g.pattern, statistics[i].Name)
-				m := member{g, &statistics[i], form}
+				m := member{g, &statistics[i], i, form}
 				if form == Counters && m.statistic.Kind == Gauge {
 					m.form = Gauges
 				}
@@ -77,15 +79,36 @@ func labelTexts(g *group) []string {
 	return texts
 }
 
+// notSmall stands for a number that is large or absent.
+const notSmall = math.MaxUint8
+
+// smallNumbers lays out a group's numbers a statistic at a time, a byte each. Prometheus wants them in that order, in which
+// to read the rows themselves would miss the processor's cache at every step. Most are 0.
+func smallNumbers(g *group) []uint8 {
+	small := make([]uint8, len(g.numbers)*len(g.objects))
+	for i := range g.objects {
+		for k := range g.numbers {
+			n, ok := g.objects[i].number(&g.numbers[k])
+			if !ok {
+				n = notSmall
+			}
+			small[k*len(g.objects)+i] = uint8(min(n, notSmall))
+		}
+	}
+	return small
+}
+
 var typeNames = [...]string{Counters: "counter", Gauges: "gauge", TextReadouts: "gauge", Histograms: "histogram"}
 
 // WritePrometheus writes Prometheus's text format. A text readout is a gauge at 0 with the label text_value.
 func WritePrometheus(w io.Writer, tables []Table, q Query) error {
 	p, groups := newPage(w, q), merge(tables)
 	labels := map[*group][]string{}
+	small := map[*group][]uint8{}
 	for _, g := range groups {
-		labels[g] = labelTexts(g)
+		labels[g], small[g] = labelTexts(g), smallNumbers(g)
 	}
+	unfiltered := q.Filter == nil && q.Type == All && !q.UsedOnly && q.View.plain()
 	all := families(groups, q.TextReadouts)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		header := "# TYPE " + name + " " + typeNames[all[name][0].form] + "\n"
@@ -96,9 +119,16 @@ func WritePrometheus(w io.Writer, tables []Table, q Query) error {
 			}
 		}
 		for _, m := range all[name] {
+			var column []uint8
+			if unfiltered && (m.form == Counters || m.form == Gauges) {
+				column = small[m.group][m.index*len(m.group.objects):]
+			}
 			for i, text := range labels[m.group] {
 				o := &m.group.objects[i]
-				if m.form == Histograms {
+				if column != nil && column[i] != notSmall {
+					begin()
+					p.line(name, text, uint64(column[i]), '\n')
+				} else if m.form == Histograms {
 					if d, ok := p.distribution(o, m.statistic); ok {
 						begin()
 						p.writeBuckets(name, text, d)
