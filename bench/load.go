@@ -70,13 +70,16 @@ func (s *suite) loadBesideFloor(ctx context.Context, what string, r *rig) (heart
 	return hearth, floor, err
 }
 
-func (s *suite) addLoad(name, work string, hearth, floor loads, cpuTarget, heapTarget *float64) {
-	s.results.Add(report.Row{Name: name, Work: work + ": CPU", Unit: report.CPU, Hearth: hearth.cpu, Floor: report.Of("D", floor.cpu), Target: cpuTarget})
+// loadTargets is the most that the figures of [loads] may be, against their floors. Each may be nil.
+type loadTargets struct{ cpu, heap, usedCPU, usedHeap *float64 }
+
+func (s *suite) addLoad(name, work string, hearth, floor loads, target loadTargets) {
+	s.results.Add(report.Row{Name: name, Work: work + ": CPU", Unit: report.CPU, Hearth: hearth.cpu, Floor: report.Of("D", floor.cpu), Target: target.cpu})
 	s.results.Add(report.Row{Name: name, Work: "… time until all can be picked", Unit: report.Time, Hearth: hearth.wall})
-	s.results.Add(report.Row{Name: name, Work: "… retained heap", Unit: report.Bytes, Hearth: hearth.heap, Floor: report.Of("decoded", floor.heap), Target: heapTarget})
+	s.results.Add(report.Row{Name: name, Work: "… retained heap", Unit: report.Bytes, Hearth: hearth.heap, Floor: report.Of("decoded", floor.heap), Target: target.heap})
 	name += "Used"
-	s.results.Add(report.Row{Name: name, Work: "… with a first pick from every cluster: CPU", Unit: report.CPU, Hearth: hearth.usedCPU, Floor: report.Of("D", floor.cpu)})
-	s.results.Add(report.Row{Name: name, Work: "… and retained heap", Unit: report.Bytes, Hearth: hearth.usedHeap, Floor: report.Of("decoded", floor.heap)})
+	s.results.Add(report.Row{Name: name, Work: "… with a first pick from every cluster: CPU", Unit: report.CPU, Hearth: hearth.usedCPU, Floor: report.Of("D", floor.cpu), Target: target.usedCPU})
+	s.results.Add(report.Row{Name: name, Work: "… and retained heap", Unit: report.Bytes, Hearth: hearth.usedHeap, Floor: report.Of("decoded", floor.heap), Target: target.usedHeap})
 }
 
 func (s *suite) load(ctx context.Context) error {
@@ -86,7 +89,7 @@ func (s *suite) load(ctx context.Context) error {
 	}
 	hearth, floor, err := s.loadBesideFloor(ctx, describe(r.mesh), r)
 	if err == nil {
-		s.addLoad("Load", "Cold load, "+describe(r.mesh), hearth, floor, new(1.0), new(0.3))
+		s.addLoad("Load", "Cold load, "+describe(r.mesh), hearth, floor, loadTargets{cpu: new(0.6), heap: new(0.25), usedCPU: new(0.75), usedHeap: new(0.33)})
 	}
 	return err
 }

@@ -21,7 +21,7 @@ func (s *suite) replay(ctx context.Context) error {
 	}
 	hearth, floor, err := s.loadBesideFloor(ctx, s.replayPath, r)
 	if err == nil {
-		s.addLoad("Replay", "Cold load of the recording", hearth, floor, nil, nil)
+		s.addLoad("Replay", "Cold load of the recording", hearth, floor, loadTargets{})
 	}
 	return err
 }

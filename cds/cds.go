@@ -26,7 +26,7 @@ type Manager struct {
 	set         *warm.Set[*cluster]
 	upstream    *upstream.Manager
 	secrets     *sds.Manager
-	decoder     decoder
+	models      models
 	assignments *eds.Manager
 	demands     *warm.Demands
 	own         sync.Mutex // held through each change from code

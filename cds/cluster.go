@@ -10,6 +10,7 @@ import (
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/upstream"
 	"github.com/hearth/hearth/upstream/extension"
+	"github.com/hearth/hearth/xds"
 )
 
 // cluster is one version of a cluster.
@@ -17,6 +18,7 @@ type cluster struct {
 	*upstream.Version // nil if the resource is not well formed
 	endpoints         eds.Subscription
 	needs             *needs // nil once admitted
+	model             *model // of which it is a copy, or nil; only this keeps that alive
 	unfollow          func() // set for a closed cluster that names an assignment or a secret
 }
 
@@ -35,6 +37,13 @@ func (c *cluster) subscription() *eds.Subscription {
 	return &c.endpoints
 }
 
+// Rebind makes it a [warm.Rebinder].
+func (c *cluster) Rebind(wire xds.Packed) {
+	if c.Version != nil {
+		c.Version.Rebind(wire)
+	}
+}
+
 func (c *cluster) close() {
 	c.endpoints.Close()
 	if c.unfollow != nil {
@@ -49,26 +58,18 @@ func (c *cluster) close() {
 type driver struct{ *Manager }
 
 func (d driver) Build(name string, wire []byte, r config.Report) *cluster {
-	cfg, ok := d.decoder.decode(wire, r)
-	if !ok {
-		return d.remains(name, cfg, r.Fork())
+	b := d.models.build(d.upstream, name, wire, r)
+	if b.version == nil {
+		return d.remains(name, b.remains, r.Fork())
 	}
-	if cfg.GetName() != name {
-		r.Invalid("name", "%q differs from the name that the resource was sent under", cfg.GetName())
-	}
-	cfg.Name = name // one copy of the text
-	if eds := cfg.GetEdsClusterConfig(); eds != nil && eds.GetServiceName() == name {
-		eds.ServiceName = name
-	}
-	version, source := d.upstream.Build(cfg, wire, r)
-	c := &cluster{Version: version, needs: new(needs)}
-	if assigned, ok := source.(extension.Assigned); ok {
+	c := &cluster{Version: b.version, model: b.model, needs: new(needs)}
+	if assigned, ok := b.source.(extension.Assigned); ok {
 		own := r.Fork()
 		c.needs.assignment = d.assignments.Resolve(name, assigned, own)
 		c.needs.assigned = own.Err() == nil
 		r.Merge(own)
 	}
-	c.needs.secrets = d.resolveSecrets(version, r)
+	c.needs.secrets = d.resolveSecrets(b.version, r)
 	c.CloseForLackingSockets(r)
 	return c
 }

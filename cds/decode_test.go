@@ -28,14 +28,12 @@ func FuzzDecode(f *testing.F) {
 		}
 		wire, _ := proto.Marshal(c)
 		f.Add(wire)
-		f.Add(wire) // now from memory
 		f.Add(append(wire, wire...))
 		f.Add(append(wire, 0xff))
 	}
-	var d decoder
 	f.Fuzz(func(t *testing.T, wire []byte) {
 		short, ordinary, want := config.NewReport(upstream.Fields), config.NewReport(upstream.Fields), new(clusterv3.Cluster)
-		got, wellFormed := d.decode(wire, short)
+		got, wellFormed := decode(wire, short)
 		ok := ordinary.Decode(wire, want)
 		if ok != wellFormed || (short.Err() == nil) != (ordinary.Err() == nil) || fmt.Sprint(short.Ignored()) != fmt.Sprint(ordinary.Ignored()) {
 			t.Fatalf("got %v and %v, want %v and %v", short.Err(), short.Ignored(), ordinary.Err(), ordinary.Ignored())

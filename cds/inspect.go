@@ -40,7 +40,7 @@ func (m *Manager) Dump() *adminv3.ClustersConfigDump {
 		if p.Static {
 			if v := cmp.Or(p.Active, p.Warming); v != nil {
 				dump.StaticClusters = append(dump.StaticClusters, &adminv3.ClustersConfigDump_StaticCluster{
-					Cluster: warm.Pack(message, v.Wire), LastUpdated: warm.Timestamp(v.Updated),
+					Cluster: warm.Pack(message, v.Wire.Bytes()), LastUpdated: warm.Timestamp(v.Updated),
 				})
 			}
 			continue
@@ -48,7 +48,7 @@ func (m *Manager) Dump() *adminv3.ClustersConfigDump {
 		add := func(list *[]*adminv3.ClustersConfigDump_DynamicCluster, v *warm.Version[*cluster]) {
 			if v != nil {
 				*list = append(*list, &adminv3.ClustersConfigDump_DynamicCluster{
-					VersionInfo: v.Version, Cluster: warm.Pack(message, v.Wire), LastUpdated: warm.Timestamp(v.Updated),
+					VersionInfo: v.Version, Cluster: warm.Pack(message, v.Wire.Bytes()), LastUpdated: warm.Timestamp(v.Updated),
 					ErrorState: p.Rejected.Dump(),
 				})
 			}
@@ -67,6 +67,7 @@ func (m *Manager) Stats() []stats.Table {
 	label := []string{"envoy_cluster_name"}
 	warmingState := stats.Table{Pattern: "cluster.%s", Labels: label, Columns: []stats.Column{{Name: "warming_state", Kind: stats.Gauge}}}
 	subscriptions := eds.Table()
+	warmingState.Rows, subscriptions.Rows = make([]stats.Row, 0, m.set.Len()), make([]stats.Row, 0, m.set.Len())
 	var active, warming uint64
 	for p := range m.set.All() {
 		v := cmp.Or(p.Active, p.Warming)

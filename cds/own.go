@@ -23,7 +23,7 @@ func (m *Manager) SetEndpoints(endpoints *endpointv3.ClusterLoadAssignment) erro
 	var wire []byte
 	m.env.Loop.Do(func() {
 		if p := m.set.Get(endpoints.GetClusterName()); p != nil && cmp.Or(p.Warming, p.Active) != nil {
-			wire = cmp.Or(p.Warming, p.Active).Wire
+			wire = cmp.Or(p.Warming, p.Active).Wire.Bytes()
 		}
 	})
 	c := &clusterv3.Cluster{Name: endpoints.GetClusterName()}

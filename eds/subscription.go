@@ -39,7 +39,6 @@ func (n Need) FromFile() bool { return n.source.File }
 // Subscription feeds one version of a cluster. The zero value feeds none.
 type Subscription struct {
 	cluster *upstream.Version
-	source  string // its key
 	usage   *warm.Usage[received]
 	expiry  *loop.Timer // of endpoint_stale_after
 	leds    *localities // nil unless the latest assignment has collections
@@ -55,7 +54,7 @@ type counts struct{ usedHeld, stale, timeoutReceived uint32 }
 // Subscribe makes c wait for the cluster's assignment, and keeps its hosts current afterwards. Active and warming are the
 // subscriptions of the name's other versions, and may be nil. Call it in [warm.Driver.Admit].
 func (m *Manager) Subscribe(s *Subscription, c *warm.Candidate, cluster *upstream.Version, n Need, active, warming *Subscription) {
-	s.cluster, s.source = cluster, n.source.Key()
+	s.cluster = cluster
 	use := warm.Use[received]{Source: n.source, Name: n.name, Apply: func(a received) error { return m.apply(s, c, a) }}
 	// Only a changed user of an assignment waits for a fresh one, and not from a file, which does not follow CDS.
 	switch {
@@ -75,7 +74,7 @@ func (m *Manager) Follow(c *warm.Candidate, n Need) {
 }
 
 func (s *Subscription) meets(n Need) bool {
-	return s != nil && s.usage != nil && s.source == n.source.Key() && s.usage.Resource().Name == n.name
+	return s != nil && s.usage != nil && s.usage.Is(n.source, n.name)
 }
 
 func (m *Manager) apply(s *Subscription, c *warm.Candidate, a received) error {

@@ -57,6 +57,7 @@ type Manager struct {
 	phase      Phase
 	generation uint64
 	entries    map[Key]*entry
+	latest     *entry                  // the last that was looked up, if it is still pending: calls come in runs about one entry
 	holding    [Ready]map[Key]struct{} // by phase, the entries whose role is not free
 	unstarted  [Ready + 1][]Ticket     // by the phase that opens them; may hold stale tickets
 	deadlines  deadlineHeap
@@ -158,7 +159,11 @@ func (m *Manager) enqueue(e *entry) {
 }
 
 func (m *Manager) current(t Ticket) *entry {
+	if e := m.latest; e != nil && e.ticket == t {
+		return e
+	}
 	if e := m.entries[t.Key]; e != nil && e.ticket.Generation == t.Generation {
+		m.latest = e
 		return e
 	}
 	return nil
@@ -182,6 +187,7 @@ func (m *Manager) unhold(e *entry) {
 func (m *Manager) drop(e *entry) {
 	m.detach(e)
 	delete(m.entries, e.ticket.Key)
+	m.latest = nil
 	if len(m.entries) == 0 { // a map never shrinks, and a cold start may have made these large
 		m.entries, m.holding, m.deadlines = map[Key]*entry{}, [Ready]map[Key]struct{}{}, nil
 	}

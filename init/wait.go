@@ -98,6 +98,9 @@ func (m *Manager) Await(t Ticket, what Wait, timeout time.Duration, now time.Tim
 	if e == nil {
 		return -1
 	}
+	if e.clocks == nil { // a mesh's cluster waits for endpoints and two secrets
+		e.clocks, e.waits = make([]clock, 0, 2), slices.Grow(e.waits, 3)
+	}
 	i := slices.IndexFunc(e.clocks, func(c clock) bool { return c.kind == what.Kind })
 	if i < 0 {
 		i, e.clocks = len(e.clocks), append(e.clocks, clock{kind: what.Kind, since: now})

@@ -62,7 +62,7 @@ func (m *Manager) ListenersDump() *adminv3.ListenersConfigDump {
 			for _, v := range []*warm.Version[*listener]{active, warming} {
 				if v != nil {
 					dump.StaticListeners = append(dump.StaticListeners,
-						&adminv3.ListenersConfigDump_StaticListener{Listener: warm.Pack(message, v.Wire), LastUpdated: warm.Timestamp(v.Updated)})
+						&adminv3.ListenersConfigDump_StaticListener{Listener: warm.Pack(message, v.Wire.Bytes()), LastUpdated: warm.Timestamp(v.Updated)})
 				}
 			}
 			continue
@@ -92,7 +92,7 @@ func dumpState(v *warm.Version[*listener]) *adminv3.ListenersConfigDump_DynamicL
 	if v == nil {
 		return nil
 	}
-	return &adminv3.ListenersConfigDump_DynamicListenerState{VersionInfo: v.Version, Listener: warm.Pack(message, v.Wire), LastUpdated: warm.Timestamp(v.Updated)}
+	return &adminv3.ListenersConfigDump_DynamicListenerState{VersionInfo: v.Version, Listener: warm.Pack(message, v.Wire.Bytes()), LastUpdated: warm.Timestamp(v.Updated)}
 }
 
 // RoutesDump is [Manager.ListenersDump] for the route tables that filters watch.

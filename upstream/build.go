@@ -29,8 +29,8 @@ type builder struct {
 }
 
 // Build reads a cluster that r has decoded from wire, and returns it with the source of its hosts. It has no side effects,
-// so call it on any goroutine. It keeps wire, and nothing of c, whose metadata may be left out. Unless r is then usable,
-// drop the result.
+// so call it on any goroutine. It keeps nothing of wire or of c, whose metadata may be left out. Unless r is then usable,
+// drop the result; otherwise call [Version.Rebind].
 func (m *Manager) Build(c *clusterv3.Cluster, wire []byte, r config.Report) (*Version, extension.Source) {
 	v := &Version{
 		manager:   m,
@@ -38,8 +38,8 @@ func (m *Manager) Build(c *clusterv3.Cluster, wire []byte, r config.Report) (*Ve
 		statName:  cmp.Or(c.GetAltStatName(), c.GetName()),
 		connector: m.parseConnector(c, r),
 		cutOnFail: c.GetCloseConnectionsOnHostHealthFailure(),
+		ordinary:  true,
 	}
-	v.Rebind(wire)
 	b := &builder{v, c, wire, extension.Context{Cluster: c, TLS: v.connector.socket.IsTLS(), Go: m.goExtension}}
 	v.limits = m.limits.Share(new(parseLimits(c.GetCircuitBreakers(), r.At("circuit_breakers"))), func(a, b *[routingPriorities]limits) bool { return *a == *b })
 	b.parseProtocols(r)
@@ -47,7 +47,9 @@ func (m *Manager) Build(c *clusterv3.Cluster, wire []byte, r config.Report) (*Ve
 		r.Index("filters", i).Skip(f.GetName(), f.GetTypedConfig(), false)
 	}
 	source := b.discover(r)
-	v.policy = m.policies.Share(lb.Parse(c, b, &m.tables, r), (*lb.Config).Same)
+	policy := lb.Parse(c, b, &m.tables, r)
+	v.policy = m.policies.Share(policy, (*lb.Config).Same)
+	v.ordinary = v.ordinary && v.policy != policy
 	v.parseHashPolicy(r)
 	v.hosts = b.hostsOf(source, r)
 	b.reportInert(source, r)

@@ -103,12 +103,12 @@ func (k *connector) socketFor(endpoint, locality assignment.Metadata) *tlsconf.U
 }
 
 func (k *connector) secrets() []*secret.Holder {
-	holders := slices.Clip(k.socket.Secrets())
+	holders := k.socket.Secrets()
 	for _, m := range k.matches {
-		for _, h := range m.socket.Secrets() {
-			if !slices.Contains(holders, h) {
-				holders = append(holders, h)
-			}
+		if own := m.socket.Secrets(); len(holders) == 0 {
+			holders = own
+		} else {
+			holders = append(holders, own...)
 		}
 	}
 	return holders

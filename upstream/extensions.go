@@ -144,6 +144,7 @@ func extend[T any](b *builder, build func(extension.Context, config.Report) T, f
 	if !foreign {
 		return build(x, r)
 	}
+	b.ordinary = false
 	x.Cluster = new(clusterv3.Cluster)
 	r.Fail("", proto.Unmarshal(b.wire, x.Cluster))
 	return confine(build, x, r)

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/hearth/hearth/internal/proto/packed"
 	"github.com/hearth/hearth/internal/proto/protoeq"
 )
 
@@ -32,16 +33,16 @@ var (
 
 // resource is a version's encoded Cluster. Few clusters are ever asked for a part of it, so none is kept decoded until then.
 type resource struct {
-	wire     []byte
+	wire     packed.Bytes
 	readable atomic.Pointer[clusterv3.Cluster]
 }
 
-// Rebind gives the version an encoding of the same meaning, so that it does not keep the older bytes in memory.
-func (v *Version) Rebind(wire []byte) { v.resource.Store(&resource{wire: wire}) }
+// Rebind gives the version its encoding: after Build, and later any of the same meaning, so that it lets the older bytes go.
+func (v *Version) Rebind(wire packed.Bytes) { v.resource.Store(&resource{wire: wire}) }
 
 // only returns the encoded cluster with no other fields than these.
 func (v *Version) only(fields []protoreflect.Name) (kept []byte) {
-	for wire := v.resource.Load().wire; len(wire) > 0; {
+	for wire := v.resource.Load().wire.Bytes(); len(wire) > 0; {
 		number, _, size := protowire.ConsumeField(wire)
 		if size < 0 {
 			break

@@ -23,6 +23,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/loop"
+	"github.com/hearth/hearth/internal/proto/packed"
 	"github.com/hearth/hearth/internal/proto/protoyaml"
 	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/extension"
@@ -76,6 +77,7 @@ func (r rig) buildWire(wire []byte) (*Version, config.Report) {
 		return nil, report
 	}
 	v, _ := r.Build(c, wire, report)
+	v.Rebind(packed.Of(wire))
 	return v, report
 }
 

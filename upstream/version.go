@@ -37,6 +37,7 @@ type Version struct {
 
 	cutOnFail      bool // close_connections_on_host_health_failure; fixed by Build
 	wantsSuccesses bool // outlier detection or the policy learns from them; fixed by Build
+	ordinary       bool // no extension of the program's has built a part, and its policy is another cluster's too; fixed by Build
 	started, ended bool // owned by the loop
 }
 

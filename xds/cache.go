@@ -217,7 +217,7 @@ func (ca *cache) replace(k *kind, name string, b *body) {
 			return other == name || glob != "" && xdstp.Collection(other) == glob
 		})
 		s.complete = false
-	case b.wire != nil:
+	case !b.wire.IsZero():
 		s.bodies[name] = b
 	}
 }
@@ -262,7 +262,7 @@ func (ca *cache) collect(url string) cachedType {
 		case e.gone:
 		case b != nil && !b.transient:
 			t.resources = append(t.resources, cachedResource{name, b.version, b})
-		case b != nil, e.latest != nil && e.latest.wire == nil: // not to be cached, or only the embedder has it
+		case b != nil, e.latest != nil && e.latest.wire.IsZero(): // not to be cached, or only the embedder has it
 			t.lack(name)
 		}
 	}
@@ -279,7 +279,7 @@ func (ca *cache) collect(url string) cachedType {
 func (e *entry) kept() (b *body) {
 	for _, u := range e.uses {
 		switch {
-		case u.kept == nil || u.kept.wire == nil:
+		case u.kept == nil || u.kept.wire.IsZero():
 		case u.kept.applied:
 			return u.kept
 		case b == nil || b == e.latest:
@@ -292,7 +292,7 @@ func (e *entry) kept() (b *body) {
 // rejectedBody returns the latest version if a watch has rejected it. With no better one it is cached, so that a restart
 // meets the same rejection, and does not take the name for absent.
 func (e *entry) rejectedBody() *body {
-	if e.latest != nil && e.latest.wire != nil && slices.ContainsFunc(e.uses, func(u *use) bool { return u.rejected }) {
+	if e.latest != nil && !e.latest.wire.IsZero() && slices.ContainsFunc(e.uses, func(u *use) bool { return u.rejected }) {
 		return e.latest
 	}
 	return nil

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/hearth/hearth/internal/proto/packed"
 )
 
 // The cache file, in which a number is an unsigned varint, and a text is its length and its bytes:
@@ -97,6 +99,7 @@ func encodeCache(out io.Writer, node string, types []cachedType) error {
 	number(cacheFormat)
 	text(node)
 	number(len(types))
+	var buffer []byte
 	for _, t := range types {
 		text(t.url)
 		text(t.version)
@@ -109,8 +112,8 @@ func encodeCache(out io.Writer, node string, types []cachedType) error {
 		for _, r := range t.resources {
 			text(r.name)
 			text(r.version)
-			number(len(r.body.wire))
-			_, _ = w.Write(r.body.wire)
+			number(r.body.wire.Len())
+			_, _ = w.Write(r.body.wire.Borrow(&buffer))
 		}
 	}
 	if err := w.Flush(); err != nil {
@@ -151,7 +154,7 @@ func decodeCache(data []byte) (node string, types []cachedType, err error) {
 		t := cachedType{url: r.text(), version: r.text(), complete: r.number() == 1}
 		for n := r.number(); n > 0 && !r.bad; n-- {
 			name, version := r.text(), r.text()
-			b := &body{wire: append([]byte{}, r.bytes()...), version: version, foreign: true}
+			b := &body{wire: packed.Of(bytes.Clone(r.bytes())), version: version, foreign: true}
 			t.resources, r.bad = append(t.resources, cachedResource{name, version, b}), r.bad || badName(name)
 		}
 		types = append(types, t)

@@ -11,7 +11,7 @@ func ReadCache(path string) (all []ResourceStatus, err error) {
 	}
 	for _, t := range types {
 		for _, r := range t.resources {
-			all = append(all, ResourceStatus{TypeURL: t.url, Name: r.name, Standing: Accepted, Version: r.version, Wire: r.body.wire})
+			all = append(all, ResourceStatus{TypeURL: t.url, Name: r.name, Standing: Accepted, Version: r.version, Wire: r.body.wire.Bytes()})
 		}
 	}
 	return all, nil

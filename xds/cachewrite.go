@@ -78,7 +78,7 @@ func (ca *cache) withoutCredentials(types []cachedType) []cachedType {
 		t.resources = slices.DeleteFunc(t.resources, func(r cachedResource) bool {
 			b := r.body
 			if !b.scanned {
-				where := credential.Find(t.url, b.wire)
+				where := credential.Find(t.url, b.wire.Bytes())
 				b.scanned, b.credential = true, where != ""
 				if b.credential && !slices.Contains(ca.withheld, t.url) {
 					ca.withheld = append(ca.withheld, t.url)

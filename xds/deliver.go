@@ -1,7 +1,6 @@
 package xds
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"maps"
@@ -89,8 +88,11 @@ func (v *verdict) add(err error) bool {
 	return false
 }
 
+// manyChanges is how many resources of a batch must have changed for the rest to be expected to.
+const manyChanges = 64
+
 // take turns b into an update, and says whether there is one to deliver. It leaves in b the items that await a verdict.
-func (b *batch) take() (update Update[[]byte], due bool) {
+func (b *batch) take() (update Update[Packed], due bool) {
 	if b.w.ended {
 		return update, false
 	}
@@ -105,19 +107,25 @@ func (b *batch) take() (update Update[[]byte], due bool) {
 		case u.dropped:
 			continue
 		case it.body == nil:
-			update.Removed = append(update.Removed, u.name)
-		case !u.rejected && u.kept != nil && u.kept.wire != nil && bytes.Equal(u.kept.wire, it.body.wire):
+			update.Removed = append(update.Removed, u.name())
+		case !u.rejected && u.kept != nil && !u.kept.wire.IsZero() && u.kept.wire.Equal(it.body.wire):
 			if update.Unchanged == nil {
 				update.Unchanged = make([]string, 0, len(b.items)-i)
 			}
-			update.Unchanged = append(update.Unchanged, u.name)
+			update.Unchanged = append(update.Unchanged, u.name())
 			u.kept = it.body
 			u.arrive()
 			continue
 		default:
-			update.Changed = append(update.Changed, Resource[[]byte]{Name: u.name, Version: it.body.version, Value: it.body.wire})
+			if len(update.Changed) == manyChanges {
+				update.Changed = slices.Grow(update.Changed, len(b.items)-i)
+			}
+			update.Changed = append(update.Changed, Resource[Packed]{Name: u.name(), Version: it.body.version, Value: it.body.wire})
 		}
-		u.rejected, u.applied, u.prior, u.reason = false, false, nil, nil
+		u.rejected, u.applied, u.prior = false, false, nil
+		if u.notes != nil {
+			u.notes.reason = ""
+		}
 		u.retried, u.retryDue = it.retry, false
 		if b.w.c.cache != nil && it.body != nil {
 			u.prior = u.kept
@@ -143,8 +151,8 @@ func (b *batch) settle(v verdict) {
 	mended := false
 	for _, it := range b.items {
 		u := it.u
-		why, named := v.single[u.name]
-		delete(v.single, u.name)
+		why, named := v.single[u.name()]
+		delete(v.single, u.name())
 		if named && (!it.retry || !k.nacked) {
 			reject(why.text, it.first, it.last)
 		}
@@ -200,7 +208,7 @@ func (it item) settle(why rejection, refused bool) {
 
 // reject marks u's last delivery as rejected.
 func (u *use) reject(why rejection) {
-	u.rejected, u.applied, u.reason = true, u.applied || why.applied, new(why.text)
+	u.rejected, u.applied, u.noted().reason = true, u.applied || why.applied, why.text
 	u.retryDue = false
 	if !why.final && !u.applied {
 		u.retryLater()

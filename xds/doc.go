@@ -9,7 +9,7 @@
 // The client keeps three things apart, and works to make them equal:
 //
 //   - What the server has sent. For each type (kind, in the code) and name (entry) this is the latest bytes (body), or
-//     the fact that the name was removed.
+//     the fact that the name was removed. Clusters are held packed.
 //   - What each watch holds. For each watch and name (use) this is the last body that the callback accepted.
 //   - What the server has been told on the current stream (streamState). It is forgotten with the stream.
 //

@@ -54,7 +54,7 @@ func (c *Client) Resources(typeURLs ...string) (all []ResourceStatus) {
 func (e *entry) status(typeURL string) ResourceStatus {
 	s := ResourceStatus{TypeURL: typeURL, Name: e.name}
 	if b := e.kept(); b != nil {
-		s.Standing, s.Version, s.Wire = Accepted, b.version, b.wire
+		s.Standing, s.Version, s.Wire = Accepted, b.version, b.wire.Bytes()
 	}
 	refusing := slices.IndexFunc(e.uses, func(u *use) bool { return u.rejected })
 	switch {
@@ -63,7 +63,7 @@ func (e *entry) status(typeURL string) ResourceStatus {
 	case e.gone:
 		s.Standing = Missing
 	case refusing >= 0 && e.latest != nil:
-		s.Standing, s.Error, s.ErrorVersion = Rejected, *e.uses[refusing].reason, e.latest.version
+		s.Standing, s.Error, s.ErrorVersion = Rejected, e.uses[refusing].notes.reason, e.latest.version
 	}
 	return s
 }

@@ -1,7 +1,6 @@
 package xds
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -24,6 +23,9 @@ var (
 	errNoBody    = errors.New("has no body, and is not a heartbeat for the version held")
 )
 
+// maxPresized bounds the room that is made for resources before they have been looked at.
+const maxPresized = 1 << 14
+
 // intake applies one response to its kind. Each resource stands or falls alone.
 type intake struct {
 	k            *kind
@@ -32,6 +34,7 @@ type intake struct {
 	answer       *answer
 	unnamed      map[int]error // by position, why a resource could not be named
 	byField      bool          // names that no wrapper gives are still to be read from field 1
+	same         *body         // if not nil, it is known to have the bytes of the resource at hand
 	unidentified bool          // some resource may have been any of those held, so omissions prove nothing
 }
 
@@ -46,6 +49,9 @@ func (in *intake) apply() {
 	if !heartbeat {
 		k.received, k.echoDue = r.Version, time.Time{}
 		k.fromCache, k.partial, k.complete = false, false, k.wildcards > 0
+	}
+	if len(k.entries) == 0 && k.wildcards > 0 {
+		k.entries = make(map[string]*entry, min(len(r.Resources), maxPresized))
 	}
 	for _, w := range k.broad {
 		if w.listening() {
@@ -105,8 +111,9 @@ func (in *intake) mention(e *entry) bool {
 func (in *intake) resource(i int, res *xdswire.Resource) {
 	k := in.k
 	err := in.unnamed[i]
+	in.same = nil
 	if in.byField && in.needsName(res) {
-		res.Name, err = k.fieldName(res.Body)
+		res.Name, in.same, err = k.fieldName(res.Body)
 	}
 	switch {
 	case res.Malformed, !utf8.Valid(res.Version):
@@ -165,8 +172,8 @@ func (in *intake) take(e *entry, res *xdswire.Resource, err error) {
 		in.refuse(e, err)
 		return
 	case res.HasBody:
-		if e.latest == nil || e.latest.wire == nil || !bytes.Equal(e.latest.wire, res.Body) {
-			e.latest, e.gone = &body{wire: append(make([]byte, 0, len(res.Body)), res.Body...)}, false
+		if e.latest == nil || e.latest != in.same && !e.latest.wire.Is(res.Body) {
+			e.latest, e.gone = &body{wire: k.keep(res.Body)}, false
 			name, ok := xdswire.Name(res.Body)
 			e.latest.selfNamed = ok && string(name) == e.name
 			delete(k.resends.names, e.name)
@@ -216,7 +223,7 @@ func (in *intake) report(e *entry, cause error) {
 			u.arrive()
 			u.w.respond(in.k.serial)
 		}
-		u.w.report(&ResourceError{Name: u.name, Err: cause})
+		u.w.report(&ResourceError{Name: u.name(), Err: cause})
 	}
 	in.k.tidy(e)
 }

@@ -21,7 +21,7 @@ type watch struct {
 	wildcard, partial, ordered bool
 	holdReady                  time.Duration
 	nameOf                     func([]byte) (string, error) // nil for the default
-	deliver                    func(u Update[[]byte], refuse func(*ResourceError)) error
+	deliver                    func(u Update[Packed], refuse func(*ResourceError)) error
 	onError                    func(error)
 	synced                     chan struct{}
 

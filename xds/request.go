@@ -118,7 +118,7 @@ func (k *kind) firstRequest() *request {
 		if e.told {
 			k.names = append(k.names, e.name)
 		}
-		k.inexact = k.inexact || !e.settled() || e.latest.wire == nil
+		k.inexact = k.inexact || !e.settled() || e.latest.wire.IsZero()
 	}
 	slices.Sort(k.names)
 	if k.inexact {

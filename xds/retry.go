@@ -60,7 +60,7 @@ func (w *watch) retry() {
 			return
 		}
 		u.retryDue = false
-		if e := u.e; u.queued == nil && w.listening() && (e.gone || e.latest != nil && e.latest.wire != nil) {
+		if e := u.e; u.queued == nil && w.listening() && (e.gone || e.latest != nil && !e.latest.wire.IsZero()) {
 			u.push(e.latest, 0)
 			u.queued.items[u.index].retry = true
 		}

@@ -1,9 +1,11 @@
 package xds
 
 import (
+	"bytes"
 	"slices"
 	"time"
 
+	"github.com/hearth/hearth/internal/proto/packed"
 	"github.com/hearth/hearth/internal/proto/xdstype"
 )
 
@@ -17,6 +19,7 @@ type kind struct {
 	nameOf   func([]byte) (string, error) // nil for the default
 	awaiting map[uint64]int               // by serial, the batches that the answers from that response on wait for
 	size     int                          // resources in the last response
+	packer   packed.Packer
 
 	wildcards   int    // how many of the watches are
 	named       int    // entries that some watch names
@@ -57,7 +60,7 @@ type streamState struct {
 
 // body is one version of a resource. Its bytes never change.
 type body struct {
-	wire      []byte // nil if only the embedder has the bytes
+	wire      Packed // zero if only the embedder has the bytes
 	version   string
 	foreign   bool // the version does not come from the current server under this name, so it is never claimed
 	transient bool // has a TTL or must not be cached
@@ -86,20 +89,54 @@ type entry struct {
 type use struct {
 	w        *watch
 	e        *entry
-	name     string  // as the watch spells it
-	kept     *body   // what the watch holds: the last that it accepted
-	prior    *body   // with a cache: what it held before the last delivery, and goes back to on Reject
-	queued   *batch  // the last batch that has an item for this use, until it is taken
-	reason   *string // set while rejected is
-	index    int32   // of that item
-	slot     int32   // in watch.uses
-	named    bool    // otherwise a wildcard or a collection covers it
-	awaited  bool    // counts in watch.awaited
-	rejected bool    // the last delivery was
-	applied  bool    // and is in use all the same
-	retried  bool    // the last delivery was a repeat of the client's own
-	retryDue bool    // it is to be offered again
-	dropped  bool    // is no longer in entry.uses
+	kept     *body  // what the watch holds: the last that it accepted
+	prior    *body  // with a cache: what it held before the last delivery, and goes back to on Reject
+	queued   *batch // the last batch that has an item for this use, until it is taken
+	notes    *notes // nil until it has any
+	index    int32  // of that item
+	slot     int32  // in watch.uses
+	named    bool   // otherwise a wildcard or a collection covers it
+	awaited  bool   // counts in watch.awaited
+	rejected bool   // the last delivery was
+	applied  bool   // and is in use all the same
+	retried  bool   // the last delivery was a repeat of the client's own
+	retryDue bool   // it is to be offered again
+	dropped  bool   // is no longer in entry.uses
+}
+
+// notes is what few uses have.
+type notes struct {
+	spelling string // of the name, if the watch's is not the canonical one
+	reason   string // set while the use is rejected
+}
+
+func (u *use) noted() *notes {
+	if u.notes == nil {
+		u.notes = new(notes)
+	}
+	return u.notes
+}
+
+// name is as the watch spells it.
+func (u *use) name() string {
+	if u.notes != nil && u.notes.spelling != "" {
+		return u.notes.spelling
+	}
+	return u.e.name
+}
+
+func (u *use) spell(name string) {
+	if name != u.name() {
+		u.noted().spelling = name
+	}
+}
+
+// keep copies a resource's bytes.
+func (k *kind) keep(wire []byte) Packed {
+	if k.typ.Alike {
+		return k.packer.Pack(wire)
+	}
+	return packed.Of(bytes.Clone(wire))
 }
 
 func (k *kind) wanted() bool { return k.wildcards > 0 || k.named > 0 }
@@ -197,7 +234,7 @@ func (e *entry) use(w *watch) (u *use, added bool) {
 	if u := e.useBy(w); u != nil {
 		return u, false
 	}
-	u = &use{w: w, e: e, name: e.name, slot: int32(len(w.uses))}
+	u = &use{w: w, e: e, slot: int32(len(w.uses))}
 	e.uses, w.uses = append(e.uses, u), append(w.uses, u)
 	return u, true
 }

@@ -33,6 +33,10 @@ func (s *Subscription) Subscribe(names ...string) {
 
 func (w *watch) subscribe(names []string) {
 	k, globs := w.k, len(w.globs)
+	if len(k.entries) == 0 {
+		k.entries = make(map[string]*entry, len(names))
+	}
+	w.uses = slices.Grow(w.uses, len(names))
 	for _, name := range names {
 		if badName(name) {
 			w.report(&ResourceError{Name: name, Err: errBadName})
@@ -56,12 +60,12 @@ func (w *watch) subscribe(names []string) {
 				}
 			}
 			w.globs[key] = true
-		} else if u.kept == nil || !w.c.opts.Delta && u.kept.wire == nil {
+		} else if u.kept == nil || !w.c.opts.Delta && u.kept.wire.IsZero() {
 			u.awaited = true
 			w.awaited++
 		}
 		if added {
-			u.name = name
+			u.spell(name)
 			u.replay()
 			w.c.cache.restoreEntry(k, u.e)
 		}

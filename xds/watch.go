@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/hearth/hearth/internal/proto/packed"
 	"github.com/hearth/hearth/internal/proto/xdstp"
 	"github.com/hearth/hearth/internal/proto/xdstype"
 )
@@ -43,17 +44,32 @@ func Watch[T proto.Message](c *Client, opts WatchOptions[T], fn func(Update[T]) 
 			return opts.Name(m), nil
 		}
 	}
-	w.deliver = func(raw Update[[]byte], refuse func(*ResourceError)) error {
-		return fn(Update[T]{
-			Changed:   decode(raw.Changed, parse, refuse),
-			Unchanged: raw.Unchanged, Removed: raw.Removed, First: raw.First, Incomplete: raw.Incomplete, Version: raw.Version,
-		})
+	w.deliver = func(u Update[Packed], refuse func(*ResourceError)) error {
+		return fn(withChanged(u, decode(u.Changed, parse, refuse)))
 	}
 	return c.add(w, "type.googleapis.com/"+string(typ.Descriptor().FullName()), opts.Names, opts.InitialVersions)
 }
 
-// WatchRaw is [Watch] without decoding. The byte slices are shared with the client: fn may keep them, but not change them.
+// WatchRaw is [Watch] without decoding. The byte slices may be shared with the client: fn may keep them, but not change them.
 func WatchRaw(c *Client, typeURL string, opts WatchOptions[[]byte], fn func(Update[[]byte]) error) (*Subscription, error) {
+	if fn == nil {
+		return WatchPacked(c, typeURL, opts, nil)
+	}
+	return WatchPacked(c, typeURL, opts, func(u Update[Packed]) error {
+		changed := slices.Grow([]Resource[[]byte](nil), len(u.Changed))
+		for _, r := range u.Changed {
+			changed = append(changed, Resource[[]byte]{Name: r.Name, Version: r.Version, Value: r.Value.Bytes()})
+		}
+		return fn(withChanged(u, changed))
+	})
+}
+
+// Packed is a resource as the client holds it, which for a cluster takes a fraction of its size. Its method Bytes gives
+// what was sent, which nobody may change.
+type Packed = packed.Bytes
+
+// WatchPacked is [WatchRaw] for a caller that keeps many clusters, and seldom reads them again.
+func WatchPacked(c *Client, typeURL string, opts WatchOptions[[]byte], fn func(Update[Packed]) error) (*Subscription, error) {
 	if fn == nil || !strings.Contains(typeURL, "/") || !utf8.ValidString(typeURL) {
 		return nil, fmt.Errorf("xds: a watch needs a callback and a type URL such as %q", xdstype.Cluster.URL)
 	}
@@ -61,8 +77,12 @@ func WatchRaw(c *Client, typeURL string, opts WatchOptions[[]byte], fn func(Upda
 	if opts.Name != nil {
 		w.nameOf = func(wire []byte) (string, error) { return opts.Name(wire), nil }
 	}
-	w.deliver = func(u Update[[]byte], _ func(*ResourceError)) error { return fn(u) }
+	w.deliver = func(u Update[Packed], _ func(*ResourceError)) error { return fn(u) }
 	return c.add(w, typeURL, opts.Names, opts.InitialVersions)
+}
+
+func withChanged[T any](u Update[Packed], changed []Resource[T]) Update[T] {
+	return Update[T]{Changed: changed, Unchanged: u.Unchanged, Removed: u.Removed, First: u.First, Incomplete: u.Incomplete, Version: u.Version}
 }
 
 func newWatch[T any](opts WatchOptions[T]) *watch {
@@ -73,7 +93,7 @@ func newWatch[T any](opts WatchOptions[T]) *watch {
 }
 
 // decode parses and validates resources, in parallel if they are many, and leaves out those that fail.
-func decode[T proto.Message](raw []Resource[[]byte], parse func([]byte) (T, error), refuse func(*ResourceError)) []Resource[T] {
+func decode[T proto.Message](raw []Resource[Packed], parse func([]byte) (T, error), refuse func(*ResourceError)) []Resource[T] {
 	if len(raw) == 0 {
 		return nil
 	}
@@ -82,7 +102,7 @@ func decode[T proto.Message](raw []Resource[[]byte], parse func([]byte) (T, erro
 	work := func(worker int) {
 		for i := worker * len(raw) / workers; i < (worker+1)*len(raw)/workers; i++ {
 			errs[i] = protect(func() error {
-				m, err := parse(raw[i].Value)
+				m, err := parse(raw[i].Value.Bytes())
 				if v, ok := proto.Message(m).(interface{ ValidateAll() error }); ok && err == nil {
 					err = v.ValidateAll()
 				}
@@ -193,7 +213,8 @@ func (w *watch) seed(names []string, versions map[string]string) {
 		}
 		e := k.entry(key)
 		u, _ := e.use(w)
-		u.name, u.kept = name, &body{version: version}
+		u.spell(name)
+		u.kept = &body{version: version}
 		switch {
 		case e.latest == nil:
 			e.latest, e.gone = u.kept, false
@@ -202,7 +223,7 @@ func (w *watch) seed(names []string, versions map[string]string) {
 					e.use(other)
 				}
 			}
-		case e.latest.wire == nil && e.latest.version == version:
+		case e.latest.wire.IsZero() && e.latest.version == version:
 			u.kept = e.latest
 		default:
 			u.replay()
@@ -224,7 +245,7 @@ func (w *watch) attachCovered() {
 // replay gives a new use what the client knows of its name.
 func (u *use) replay() {
 	switch e := u.e; {
-	case e.latest != nil && e.latest.wire == nil:
+	case e.latest != nil && e.latest.wire.IsZero():
 		u.w.k.resync() // only another watch has the bytes
 	case e.latest != nil, e.gone:
 		u.push(e.latest, 0)
@@ -236,5 +257,5 @@ func (u *use) replay() {
 		u.arrive()
 		u.w.tail().update = true
 	}
-	u.w.report(&ResourceError{Name: u.name, Err: u.e.err})
+	u.w.report(&ResourceError{Name: u.name(), Err: u.e.err})
 }

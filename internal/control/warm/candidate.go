@@ -36,6 +36,7 @@ type need interface {
 	wait() (what initmgr.Wait, timeout time.Duration)
 	begin(now time.Time)
 	expired()
+	warmed() // the candidate is, so wait is not called again
 	giveUpIfCutOff(now time.Time)
 	lastError() error
 	close()
@@ -114,6 +115,9 @@ func (c *Candidate) advance(now time.Time) {
 		last.begin(now)
 	default:
 		c.warm = true
+		for _, n := range c.needs {
+			n.warmed()
+		}
 		init.Complete(c.ticket)
 		c.env.forget(c.ticket.Key)
 		if _, aside := c.owner.(*Sequel); !aside && init.Phase() != initmgr.Ready {
@@ -177,5 +181,7 @@ func (t *task) lastError() error {
 	}
 	return t.lastFault()
 }
+
+func (t *task) warmed() {}
 
 func (t *task) close() {}

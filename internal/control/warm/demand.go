@@ -49,7 +49,7 @@ type Demands struct {
 	kind, service string
 	message       protoreflect.MessageDescriptor
 	// deliver gets the updates of a source, off the loop. Expire follows the end of a subscription.
-	deliver func(*wildcard, update) error
+	deliver func(*wildcard, packedUpdate) error
 	expire  func(name string)
 
 	mu    sync.RWMutex
@@ -87,7 +87,7 @@ type demandStream struct {
 func NewAliases(env *Env, kind, service string, message protoreflect.MessageDescriptor) *Demands {
 	d := newDemands(env, kind, service, message)
 	d.expire = func(string) {}
-	d.deliver = func(_ *wildcard, u update) error {
+	d.deliver = func(_ *wildcard, u packedUpdate) error {
 		env.Loop.Do(func() {
 			for _, r := range u.Changed {
 				d.answer(r.Name, nil)
@@ -197,7 +197,7 @@ func (d *Demands) stream(from source.Ref) (*demandStream, error) {
 		return s, nil
 	}
 	s := &demandStream{wildcard: wildcard{demanded: true, fetched: func(error) {}}, key: from.Key(), names: map[string]struct{}{}}
-	err := s.open(d.env, from, d.message, xds.WatchOptions[[]byte]{}, func(u update) error { return d.deliver(&s.wildcard, u) },
+	err := open(&s.watch, xds.WatchPacked, d.env, from, d.message, xds.WatchOptions[[]byte]{}, func(u packedUpdate) error { return d.deliver(&s.wildcard, u) },
 		func(name string, err error, _ bool) {
 			if name == "" {
 				s.counters.Failure++

@@ -187,7 +187,7 @@ func (s *stream[T]) flush() {
 		}
 		delete(f.streams, s.ref.Key())
 	case s.sub == nil:
-		s.subscribe()
+		s.subscribe(add)
 	case s.grouping == nil || !s.grouping.wildcard():
 		if len(add) > 0 {
 			s.sub.Subscribe(add...)
@@ -198,8 +198,12 @@ func (s *stream[T]) flush() {
 	}
 }
 
-func (s *stream[T]) subscribe() {
-	opts, onUpdate := xds.WatchOptions[[]byte]{Names: slices.Sorted(maps.Keys(s.entries))}, s.update
+// subscribe opens the watch, given the names that are new in this batch.
+func (s *stream[T]) subscribe(names []string) {
+	if len(names) < len(s.entries) { // an earlier attempt has failed
+		names = slices.Sorted(maps.Keys(s.entries))
+	}
+	opts, onUpdate := xds.WatchOptions[[]byte]{Names: names}, s.update
 	if g := s.grouping; g != nil {
 		onUpdate = g.update
 		if g.wildcard() {

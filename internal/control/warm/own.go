@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/hearth/hearth/internal/proto/packed"
 )
 
 // ErrTaken matches the refusal to change a name that has another owner.
@@ -22,7 +24,7 @@ func (s *Set[V]) Put(name string, wire []byte) error {
 	err := ErrClosed
 	s.env.Loop.Do(func() {
 		err = s.checkOwn(name)
-		s.snapshot(update{Changed: []resource{{Name: name, Value: wire}}}, changes)
+		s.snapshot(packedUpdate{Changed: []packedResource{{Name: name, Value: packed.Of(wire)}}}, changes)
 	})
 	if err != nil {
 		return err

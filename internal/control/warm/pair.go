@@ -10,7 +10,6 @@ import (
 
 // Rejection is the latest version of a name, if that was NACKed.
 type Rejection struct {
-	Wire    []byte
 	Version string
 	At      time.Time
 	Err     error
@@ -31,10 +30,10 @@ type Pair[V comparable] struct {
 	// Overdue says that the warming version, or one that it replaced while warming, has given up a wait.
 	Overdue bool
 
+	listed, demanded bool // the set's wildcard has it, and a demand does
 	set              *Set[V]
 	size             int       // what it adds to the configuration held
 	origin           *wildcard // the subscription that sent its latest version
-	listed, demanded bool      // the set's wildcard has it, and a demand does
 }
 
 func value[V comparable](v *Version[V]) (value V) {
@@ -55,7 +54,7 @@ func (p *Pair[V]) changed() {
 	p.size = 0
 	latest := cmp.Or(p.Warming, p.Active)
 	if latest != nil {
-		p.size = len(latest.Wire)
+		p.size = latest.Wire.Len()
 	}
 	env.held += p.size
 	if p.Warming == nil {
@@ -142,7 +141,7 @@ func (p *Pair[V]) fail(v *Version[V], err error) {
 		return
 	}
 	p.forgive()
-	p.Rejected = &Rejection{Wire: v.Wire, Version: v.Version, At: time.Now(), Err: err}
+	p.Rejected = &Rejection{Version: v.Version, At: time.Now(), Err: err}
 	s.noteRejection(p.Name, err)
 	if !p.Own {
 		p.origin.reject(p.Name, err)

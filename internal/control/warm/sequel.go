@@ -138,6 +138,7 @@ func (s *Sequel) wait() (initmgr.Wait, time.Duration) {
 }
 
 func (*Sequel) begin(time.Time)          {}
+func (*Sequel) warmed()                  {}
 func (*Sequel) giveUpIfCutOff(time.Time) {}
 
 // expired lets a new parent start with what has come so far, although the sequel's own deadline may be later.

@@ -12,6 +12,8 @@ import (
 
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/proto/packed"
+	"github.com/hearth/hearth/xds"
 )
 
 // Driver builds and runs the versions of one kind of resource. V is a pointer, and nil stands for none.
@@ -56,7 +58,7 @@ type SetOptions struct {
 // Version is one accepted configuration of a name.
 type Version[V comparable] struct {
 	Value   V
-	Wire    []byte // the encoded resource; never changed, but replaced by an equal one
+	Wire    xds.Packed // the encoded resource; never changed, but replaced by an equal one
 	Version string
 	Updated time.Time
 
@@ -81,6 +83,7 @@ type Set[V comparable] struct {
 	stream   *wildcard  // nil without a source
 	demands  *Demands   // nil unless resources can be asked for
 	updating sync.Mutex // held for one update of any of its subscriptions
+	buffers  sync.Pool  // of *buffers
 	closed   bool
 }
 
@@ -102,7 +105,8 @@ func (s *Set[V]) AddStatic(name string, wire []byte, r config.Report) {
 	}
 	s.pairs[name] = &Pair[V]{Name: name, Static: true, set: s}
 	own := r.Fork()
-	v := &Version[V]{Value: s.driver.Build(name, wire, own), Wire: wire, Updated: time.Now()}
+	v := &Version[V]{Value: s.driver.Build(name, wire, own), Updated: time.Now()}
+	v.rebind(packed.Of(wire))
 	v.verdict, _ = Judge(own) // a fault is in r, and the caller does not start
 	r.Merge(own)
 	s.statics = append(s.statics, static[V]{name, v})
@@ -132,6 +136,9 @@ func (s *Set[V]) Has(name string) (has bool) {
 	})
 	return has
 }
+
+// Len counts the pairs.
+func (s *Set[V]) Len() int { return len(s.pairs) }
 
 // All yields every pair, in no order.
 func (s *Set[V]) All() iter.Seq[*Pair[V]] { return maps.Values(s.pairs) }

@@ -36,8 +36,8 @@ type Prepared struct {
 
 // Usage is one version's use of one named resource.
 type Usage[T any] struct {
-	use     Use[T]
-	feed    *Feed[T]
+	use     *wanted[T]    // nil once the version is warm, unless it has a Prepare or a Removed
+	take    func(T) error // its Apply, or nil
 	c       *Candidate
 	entry   *entry[T] // nil until the wait begins
 	queue   *queue[T] // set while Prepare runs
@@ -48,6 +48,11 @@ type Usage[T any] struct {
 	inGrace bool      // and nothing fresh has come
 	local   bool      // that wait is only for Prepare to take the held value
 	filled  bool      // it has taken a value
+}
+
+type wanted[T any] struct {
+	Use[T]
+	feed *Feed[T]
 }
 
 // queue holds the one value that waits for a running Prepare to return.
@@ -73,7 +78,7 @@ var errOvertaken = errors.New("overtaken")
 // Want declares that c waits for a resource, and goes on getting its updates for as long as c's version lives. A held
 // value is used at once. Call it in [Driver.Admit].
 func (f *Feed[T]) Want(c *Candidate, use Use[T]) *Usage[T] {
-	u := &Usage[T]{use: use, feed: f, c: c}
+	u := &Usage[T]{use: &wanted[T]{use, f}, take: use.Apply, c: c}
 	if c.needs == nil {
 		c.needs = make([]need, 0, 3) // a mesh's cluster waits for endpoints and two secrets
 	}
@@ -89,11 +94,19 @@ func (u *Usage[T]) Resource() Resource {
 	return u.entry.describe()
 }
 
+// Is reports whether the resource in use is the one with that source and name.
+func (u *Usage[T]) Is(from source.Ref, name string) bool {
+	if e := u.entry; e != nil {
+		return e.stream.ref.Key() == from.Key() && e.Name == name
+	}
+	return u.use.Source.Key() == from.Key() && u.use.Name == name
+}
+
 // UsedHeld reports whether the version was given a grace, and nothing fresh has come since.
 func (u *Usage[T]) UsedHeld() bool { return u.inGrace }
 
 func (u *Usage[T]) wait() (initmgr.Wait, time.Duration) {
-	service := u.feed.opts.Service
+	service := u.use.feed.opts.Service
 	if u.graced { // graces of different lengths are different kinds, and so have their own clocks
 		return initmgr.Wait{Kind: "fresh " + service + " (" + u.use.Grace.String() + " grace)", Name: u.use.Name, Grace: true}, u.use.Grace
 	}
@@ -113,7 +126,7 @@ func (e *entry[T]) usable(now time.Time) bool {
 }
 
 func (u *Usage[T]) begin(now time.Time) {
-	e := u.feed.join(u.use.Source, u.use.Name, u)
+	e := u.use.feed.join(u.use.Source, u.use.Name, u)
 	u.entry = e
 	held := e.usable(now)
 	if !u.c.follower {
@@ -138,7 +151,7 @@ func (u *Usage[T]) begin(now time.Time) {
 func (u *Usage[T]) offer(value T, done func(error)) {
 	o := offer[T]{value, done}
 	switch {
-	case u.use.Prepare == nil:
+	case u.take != nil:
 		o.answer(u.took(u.apply(value)))
 	case u.queue == nil:
 		u.queue = new(queue[T])
@@ -153,8 +166,8 @@ func (u *Usage[T]) offer(value T, done func(error)) {
 }
 
 func (u *Usage[T]) apply(value T) error {
-	err := u.use.Apply(value)
-	if judge := u.feed.opts.Verdict; judge != nil && err == nil {
+	err := u.take(value)
+	if judge := u.entry.stream.feed.opts.Verdict; judge != nil && err == nil {
 		u.setVerdict(judge(value))
 		return u.verdict.nack()
 	}
@@ -228,7 +241,7 @@ func (u *Usage[T]) forget() {
 		*q = queue[T]{void: true}
 	}
 	u.setVerdict(nil)
-	if u.use.Removed != nil && !u.c.closed {
+	if u.use != nil && u.use.Removed != nil && !u.c.closed {
 		u.use.Removed()
 	}
 }
@@ -250,6 +263,13 @@ func (u *Usage[T]) took(err error) error {
 func (u *Usage[T]) missed(err error) {
 	if !u.filled {
 		u.c.resolve(int(u.number), err)
+	}
+}
+
+// warmed lets go of what only the wait needed, since each cluster of a mesh has several usages.
+func (u *Usage[T]) warmed() {
+	if u.use != nil && u.use.Prepare == nil && u.use.Removed == nil {
+		u.use = nil
 	}
 }
 

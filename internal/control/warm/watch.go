@@ -12,6 +12,9 @@ import (
 type (
 	update   = xds.Update[[]byte]
 	resource = xds.Resource[[]byte]
+	// A set keeps its resources as the client does.
+	packedUpdate   = xds.Update[xds.Packed]
+	packedResource = xds.Resource[xds.Packed]
 )
 
 // watch is one open subscription to a source.
@@ -26,6 +29,14 @@ type watch struct {
 // concerned, if there is one, and with final set if waiting longer would not bring the answer.
 func (w *watch) open(env *Env, ref source.Ref, md protoreflect.MessageDescriptor, opts xds.WatchOptions[[]byte],
 	onUpdate func(update) error, onError func(name string, err error, final bool),
+) error {
+	return open(w, xds.WatchRaw, env, ref, md, opts, onUpdate, onError)
+}
+
+// open is [watch.open] by one of the client's ways to watch.
+func open[T any](w *watch, start func(*xds.Client, string, xds.WatchOptions[[]byte], func(xds.Update[T]) error) (*xds.Subscription, error),
+	env *Env, ref source.Ref, md protoreflect.MessageDescriptor, opts xds.WatchOptions[[]byte],
+	onUpdate func(xds.Update[T]) error, onError func(name string, err error, final bool),
 ) error {
 	client, release, err := env.Sources.Open(ref, typeURL(md))
 	if err != nil {
@@ -45,7 +56,7 @@ func (w *watch) open(env *Env, ref source.Ref, md protoreflect.MessageDescriptor
 			onError("", err, !errors.Is(err, xds.ErrStream))
 		})
 	}
-	w.sub, err = xds.WatchRaw(client, typeURL(md), opts, func(u update) error {
+	w.sub, err = start(client, typeURL(md), opts, func(u xds.Update[T]) error {
 		env.updating.Add(1)
 		defer env.updating.Add(-1)
 		return onUpdate(u)

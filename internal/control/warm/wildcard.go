@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"maps"
 	"time"
 
 	initmgr "github.com/hearth/hearth/init"
@@ -61,7 +62,8 @@ func (s *Set[V]) Subscribe(ref source.Ref) {
 			if glob := ref.Collection(); glob != "" {
 				opts = xds.WatchOptions[[]byte]{Names: []string{glob}}
 			}
-			if err := w.open(s.env, ref, s.opts.Message, opts, func(u update) error { return s.update(w, u) }, onError); err != nil {
+			onUpdate := func(u packedUpdate) error { return s.update(w, u) }
+			if err := open(&w.watch, xds.WatchPacked, s.env, ref, s.opts.Message, opts, onUpdate, onError); err != nil {
 				report(err)
 			}
 		},
@@ -92,10 +94,10 @@ func (s *Set[V]) Freeze() {
 
 // change is one resource of an update, on its way through the stages of [Set.update].
 type change[V comparable] struct {
-	resource
+	packedResource
 	static                  bool
 	active, warming         *Version[V] // the name's versions when the update came
-	activeWire, warmingWire []byte
+	activeWire, warmingWire xds.Packed
 	same                    *Version[V] // the one of those that it equals
 	value                   V
 	verdict                 *Verdict
@@ -104,7 +106,7 @@ type change[V comparable] struct {
 
 // update runs on the watch's goroutine. It looks at what is held, compares and builds in parallel, and then applies the
 // whole update as one event.
-func (s *Set[V]) update(w *wildcard, u update) error {
+func (s *Set[V]) update(w *wildcard, u packedUpdate) error {
 	s.updating.Lock()
 	defer s.updating.Unlock()
 	changes := make([]change[V], len(u.Changed))
@@ -153,7 +155,7 @@ func (s *Set[V]) update(w *wildcard, u update) error {
 }
 
 // snapshot fills in the changes with what is held for their names, and refuses those for which there is no room.
-func (s *Set[V]) snapshot(u update, changes []change[V]) {
+func (s *Set[V]) snapshot(u packedUpdate, changes []change[V]) {
 	growth := 0
 	for _, name := range u.Removed {
 		if p := s.pairs[name]; p != nil && !p.Static && !p.Own {
@@ -161,8 +163,8 @@ func (s *Set[V]) snapshot(u update, changes []change[V]) {
 		}
 	}
 	for i, r := range u.Changed {
-		c, more := &changes[i], len(r.Value)
-		c.resource = r
+		c, more := &changes[i], r.Value.Len()
+		c.packedResource = r
 		if p := s.pairs[r.Name]; p != nil {
 			c.static, c.active, c.warming = p.Static, p.Active, p.Warming
 			more -= p.size
@@ -182,16 +184,29 @@ func (s *Set[V]) snapshot(u update, changes []change[V]) {
 	}
 }
 
+// buffers is room to unpack a resource, and one to compare it with.
+type buffers struct{ sent, held []byte }
+
 func (s *Set[V]) build(c *change[V]) {
-	equals := func(wire []byte) bool {
-		return bytes.Equal(wire, c.Value) || protoeq.Equal(s.opts.Message, wire, c.Value)
+	room, _ := s.buffers.Get().(*buffers)
+	if room == nil {
+		room = new(buffers)
+	}
+	defer s.buffers.Put(room)
+	wire := c.Value.Borrow(&room.sent)
+	if _, rebinds := any(c.value).(Rebinder); !rebinds {
+		wire = c.Value.Bytes()
+	}
+	equals := func(packed xds.Packed) bool {
+		held := packed.Borrow(&room.held)
+		return bytes.Equal(held, wire) || protoeq.Equal(s.opts.Message, held, wire)
 	}
 	closer, closes := s.driver.(Closer[V])
 	switch {
 	case closes && !c.static && errors.Is(c.err, errors.ErrUnsupported): // there is no room
 		r := s.env.Rules.Fork()
 		r.Fail("", c.err)
-		c.value = closer.BuildClosed(c.Name, c.Value, r)
+		c.value = closer.BuildClosed(c.Name, wire, r)
 		return
 	case c.static, c.err != nil:
 		return
@@ -206,14 +221,15 @@ func (s *Set[V]) build(c *change[V]) {
 		}
 	}
 	r := s.env.Rules.Fork()
-	c.value = s.driver.Build(c.Name, c.Value, r)
+	c.value = s.driver.Build(c.Name, wire, r)
+	bind(c.value, c.Value)
 	c.verdict, c.err = Judge(r)
 	if c.err == nil {
 		s.env.Ignored.Note(s.opts.Kind, c.Name, r.Ignored())
 	}
 }
 
-func (s *Set[V]) apply(w *wildcard, u update, changes []change[V]) {
+func (s *Set[V]) apply(w *wildcard, u packedUpdate, changes []change[V]) {
 	w.applying, w.lastErr = true, nil
 	if u.Incomplete {
 		w.lastErr = errIncomplete
@@ -221,6 +237,11 @@ func (s *Set[V]) apply(w *wildcard, u update, changes []change[V]) {
 		w.fetched(nil)
 	}
 	s.remove(u.Removed, w.demanded)
+	if len(changes) > 2*len(s.pairs) { // as at a cold start
+		pairs := make(map[string]*Pair[V], len(changes))
+		maps.Copy(pairs, s.pairs)
+		s.pairs = pairs
+	}
 	now := time.Now()
 	for i := range changes {
 		s.applyOne(w, &changes[i], now)
@@ -313,16 +334,21 @@ func (p *Pair[V]) apply(c *change[V], now time.Time) {
 	}
 }
 
-// Rebinder is a driver's value that keeps parts of its encoding.
+// Rebinder is a driver's value that shares its encoding with the set. The bytes that it is built from are only lent.
 type Rebinder interface {
-	// Rebind gives it another encoding of the same meaning, to keep instead.
-	Rebind(wire []byte)
+	// Rebind gives it an encoding to keep: the first after Build, and later others of the same meaning.
+	Rebind(wire xds.Packed)
+}
+
+func bind[V comparable](value V, wire xds.Packed) {
+	var none V
+	if r, ok := any(value).(Rebinder); ok && value != none {
+		r.Rebind(wire)
+	}
 }
 
 // rebind lets go of the version's bytes for equal ones that the client keeps anyway.
-func (v *Version[V]) rebind(wire []byte) {
+func (v *Version[V]) rebind(wire xds.Packed) {
 	v.Wire = wire
-	if r, ok := any(v.Value).(Rebinder); ok {
-		r.Rebind(wire)
-	}
+	bind(v.Value, wire)
 }

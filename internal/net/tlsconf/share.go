@@ -8,10 +8,9 @@ import (
 	"unicode/utf8"
 	"weak"
 
-	"google.golang.org/protobuf/encoding/protowire"
-
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/net/secret"
+	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
 // Builder builds upstream sockets. The TLS contexts of a mesh differ only in their SNI and SAN matchers, so it parses
@@ -77,11 +76,17 @@ type ownPart struct {
 // split divides an encoded UpstreamTlsContext into its own part and the rest. Anything unusual stays whole,
 // for the ordinary decoder to judge.
 func split(wire []byte) (shared []byte, own ownPart) {
-	shared, ok := own.copyRest(make([]byte, 0, len(wire)), wire, inUpstreamContext)
-	if !ok || own.contexts > 1 || len(own.sni) > 255 {
+	shared, ok := own.split(make([]byte, 0, len(wire)), wire)
+	if !ok {
 		return wire, ownPart{}
 	}
 	return shared, own
+}
+
+// split takes the own part of an encoded UpstreamTlsContext, and appends the rest to dst.
+func (o *ownPart) split(dst, wire []byte) (_ []byte, ok bool) {
+	dst, ok = o.copyRest(dst, wire, inUpstreamContext)
+	return dst, ok && o.contexts <= 1 && len(o.sni) <= 255
 }
 
 // place names a message on the way to the matchers.
@@ -96,19 +101,17 @@ const (
 )
 
 func (o *ownPart) copyRest(dst, wire []byte, at place) (_ []byte, ok bool) {
+	var f xdswire.Field
 	for len(wire) > 0 {
-		number, typ, size := protowire.ConsumeField(wire)
-		if size < 0 || size >= 1<<28 {
+		f, wire, ok = xdswire.ReadField(wire)
+		if !ok || len(f.Whole) >= 1<<28 {
 			return nil, false
 		}
-		field := wire[:size]
-		wire = wire[size:]
-		if typ != protowire.BytesType {
+		number, field, body := f.Number, f.Whole, f.Value
+		if !f.Delimited {
 			dst = append(dst, field...)
 			continue
 		}
-		_, _, tagSize := protowire.ConsumeTag(field)
-		body, _ := protowire.ConsumeBytes(field[tagSize:])
 
 		inner := elsewhere
 		switch {
@@ -139,7 +142,7 @@ func (o *ownPart) copyRest(dst, wire []byte, at place) (_ []byte, ok bool) {
 			continue
 		}
 		// The new length is known only afterwards, so it goes into a varint that is padded to four bytes.
-		dst = append(append(dst, field[:tagSize]...), 0, 0, 0, 0)
+		dst = append(append(dst, f.Tag...), 0, 0, 0, 0)
 		start := len(dst)
 		if dst, ok = o.copyRest(dst, body, inner); !ok {
 			return nil, false

@@ -30,6 +30,9 @@ type Type struct {
 	// not safe to use.
 	Overlapping bool
 
+	// Alike says that its resources are many and mostly repeat each other, so that they are worth holding packed.
+	Alike bool
+
 	// DeltaOnly says that its own service has no SotW variant.
 	DeltaOnly bool
 	// RESTPath is where its service is polled; empty if it cannot be.
@@ -43,7 +46,7 @@ const envoy = "type.googleapis.com/envoy."
 // The types that a server subscribes to. Nothing changes them.
 var (
 	Cluster = &Type{
-		URL: envoy + "config.cluster.v3.Cluster", Service: "CDS", Omission: Removes,
+		URL: envoy + "config.cluster.v3.Cluster", Service: "CDS", Omission: Removes, Alike: true,
 		grpcService: "cluster.v3.Cluster", grpcNoun: "Clusters", RESTPath: "/v3/discovery:clusters",
 	}
 	Assignment = &Type{
