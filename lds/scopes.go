@@ -1,6 +1,7 @@
 package lds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,9 +17,10 @@ import (
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/proto/xdstype"
 )
 
-// allScopes is the one collection of a source's scopes.
+// allScopes is the one collection of a source's scopes, unless a locator names another.
 const allScopes = "scopes"
 
 var scopeMessage = (*routev3.ScopedRouteConfiguration)(nil).ProtoReflect().Descriptor()
@@ -26,8 +28,17 @@ var scopeMessage = (*routev3.ScopedRouteConfiguration)(nil).ProtoReflect().Descr
 // ScopeSource says where routing scopes and their tables come from.
 type ScopeSource struct {
 	Scopes     *corev3.ConfigSource // scoped_rds_config_source
+	Locator    string               // srds_resources_locator, or empty
 	Routes     *corev3.ConfigSource // rds_config_source
 	StatPrefix string
+}
+
+func (s ScopeSource) resolve(sources *source.Set, r config.Report) source.Ref {
+	const peer = "scoped_rds_config_source"
+	if s.Locator == "" {
+		return sources.Resolve(s.Scopes, r.At(peer))
+	}
+	return sources.ResolveCollection(xdstype.Scope, "srds_resources_locator", s.Locator, peer, s.Scopes, r).Apart()
 }
 
 // AppendScopeKey adds a fragment to the key of a scope, which starts empty.
@@ -95,7 +106,7 @@ func WatchScopes[T any](fc *FilterContext, from ScopeSource, compile func(Report
 	m, r := managerOf(fc), fc.Report.At("scoped_routes")
 	tables, newLive := m.env.Sources.Resolve(from.Routes, r.At("rds_config_source")), liveTables(fc, compile)
 	s := &Scopes[T]{
-		manager: m, from: m.env.Sources.Resolve(from.Scopes, r.At("scoped_rds.scoped_rds_config_source")),
+		manager: m, from: from.resolve(m.env.Sources, r.At("scoped_rds")),
 		newTable: func(name string) *Live[T] {
 			return newLive(RouteSource{Name: name, StatPrefix: from.StatPrefix}, tables)
 		},
@@ -153,7 +164,7 @@ func (s *Scopes[T]) demand(t *scopeTable[T]) {
 func (s *Scopes[T]) want(c *warm.Candidate) {
 	u := &scopeUser[T]{Scopes: s, c: c, followed: map[string]*followedScope{}}
 	c.OnEnd(func() { delete(s.users, u) })
-	s.manager.scopes.Want(c, warm.Use[*warm.Members[routeScope]]{Source: s.from, Name: allScopes, Apply: func(all *warm.Members[routeScope]) error {
+	s.manager.scopes.Want(c, warm.Use[*warm.Members[routeScope]]{Source: s.from, Name: cmp.Or(s.from.Collection(), allScopes), Apply: func(all *warm.Members[routeScope]) error {
 		s.users[u] = struct{}{}
 		if all.Serial != s.serial {
 			s.accept(all)
@@ -163,7 +174,7 @@ func (s *Scopes[T]) want(c *warm.Candidate) {
 	}})
 }
 
-func (s *Scopes[T]) mention(*warm.Candidate) {} // a wildcard names nothing
+func (s *Scopes[T]) mention(*warm.Candidate) {} // a wildcard or a glob names nothing
 
 // accept settles which version of each scope counts, and stops serving those that have gone.
 func (s *Scopes[T]) accept(all *warm.Members[routeScope]) {

@@ -2,6 +2,8 @@ package server_test
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -154,6 +156,27 @@ func TestScopedRoutes(t *testing.T) {
 		r.set(srds, scope("a", "ka", "three", ""))
 		answers("3", "status 404", "status 404")
 		r.wantPending()
+	})
+}
+
+func TestScopesFromALocator(t *testing.T) {
+	const shop = "xdstp://cp/envoy.config.route.v3.ScopedRouteConfiguration/shop/"
+	bothVariants(t, func(t *testing.T, r *rig) {
+		r.boot(listenersOnly, "")
+		r.set(lds, httpFront(strings.Replace(fromSRDS, "scoped_rds: {", fmt.Sprintf("scoped_rds: {srds_resources_locator: %q, ", shop+"*"), 1), ""))
+		r.wantAsked(srds, shop+"*")
+		mentions(t, r.pendingText(), "SRDS", shop)
+		a, b := scope(strconv.Quote(shop+"a"), "ka", "one", ""), scope(strconv.Quote(shop+"b"), "kb", "one", "")
+		r.set(srds, a, b, scope("outside", "kc", "one", ""))
+		r.add(rds, tableAnswering("one", "1", ""))
+		r.wantReady(true)
+		r.wantReply("1", tenant("ka"))
+		r.wantReply("1", tenant("kb"))
+		r.wantReply("status 404", tenant("kc"))
+		r.reconnect()
+		r.set(srds, a)
+		r.wantReply("1", tenant("ka"))
+		r.wantReply("status 404", tenant("kb"))
 	})
 }
 

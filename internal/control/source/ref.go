@@ -29,6 +29,7 @@ type Ref struct {
 	Timeout time.Duration // initial_fetch_timeout; 0 is for ever
 	File    bool
 
+	apart      bool                    // see [Ref.Apart]
 	id         unique.Handle[identity] // shared, since thousands of clusters name the same source
 	collection unique.Handle[string]
 }
@@ -50,7 +51,16 @@ func (r Ref) Key() string {
 	if r.id == (unique.Handle[identity]{}) {
 		return ""
 	}
+	if r.apart {
+		return r.id.Value().key + " " + r.Collection()
+	}
 	return r.id.Value().key
+}
+
+// Apart gives a locator's source a key of its own, so that a feed does not take it for the wildcard of the same stream.
+func (r Ref) Apart() Ref {
+	r.apart = true
+	return r
 }
 
 func digest(data []byte) string { return fmt.Sprintf("%.8x", sha256.Sum256(data)) }

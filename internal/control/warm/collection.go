@@ -23,8 +23,8 @@ type CollectionOptions[M any] struct {
 	Message protoreflect.MessageDescriptor
 	// Decode runs off the loop, in parallel. The member is rejected if r has an error afterwards.
 	Decode func(wire []byte, r config.Report) M
-	// Of, if set, names the collection of a member, and the subscription is a wildcard. Otherwise collections are xdstp globs,
-	// which users name in canonical form.
+	// Of, if set, names the collection of a member, and the subscription is a wildcard. Otherwise, and from a source with a
+	// locator, collections are xdstp globs, which users name in canonical form.
 	Of func(member string) string
 }
 
@@ -100,7 +100,7 @@ type collections[M any] struct {
 // hasValue stands for the Wire of a collection, which has no encoding of its own.
 var hasValue = []byte{}
 
-func (c *collections[M]) wildcard() bool { return c.opts.Of != nil }
+func (c *collections[M]) wildcard() bool { return c.opts.Of != nil && c.stream.ref.Collection() == "" }
 
 func (c *collections[M]) collectionOf(name string) string {
 	if c.wildcard() {

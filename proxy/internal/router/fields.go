@@ -59,7 +59,7 @@ var Fields = &config.Fields{
 		{Message: managerPackage + "ScopedRoutes.ScopeKeyBuilder.FragmentBuilder.HeaderValueExtractor", Works: "name element_separator index element"},
 		{Message: managerPackage + "ScopedRoutes.ScopeKeyBuilder.FragmentBuilder.HeaderValueExtractor.KvElement", Works: "separator key"},
 		{Message: managerPackage + "ScopedRouteConfigurationsList", Works: "scoped_route_configurations"},
-		{Message: managerPackage + "ScopedRds", Works: "scoped_rds_config_source"},
+		{Message: managerPackage + "ScopedRds", Works: "scoped_rds_config_source", Partly: map[string]string{"srds_resources_locator": "xdstp globs"}},
 		{Message: "envoy.config.route.v3.ScopedRouteConfiguration", Partly: map[string]string{"route_configuration": "in an inline list, as in Envoy"}},
 		{Message: managerPackage + "RequestIDExtension", Works: "typed_config"},
 		{Message: "envoy.config.core.v3.SchemeHeaderTransformation", Works: "match_upstream scheme_to_overwrite"},

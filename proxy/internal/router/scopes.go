@@ -40,7 +40,9 @@ func newScopes(fc *lds.FilterContext, manager *hcmv3.HttpConnectionManager, env 
 	}
 	if srds := cfg.GetScopedRds(); srds != nil {
 		env.Inline = false
-		from := lds.ScopeSource{Scopes: srds.GetScopedRdsConfigSource(), Routes: cfg.GetRdsConfigSource(), StatPrefix: manager.GetStatPrefix()}
+		from := lds.ScopeSource{
+			Scopes: srds.GetScopedRdsConfigSource(), Locator: srds.GetSrdsResourcesLocator(), Routes: cfg.GetRdsConfigSource(), StatPrefix: manager.GetStatPrefix(),
+		}
 		s.live = lds.WatchScopes(fc, from, func(r config.Report, cfg *routev3.RouteConfiguration) (*boundTable, error) {
 			r.Check(cfg)
 			table, chains := route.Compile(r, env, cfg)
