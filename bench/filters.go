@@ -63,7 +63,7 @@ func (s *suite) filters(ctx context.Context) error {
 		row.Unit = report.CPU
 		s.results.Add(row)
 	}
-	return nil
+	return s.telemetry(ctx, client, b.address, samples[none])
 }
 
 func jwtFilter() filterEntry {

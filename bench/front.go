@@ -12,6 +12,7 @@ type front struct {
 	clusters []string
 	routes   []string
 	filters  []string // before the router
+	manager  string   // further fields of the connection manager, each with its comma
 	node     string
 	inbound  bool
 }
@@ -37,7 +38,7 @@ func (f front) listener(address string) string {
 	}
 	const router = `{name: router, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router}}`
 	return fmt.Sprintf(`{name: front, address: %s, traffic_direction: %s, filter_chains: [{filters: [{name: http, typed_config: {
-  "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager, stat_prefix: front,
+  "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager, stat_prefix: front, %s
   route_config: {validate_clusters: false, virtual_hosts: [{name: all, domains: ["*"], routes: [%s]}]},
-  http_filters: [%s]}}]}]}`, socketAddress(address), direction, strings.Join(f.routes, ", "), strings.Join(append(f.filters, router), ", "))
+  http_filters: [%s]}}]}]}`, socketAddress(address), direction, f.manager, strings.Join(f.routes, ", "), strings.Join(append(f.filters, router), ", "))
 }

@@ -60,7 +60,7 @@ func TestEveryRowIsMeasured(t *testing.T) {
 	}
 	want := strings.Fields(`Load LoadUsed PeakMemory Scale GRPC ResendSame ResendOther Rebuilt Delta Wide OnDemand LEDS PickRoundRobin PickWeighted
 		PickLeastRequest PickRingHash PickAllocations Churn Stats RoundTrip RoundTripHTTP2 Proxy ProxyBulk ProxyIdle ProxyHTTP2 ProxyGRPC
-		ProxyPolicies ProxyUnusedFilters ProxyIstioMetrics RoutesPrefix RoutesExact Binary BinaryIdle Embed SlowHost`)
+		ProxyPolicies ProxyUnusedFilters ProxyIstioMetrics ProxyHistograms ProxyUnsampled RoutesPrefix RoutesExact Binary BinaryIdle Embed SlowHost`)
 	if runtime.GOOS != "linux" {
 		want = slices.DeleteFunc(want, func(name string) bool {
 			return regexp.MustCompile("^(PeakMemory|Proxy|Routes|Binary|Embed)").MatchString(name)

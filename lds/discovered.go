@@ -36,6 +36,7 @@ func (m *Manager) discovered(cfg *listenerv3.Filter, last bool) Factory {
 			}
 			return filter
 		})
+		fc.Explain(func(d *DryRun, name string) { explainDiscovered(e, d, name) })
 		return func(ctx context.Context, conn *Conn) {
 			socket := conn.Conn // which filters may replace
 			ctx, cut := context.WithCancel(ctx)

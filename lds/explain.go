@@ -189,13 +189,30 @@ func (c *chain) explainHandshake(d *DryRun, a *asked, name, serverName string) {
 
 func (c *chain) explainFilters(d *DryRun) {
 	for _, f := range c.explainers {
-		switch {
-		case d.Outcome != "":
-			return
-		case f.explain == nil:
-			d.Skip("network filter", f.name, "is not tried: it has no dry run")
-		default:
-			f.explain(d, f.name)
+		if d.Outcome == "" {
+			f.run(d)
 		}
+	}
+}
+
+func (f namedExplainer) run(d *DryRun) {
+	if f.explain == nil {
+		d.Skip("network filter", f.name, "is not tried: it has no dry run")
+		return
+	}
+	f.explain(d, f.name)
+}
+
+// explainDiscovered asks the version in force of a network filter that comes by ECDS.
+func explainDiscovered(e *Extension[Filter], d *DryRun, name string) {
+	v := e.Acquire()
+	defer v.Release()
+	switch {
+	case v == nil:
+		d.Fail("network filter", name, "has no configuration from ECDS")
+	case v.Closed:
+		d.Fail("network filter", name, "is closed: its configuration from ECDS cannot be used, as the status page says")
+	default:
+		namedExplainer{name, v.fc.explain}.run(d)
 	}
 }

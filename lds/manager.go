@@ -16,7 +16,6 @@ import (
 
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
-	"github.com/hearth/hearth/internal/control/logqueue"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/internal/control/source"
@@ -63,7 +62,7 @@ type Manager struct {
 
 	unhealthy     atomic.Bool
 	serving       directory
-	failures      logqueue.Firsts[failureKind]
+	failures      failures
 	callable      directory // for connections from inside the process; it keeps the listeners that are stopped
 	barrier       *barrier
 	limits        limits

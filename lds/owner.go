@@ -1,6 +1,9 @@
 package lds
 
-import "context"
+import (
+	"context"
+	"log/slog"
+)
 
 // owner is the [Manager] of a [FilterContext]. It is an interface because a package that uses a type compiles the methods
 // of every generic type that it reaches, and a Manager's would double the build time of each filter.
@@ -9,6 +12,7 @@ type owner interface {
 	stoppingContext() context.Context
 	failsChecks() bool
 	firstFailure(failureKind) bool
+	noteFailure(*slog.Logger, Failure)
 }
 
 func managerOf(fc *FilterContext) *Manager { return fc.owner.(*Manager) }

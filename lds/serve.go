@@ -59,6 +59,7 @@ func (m *Manager) serve(f *front, raw net.Conn) {
 	defer raw.Close()
 	defer m.limits.dismiss(a.front)
 	m.runChain(a)
+	m.noteUnserved(a)
 }
 
 // runChain serves a connection with the chain that it has entered, if there is one, and leaves that.

@@ -68,6 +68,8 @@ func (b backend) Progress() (p warm.Progress) {
 
 func (b backend) StatsView() *stats.View { return b.statsView }
 
+func (b backend) Failures() []lds.Failure { return b.listeners.Failures() }
+
 func (b backend) InPanic(cluster string) bool { return b.upstream.Cluster(cluster).InPanic() }
 
 func (b backend) Runtime() *layers.Stack { return b.layers }

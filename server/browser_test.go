@@ -1,13 +1,16 @@
 package server_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"html"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -20,11 +23,15 @@ import (
 	xdsserver "github.com/envoyproxy/go-control-plane/pkg/server/v3"
 	"google.golang.org/grpc"
 
+	"github.com/hearth/hearth/internal/test/testcert"
 	"github.com/hearth/hearth/internal/test/testnet"
+	"github.com/hearth/hearth/proxy"
+	"github.com/hearth/hearth/proxy/filter"
+	"github.com/hearth/hearth/proxy/filter/rbac"
+	"github.com/hearth/hearth/server"
 )
 
-// TestBrowserShowsWhyNotReady loads the home page of a stuck server with 10,000 clusters in headless Chromium. If
-// HEARTH_SCREENSHOT names a file, the screenshot is kept there.
+// TestBrowserShowsWhyNotReady loads the home page of a stuck server with 10,000 clusters in headless Chromium.
 func TestBrowserShowsWhyNotReady(t *testing.T) {
 	if os.Getenv("HEARTH_BROWSER") == "" {
 		t.Skip("it needs Chromium; run make test-browser")
@@ -49,17 +56,74 @@ func TestBrowserShowsWhyNotReady(t *testing.T) {
 	dom, _ = chromium(t, "--dump-dom", admin.URL+"/?cluster=%3Cb%3E")
 	mentions(t, dom, "Clusters (1)", "&lt;b&gt;markup")
 
-	shot := os.Getenv("HEARTH_SCREENSHOT")
-	if shot == "" {
-		shot = filepath.Join(t.TempDir(), "home.png")
-	}
-	chromium(t, "--window-size=1200,1240", "--hide-scrollbars", "--screenshot="+shot, admin.URL)
-	if !strings.HasPrefix(string(must(os.ReadFile(shot))), "\x89PNG") {
-		t.Error("the screenshot is not a PNG")
-	}
+	screenshot(t, "admin.png", "1200,1240", admin.URL)
 	mu.Lock()
 	defer mu.Unlock()
 	same(t, "paths asked for", map[string]bool{"/": true}, asked)
+}
+
+// TestBrowserExplainsAFailure follows the link of a failed request to its explanation.
+func TestBrowserExplainsAFailure(t *testing.T) {
+	if os.Getenv("HEARTH_BROWSER") == "" {
+		t.Skip("it needs Chromium; run make test-browser")
+	}
+	r := &rig{plane: &plane{t: t}, net: new(testnet.Network), options: quiet}
+	r.options.Dial, r.options.Bind = r.net.Dial, r.net.Bind
+	r.options.Filters = proxy.Filters(proxy.Options{Filters: []filter.Definition{rbac.Definition()}})
+	r.srv = must(server.New(bootstrap(t, shop()), r.options))
+	defer r.srv.Close()
+	same(t, "error", nil, r.srv.Start(t.Context()))
+	same(t, "the answer", "status 503", r.get(8080))
+	admin := httptest.NewServer(r.srv.AdminHandler())
+	defer admin.Close()
+
+	dom, _ := chromium(t, "--dump-dom", admin.URL+"/explain")
+	link := regexp.MustCompile(`href="(explain\?.*?)">explain<`).FindStringSubmatch(dom)
+	if link == nil {
+		t.Fatalf("no failure has a link in:\n%s", dom)
+	}
+	page := admin.URL + "/" + html.UnescapeString(link[1])
+	dom, log := chromium(t, "--dump-dom", page+"&header=X-Note:+%3C/textarea%3E%3Cb%3E")
+	mentions(t, dom, "<title>May fail", "connection refused", `by policy "shoppers"`, "takes 70% of the load", `class="doubtful`, `class="missed`, "&lt;b&gt;")
+	if strings.Contains(dom, "127.0.0.1:9004") || strings.Contains(log, "CONSOLE") {
+		t.Errorf("the page has a host outside the subset, or the browser logged:\n%s\n%s", log, dom)
+	}
+	screenshot(t, "explain.png", "1200,900", page)
+}
+
+// shop is a bootstrap with something for each part of an explanation. Nothing listens at its hosts.
+func shop() string {
+	host := func(port int, version, health string) string {
+		return fmt.Sprintf(`{endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: %d}}}, health_status: %s,
+			metadata: {filter_metadata: {envoy.lb: {version: %s}}}}`, port, health, version)
+	}
+	const guard = `{name: rbac, typed_config: {"@type": type.googleapis.com/envoy.extensions.filters.http.rbac.v3.RBAC,
+		rules: {policies: {shoppers: {permissions: [{any: true}], principals: [{any: true}]}}}}},`
+	const table = `route_config: {virtual_hosts: [{name: shop, domains: ["*"], routes: [
+		{name: admin, match: {prefix: /admin}, direct_response: {status: 403}},
+		{name: canary, match: {prefix: /, headers: [{name: x-canary, present_match: true}]}, route: {cluster: cart}},
+		{name: stable, match: {prefix: /}, route: {cluster: cart, metadata_match: {filter_metadata: {envoy.lb: {version: v1}}}}}]}]}`
+	ca := testcert.NewCA()
+	own := ca.Issue("spiffe://shop.test/front")
+	return fmt.Sprintf(`{static_resources: {
+		listeners: [{name: front, address: {socket_address: {address: 127.0.0.1, port_value: 8080}},
+			filter_chains: [{name: plaintext, filters: [{name: http, typed_config: %s}]}]}],
+		clusters: [{name: cart, lb_subset_config: {subset_selectors: [{keys: [version]}]},
+			transport_socket: {name: tls, typed_config: {"@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext,
+				common_tls_context: {tls_certificates: [{certificate_chain: {inline_string: %q}, private_key: {inline_string: %q}}]}}},
+			load_assignment: {cluster_name: cart, endpoints: [{lb_endpoints: [%s, %s, %s]}, {priority: 1, lb_endpoints: [%s]}]}}]}}`,
+		manager(table, guard), own.PEM, own.KeyPEM,
+		host(9001, "v1", "HEALTHY"), host(9002, "v1", "UNHEALTHY"), host(9004, "v2", "HEALTHY"), host(9003, "v1", "HEALTHY"))
+}
+
+// screenshot keeps its picture if HEARTH_SCREENSHOTS names a directory.
+func screenshot(t *testing.T, name, size, url string) {
+	t.Helper()
+	path := filepath.Join(cmp.Or(os.Getenv("HEARTH_SCREENSHOTS"), t.TempDir()), name)
+	chromium(t, "--window-size="+size, "--hide-scrollbars", "--screenshot="+path, url)
+	if !strings.HasPrefix(string(must(os.ReadFile(path))), "\x89PNG") {
+		t.Error("the screenshot is not a PNG")
+	}
 }
 
 // stuckMesh starts a server in real time, and returns once it waits only for the endpoints of "payments".

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"crypto/x509"
 	"math"
 	"slices"
@@ -39,20 +40,20 @@ func (b backend) Certificates() *adminv3.Certificates {
 	list := new(adminv3.Certificates)
 	for _, d := range b.credentials() {
 		entry := new(adminv3.Certificate)
-		for _, c := range d.Leaves {
-			entry.CertChain = append(entry.CertChain, certificateDetails(c))
+		for i, c := range d.Leaves {
+			entry.CertChain = append(entry.CertChain, certificateDetails(c, d.LeafPaths[i]))
 		}
 		if d.Authority != nil {
-			entry.CaCert = append(entry.CaCert, certificateDetails(d.Authority))
+			entry.CaCert = append(entry.CaCert, certificateDetails(d.Authority, d.AuthorityPath))
 		}
 		list.Certificates = append(list.Certificates, entry)
 	}
 	return list
 }
 
-func certificateDetails(c *x509.Certificate) *adminv3.CertificateDetails {
+func certificateDetails(c *x509.Certificate, path string) *adminv3.CertificateDetails {
 	d := &adminv3.CertificateDetails{
-		SerialNumber: c.SerialNumber.Text(16), DaysUntilExpiration: daysLeft(c),
+		Path: cmp.Or(path, "<inline>"), SerialNumber: c.SerialNumber.Text(16), DaysUntilExpiration: daysLeft(c),
 		ValidFrom: timestamppb.New(c.NotBefore), ExpirationTime: timestamppb.New(c.NotAfter),
 	}
 	for _, name := range identity.DNSNames(c) {

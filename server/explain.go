@@ -37,9 +37,6 @@ func (s *Server) Explain(ctx context.Context, q lds.Question) (lds.Explanation, 
 
 func (s *Server) explainCluster(d *lds.DryRun) {
 	name := d.Cluster.Name()
-	if d.Hint.Subset != nil {
-		d.Note("subset", "", "asks for hosts with the labels %v", d.Hint.Subset)
-	}
 	survey := s.upstream.Survey(name, d.Hint)
 	waits := s.waitsOf(name)
 	switch {
@@ -90,10 +87,14 @@ func explainSource(d *lds.DryRun, c upstream.SurveyedCluster) {
 		d.Uncertain = true
 		d.Add(lds.Doubtful, "cluster", c.Name, "drops %g%% of its requests, as the control plane asks", c.Dropped)
 	}
+	labels := ""
+	if d.Hint.Subset != nil {
+		labels = d.Hint.Subset.String()
+	}
 	if c.Subset != "" {
-		d.Note("subset", "", "%s: %s", c.Subset, hostCount(len(c.Hosts)))
-	} else if d.Hint.Subset != nil {
-		d.Add(lds.Missed, "subset", "", "the cluster has no subsets, so the labels do not count")
+		d.Note("subset", labels, "%s: %s", c.Subset, hostCount(len(c.Hosts)))
+	} else if labels != "" {
+		d.Add(lds.Missed, "subset", labels, "the cluster has no subsets, so the labels do not count")
 	}
 	for _, p := range c.Priorities {
 		mark, text := lds.Taken, fmt.Sprintf("takes %d%% of the load, with %d of %s healthy", p.Load, p.Healthy, hostCount(p.Hosts))
@@ -139,13 +140,17 @@ func markOf(h upstream.SurveyedHost) lds.Mark {
 }
 
 func describeHost(h upstream.SurveyedHost, labelled bool) string {
-	text := fmt.Sprintf("is %s, at priority %d", h.Health, h.Priority)
+	text := "is " + h.Health.String()
+	if since := h.Host.Since(); !since.IsZero() {
+		text += " since " + since.UTC().Format(time.RFC3339)
+	}
+	if h.Failing && h.Health != upstream.Unhealthy {
+		text += " but failing"
+	}
+	text += fmt.Sprintf(", at priority %d", h.Priority)
 	if labels := h.Host.Metadata("envoy.lb"); labelled && labels != nil {
 		shown, _ := json.Marshal(labels.AsMap()) // AsMap gives only what JSON has
 		text += ", with the labels " + string(shown)
-	}
-	if since := h.Host.Since(); !since.IsZero() {
-		text += ", since " + since.UTC().Format(time.RFC3339)
 	}
 	if reason := h.Host.Reason(); reason != "" {
 		text += ": " + reason

@@ -10,6 +10,17 @@ type Verdict struct {
 	Unknown bool
 }
 
+// DryRun calls the Explain hook, or says what follows from its absence. A filter that wraps another calls it from its own.
+func (h Hooks) DryRun(x *Exchange) Verdict {
+	switch {
+	case h.Explain != nil:
+		return h.Explain(x)
+	case h.Request != nil:
+		return Verdict{Text: "is not tried: it has no dry run", Unknown: true}
+	}
+	return Verdict{Text: "leaves the request alone"}
+}
+
 // Edits returns the Explain hook of a filter whose Request hook does nothing but change the exchange.
 func Edits(request func(*Exchange) *Reply) func(*Exchange) Verdict {
 	return func(x *Exchange) Verdict { return Verdict{Text: "applies its edits", Reply: request(x)} }

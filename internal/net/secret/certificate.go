@@ -25,6 +25,9 @@ func NewCertificate(m *tlsv3.TlsCertificate, r config.Report) *Certificate {
 // Current returns the pair for a handshake. It must not be changed.
 func (c *Certificate) Current() *tls.Certificate { return c.pair.get() }
 
+// Path names the file of the chain. It is empty for one that is inline.
+func (c *Certificate) Path() string { return c.pair.path() }
+
 // FilesPresent reports whether every file that c was read from still exists.
 func (c *Certificate) FilesPresent() bool { return c.pair.present() }
 

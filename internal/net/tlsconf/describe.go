@@ -15,6 +15,9 @@ import (
 type Description struct {
 	Leaves    []*x509.Certificate // its own certificates
 	Authority *x509.Certificate   // the first that it trusts; may be nil
+	// LeafPaths and AuthorityPath name their files, and are empty where they are inline.
+	LeafPaths     []string
+	AuthorityPath string
 	// Verifies says that it checks its peer's certificate, and NeedsPeer that a listener's demands one.
 	Verifies, NeedsPeer bool
 }
@@ -32,9 +35,16 @@ func (c *common) describe(holders []secret.Holder, requireCert bool) (Descriptio
 	if err != nil {
 		return Description{}, err
 	}
-	d := Description{Authority: now.validation.FirstAuthority(), Verifies: now.verifies, NeedsPeer: now.verifies && (requireCert || now.validation.NeedsCertificate())}
-	for _, cert := range now.certs {
-		d.Leaves = append(d.Leaves, cert.Leaf)
+	authority := now.validation.FirstAuthority()
+	d := Description{Authority: authority.Certificate, AuthorityPath: authority.Path, Verifies: now.verifies, NeedsPeer: now.verifies && (requireCert || now.validation.NeedsCertificate())}
+	own := slices.Clone(c.certs)
+	for i := range holders {
+		if cert, _, _ := holders[i].Get(); cert != nil {
+			own = append(own, cert)
+		}
+	}
+	for _, cert := range own {
+		d.Leaves, d.LeafPaths = append(d.Leaves, cert.Current().Leaf), append(d.LeafPaths, cert.Path())
 	}
 	return d, nil
 }

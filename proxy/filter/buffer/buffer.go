@@ -38,7 +38,7 @@ func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 				refused.Add(1)
 			}
 			return reply
-		}}
+		}, Explain: func(x *filter.Exchange) filter.Verdict { return explain(x, limit) }}
 	}
 	return &filter.Filter{Hooks: hooks(cfg), PerRoute: func(r config.Report, typed *anypb.Any, _ filter.Level) *filter.Filter {
 		route := new(bufferv3.BufferPerRoute)
@@ -47,6 +47,15 @@ func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 		}
 		return &filter.Filter{Hooks: hooks(route.GetBuffer())}
 	}}
+}
+
+// explain goes by the Content-Length header, since a dry run has no body.
+func explain(x *filter.Exchange, limit int64) filter.Verdict {
+	v := filter.Verdict{Text: "refuses a body of more than " + strconv.FormatInt(limit, 10) + " bytes"}
+	if length, err := strconv.ParseInt(x.Request.Header.Get("Content-Length"), 10, 64); err == nil && length > limit {
+		v.Reply = tooLarge
+	}
+	return v
 }
 
 func hold(x *filter.Exchange, limit int64) *filter.Reply {

@@ -34,7 +34,14 @@ type offer struct {
 var offers = new(filter.Slot[*offer])
 
 func (c *compressor) hooks() filter.Hooks {
-	return filter.Hooks{Request: c.request, Response: c.response}
+	return filter.Hooks{Request: c.request, Response: c.response, Explain: c.explain}
+}
+
+func (c *compressor) explain(x *filter.Exchange) filter.Verdict {
+	if c.responses.enabled() && c.removeAccept {
+		x.Request.Header.Del("Accept-Encoding")
+	}
+	return filter.Verdict{Text: "only compresses bodies"}
 }
 
 func (c *compressor) request(x *filter.Exchange) *filter.Reply {

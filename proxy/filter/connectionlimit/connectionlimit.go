@@ -29,6 +29,7 @@ type limiter struct {
 	delay   time.Duration
 	enabled config.RuntimeFlag
 	next    lds.Filter
+	fc      *lds.FilterContext
 
 	admitted atomic.Int64
 	active   *atomic.Int64
@@ -42,11 +43,23 @@ func build(fc *lds.FilterContext, typed *anypb.Any) (lds.Filter, error) {
 	}
 	l := &limiter{
 		limit: int64(min(cfg.GetMaxConnections().GetValue(), math.MaxInt64)), delay: r.Duration("delay", cfg.GetDelay(), 0),
-		enabled: r.RuntimeFlag(cfg.GetRuntimeEnabled()), next: fc.Next(),
+		enabled: r.RuntimeFlag(cfg.GetRuntimeEnabled()), next: fc.Next(), fc: fc,
 		active:  fc.Gauge("connection_limit", cfg.GetStatPrefix(), "active_connections"),
 		limited: fc.Counter("connection_limit", cfg.GetStatPrefix(), "limited_connections"),
 	}
+	fc.Explain(l.explain)
 	return l.serve, nil
+}
+
+func (l *limiter) explain(d *lds.DryRun, name string) {
+	switch open := l.admitted.Load(); {
+	case !l.enabled.Load():
+		d.Note("network filter", name, "is not enabled")
+	case open >= l.limit:
+		d.Fail("network filter", name, "closes it: %d of at most %d connections are open", open, l.limit)
+	default:
+		d.Note("network filter", name, "allows it: %d of at most %d connections are open", open, l.limit)
+	}
 }
 
 func (l *limiter) serve(ctx context.Context, conn *lds.Conn) {
@@ -62,6 +75,7 @@ func (l *limiter) serve(ctx context.Context, conn *lds.Conn) {
 		return
 	}
 	l.limited.Add(1)
+	l.fc.NoteDenial(conn, "connection_limit")
 	select {
 	case <-time.After(l.delay):
 	case <-ctx.Done():

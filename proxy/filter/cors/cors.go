@@ -71,7 +71,7 @@ func (c cors) below(r config.Report, typed *anypb.Any, level filter.Level) *filt
 	default:
 		c.override(level.Cors, r.At("cors"))
 	}
-	return &filter.Filter{Hooks: filter.Hooks{Request: c.request, Response: c.response}, PerRoute: c.below}
+	return &filter.Filter{Hooks: filter.Hooks{Request: c.request, Response: c.response, Explain: c.explain}, PerRoute: c.below}
 }
 
 func (c *cors) request(x *filter.Exchange) *filter.Reply {

@@ -68,7 +68,11 @@ func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 	}
 	d.requests = newDirection(cfg.GetRequestDirectionConfig().GetCommonConfig(), "request")
 	d.responses = newDirection(cfg.GetResponseDirectionConfig().GetCommonConfig(), "response")
-	return &filter.Filter{Hooks: filter.Hooks{Request: d.request, Response: d.response}}
+	return &filter.Filter{Hooks: filter.Hooks{Request: d.request, Response: d.response, Explain: d.explain}}
+}
+
+func (d *decompressor) explain(x *filter.Exchange) filter.Verdict {
+	return filter.Verdict{Text: "only decompresses bodies", Reply: d.request(x)} // without a body it counts nothing
 }
 
 func (d *decompressor) request(x *filter.Exchange) *filter.Reply {

@@ -139,7 +139,7 @@ func (s *settings) newService(cfg interface {
 }
 
 func (a *authz) filter() *filter.Filter {
-	return &filter.Filter{Hooks: filter.Hooks{Request: a.request, Response: a.response, Explain: filter.Untried("call the authorization service")}, PerRoute: a.perRoute}
+	return &filter.Filter{Hooks: filter.Hooks{Request: a.request, Response: a.response, Explain: a.explain}, PerRoute: a.perRoute}
 }
 
 // perRoute hands down the extensions and the service of every level. The most specific one alone decides the rest.

@@ -51,9 +51,11 @@ func buildNetwork(fc *lds.FilterContext, typed *anypb.Any) (lds.Filter, error) {
 	if cfg.GetFilterEnabledMetadata() != nil {
 		n.gate = new(match.NewMetadata(cfg.GetFilterEnabledMetadata(), r.At("filter_enabled_metadata")))
 	}
+	fc.Explain(n.explain)
 	return func(ctx context.Context, conn *lds.Conn) {
 		if !n.admit(ctx, conn) {
 			n.closed.Add(1)
+			fc.NoteDenial(conn, "ext_authz_denied")
 			return
 		}
 		next(ctx, conn)

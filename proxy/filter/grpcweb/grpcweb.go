@@ -46,7 +46,7 @@ type call struct {
 func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 	ctx.Report.Unpack(typed, new(grpcwebv3.GrpcWeb))
 	b := &bridge{scope: ctx.Stats(), methods: stats.Bounded{Max: maxMethods}}
-	return &filter.Filter{Hooks: filter.Hooks{Request: b.request, Response: b.response}}
+	return &filter.Filter{Hooks: filter.Hooks{Request: b.request, Response: b.response, Explain: filter.Edits(b.request)}}
 }
 
 func mediaType(h http.Header, name string) string { return strings.TrimSuffix(h.Get(name), "+proto") }

@@ -82,7 +82,7 @@ func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 	for name, percent := range cfg.GetClusterMinHealthyPercentages() {
 		h.required = append(h.required, requirement{ctx.Cluster(name), int(percent.GetValue())})
 	}
-	return &filter.Filter{Hooks: filter.Hooks{Request: h.request, Response: h.response}}
+	return &filter.Filter{Hooks: filter.Hooks{Request: h.request, Response: h.response, Explain: h.explain}}
 }
 
 func (h *healthCheck) request(x *filter.Exchange) *filter.Reply {

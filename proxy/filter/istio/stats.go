@@ -136,6 +136,7 @@ func (h *httpStats) end(x *filter.Exchange) {
 
 func (all *reporters) buildNetwork(fc *lds.FilterContext, typed *anypb.Any) (lds.Filter, error) {
 	r, next := all.acquire(fc, typed), fc.Next()
+	fc.Explain(func(d *lds.DryRun, name string) { d.Note("network filter", name, "only measures the connection") })
 	if r == nil {
 		return next, nil
 	}

@@ -40,6 +40,9 @@ func (s bucketSpec) new() *bucket { return &bucket{s, rate.NewLimiter(s.rate, s.
 // take takes tokens if there are enough. A negative number gives tokens back.
 func (b *bucket) take(n int) bool { return b.tokens.AllowN(time.Now(), n) }
 
+// has reports whether take would succeed.
+func (b *bucket) has(n int) bool { return b.tokens.Tokens() >= float64(n) }
+
 // level returns the whole tokens that are left, and how long it is until there is one.
 func (b *bucket) level() (remaining uint64, wait time.Duration) {
 	tokens := b.tokens.Tokens()

@@ -99,7 +99,8 @@ func (p *plan) newBuckets() *buckets {
 	return b
 }
 
-func (b *buckets) find(request entries) *bucket {
+// find makes the bucket of a pattern if need be. In a dry run it keeps no new one.
+func (b *buckets) find(request entries, dry bool) *bucket {
 	key := keyOf(request)
 	if found := b.exact[key]; found != nil {
 		return found
@@ -108,6 +109,10 @@ func (b *buckets) find(request entries) *bucket {
 		p := &b.plan.patterns[i]
 		if !p.matches(request) {
 			continue
+		}
+		if dry {
+			found, _ := b.dynamic[i].Peek(key)
+			return cmp.Or(found, p.spec.new())
 		}
 		if found, ok := b.dynamic[i].Get(key); ok {
 			return found
@@ -133,15 +138,15 @@ type decision struct {
 	shadowed bool // a bucket in shadow mode would have refused
 }
 
-// decide takes from the slowest bucket first, and stops at the first that refuses.
-func (b *buckets) decide(info *stream.Info, limits []*descriptor.Limit) (d decision) {
+// decide takes from the slowest bucket first, and stops at the first that refuses. A dry run takes nothing.
+func (b *buckets) decide(info *stream.Info, limits []*descriptor.Limit, dry bool) (d decision) {
 	charges := make([]charge, 0, 8)
 	for _, limit := range limits {
 		described := limit.Describe(info)
 		if described == nil {
 			continue
 		}
-		c := charge{b.find(described.GetEntries()), limit, int(config.Or(described.GetHitsAddend(), 1))}
+		c := charge{b.find(described.GetEntries(), dry), limit, int(config.Or(described.GetHitsAddend(), 1))}
 		if described.GetIsNegativeHits() {
 			c.hits = -c.hits
 		}
@@ -158,7 +163,7 @@ func (b *buckets) decide(info *stream.Info, limits []*descriptor.Limit) (d decis
 	}
 	for _, c := range charges {
 		switch {
-		case c.bucket.take(c.hits):
+		case dry && c.bucket.has(c.hits), !dry && c.bucket.take(c.hits):
 		case c.bucket.shadow:
 			d.shadowed = true
 		default:

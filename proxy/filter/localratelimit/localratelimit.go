@@ -126,7 +126,7 @@ func (p *policy) filter(levels descriptor.Levels) *filter.Filter {
 	}
 	f := &filter.Filter{PerRoute: l.below, ReadsLevels: true}
 	if p.cfg.GetFilterEnabled() != nil {
-		f.Hooks = filter.Hooks{Request: l.request, Response: p.response, Explain: filter.Untried("spend a token")}
+		f.Hooks = filter.Hooks{Request: l.request, Response: p.response, Explain: l.explain}
 	}
 	return f
 }
@@ -166,7 +166,7 @@ func (l *limiter) request(x *filter.Exchange) *filter.Reply {
 		return nil
 	}
 	l.stats.enabled.Add(1)
-	d := l.bucketsFor(x.Peer).decide(&x.Info, l.limits)
+	d := l.bucketsFor(x.Peer).decide(&x.Info, l.limits, false)
 	show := l.cfg.GetEnableXRatelimitHeaders() == commonv3.XRateLimitHeadersRFCVersion_DRAFT_VERSION_03
 	if d.limit != nil {
 		show = d.limit.ShowsQuota(show)

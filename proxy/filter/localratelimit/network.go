@@ -46,9 +46,20 @@ func (n *network) build(fc *lds.FilterContext, typed *anypb.Any) (lds.Filter, er
 	}
 	enabled := r.RuntimeFlag(cfg.GetRuntimeEnabled())
 	limited := fc.Stats().Counter("local_rate_limit.{envoy_local_network_ratelimit_prefix}.rate_limited", cfg.GetStatPrefix())
+	fc.Explain(func(d *lds.DryRun, name string) {
+		switch left, _ := tokens.level(); {
+		case !enabled.Load():
+			d.Note("network filter", name, "is not enabled")
+		case left == 0:
+			d.Fail("network filter", name, "closes it: its bucket has none of %d tokens", spec.size)
+		default:
+			d.Note("network filter", name, "allows it: its bucket has %d of %d tokens", left, spec.size)
+		}
+	})
 	return func(ctx context.Context, conn *lds.Conn) {
 		if enabled.Load() && !tokens.take(1) {
 			limited.Add(1)
+			fc.NoteDenial(conn, "local_rate_limited")
 			return
 		}
 		next(ctx, conn)

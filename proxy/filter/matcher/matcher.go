@@ -109,6 +109,7 @@ func (w wrapper) filter() *filter.Filter {
 			}
 			return nil
 		}
+		f.Explain = w.explain
 	}
 	if response := w.inner.Response; response != nil {
 		f.Response = func(x *filter.Exchange, resp *http.Response) {
@@ -125,6 +126,13 @@ func (w wrapper) filter() *filter.Filter {
 		}
 	}
 	return f
+}
+
+func (w wrapper) explain(x *filter.Exchange) filter.Verdict {
+	if !w.applies(x) {
+		return filter.Verdict{Text: "is skipped by its matcher"}
+	}
+	return w.inner.DryRun(x)
 }
 
 func (w wrapper) applies(x *filter.Exchange) bool {

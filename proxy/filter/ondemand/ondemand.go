@@ -54,5 +54,12 @@ func hooks(ctx *filter.Context, r config.Report, cfg *ondemandv3.OnDemandCds) fi
 			x.UpstreamError = err
 		}
 		return nil
-	}}
+	}, Explain: explain}
+}
+
+func explain(x *filter.Exchange) filter.Verdict {
+	if x.Cluster == nil || x.Cluster.Exists() {
+		return filter.Verdict{Text: "has no cluster to fetch"}
+	}
+	return filter.Untried("ask the control plane for the cluster")(x)
 }

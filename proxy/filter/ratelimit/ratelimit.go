@@ -138,7 +138,7 @@ func (l limiter) filter() *filter.Filter {
 	l.atEnd = slices.DeleteFunc(slices.Clone(limits), func(limit *descriptor.Limit) bool { return !limit.AtEnd })
 	f := &filter.Filter{PerRoute: l.below, ReadsLevels: true}
 	if len(limits) > 0 {
-		f.Hooks = filter.Hooks{Request: l.request, Response: l.response, End: l.end, Explain: filter.Untried("call the rate limit service")}
+		f.Hooks = filter.Hooks{Request: l.request, Response: l.response, End: l.end, Explain: l.explain}
 	}
 	return f
 }

@@ -2,7 +2,6 @@ package rbac
 
 import (
 	"context"
-	"log/slog"
 
 	networkv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/rbac/v3"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -47,11 +46,8 @@ func buildNetwork(fc *lds.FilterContext, typed *anypb.Any) (lds.Filter, error) {
 			return
 		}
 		conn.Details = denial.Details
-		level := slog.LevelDebug
-		if fc.FirstFailure(denial.Details) {
-			level = slog.LevelInfo
-		}
-		log.Log(ctx, level, "a connection is denied", "client", conn.RemoteAddr(), "details", denial.Details)
+		fc.NoteDenial(conn, denial.Details)
+		log.Debug("a connection is denied", "client", conn.RemoteAddr(), "details", denial.Details)
 		backoff.Sleep(ctx, delay)
 	}, nil
 }

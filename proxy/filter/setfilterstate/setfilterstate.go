@@ -116,10 +116,17 @@ func buildNetwork(fc *lds.FilterContext, typed *anypb.Any) (lds.Filter, error) {
 	all := append(newValues(cfg.GetOnNewConnection(), fc.Report, "on_new_connection"),
 		newValues(cfg.GetOnDownstreamTlsHandshake(), fc.Report, "on_downstream_tls_handshake")...)
 	next := fc.Next()
-	return func(ctx context.Context, conn *lds.Conn) {
+	set := func(conn *lds.Conn) {
 		info := stream.NewInfo(conn)
 		all.set(info)
 		conn.FilterState = info.State
+	}
+	fc.Explain(func(d *lds.DryRun, name string) {
+		set(d.Conn)
+		d.Note("network filter", name, "sets its filter state")
+	})
+	return func(ctx context.Context, conn *lds.Conn) {
+		set(conn)
 		next(ctx, conn)
 	}, nil
 }

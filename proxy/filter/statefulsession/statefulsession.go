@@ -77,7 +77,15 @@ func newHooks(cfg *sessionv3.StatefulSession, r config.Report, counter func(stri
 		carrier: newCarrier(cfg.GetSessionState(), r.At("session_state")), strict: cfg.GetStrict(),
 		routed: counter("routed"), failedOpen: counter("failed_open"), failedClosed: counter("failed_closed"), none: counter("no_session"),
 	}
-	return filter.Hooks{Request: s.request, Response: s.response}
+	return filter.Hooks{Request: s.request, Response: s.response, Explain: s.explain}
+}
+
+func (s *sessions) explain(x *filter.Exchange) filter.Verdict {
+	v := filter.Verdict{Text: "finds no session", Reply: s.request(x)}
+	if asked := s.state.Get(x); asked != nil && asked.host.IsValid() {
+		v.Text = "asks for the session's host, " + asked.host.String()
+	}
+	return v
 }
 
 func (s *sessions) request(x *filter.Exchange) *filter.Reply {

@@ -85,7 +85,7 @@ var skipped = &filter.Filter{}
 
 func (p *placement) filter() *filter.Filter {
 	return &filter.Filter{
-		Hooks: filter.Hooks{Request: p.request, Response: p.response, End: p.end}, ReadsLevels: true,
+		Hooks: filter.Hooks{Request: p.request, Response: p.response, End: p.end, Explain: p.explain}, ReadsLevels: true,
 		PerRoute: func(_ config.Report, typed *anypb.Any, level filter.Level) *filter.Filter {
 			return (&placement{discovered: p.discovered, above: p, config: typed, level: level}).filter()
 		},
@@ -112,6 +112,18 @@ func (p *placement) end(x *filter.Exchange) {
 	if b.refusal == nil && b.filter.End != nil {
 		b.filter.End(x)
 	}
+}
+
+func (p *placement) explain(x *filter.Exchange) filter.Verdict {
+	b := p.bind(p.extension.Acquire())
+	defer b.version.Release()
+	switch b.refusal {
+	case nil:
+		return b.filter.DryRun(x)
+	case noConfig:
+		return filter.Verdict{Text: "has no configuration from ECDS", Reply: noConfig}
+	}
+	return filter.Verdict{Text: "is closed: its configuration from ECDS cannot be used, as the status page or the log says", Reply: b.refusal}
 }
 
 func (p *placement) hold(x *filter.Exchange) *binding {

@@ -123,12 +123,7 @@ func (x *dryRun) runFilters() bool {
 		}
 		step := x.steps[i]
 		last = step.Index
-		v := filter.Verdict{Text: "leaves the request alone"}
-		if step.Explain != nil {
-			v = step.Explain(&x.Exchange.Exchange)
-		} else if step.Request != nil {
-			v = filter.Verdict{Text: "is not tried: it has no dry run", Unknown: true}
-		}
+		v := step.DryRun(&x.Exchange.Exchange)
 		if v.Reply != nil {
 			x.replies("filter", step.Name, v.Text, v.Reply)
 			return false

@@ -21,12 +21,10 @@ func (x *Exchange) note(reply *filter.Reply) {
 
 // answer returns the response for a filter's reply.
 func (x *Exchange) answer(reply *filter.Reply) *http.Response {
-	if reply.Status >= http.StatusBadRequest {
-		x.logFirst(reply)
-	}
 	if reply.Response == nil {
 		return x.render(reply)
 	}
+	x.noteFailure(reply)
 	x.note(reply)
 	x.adopt(reply.Response)
 	return reply.Response
@@ -39,9 +37,7 @@ func (x *Exchange) render(reply *filter.Reply) *http.Response {
 	if resets(reply) {
 		return nil
 	}
-	if reply == noRoute {
-		x.logFirst(reply)
-	}
+	x.noteFailure(reply)
 	h := make(http.Header, len(reply.Header)+4)
 	for name, values := range reply.Header {
 		h[name] = slices.Clone(values)

@@ -4,13 +4,13 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
-	"html/template"
 	"io"
+	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
+	"strconv"
 	"strings"
-	"sync"
 	"text/tabwriter"
 
 	"github.com/hearth/hearth/lds"
@@ -22,7 +22,7 @@ var (
 	//go:embed explain.html
 	explainSource string
 
-	explainPage = sync.OnceValue(func() *template.Template { return template.Must(template.New("explain").Parse(explainSource)) })
+	explainPage = htmlPage(explainSource)
 )
 
 // explain reads its parameters as a browser sends them, with "+" for a space, and not as Envoy does.
@@ -40,13 +40,16 @@ func (h *handler) explain(w http.ResponseWriter, r *http.Request) {
 	}
 	page := struct {
 		lds.Explanation
-		Form    url.Values
-		Headers string
-		Err     error
+		Form             url.Values
+		Headers, Verdict string
+		Err              error
+		Listeners        shortList[listener]
+		Failures         []failure
 	}{Form: r.Form, Headers: strings.Join(r.Form["header"], "\n")}
 	text, code := r.Form.Get("format") == "text", http.StatusOK
 	if text || r.Form.Has("url") {
 		page.Explanation, page.Err = h.ask(r.Context(), r.Form)
+		page.Verdict = verdict(page.Explanation)
 	}
 	switch {
 	case page.Err != nil && text:
@@ -58,9 +61,40 @@ func (h *handler) explain(w http.ResponseWriter, r *http.Request) {
 	case page.Err != nil:
 		code = http.StatusBadRequest
 	}
-	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; frame-ancestors 'none'")
-	render(w, code, func(out io.Writer) error { return explainPage().Execute(out, page) })
+	page.Listeners, page.Failures = h.listenersToAsk(), h.recentFailures()
+	renderHTML(w, code, func(out io.Writer) error { return explainPage().Execute(out, page) })
+}
+
+// listener is a first question about one.
+type listener struct{ Name, URL, Link string }
+
+func (h *handler) listenersToAsk() shortList[listener] {
+	all := h.Listeners().GetListenerStatuses()
+	list := shortList[listener]{Total: len(all)}
+	for _, l := range all[:min(len(all), shownEntries)] {
+		host, at := "localhost", l.GetLocalAddress().GetSocketAddress()
+		if ip, err := netip.ParseAddr(at.GetAddress()); err == nil && !ip.IsUnspecified() {
+			host = ip.String()
+		}
+		if port := at.GetPortValue(); port != 0 {
+			host = net.JoinHostPort(host, strconv.Itoa(int(port)))
+		}
+		q := lds.Question{URL: "http://" + host + "/", Listener: l.GetName()}
+		list.Items = append(list.Items, listener{q.Listener, q.URL, explainLink(q)})
+	}
+	return list
+}
+
+func verdict(e lds.Explanation) string {
+	switch {
+	case e.Outcome == "":
+		return ""
+	case e.Fails:
+		return "Fails"
+	case e.Uncertain:
+		return "May fail"
+	}
+	return "Passes"
 }
 
 func (h *handler) ask(ctx context.Context, form url.Values) (lds.Explanation, error) {
@@ -88,15 +122,13 @@ func (h *handler) ask(ctx context.Context, form url.Values) (lds.Explanation, er
 	return h.Explain(ctx, q)
 }
 
+var signs = map[lds.Mark]string{lds.Taken: " ", lds.Missed: "-", lds.Doubtful: "!", lds.Failed: "x"}
+
 func writeExplanation(out io.Writer, e lds.Explanation) error {
-	word := "Passes"
-	if e.Fails {
-		word = "Fails"
-	}
-	fmt.Fprintf(out, "%s: %s\n\n", word, oneLine(e.Outcome))
+	fmt.Fprintf(out, "%s: %s\n\n", verdict(e), oneLine(e.Outcome))
 	columns := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, s := range e.Steps {
-		fmt.Fprintf(columns, "%s\t%s\t%s\n", oneLine(s.Kind), oneLine(s.Name), oneLine(s.Text))
+		fmt.Fprintf(columns, "%s %s\t%s\t%s\n", signs[s.Mark], oneLine(s.Kind), oneLine(s.Name), oneLine(s.Text))
 	}
 	return columns.Flush()
 }

@@ -51,6 +51,7 @@ type Backend interface {
 	Listeners() *adminv3.Listeners
 	Dump(endpoints bool) Dump
 	InPanic(cluster string) bool
+	Failures() []lds.Failure
 	Certificates() *adminv3.Certificates
 	Explain(context.Context, lds.Question) (lds.Explanation, error)
 	Stats() []stats.Table
@@ -104,7 +105,7 @@ func routes() []route {
 		{"/logging", true, "read or set the log level (level)", (*handler).logging},
 		{"/runtime_modify", true, "set keys of the admin layer (KEY=VALUE)", (*handler).modifyRuntime},
 		{"/reset_counters", true, "make all counters read 0", (*handler).resetCounters},
-		{"/reopen_logs", true, "open the files of access logs again", (*handler).reopenLogs},
+		{"/reopen_logs", true, "open the files of logs again", (*handler).reopenLogs},
 		{"/healthcheck/fail", true, "fail health checks and ask clients to leave", (*handler).failHealth},
 		{"/healthcheck/ok", true, "undo that", (*handler).passHealth},
 		{"/drain_listeners", true, "drain listeners (inboundonly, graceful, skip_exit)", (*handler).drain},

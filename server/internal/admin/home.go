@@ -13,23 +13,34 @@ import (
 )
 
 var (
+	//go:embed page.html
+	sharedSource string
 	//go:embed home.html
 	homeSource string
 	//go:embed status.txt
 	statusSource string
 
-	homePage = sync.OnceValue(func() *htmltemplate.Template {
-		return htmltemplate.Must(htmltemplate.New("home").Parse(homeSource))
-	})
+	homePage   = htmlPage(homeSource)
 	statusPage = sync.OnceValue(func() *texttemplate.Template {
 		return texttemplate.Must(texttemplate.New("status").Parse(statusSource))
 	})
 )
 
-func (h *handler) home(w http.ResponseWriter, q url.Values) {
+// htmlPage parses a page, with the parts that pages share, when it is first needed.
+func htmlPage(source string) func() *htmltemplate.Template {
+	return sync.OnceValue(func() *htmltemplate.Template {
+		return htmltemplate.Must(htmltemplate.New("page").Parse(sharedSource + source))
+	})
+}
+
+func renderHTML(w http.ResponseWriter, code int, write func(io.Writer) error) {
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; frame-ancestors 'none'")
-	render(w, http.StatusOK, func(out io.Writer) error { return homePage().Execute(out, h.overview(q.Get("cluster"))) })
+	render(w, code, write)
+}
+
+func (h *handler) home(w http.ResponseWriter, q url.Values) {
+	renderHTML(w, http.StatusOK, func(out io.Writer) error { return homePage().Execute(out, h.overview(q.Get("cluster"))) })
 }
 
 func (h *handler) status(w http.ResponseWriter, q url.Values) {

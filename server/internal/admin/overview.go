@@ -32,6 +32,7 @@ type overview struct {
 	Phases, Slowest   []span
 	Pending, TimedOut shortList[entry]
 	Closed, Skipped   shortList[string]
+	Failures          []failure
 	Streams           []stream
 	NACKs             []nack
 	Clusters          shortList[cluster]
@@ -77,6 +78,7 @@ func (h *handler) overview(search string) overview {
 	o := overview{
 		Ready: info.GetState() == Live, State: info.GetState(), Node: info.GetNode().GetId(), Version: info.GetVersion(), Search: search,
 		Pending: entries(progress.Pending, now), TimedOut: entries(progress.TimedOut, now), Clusters: h.clusterHealth(search),
+		Failures: h.recentFailures(),
 	}
 	o.Closed, o.Skipped = notices(progress.Notices)
 	o.Phases, o.Slowest = timeline(progress, now)
