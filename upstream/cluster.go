@@ -36,17 +36,12 @@ func (c *Cluster) Name() string { return c.name }
 func (c *Cluster) Exists() bool { return c.serving.Load() != nil }
 
 // Pick chooses a host, and never waits. The caller ends the pick with exactly one call of its Done, Admit, Dial or RoundTrip.
-func (c *Cluster) Pick(h Hint) (Pick, error) { return c.pick(&h, nil) }
+func (c *Cluster) Pick(h Hint) (Pick, error) { return c.take(&h, nil) }
 
 // PickFor is Pick for an HTTP request, which can name its host: in a header under use_http_header or override_host,
 // and by its authority in a dynamic forward proxy. It waits, within the request's context, while a new name is resolved there,
 // while every host has its max_requests, and as [Cluster.AwaitWarm] does.
-func (c *Cluster) PickFor(req *http.Request, h Hint) (Pick, error) {
-	if req == nil {
-		return c.Pick(h)
-	}
-	return c.pickInLine(req.Context(), &h, req)
-}
+func (c *Cluster) PickFor(req *http.Request, h Hint) (Pick, error) { return c.take(&h, req) }
 
 // Dial picks a host with the context's hint and connects to it. See [Pick.Dial].
 func (c *Cluster) Dial(ctx context.Context) (net.Conn, error) {
@@ -63,7 +58,7 @@ func (c *Cluster) Dial(ctx context.Context) (net.Conn, error) {
 // [ErrPlaintext] unless the host is reached over TLS.
 func (c *Cluster) RoundTrip(req *http.Request) (*http.Response, error) {
 	h := hintFrom(req.Context())
-	p, err := c.pickInLine(req.Context(), &h, req)
+	p, err := c.take(&h, req)
 	if err != nil {
 		closeBody(req)
 		return nil, err

@@ -106,9 +106,6 @@ func (q *hostQueue) leave(s *Subset) {
 
 // pickInLine is pickWhenWarm that also waits while every host is full.
 func (c *Cluster) pickInLine(ctx context.Context, h *Hint, req *http.Request) (Pick, error) {
-	if s := c.shortcut.Load(); s.suits(h) {
-		return s.pick(h, req)
-	}
 	v := c.serving.Load()
 	if v != nil && v.connector.capsRequests() && v.counters().queue.has(h.Subset) {
 		return c.awaitRoom(ctx, v, h, req)

@@ -21,7 +21,7 @@ type Pick struct {
 }
 
 // shortcut is the one list in which a serving version's picks end, while nothing is left to decide but the policy's choice. So
-// it is in most clusters, under any built-in policy, and for every kind of pick.
+// it is in most clusters, under any built-in policy.
 type shortcut struct {
 	list    *lb.List[*Host]
 	version *Version
@@ -41,18 +41,19 @@ func (v *Version) offerShortcut() {
 	v.cluster.shortcut.Store(s)
 }
 
-// suits is false for nil.
-func (s *shortcut) suits(h *Hint) bool {
-	return s != nil && h.Avoid == nil && h.Override == nil && (h.HasHash || !s.hashes)
-}
-
-func (s *shortcut) pick(h *Hint, req *http.Request) (Pick, error) {
-	host, err := s.list.Pick(extension.Request{Hash: h.Hash, HTTP: req})
-	if err != nil {
-		return Pick{}, s.version.refusePick(balancerError(err))
+// take is the way of Pick, PickFor and RoundTrip. It may wait only for a request, which can be nil.
+func (c *Cluster) take(h *Hint, req *http.Request) (Pick, error) {
+	if s := c.shortcut.Load(); s != nil && h.Avoid == nil && h.Override == nil && (h.HasHash || !s.hashes) {
+		if picker, hosts := s.list.Picker(); picker != nil {
+			host := hosts.At(picker.Pick(extension.Request{Hash: h.Hash, HTTP: req})).(*Host) // no built-in policy refuses or strays
+			host.picks.Add(1)
+			return Pick{host: host, version: s.version}, nil
+		}
 	}
-	host.picks.Add(1)
-	return Pick{host: host, version: s.version}, nil
+	if req == nil {
+		return c.pick(h, nil)
+	}
+	return c.pickInLine(req.Context(), h, req)
 }
 
 // firstPick acts on the start of traffic, until which checks run at no_traffic_interval.
@@ -74,11 +75,8 @@ func (v *Version) firstPick() {
 	}
 }
 
-// pick is the way of every pick. The request may be nil.
+// pick takes every step of a pick, and never waits for a cluster or a host. The request may be nil.
 func (c *Cluster) pick(h *Hint, req *http.Request) (Pick, error) {
-	if s := c.shortcut.Load(); s.suits(h) {
-		return s.pick(h, req)
-	}
 	warming := c.warming.Load() // first, because a version serves before it ceases to warm
 	v := c.serving.Load()
 	if v == nil {

@@ -32,14 +32,26 @@ func (p Pick) Done(r Result) {
 	if p.host == nil {
 		return
 	}
-	if r.Err != nil || r.Failed || r.Status >= http.StatusInternalServerError {
+	if v := p.version; r.unsuccessful() || v.wantsSuccesses || v.policy.UsesActive || v.connector.capsRequests() {
+		p.account(r)
+		return
+	}
+	p.host.countDone()
+}
+
+func (r Result) unsuccessful() bool {
+	return r.Err != nil || r.Failed || r.Status >= http.StatusInternalServerError
+}
+
+// account is Done for a pick whose end concerns more than its host's count.
+func (p Pick) account(r Result) {
+	if r.unsuccessful() {
 		p.host.usage().unsuccessful.Add(1)
 		p.record(r)
 	} else if p.version.wantsSuccesses {
 		p.record(r)
 	}
-	if p.host.dones.Add(1) > p.host.picks.Load() { // or the host would look less busy than it is, for good
-		p.host.picks.Add(1)
+	if !p.host.countDone() {
 		return
 	}
 	if p.version.policy.UsesActive {
@@ -48,6 +60,15 @@ func (p Pick) Done(r Result) {
 	if p.version.connector.capsRequests() {
 		p.version.vacate(p.host)
 	}
+}
+
+// countDone reports false for a Done that has no pick.
+func (h *Host) countDone() bool {
+	if h.dones.Add(1) > h.picks.Load() { // or the host would look less busy than it is, for good
+		h.picks.Add(1)
+		return false
+	}
+	return true
 }
 
 // Admission is a request that the circuit breakers have admitted.

@@ -86,11 +86,22 @@ func (c *cursor) text() string {
 
 // field reads a delimited field, which must come next.
 func (c *cursor) field(number byte) string {
-	if !c.more() || c.tag() != number<<3|delimited {
-		c.giveUp()
-		return ""
+	body, rest, ok := cut(c.rest, number)
+	c.rest, c.odd = rest, c.odd || !ok
+	return body
+}
+
+// cut splits wire after the delimited field with which it must begin. If it does not, both results are empty.
+func cut(wire string, number byte) (body, rest string, ok bool) {
+	if len(wire) < 2 || wire[0] != number<<3|delimited {
+		return "", "", false
 	}
-	return c.bytes()
+	if end := 2 + int(wire[1]); wire[1] < 0x80 && end <= len(wire) {
+		return wire[2:end], wire[end:], true
+	}
+	c := cursor{rest: wire[1:]}
+	body = c.bytes()
+	return body, c.rest, !c.odd
 }
 
 // positive reads a UInt32Value that is at least 1.

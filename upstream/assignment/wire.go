@@ -4,6 +4,7 @@ import (
 	"math"
 	"net/netip"
 	"strings"
+	"unicode/utf8"
 	"unique"
 	"unsafe"
 
@@ -215,30 +216,21 @@ func (c *cursor) port() uint16 {
 }
 
 func (a *Address) read(wire string) bool {
-	c := cursor{rest: wire}
-	if !c.more() {
-		return false
-	}
-	tag, inner := c.tag(), cursor{rest: c.bytes()}
-	if !inner.more() {
-		return false
-	}
-	switch tag {
-	case 1<<3 | delimited:
-		ip, err := netip.ParseAddr(inner.field(2))
-		if err != nil || ip.Zone() != "" || !inner.more() || inner.tag() != 3<<3|varint {
+	if socket, rest, ok := cut(wire, 1); ok {
+		text, port, _ := cut(socket, 2)
+		ip, err := netip.ParseAddr(text)
+		c := cursor{rest: port}
+		if err != nil || ip.Zone() != "" || !c.more() || c.tag() != 3<<3|varint {
 			return false
 		}
-		*a = IPAddress(netip.AddrPortFrom(ip, inner.port()))
-	case 2<<3 | delimited:
-		inner.require(inner.tag() == 1<<3|delimited)
-		path := inner.text()
-		if checkPath(path) != nil {
-			return false
-		}
-		*a = UnixAddress(path)
-	default:
+		*a = IPAddress(netip.AddrPortFrom(ip, c.port()))
+		return rest == "" && !c.more() && !c.odd
+	}
+	pipe, rest, _ := cut(wire, 2)
+	path, more, _ := cut(pipe, 1)
+	if rest != "" || more != "" || !utf8.ValidString(path) || checkPath(path) != nil {
 		return false
 	}
-	return !c.more() && !inner.more() && !inner.odd
+	*a = UnixAddress(path)
+	return true
 }

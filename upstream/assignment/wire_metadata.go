@@ -28,30 +28,35 @@ func PlainMetadata(wire []byte) bool {
 
 // plainMap reports whether wire is a valid Metadata or Struct in the usual encoding.
 func plainMap(wire string, depth int) bool {
-	c := cursor{rest: wire}
-	for c.more() {
-		entry := cursor{rest: c.field(1)}
-		key, value := entry.field(1), entry.field(2)
-		if entry.odd || entry.more() || !utf8.ValidString(key) {
+	for wire != "" {
+		entry, rest, _ := cut(wire, 1)
+		key, entry, _ := cut(entry, 1)
+		value, entry, ok := cut(entry, 2) // which also fails if either of the others has
+		switch {
+		case !ok || entry != "" || !utf8.ValidString(key):
+			return false
+		case depth == metadataMap:
+			ok = key != "" && plainMap(value, depth+1)
+		default:
+			ok = plainValue(value, depth)
+		}
+		if !ok {
 			return false
 		}
-		if depth == metadataMap {
-			c.require(key != "" && plainMap(value, depth+1))
-		} else {
-			c.require(plainValue(value, depth))
-		}
+		wire = rest
 	}
-	return !c.odd
+	return true
 }
 
 func plainValue(wire string, depth int) bool {
+	if text, rest, ok := cut(wire, stringValue>>3); ok {
+		return rest == "" && depth <= deepestMap && utf8.ValidString(text)
+	}
 	c := cursor{rest: wire}
 	if !c.more() || depth > deepestMap {
 		return false
 	}
 	switch c.tag() {
-	case stringValue:
-		c.text()
 	case nullValue:
 		c.require(c.uint32() == 0)
 	case boolValue:

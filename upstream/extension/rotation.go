@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"math/bits"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/hearth/hearth/upstream/internal/circle"
@@ -47,7 +48,7 @@ func NewEvenRotation(n int, previous *Rotation) *Rotation {
 		r.position = previous.position
 	} else {
 		r.position = new(position)
-		r.Seek(randomTurn())
+		r.Seek(rand.Uint32() >> 1)
 	}
 	return r
 }
@@ -113,8 +114,20 @@ func (r *Rotation) Seek(turns uint32) {
 }
 
 // Next takes a turn.
-func (r *Rotation) Next() int {
-	turn := uint64(r.position.take())
+func (r *Rotation) Next() int { return r.Pick(Request{}) }
+
+// Pick is Next.
+func (r *Rotation) Pick(Request) int {
+	var turns uint32
+	if counts := r.position.apart.Load(); counts != nil {
+		turns = r.position.takeApart(counts)
+	} else {
+		turns = r.position.turns.Add(1)
+		if turns%watchEvery == 0 {
+			r.position.watch(turns)
+		}
+	}
+	turn := uint64(turns - 1)
 	if r.arcs != nil {
 		return int(r.arcs.Owner(turn*goldenStep, 0))
 	}
@@ -124,6 +137,3 @@ func (r *Rotation) Next() int {
 	}
 	return int(i)
 }
-
-// Pick is Next.
-func (r *Rotation) Pick(Request) int { return r.Next() }

@@ -2,6 +2,7 @@ package extension
 
 import (
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -47,16 +48,20 @@ func TestContendedRotationKeepsItsShares(t *testing.T) {
 	const goroutines, turns = 4, 60_000
 	weights := []float64{1, 2, 3}
 	r := NewRotation(weights, nil)
-	for turn := range uint32(contendedStreak + 1) {
-		r.position.met(1000 + turn*(contendedGap+1))
+	r.Seek(1)
+	const alone, overtaken = 1, 0 // what a watch expects the count to be
+	for _, expected := range append(slices.Repeat([]uint32{overtaken}, contendedStreak-1), alone, overtaken) {
+		r.position.watch(expected)
 	}
 	if r.position.apart.Load() != nil {
-		t.Fatal("meetings far apart divided the count")
+		t.Fatal("a broken streak divided the count")
 	}
-	for turn := range uint32(contendedStreak + 1) {
-		r.position.met(5000 + turn)
+	for range contendedStreak - 1 {
+		r.position.watch(overtaken)
 	}
-	shards := len(r.position.apart.Load().counts)
+	if r.position.apart.Load() == nil {
+		t.Fatal("a streak did not divide the count")
+	}
 	var counts [3]atomic.Int64
 	var wg sync.WaitGroup
 	for range goroutines {
@@ -67,8 +72,9 @@ func TestContendedRotationKeepsItsShares(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	for i, w := range weights { // only the last, unfinished rotation of each shard can be uneven
-		if got, want := float64(counts[i].Load()), goroutines*turns*w/6; math.Abs(got-want) > w*float64(shards) {
+	made := r.position.turns.Load() - 1
+	for i, w := range weights { // only the last, unfinished rotation of each count can be uneven
+		if got, want := float64(counts[i].Load()), goroutines*turns*w/6; math.Abs(got-want) > w*float64(made) {
 			t.Errorf("entry %d had %v turns, want %v", i, got, want)
 		}
 	}

@@ -62,6 +62,15 @@ func newList[H Host](c *cluster[H], s selection[H], previous *List[H]) *List[H] 
 	return l
 }
 
+// Picker returns the policy's picker with the hosts that it was offered, for a caller that trusts it. They are nil until a Pick
+// has made them.
+func (l *List[H]) Picker() (extension.Picker, *extension.Hosts) {
+	if c := l.chooser.Load(); c != nil {
+		return c.picker, &c.hosts
+	}
+	return nil, nil
+}
+
 // Pick asks the policy.
 func (l *List[H]) Pick(req extension.Request) (host H, err error) {
 	c := l.chooser.Load()
