@@ -52,7 +52,7 @@ var mutants = []mutant{
 		{"xds", "if k.inexact {", "if false {"},
 	}, []check{simulation}},
 	{"hosts made anew by each update", []patch{
-		{"upstream", "known := b.newRoster(old, size)", "old = nil\nknown := b.newRoster(old, size)"},
+		{"upstream", "t, next := b.newTurnover(", "was = nil\nt, next := b.newTurnover("},
 	}, []check{simulation}},
 	{"U8: a lack leaves the old version serving", []patch{
 		{"internal/control/warm", "if !r.Usable() {", "if r.Err() != nil {"},
