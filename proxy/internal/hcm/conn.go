@@ -41,7 +41,7 @@ func (m *manager) serveConn(ctx context.Context, client *lds.Conn) {
 	m.stats.connections.begin()
 	defer m.stats.connections.end()
 	defer m.stats.destroyed.Add(1)
-	defer recordSince(m.stats.connectionTime, time.Now())
+	defer func(began time.Time) { record(m.stats.connectionTime, time.Since(began)) }(time.Now())
 	if client.TLS != nil {
 		m.stats.secure.begin()
 		defer m.stats.secure.end()
@@ -104,7 +104,7 @@ func (c *conn) chooseCodec(client *lds.Conn) httpio.ServerConn {
 		c.stats = &c.m.stats.http2
 		codec := http2.NewServerConn(c.socket, early, c.m.protocol.http2)
 		codec.LimitHeads(c.m.timeouts.head)
-		codec.OnRefused(c.serveRequest)
+		codec.OnRefused(c.recordRefused)
 		return codec
 	}
 	c.stats = &c.m.stats.http1

@@ -35,12 +35,13 @@ var exchanges = sync.Pool{New: func() any { return new(exchange) }}
 // ServeStream serves one request.
 func (c *conn) ServeStream(s httpio.ServerStream) {
 	c.life.enter()
-	defer c.life.leave()
-	c.serveRequest(s)
+	c.life.leave(c.serveRequest(s))
 }
 
-// serveRequest is ServeStream without an effect on the connection's lifetime, which a stream that was never opened must not have.
-func (c *conn) serveRequest(s httpio.ServerStream) {
+// recordRefused has no effect on the connection's lifetime, since the stream was never opened.
+func (c *conn) recordRefused(s httpio.ServerStream) { c.serveRequest(s) }
+
+func (c *conn) serveRequest(s httpio.ServerStream) (ended time.Time) {
 	c.stats.requests.Add(1)
 
 	x, r := exchanges.Get().(*exchange), s.Request()
@@ -56,13 +57,14 @@ func (c *conn) serveRequest(s httpio.ServerStream) {
 	}
 	s.Watch(x)
 	x.Begin(&c.routing, start)
-	defer x.end()
+	defer x.end(&ended)
 
 	resp := x.answer(r)
 	x.answered.Store(true)
 	if resp != nil {
 		x.sent = x.respond(resp)
 	}
+	return ended
 }
 
 // answer returns nil if the stream is to be reset.
@@ -82,15 +84,17 @@ func (x *exchange) answer(r *httpio.ServerRequest) *http.Response {
 	return resp
 }
 
-// end is deferred.
-func (x *exchange) end() {
+// end is deferred, and gives the time.
+func (x *exchange) end(now *time.Time) {
 	if v := recover(); v != nil { // the router guards against filters, but a cluster runs extensions too
 		x.conn.m.fc.Logger.Error("a request panicked, and is reset", "panic", v, "stack", string(debug.Stack()))
 	}
 	if !x.sent {
 		x.stream.Reset()
 	}
-	recordSince(x.conn.m.stats.requestTime, x.Start)
+	took := time.Since(x.Start)
+	*now = x.Start.Add(took)
+	record(x.conn.m.stats.requestTime, took)
 	x.End(!x.sent)
 	if x.reset != nil {
 		x.reset.Stop()

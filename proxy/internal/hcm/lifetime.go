@@ -86,8 +86,8 @@ func (l *lifetime) enter() {
 	}
 }
 
-func (l *lifetime) leave() {
-	l.idleSince.Store(int64(time.Since(l.began)))
+func (l *lifetime) leave(now time.Time) {
+	l.idleSince.Store(int64(now.Sub(l.began)))
 	l.active.Add(-1)
 }
 

@@ -47,9 +47,7 @@ func (c *counters) transferred(read, written int) {
 	}
 }
 
-func recordSince(h *stats.Histogram, start time.Time) {
-	h.Record(uint64(max(time.Since(start).Milliseconds(), 0)))
-}
+func record(h *stats.Histogram, d time.Duration) { h.Record(uint64(max(d.Milliseconds(), 0))) }
 
 func newCounters(fc *lds.FilterContext, prefix string) counters {
 	counter := func(name string) *atomic.Uint64 { return fc.Counter("http", prefix, name) }

@@ -35,8 +35,9 @@ var (
 type clock struct {
 	start  time.Time
 	client Client
-	body   io.Closer    // the request's; may be nil
-	active atomic.Int64 // when data last moved
+	body   io.Closer        // the request's; may be nil
+	active atomic.Int64     // when data last moved
+	stream [3]time.Duration // what setStream was last given
 
 	timer     *Timer // its lock guards the rest
 	length    [limits]time.Duration
@@ -51,6 +52,7 @@ type clock struct {
 
 // run makes c the timer's clock. The timer may fire for it at once.
 func (c *clock) run(idle time.Duration) {
+	c.stream[0] = idle
 	c.timer.mu.Lock()
 	defer c.timer.mu.Unlock()
 	c.timer.current, c.length[streamIdle] = c, idle
@@ -65,6 +67,10 @@ func (c *clock) touch() time.Duration {
 
 // setStream sets the limits that count from the start of the request.
 func (c *clock) setStream(idle, request, whole time.Duration) {
+	if c.stream == [...]time.Duration{idle, request, whole} {
+		return
+	}
+	c.stream = [...]time.Duration{idle, request, whole}
 	c.timer.mu.Lock()
 	defer c.timer.mu.Unlock()
 	c.length[streamIdle], c.length[requestLimit], c.length[streamLimit] = idle, request, whole
