@@ -1,5 +1,5 @@
 // Command mutants proves that the checks can fail. It puts known faults back, one at a time, and fails unless each
-// compiles and is caught. Run it from the module's root; an argument selects the faults whose names contain it.
+// is caught. Run it from the module's root; an argument selects the faults whose names contain it.
 //
 // The patched files are copies in a temporary directory, which the go command is given as an overlay.
 package main
@@ -33,22 +33,20 @@ func run(selection string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
+	built, err := build(dir, selected)
+	if err != nil {
+		return err
+	}
 
 	// A check that fails anyway would seem to catch everything.
-	checks := map[check]bool{}
-	for _, m := range selected {
-		for _, c := range m.checks {
-			checks[c] = true
-		}
-	}
-	for c := range checks {
-		if finding, err := c.run(dir, nil); err != nil || finding != "" {
+	for c, binary := range built {
+		if finding, err := c.run(binary, ""); err != nil || finding != "" {
 			return errors.Join(fmt.Errorf("%s does not pass without a fault: %s", c.test, finding), err)
 		}
 	}
 	var failures []error
 	for _, m := range selected {
-		if err := m.try(dir); err != nil {
+		if err := m.try(built); err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", m.name, err))
 		}
 	}
@@ -58,14 +56,32 @@ func run(selection string) error {
 	return errors.Join(failures...)
 }
 
-func (m mutant) try(dir string) error {
-	files, err := m.apply(".")
+// build returns the test binary of each check that the faults name.
+func build(dir string, faults []mutant) (map[check]string, error) {
+	files, err := weave(".", faults)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	overlay, err := writeOverlay(dir, files)
+	if err != nil {
+		return nil, err
+	}
+	built, args := map[check]string{}, []string{"test", "-c", "-vet=off", "-ldflags=-s -w", "-overlay", overlay, "-o", dir}
+	for _, m := range faults {
+		for _, c := range m.checks {
+			built[c], args = filepath.Join(dir, filepath.Base(c.pkg)+".test"), append(args, c.pkg)
+		}
+	}
+	if output, err := exec.Command("go", args...).CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("the faults do not compile: %w\n%s", err, output)
+	}
+	return built, nil
+}
+
+func (m mutant) try(built map[check]string) error {
 	fmt.Println(m.name)
 	for _, c := range m.checks {
-		finding, err := c.run(dir, files)
+		finding, err := c.run(built[c], m.name)
 		if err != nil {
 			return err
 		}
@@ -77,50 +93,13 @@ func (m mutant) try(dir string) error {
 	return nil
 }
 
-// apply returns the new text of the files that change, by path.
-func (m mutant) apply(root string) (map[string]string, error) {
-	files := map[string]string{}
-	for _, p := range m.patches {
-		paths, err := filepath.Glob(filepath.Join(root, p.dir, "*.go"))
-		if err != nil {
-			return nil, err
-		}
-		found := 0
-		for _, path := range slices.DeleteFunc(paths, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {
-			text, patched := files[path]
-			if !patched {
-				data, err := os.ReadFile(path)
-				if err != nil {
-					return nil, err
-				}
-				text = string(data)
-			}
-			if n := strings.Count(text, p.old); n > 0 {
-				files[path], found = strings.Replace(text, p.old, p.new, 1), found+n
-			}
-		}
-		if found != 1 {
-			return nil, fmt.Errorf("%q occurs %d times in %s, and must occur once", p.old, found, p.dir)
-		}
-	}
-	return files, nil
-}
-
 // report matches the first two lines of a test's complaint. A crash or a timeout has none, and so proves nothing.
 var report = regexp.MustCompile(`(?m)^ +\w+_test\.go:\d+: (.*\n.*)`)
 
-// run returns what the check found with these files in place, or nothing if it passed.
-func (c check) run(dir string, files map[string]string) (finding string, err error) {
-	overlay, err := writeOverlay(dir, files)
-	if err != nil {
-		return "", err
-	}
-	binary := filepath.Join(dir, "check.test")
-	if output, err := exec.Command("go", "test", "-c", "-vet=off", "-ldflags=-s -w", "-overlay", overlay, "-o", binary, c.pkg).CombinedOutput(); err != nil {
-		return "", fmt.Errorf("it does not compile: %w\n%s", err, output)
-	}
-	test := exec.Command(binary, "-test.run=^"+c.test+"$", "-test.timeout=10m")
-	test.Dir = c.pkg
+// run returns what the check found with the named fault in force, or nothing if it passed.
+func (c check) run(binary, fault string) (finding string, err error) {
+	test := exec.Command(binary, "-test.run=^"+c.test+"$", "-test.timeout=10m", "-test.failfast")
+	test.Dir, test.Env = c.pkg, append(os.Environ(), switchVariable+"="+fault)
 	output, err := test.CombinedOutput()
 	if err == nil {
 		return "", nil
@@ -133,7 +112,7 @@ func (c check) run(dir string, files map[string]string) (finding string, err err
 	return strings.Join(strings.Fields(finding), " "), nil
 }
 
-func writeOverlay(dir string, files map[string]string) (string, error) {
+func writeOverlay(dir string, files sources) (string, error) {
 	copies := map[string]string{}
 	for path, text := range files {
 		copies[path] = filepath.Join(dir, fmt.Sprint(len(copies), ".go"))
