@@ -27,7 +27,7 @@ func newSuite(t *testing.T) *suite {
 	return s
 }
 
-// replayed returns a server that has loaded a recording, and the latest rejection.
+// replayed returns a server that has loaded a recording, and what it has rejected.
 func replayed(t *testing.T, path string) (*server.Server, error) {
 	t.Helper()
 	s := newSuite(t)

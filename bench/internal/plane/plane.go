@@ -50,7 +50,7 @@ type server struct {
 	mu            sync.Mutex
 	initial       map[string][]*discoveryv3.Resource // by type: what every new stream is given
 	subscriptions map[topic]*subscription
-	rejected      string // the latest NACK
+	rejected      []string // the NACKs since the last sync
 }
 
 // Serve serves the responses in dir on l until commands ends. Of resources with one name, the last stands. A secret that
@@ -58,7 +58,7 @@ type server struct {
 //
 //	load FILE   read a response, then reply with an empty line
 //	send FILE   push a loaded response to the streams that are open; there is no reply
-//	sync        wait until every response is answered, then reply with the latest rejection, or an empty line
+//	sync        wait until every response is answered, then reply with the rejections since the last sync, or an empty line
 func Serve(l net.Listener, dir string, commands io.Reader, replies io.Writer) error {
 	responses, err := recording.ReadResponses(dir)
 	if err != nil {
@@ -134,6 +134,6 @@ func (s *server) sync() (rejected string) {
 	s.Await(context.Background(), s.answered)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	rejected, s.rejected = s.rejected, ""
+	rejected, s.rejected = strings.Join(s.rejected, "\n"), nil
 	return rejected
 }

@@ -33,8 +33,8 @@ func (s *subscription) wants(name string) bool {
 func (s *server) handle(stream *testplane.Stream, r testplane.Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if r.Error != "" {
-		s.rejected = r.Error
+	if r.Error != "" && !slices.Contains(s.rejected, r.Error) {
+		s.rejected = append(s.rejected, r.Error)
 	}
 	key, whole := topic{stream, r.Type}, r.Type == resource.ClusterType || r.Type == resource.ListenerType
 	sub := s.subscriptions[key]
