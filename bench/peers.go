@@ -61,7 +61,7 @@ func (s *suite) peers(ctx context.Context) error {
 			subject = fmt.Sprintf("%s (%d)", subject, i+1)
 		}
 		for j, part := range [stages]struct{ name, work string }{
-			{"Ready", "From start to ready, " + describe(o.rig.mesh)}, {"Update", "One host changed, until a request reaches it"}, {"Resend", "Full resend"},
+			{"Ready", "From start to ready, " + describe(o.rig.mesh)}, {"Update", "One host changed, until it is in effect and ACKed"}, {"Resend", "Full resend"},
 		} {
 			name, own, other := fmt.Sprintf("Peer%s/peer=%d", part.name, i+1), samples[0][j], samples[i+1][j]
 			s.results.Add(report.Row{Name: name, Work: part.work + ": CPU", Unit: report.CPU, Hearth: own.cpu, Peer: report.Of(subject, other.cpu)})
