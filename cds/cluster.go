@@ -60,6 +60,9 @@ type driver struct{ *Manager }
 func (d driver) Build(name string, wire []byte, r config.Report) *cluster {
 	b := d.models.build(d.upstream, name, wire, r)
 	if b.version == nil {
+		if r.Valid() { // it is only too large to decode
+			return d.BuildClosed(name, wire, r)
+		}
 		return d.remains(name, b.remains, r.Fork())
 	}
 	c := &cluster{Version: b.version, model: b.model, needs: new(needs)}

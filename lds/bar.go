@@ -1,7 +1,8 @@
 package lds
 
 import (
-	"errors"
+	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/hearth/hearth/config"
@@ -13,12 +14,13 @@ import (
 // never change are read through it.
 type bar struct {
 	*listener
-	overdue bool // it has missed its deadline, so its guards count too
+	overdue bool // it has missed its deadline or is withheld, so its guards count too
+	unread  bool // an update could not be read, so it counts as closed
 	refused bool // it will not serve, and nothing else may get the connections to its addresses
 	invalid bool // it is refused for a fault of its own, and says nothing about the version that serves
 }
 
-// Review sets the bars of a listener whose versions have changed, and returns the chains that a missed deadline has closed.
+// Review sets the bars of a listener whose versions have changed, and returns the parts that an overdue or withheld update has closed.
 func (d driver) Review(p *warm.Pair[*listener]) (closed []config.Closed) {
 	var bars []*bar
 	if p.Active != nil && p.Active.Value.hasLack() {
@@ -27,15 +29,18 @@ func (d driver) Review(p *warm.Pair[*listener]) (closed []config.Closed) {
 	if p.Warming != nil {
 		l := p.Warming.Value
 		if p.Overdue && p.Active != nil {
-			closed = l.unguardedIn(p.Active.Value)
+			closed = l.unguardedIn(p.Active.Value, warm.ErrOverdue)
 		}
 		if l.hasLack() || closed != nil {
 			bars = append(bars, &bar{listener: l, overdue: closed != nil})
 		}
 	}
-	if l := p.Refused; l != nil {
+	if b, parts := withheldBar(p); b != nil {
+		bars, closed = append(bars, b), append(closed, parts...)
+	}
+	if l := p.Refused; l != nil && (p.Withheld == nil || p.Withheld.Value != l) {
 		bars = append(bars, &bar{listener: l, refused: true, invalid: !l.valid})
-		if l.valid { // it could not listen, or there was no room for it
+		if l.valid { // it could not listen when start-up ended
 			closed = append(closed, l.lacks...)
 		}
 	}
@@ -50,11 +55,28 @@ func (d driver) Review(p *warm.Pair[*listener]) (closed []config.Closed) {
 	return closed
 }
 
+// withheldBar returns the bar of a withheld update and the parts that it closes, or nil.
+func withheldBar(p *warm.Pair[*listener]) (_ *bar, closed []config.Closed) {
+	w, held := p.Withheld, cmp.Or(p.Active, p.Warming)
+	switch {
+	case w == nil, w.Value == nil && held == nil:
+		return nil, nil
+	case w.Value == nil:
+		return &bar{listener: held.Value, unread: true}, []config.Closed{{Part: "the whole listener", Cause: config.Finding{Err: w.Err}}}
+	case held != nil:
+		closed = w.Value.unguardedIn(held.Value, w.Reason())
+	}
+	return &bar{listener: w.Value, refused: true, overdue: closed != nil}, append(closed, w.Value.lacks...)
+}
+
+// stopsAll says whether this version serves nobody.
+func (b *bar) stopsAll() bool { return b.closed || b.unread }
+
 func (l *listener) hasLack() bool { return len(l.lacks) > 0 }
 
 // stops says whether this version would deny a connection something that its present chain allows.
 func (b *bar) stops(a *arrival) bool {
-	if b.closed {
+	if b.stopsAll() {
 		return true
 	}
 	denies := func(c *chain) bool { return c.closed || exceeds(c.lacks, a.chain.lacks) }
@@ -87,8 +109,9 @@ func (l *listener) chainsFor(port uint16) []*chain {
 	return list
 }
 
-// unguardedIn lists the chains of l that have a guard which their traffic does not meet in the serving version.
-func (l *listener) unguardedIn(serving *listener) (closed []config.Closed) {
+// unguardedIn lists the chains of l that have a guard which their traffic does not meet in the serving version. The reason
+// says why l does not serve.
+func (l *listener) unguardedIn(serving *listener, reason error) (closed []config.Closed) {
 	var guardSets map[uint16][][]string // by port: the distinct guards of serving's chains
 	for i, c := range l.chains {
 		if c.closed || len(c.guards) == 0 {
@@ -109,7 +132,7 @@ func (l *listener) unguardedIn(serving *listener) (closed []config.Closed) {
 		for _, guards := range before {
 			if change, ok := newGuard(c.guards, guards, ""); ok {
 				path := l.pathOf(i)
-				cause := errors.New("its update " + change + ", and has missed its deadline")
+				cause := fmt.Errorf("its update %s, and %w", change, reason)
 				closed = append(closed, config.Closed{Part: c.describe(), Path: path, Cause: config.Finding{Path: path, Err: cause}})
 				break
 			}

@@ -84,7 +84,7 @@ func (b *barrier) stops(a *arrival) bool {
 		}
 	}
 	for _, entry := range b.byName[a.entry] {
-		if !entry.invalid && entry.closed {
+		if !entry.invalid && entry.stopsAll() {
 			return true
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/cache/types"
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
@@ -344,4 +345,57 @@ func TestListenerWithTooManyAddressesClosesEach(t *testing.T) {
 			equal(r, "within the limit", r.answer(r.redirected(last)), "own")
 		})
 	}
+}
+
+func TestGuardThatCannotBindClosesTheChain(t *testing.T) {
+	guard := func(fc *lds.FilterContext, _ *anypb.Any) (lds.Filter, error) {
+		fc.Guard("rbac")
+		return fc.Next(), nil
+	}
+	const three = "127.0.0.1:3"
+	moved := func(first string) types.Resource {
+		l := twoPorts(first, say("public")).(*listenerv3.Listener)
+		l.AdditionalAddresses = append(l.AdditionalAddresses, parse(new(listenerv3.AdditionalAddress), "address: %s", socketAddress(three)))
+		return l
+	}
+	for _, fault := range []string{"cannot bind", "cannot listen"} {
+		inMemory(t, withCustom(guard), func(r *rig) {
+			r.serve(twoPorts(say("private"), say("public")))
+			mend := func() { r.do(func() { r.network.deaf = "" }) }
+			if fault == "cannot bind" {
+				rival, err := r.network.bind("tcp", three)
+				r.must(err)
+				mend = func() { rival.Close() }
+			} else {
+				r.do(func() { r.network.deaf = three })
+			}
+			private, public := r.connected(one), r.connected(two)
+			r.nack(fault, moved(say("new")))
+			equal(r, "without a new guard", r.answer(private)+r.notices(), "private")
+
+			r.nack(fault, moved(before(custom, say("guarded"))))
+			equal(r, "with one", r.answer(private, public)+" "+r.probe(one)+" "+r.probe(two), "closed public closed public")
+			r.matches(r.notices(), `^listener "front": filter chain "first" is closed: .*adds filter rbac, and cannot take effect: `+fault)
+			r.nack("negative", listener("front", one, "listener_filters_timeout: -1s, filter_chains: [{%s}]", say("bad")))
+			equal(r, "after an invalid update", r.probe(one), "closed")
+
+			r.nack(fault, moved(before(custom, say("guarded"))))
+			mend()
+			time.Sleep(10 * time.Second)
+			equal(r, "once the address is free", r.probe(one)+r.notices(), "guarded")
+		})
+	}
+}
+
+func TestListenerWithoutRoomStaysClosedThroughAnInvalidUpdate(t *testing.T) {
+	inMemory(t, defaults, func(r *rig) {
+		r.env.MaxHeld = 1000
+		good := simple("front", one, say("old"))
+		r.serve(good)
+		r.nack("in all", simple("front", one, say(strings.Repeat("a", 1000))))
+		r.nack("negative", listener("front", one, "listener_filters_timeout: -1s, filter_chains: [{%s}]", say("bad")))
+		equal(r, "answer", r.probe(one), "closed")
+		r.ack(good)
+		equal(r, "after going back", r.probe(one)+r.notices(), "old")
+	})
 }

@@ -3,7 +3,7 @@ package lds
 import (
 	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -61,7 +61,7 @@ func (e *Extension[T]) review(s *warm.Sequel) {
 	var standIn *ExtensionVersion[T]
 	if b.overdue && serving != nil && !serving.Closed {
 		if change, ok := newGuard(b.newest.fc.guards, serving.fc.guards, "filter "); ok {
-			cause := errors.New("its update " + change + ", and has missed its deadline")
+			cause := fmt.Errorf("its update %s, and %w", change, warm.ErrOverdue)
 			closed = []config.Closed{{Part: "the whole filter", Cause: config.Finding{Err: cause}}}
 			standIn = &ExtensionVersion[T]{Closed: true}
 			standIn.refs.Store(1) // never released, since it holds nothing

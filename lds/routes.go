@@ -32,7 +32,11 @@ type Live[T any] struct {
 	value  atomic.Pointer[T]
 	watch  *rds.Watch
 	routes *rds.Manager
+	closed bool
 }
+
+// Closed reports whether this is no table, but stands for a routing scope that is closed. Its requests are to be refused.
+func (l *Live[T]) Closed() bool { return l.closed }
 
 // Load returns the current value, without a lock. It reports false if there is none, which a serving filter sees after
 // a fetch timeout or a rejection, and while the table is closed as a whole.
@@ -87,7 +91,7 @@ func liveTables[T any](fc *FilterContext, compile func(Report, *routev3.RouteCon
 				if errors.Is(err, errAbandoned) { // the call runs on, and keeps its report
 					r = rules.Fork()
 				}
-				if lacks != nil && table.GetName() == "" && err != nil { // the fault is the empty stand-in's, not the table's
+				if lacks != nil && table.GetName() == "" && table.GetVirtualHosts() == nil && err != nil { // the fault is the empty stand-in's, not the table's
 					r, err = rules.Fork(), lacks
 				}
 				r.Fail("", err)

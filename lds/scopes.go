@@ -12,12 +12,14 @@ import (
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/proto/xdstype"
+	"github.com/hearth/hearth/lds/internal/rds"
 )
 
 // allScopes is the one collection of a source's scopes, unless a locator names another.
@@ -52,9 +54,41 @@ type routeScope struct {
 	onDemand         bool
 }
 
+// closedTable is what a closed scope has in place of its table's name.
+const closedTable = ""
+
+// scopeOf returns a member's scope. One that is closed keeps its key, or has one that no request does.
+func scopeOf(m *warm.Member[routeScope]) routeScope {
+	switch {
+	case m.Lack == nil:
+		return m.Value
+	case m.Wire == nil:
+		return routeScope{key: "closed " + m.Name, table: closedTable}
+	}
+	return routeScope{key: m.Value.key, table: closedTable}
+}
+
+// closedScopes returns nil if there are none. Their NACKs are the feed's.
+func closedScopes(all *warm.Members[routeScope]) *warm.Verdict {
+	if all.Lack != nil {
+		return &warm.Verdict{Closed: []config.Closed{{Part: "every scope", Cause: config.Finding{Err: all.Lack}}}}
+	}
+	var closed []config.Closed
+	for m := range all.All() {
+		if m.Lack != nil {
+			closed = append(closed, config.Closed{Part: "scope " + strconv.Quote(m.Name), Cause: config.Finding{Err: m.Lack}})
+		}
+	}
+	if closed == nil {
+		return nil
+	}
+	return &warm.Verdict{Closed: closed}
+}
+
 func newScopeFeed(env *warm.Env) *warm.Feed[*warm.Members[routeScope]] {
 	return warm.NewCollections(env, warm.CollectionOptions[routeScope]{
 		Kind: "routing scopes", Service: "SRDS", Message: scopeMessage, Of: func(string) string { return allScopes },
+		Matching: []protoreflect.Name{"name", "key", "route_configuration_name"}, Verdict: closedScopes,
 		Decode: func(wire []byte, r config.Report) routeScope {
 			cfg := new(routev3.ScopedRouteConfiguration)
 			if !r.With(Fields).Decode(wire, cfg) {
@@ -116,7 +150,7 @@ func WatchScopes[T any](fc *FilterContext, from ScopeSource, compile func(Report
 	return s
 }
 
-// Find returns the table of the scope with that key, or nil if there is no such scope. See [AppendScopeKey].
+// Find returns the table of the scope with that key, or nil if there is no such scope. See [AppendScopeKey] and [Live.Closed].
 func (s *Scopes[T]) Find(key []byte) *Live[T] {
 	if served := s.find(string(key)); served != nil {
 		return served.table.Live
@@ -185,16 +219,19 @@ func (s *Scopes[T]) accept(all *warm.Members[routeScope]) {
 			return false
 		}
 		scope.name = name
+		if all.Lack != nil {
+			scope.table = closedTable
+		}
 		owners[scope.key], s.accepted[name] = name, scope
 		return true
 	}
 	var moved []*warm.Member[routeScope]
 	for m := range all.All() { // a key stays with the scope that has it
-		if old, known := before[m.Name]; !known || old.key != m.Value.key || !claim(m.Name, m.Value) {
+		if old, known := before[m.Name]; !known || old.key != scopeOf(m).key || !claim(m.Name, scopeOf(m)) {
 			moved = append(moved, m)
 		}
 	}
-	moved = slices.DeleteFunc(moved, func(m *warm.Member[routeScope]) bool { return claim(m.Name, m.Value) })
+	moved = slices.DeleteFunc(moved, func(m *warm.Member[routeScope]) bool { return claim(m.Name, scopeOf(m)) })
 	for _, m := range moved {
 		refused[m.Name] = config.Finding{Path: "key", Err: fmt.Errorf("scope %q has the same key", owners[m.Value.key])}
 		if old, known := before[m.Name]; known {
@@ -203,7 +240,9 @@ func (s *Scopes[T]) accept(all *warm.Members[routeScope]) {
 	}
 	s.refused = warm.MemberErrors(refused, nil)
 
-	tables := map[string]*scopeTable[T]{}
+	closed := &scopeTable[T]{Live: &Live[T]{closed: true, watch: new(rds.Watch)}, settled: make(chan struct{})}
+	closed.settle()
+	tables := map[string]*scopeTable[T]{closedTable: closed}
 	for _, scope := range s.accepted {
 		if tables[scope.table] == nil {
 			tables[scope.table] = s.tables[scope.table]
@@ -257,7 +296,7 @@ func (u *scopeUser[T]) follow() {
 	}
 	for name, scope := range u.accepted {
 		f, table := u.followed[name], u.tables[scope.table]
-		wanted := !scope.onDemand || table.demanded
+		wanted := !table.closed && (!scope.onDemand || table.demanded)
 		if f == nil {
 			f = new(followedScope)
 			u.followed[name] = f

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,12 +13,14 @@ import (
 	"testing"
 	"time"
 
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 
 	"github.com/hearth/hearth/internal/test/testcert"
+	"github.com/hearth/hearth/upstream"
 )
 
 // These tests follow a lack or a missed deadline through each service other than LDS and plain RDS.
@@ -150,10 +153,7 @@ func withTLS(cfg *tlsv3.DownstreamTlsContext) *listenerv3.Listener {
 
 func TestLackInAValidationContextFromSDSCloses(t *testing.T) {
 	ca := testcert.NewCA()
-	cfg := parse(new(tlsv3.DownstreamTlsContext), `require_client_certificate: true,
-		common_tls_context: {validation_context_sds_secret_config: {name: ca, sds_config: %s}}`, ads("15s"))
-	cfg.CommonTlsContext.TlsCertificates = []*tlsv3.TlsCertificate{ca.Issue("a").Proto()}
-	client := &tls.Config{ServerName: "a", RootCAs: ca.Pool(), Certificates: []tls.Certificate{ca.Issue("client").TLS()}}
+	cfg, client := mutualTLS(ca)
 	stricter := ca.Secret("ca")
 	stricter.GetValidationContext().CustomValidatorConfig = parse(new(corev3.TypedExtensionConfig), `name: own, typed_config: {"@type": type.googleapis.com/acme.Validator}`)
 
@@ -289,4 +289,59 @@ func TestChangedGuardThatMissesItsDeadlineCloses(t *testing.T) {
 		r.add(rds, tableAnswering("late", "open", ""))
 		r.wantReply("denied")
 	})
+}
+
+func tlsCluster(name, fields string) *clusterv3.Cluster {
+	c := edsCluster(name, "15s", fields)
+	c.TransportSocket = testcert.Socket(parse(new(tlsv3.UpstreamTlsContext),
+		"common_tls_context: {validation_context_sds_secret_config: {name: ca, sds_config: %s}}", ads("15s")))
+	return c
+}
+
+func TestClusterThatAddsTLSAndCannotServeCloses(t *testing.T) {
+	large := tlsCluster("api", "")
+	large.HealthChecks = slices.Repeat([]*corev3.HealthCheck{parse(new(corev3.HealthCheck),
+		"http_health_check: {service_name_matcher: {safe_regex: {regex: %q}}}", costly)}, 200)
+	const lackingType = `filters: [{name: own, typed_config: {"@type": type.googleapis.com/acme.Filter}}]`
+	for want, update := range map[string]*clusterv3.Cluster{
+		"adds TLS, and has missed its deadline": tlsCluster("api", ""),
+		"adds TLS, and cannot take effect":      tlsCluster("api", lackingType),
+		"once decoded":                          large,
+	} {
+		t.Run(want, func(t *testing.T) {
+			deltaOnly(t, func(t *testing.T, r *rig) {
+				r.backend(1)
+				r.boot("cds_config: "+ads("0s"), "")
+				plain := edsCluster("api", "15s", "")
+				both := parse(new(clusterv3.Cluster), `name: both, lb_policy: CLUSTER_PROVIDED, cluster_type: {name: aggregate, typed_config: {
+					"@type": type.googleapis.com/envoy.extensions.clusters.aggregate.v3.ClusterConfig, clusters: [api, spare]}}`)
+				spare := staticCluster("spare", 2)
+				r.set(cds, plain, both, spare)
+				r.add(eds, assignment("api", 1))
+				conn := must(r.srv.Cluster("api").Dial(t.Context()))
+				defer conn.Close()
+
+				mentions(t, r.push(cds, true, edsCluster("api", "15s", lackingType), both, spare), "unsupported")
+				r.wantPort("api", 1)
+				r.wantPort("both", 1)
+
+				r.push(cds, true, update, both, spare)
+				pass(20 * time.Second)
+				mentions(t, r.push(cds, true, edsCluster("api", "15s", "connect_timeout: -1s"), both, spare), "connect_timeout")
+				_, err := r.srv.Cluster("api").Pick(upstream.Hint{})
+				same(t, "is ErrNoHealthyHost", true, errors.Is(err, upstream.ErrNoHealthyHost))
+				mentions(t, err.Error(), want)
+				r.wantPort("both", 2)
+				r.wantStat("server.closed_parts", 1)
+				if _, err := conn.Write([]byte("GET")); err == nil {
+					t.Error("the plaintext connection is still open")
+				}
+
+				r.set(cds, plain, both, spare)
+				r.wantPort("api", 1)
+				r.wantPort("both", 1)
+				r.wantStat("server.closed_parts", 0)
+			})
+		})
+	}
 }

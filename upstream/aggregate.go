@@ -50,7 +50,7 @@ func (a *aggregate) start() {
 }
 
 func basisOf(c *Cluster) basis {
-	if v := c.serving.Load(); v != nil && v.balanced() != nil {
+	if v := c.serving.Load(); v != nil && v.balanced() != nil && v.closure() == nil {
 		b := v.balanced()
 		b.wake()
 		return basis{b, b.balancer.Version()}

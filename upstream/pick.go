@@ -32,7 +32,7 @@ type shortcut struct {
 func (v *Version) offerShortcut() {
 	var s *shortcut
 	b, policy := v.balanced(), v.policy
-	if b != nil && v.picked.Load() && b.drops.Load() == 0 && policy.Observer == nil && policy.OverrideHeaders == nil && !policy.UsesActive &&
+	if b != nil && v.closure() == nil && v.picked.Load() && b.drops.Load() == 0 && policy.Observer == nil && policy.OverrideHeaders == nil && !policy.UsesActive &&
 		!policy.Foreign && !v.connector.capsRequests() {
 		if list := b.balancer.Only(); list != nil {
 			s = &shortcut{list, v, policy.Hashes}
@@ -82,6 +82,9 @@ func (c *Cluster) pick(h *Hint, req *http.Request) (Pick, error) {
 	if v == nil {
 		return Pick{}, c.absence(warming)
 	}
+	if cause := v.closure(); cause != nil {
+		return Pick{}, v.refusePick(fmt.Errorf("%w: the cluster is closed: %w", ErrNoHealthyHost, cause))
+	}
 	p := Pick{version: v}
 	var err error
 	switch set := v.hosts.(type) {
@@ -99,8 +102,6 @@ func (c *Cluster) pick(h *Hint, req *http.Request) (Pick, error) {
 		p, err = set.pick(h, req)
 	case *destinations:
 		p.host, err = set.pick(h, req)
-	case *closedSet:
-		err = fmt.Errorf("%w: the cluster is closed: %w", ErrNoHealthyHost, set.cause)
 	}
 	if err != nil {
 		return Pick{}, v.refusePick(err)

@@ -1,12 +1,10 @@
 package upstream
 
 import (
-	"slices"
 	"sync/atomic"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -41,18 +39,8 @@ type resource struct {
 func (v *Version) Rebind(wire packed.Bytes) { v.resource.Store(&resource{wire: wire}) }
 
 // only returns the encoded cluster with no other fields than these.
-func (v *Version) only(fields []protoreflect.Name) (kept []byte) {
-	for wire := v.resource.Load().wire.Bytes(); len(wire) > 0; {
-		number, _, size := protowire.ConsumeField(wire)
-		if size < 0 {
-			break
-		}
-		if field := clusterMessage.Fields().ByNumber(number); field != nil && slices.Contains(fields, field.Name()) {
-			kept = append(kept, wire[:size]...)
-		}
-		wire = wire[size:]
-	}
-	return kept
+func (v *Version) only(fields []protoreflect.Name) []byte {
+	return protoeq.Only(clusterMessage, v.resource.Load().wire.Bytes(), fields...)
 }
 
 func (v *Version) agrees(other *Version, fields []protoreflect.Name) bool {

@@ -68,9 +68,11 @@ func (m *Manager) Survey(name string, h Hint) Survey {
 		return Survey{Absent: c.whyAbsent(c.warming.Load())}
 	}
 	s := Survey{Rejected: c.rejection()}
+	s.Closed = v.closure()
+	if s.Closed != nil {
+		return s
+	}
 	switch set := v.hosts.(type) {
-	case *closedSet:
-		s.Closed = set.cause
 	case *destinations:
 		s.OnDemand = true
 	case *balanced:

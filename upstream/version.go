@@ -31,6 +31,7 @@ type Version struct {
 	cluster  *Cluster // set by attach, before the data path can see the version
 	resource atomic.Pointer[resource]
 	counted  atomic.Pointer[counters] // the name's, from the first use on
+	barred   atomic.Pointer[error]    // see Bar
 	picked   atomic.Bool              // there has been a pick
 
 	badLoadLogged atomic.Bool // a fault in a host's load reports
@@ -153,9 +154,7 @@ func (v *Version) Activate() {
 	v.cluster.serving.Store(v)
 	v.cluster.warming.CompareAndSwap(v, nil)
 	v.cluster.applyLimits()
-	if v.cluster.isClosed() {
-		v.manager.cutConnections(func(c *Conn) bool { return c.host.version.Load().cluster == v.cluster })
-	}
+	v.cutIfClosed()
 	v.announce()
 }
 

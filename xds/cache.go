@@ -246,6 +246,9 @@ func (ca *cache) collect(url string) cachedType {
 	if xdstype.ByURL(url).Secret {
 		return t
 	}
+	if k := ca.c.kind(url); k != nil && k.tooLarge != nil && k.typ.Guards { // what is held may let through what is now denied
+		return t
+	}
 	var entries map[string]*entry
 	var old map[string]*body
 	answered := false // so a stored member that a collection in use does not have has gone

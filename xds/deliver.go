@@ -108,7 +108,7 @@ func (b *batch) take() (update Update[Packed], due bool) {
 			continue
 		case it.body == nil:
 			update.Removed = append(update.Removed, u.name())
-		case !u.rejected && u.kept != nil && !u.kept.wire.IsZero() && u.kept.wire.Equal(it.body.wire):
+		case !u.rejected && !u.resend && u.kept != nil && !u.kept.wire.IsZero() && u.kept.wire.Equal(it.body.wire):
 			if update.Unchanged == nil {
 				update.Unchanged = make([]string, 0, len(b.items)-i)
 			}
@@ -126,7 +126,7 @@ func (b *batch) take() (update Update[Packed], due bool) {
 		if u.notes != nil {
 			u.notes.reason = ""
 		}
-		u.retried, u.retryDue = it.retry, false
+		u.retried, u.retryDue, u.resend = it.retry, false, false
 		if b.w.c.cache != nil && it.body != nil {
 			u.prior = u.kept
 		}

@@ -2,15 +2,20 @@ package xds
 
 import (
 	"context"
+	"fmt"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/encoding"
 	grpcproto "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -21,7 +26,7 @@ type grpcTransport struct {
 }
 
 func (t grpcTransport) Open(ctx context.Context) (Stream, error) {
-	s := &grpcStream{delta: t.opts.Delta}
+	s := &grpcStream{delta: t.opts.Delta, limit: t.opts.MaxResponseSize}
 	var err error
 	s.rpc, err = t.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, t.opts.Method,
 		grpc.MaxCallRecvMsgSize(t.opts.MaxResponseSize), grpc.ForceCodecV2(&s.codec))
@@ -47,9 +52,31 @@ type grpcStream struct {
 	rpc   grpc.ClientStream
 	delta bool
 	codec codec
+
+	limit    int          // of a response
+	overlong atomic.Int64 // the size of the first request that was past that
 }
 
-func (s *grpcStream) Send(request proto.Message) error { return s.rpc.SendMsg(request) }
+func (s *grpcStream) Send(request proto.Message) error {
+	if size := proto.Size(request); size > s.limit {
+		s.overlong.CompareAndSwap(0, int64(size))
+	}
+	return s.rpc.SendMsg(request)
+}
+
+// refusedResponse says whether gRPC has ended the stream for the size of a response. Only the text tells, and a server that
+// refuses a request sends the same one, but with its own limit and that request's size.
+func (s *grpcStream) refusedResponse(err error) bool {
+	st := status.Convert(err)
+	if st.Code() != codes.ResourceExhausted {
+		return false
+	}
+	var size, limit int64
+	if _, err := fmt.Sscanf(st.Message(), "grpc: received message larger than max (%d vs. %d)", &size, &limit); err == nil {
+		return limit == int64(s.limit) && size != s.overlong.Load()
+	}
+	return strings.Contains(st.Message(), "after decompression larger than max") // requests are never compressed
+}
 
 func (s *grpcStream) Recv() ([][]byte, error) {
 	s.codec.received.Free()
@@ -59,6 +86,9 @@ func (s *grpcStream) Recv() ([][]byte, error) {
 		m = new(discoveryv3.DeltaDiscoveryResponse)
 	}
 	if err := s.rpc.RecvMsg(m); err != nil {
+		if s.refusedResponse(err) {
+			err = oversize{err}
+		}
 		return nil, err
 	}
 	if !s.codec.called { // an in-process connection has filled in m

@@ -68,6 +68,9 @@ func (in *intake) apply() {
 	if !heartbeat && !in.unidentified {
 		in.omissions()
 	}
+	if !heartbeat {
+		k.catchUp(k.serial)
+	}
 	k.faulty = in.answer.fault != ""
 }
 
@@ -320,7 +323,8 @@ func (k *kind) listsAll() bool {
 	if k.typ.Omission != xdstype.RemovesUnderWildcard {
 		return k.typ.Omission == xdstype.Removes
 	}
-	return k.wildcards > 0 && !slices.ContainsFunc(k.watches, func(w *watch) bool { return w.partial })
+	listed := k.wildcards > 0 || slices.ContainsFunc(k.watches, func(w *watch) bool { return len(w.globs) > 0 })
+	return listed && !slices.ContainsFunc(k.watches, func(w *watch) bool { return w.partial })
 }
 
 func (k *kind) remove(e *entry, serial uint64) {

@@ -32,6 +32,7 @@ type Options struct {
 	Failover grpc.ClientConnInterface
 
 	// MaxResponseSize is the largest response in bytes. A larger one ends the stream, and nothing that is held is lost.
+	// The watches of its type get [ErrTooLarge].
 	MaxResponseSize int
 	// MaxRequestSize is the largest request that the server accepts. Delta requests are kept within it, however many
 	// resources there are. A SotW request must list every name.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -330,5 +331,26 @@ func TestSilenceAfterARepeatedNACKIsQuestionedOnce(t *testing.T) {
 		first := nack
 		first.Version = "v1"
 		p.expect(first, nack)
+	})
+}
+
+func TestOversizeResponseIsTracedToItsType(t *testing.T) {
+	both(t, func(t *testing.T, p *plane) {
+		c := p.client(xds.Options{MaxResponseSize: 1 << 16})
+		clusters, listeners := watch(t, c, cds, rawOptions{Wildcard: true}), watch(t, c, lds, rawOptions{Wildcard: true})
+		told := func(errs []error) bool {
+			return slices.ContainsFunc(errs, func(err error) bool { return errors.Is(err, xds.ErrTooLarge) })
+		}
+		large := "a=" + strings.Repeat("x", 1<<16)
+		p.send(cds, "a=1")
+		p.send(lds, "a=1")
+		p.send(lds, large)
+		equal(t, "told, before there is proof", told(clusters.errors()) || told(listeners.errors()), false)
+		equal(t, "listeners are asked for beside clusters", p.Asking(lds) != nil, false)
+		p.send(cds, "a=2")
+		equal(t, "clusters meanwhile", clusters.holds(), versions{"a": "2"})
+		pass(time.Second)
+		p.send(lds, large)
+		equal(t, "told", []bool{told(clusters.errors()), told(listeners.errors())}, []bool{false, true})
 	})
 }

@@ -18,6 +18,11 @@ func (c *Client) receiveNext(s *stream, rpc Stream) error {
 	if source, ok := errors.AsType[*SourceError](err); ok {
 		c.mu.Lock()
 		defer c.unlock()
+		for _, k := range c.kinds {
+			if source.TooLarge && k.started {
+				k.missResponse(source.Err)
+			}
+		}
 		c.fail(source.Err, slog.LevelWarn)
 		return nil
 	}
@@ -25,12 +30,18 @@ func (c *Client) receiveNext(s *stream, rpc Stream) error {
 		c.mu.Lock()
 		defer c.unlock()
 		c.status.LastResponse = time.Now()
+		for _, k := range c.kinds {
+			k.catchUp(0)
+		}
 		return nil
 	}
 	if err != nil {
 		return err
 	}
 	r, err := xdswire.ParseChunks(pieces, c.opts.Delta)
+	if errors.Is(err, xdswire.ErrTooMany) {
+		err = oversize{err}
+	}
 	if err != nil {
 		return fmt.Errorf("reading a response: %w", err)
 	}

@@ -69,7 +69,8 @@ func (c *Client) nextRequest(now time.Time) (r *request, wake time.Time) {
 		}
 	}
 	for _, k := range c.kinds {
-		switch {
+		switch only := c.stream.probe.kind; {
+		case only != nil && only != k:
 		case k.resends.overdue(now, &wake), k.needsRelisting(now, &wake):
 			k.resync()
 			return nil, wake

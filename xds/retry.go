@@ -54,6 +54,9 @@ func (w *watch) retry() {
 		return
 	}
 	w.retries.stop()
+	if w.k.tooLarge != nil { // what is held may be out of date; catchUp offers it again
+		return
+	}
 	w.retries.count++
 	w.eachUse(func(u *use) {
 		if !u.retryDue {

@@ -32,6 +32,7 @@ type kind struct {
 	inexact     bool   // SotW: what is held is not exactly that version
 	lastNACK    lastNACK
 	relistings  int    // delta: new streams in a row that were opened to claim what did not fit
+	tooLarge    error  // matches ErrTooLarge if the latest response was, or else is nil
 	loggedError string // the last that the server sent for a resource
 	streamState
 }
@@ -101,6 +102,7 @@ type use struct {
 	applied  bool   // and is in use all the same
 	retried  bool   // the last delivery was a repeat of the client's own
 	retryDue bool   // it is to be offered again
+	resend   bool   // its next delivery counts as a change, whatever its bytes
 	dropped  bool   // is no longer in entry.uses
 }
 

@@ -29,6 +29,7 @@ type stream struct {
 	work     chan struct{} // wakes the sender
 	asked    bool          // a request has been made
 	answered bool
+	probe    probe
 
 	// These belong to the receiver.
 	names  map[*kind]map[uint64]string // see intake.name
@@ -52,8 +53,8 @@ func (c *Client) run() {
 	retries, failures, failover := 0, 0, false
 	for c.ctx.Err() == nil {
 		began := time.Now()
-		answered, err := c.serve(failover)
-		if answered && status.Code(err) != codes.ResourceExhausted { // a response that is too large will come again
+		answered, err := c.serve(failover, probe{})
+		if answered && !isOversize(err) && status.Code(err) != codes.ResourceExhausted { // what is too large will come again
 			retries, failures = 0, 0
 		}
 		if c.ctx.Err() != nil {
@@ -65,6 +66,10 @@ func (c *Client) run() {
 			continue
 		}
 		c.lose(err)
+		if _, unknown := errors.AsType[unblamed](err); unknown {
+			c.probeEach(failover, retries)
+			c.lose(err)
+		}
 		if !answered || failover {
 			failures++
 		}
@@ -101,14 +106,14 @@ func (c *Client) backOff(d time.Duration) {
 }
 
 // serve runs one stream to its end.
-func (c *Client) serve(failover bool) (answered bool, err error) {
+func (c *Client) serve(failover bool, p probe) (answered bool, err error) {
 	ctx, end := context.WithCancelCause(c.ctx)
 	defer end(nil)
 	transport := c.primary
 	if failover {
 		transport = c.failover
 	}
-	s := &stream{end: end, work: make(chan struct{}, 1), names: map[*kind]map[uint64]string{}}
+	s := &stream{end: end, probe: p, work: make(chan struct{}, 1), names: map[*kind]map[uint64]string{}}
 	c.mu.Lock()
 	c.cache.expect()
 	c.mu.Unlock()
@@ -123,11 +128,20 @@ func (c *Client) serve(failover bool) (answered bool, err error) {
 	}
 	var sender sync.WaitGroup
 	sender.Go(func() { c.send(ctx, s, rpc) })
+	if p.kind != nil {
+		limit := time.AfterFunc(p.patience, func() { end(errResync) })
+		defer limit.Stop()
+		err = c.receiveNext(s, rpc)
+		limit.Reset(probeLinger)
+	}
 	for err == nil {
 		err = c.receiveNext(s, rpc)
 	}
 	c.mu.Lock()
 	if c.stream == s {
+		if isOversize(err) && !c.blame(err) {
+			err = unblamed{err}
+		}
 		c.replaceStream(err)
 	}
 	c.unlock()
@@ -148,6 +162,11 @@ func (c *Client) connect(s *stream, failover bool) {
 			}
 		}
 		c.later(slog.LevelInfo, "xDS stream goes to the other server", "failover", failover)
+	}
+	for _, k := range c.kinds {
+		if k.tooLarge != nil || k == s.probe.kind {
+			k.insist()
+		}
 	}
 	c.stream, c.status.Connected, c.status.Failover = s, true, failover
 }

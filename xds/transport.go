@@ -25,7 +25,11 @@ type Stream interface {
 
 // SourceError is what [Stream.Recv] returns in place of a response when the stream goes on, such as for a file that does
 // not parse. The watches get Err.
-type SourceError struct{ Err error }
+type SourceError struct {
+	Err error
+	// TooLarge says that there is a response, but past a limit on size. The watches also get [ErrTooLarge].
+	TooLarge bool
+}
 
 // Error gives the cause.
 func (e *SourceError) Error() string { return e.Err.Error() }

@@ -13,7 +13,7 @@ import (
 // names. A name is in at most one of its lists.
 type Update[T any] struct {
 	// Changed holds the resources that are new, or whose bytes differ from those last accepted. After a name is
-	// rejected, removed, or unsubscribed and subscribed again, its next delivery is always here.
+	// rejected, removed, or unsubscribed and subscribed again, and after [ErrTooLarge], its next delivery is always here.
 	Changed []Resource[T]
 	// Unchanged names the resources that were sent again with the bytes that this watch last accepted.
 	Unchanged []string

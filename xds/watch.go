@@ -249,6 +249,7 @@ func (u *use) replay() {
 		u.w.k.resync() // only another watch has the bytes
 	case e.latest != nil, e.gone:
 		u.push(e.latest, 0)
+		u.w.reportTooLarge()
 	}
 	if u.e.err == nil {
 		return

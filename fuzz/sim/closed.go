@@ -15,7 +15,21 @@ var nouns = map[string]string{cds: "cluster", lds: "listener", rds: "route table
 func (s *slot) closed() bool { return s.active.lack || s.unguarded() }
 
 func (s *slot) unguarded() bool {
-	return s.overdue && s.active != nil && !s.active.guard && !s.active.lack && s.warming != nil && s.warming.guard && !s.warming.lack
+	if !s.overdue || s.active == nil || s.warming == nil || s.active.lack || s.warming.lack {
+		return false
+	}
+	return guards(s.typ, s.warming.spec) > guards(s.typ, s.active.spec)
+}
+
+// guards counts a listener's filter that can deny, or a cluster's TLS and its check of the server.
+func guards(typ string, s spec) int {
+	switch {
+	case typ == cds && s.sds == validation:
+		return 2
+	case typ == cds && s.sds != "", s.guard:
+		return 1
+	}
+	return 0
 }
 
 // closedResources lists those of which the operator must have been warned.

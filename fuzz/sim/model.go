@@ -225,7 +225,7 @@ func (m *model) replace(k key, value spec) {
 		m.note("replacement that holds up start-up", s.blocks)
 		m.note("move between primary and secondary", s.blocks && s.warming.phase != v.phase)
 		s.warming = v
-		m.mayHaveCut = m.mayHaveCut || s.unguarded()
+		m.mayHaveCut = m.mayHaveCut || k.typ == lds && s.unguarded()
 		return
 	}
 	s.warming, s.since, s.clocks, s.overdue = v, m.now, map[string]*clock{}, false

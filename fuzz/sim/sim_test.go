@@ -33,7 +33,7 @@ var situations = []string{
 	"wait for health checks", "wait timed out",
 	"lack closes a serving listener", "lack in a route table", "overdue guard closes a serving listener", "update of a closed listener",
 	"rejected version asks for what it names", "lack closes a serving cluster", "update of a closed cluster", "lack in a secret",
-	"kept client is cut", "draining client is cut", "client outlives its listener's version", "connection to a host is cut",
+	"overdue guard closes a serving cluster", "kept client is cut", "draining client is cut", "client outlives its listener's version", "connection to a host is cut",
 	"redirect to a closed listener", "redirect to a refused listener", "client that was passed through is cut",
 }
 

@@ -81,7 +81,7 @@ func (m *model) await(s *slot, kind string, on key, timeout time.Duration) *wait
 
 func (m *model) giveUp(s *slot, w *wait) {
 	w.gaveUp, s.overdue = true, true
-	m.note("overdue guard closes a serving listener", s.unguarded())
+	m.note("overdue guard closes a serving "+nouns[s.typ], s.unguarded())
 	if s.blocks {
 		m.timedOut[s.key] = true
 	}

@@ -166,7 +166,7 @@ func endpointOf(m *endpointv3.LbEndpoint, names Names, r config.Report) Endpoint
 
 func additionalOf(list []*endpointv3.Endpoint_AdditionalAddress, first Address, r config.Report) (addresses []netip.AddrPort) {
 	if len(list) > maxAdditional {
-		r.Invalid("endpoint.additional_addresses", "a host can have at most %d", maxAdditional)
+		r.Fail("endpoint.additional_addresses", config.OverLimit("a host can have at most %d", maxAdditional))
 		return nil
 	}
 	for i, m := range list {

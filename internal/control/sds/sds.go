@@ -17,6 +17,7 @@ import (
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/net/secret"
+	"github.com/hearth/hearth/internal/proto/protoeq"
 	"github.com/hearth/hearth/internal/proto/xdstp"
 	"github.com/hearth/hearth/internal/stats"
 )
@@ -47,6 +48,7 @@ type static struct {
 func New(env *warm.Env) *Manager {
 	return &Manager{env: env, static: map[string]static{}, feed: warm.NewFeed(env, warm.FeedOptions[*delivered]{
 		Kind: "secret", Service: "SDS", Message: message, Decode: decode, Verdict: func(d *delivered) *warm.Verdict { return d.verdict },
+		Closed: closed, Guards: func(d *delivered) bool { return d != nil && d.secret.IsValidation() },
 	})}
 }
 
@@ -62,6 +64,9 @@ var errRereading = warm.Transient(errors.New("its files will be read again"))
 func decode(wire []byte, r config.Report) *delivered {
 	own := r.Fork()
 	s := secret.Decode(wire, own)
+	if s == nil && own.Valid() && protoeq.Only(message, wire, "validation_context") != nil { // it is too large to decode
+		return closed(own.Err())
+	}
 	if s == nil || own.Err() == nil {
 		r.Merge(own)
 		if errors.Is(own.Err(), secret.ErrFiles) {
@@ -69,10 +74,18 @@ func decode(wire []byte, r config.Report) *delivered {
 		}
 		return &delivered{secret: s}
 	}
-	own.Contain("the whole validation context")
+	own.Contain(closedPart)
 	verdict, err := warm.Judge(own)
 	r.Fail("", err)
 	return &delivered{s, verdict}
+}
+
+const closedPart = "the whole validation context"
+
+// closed stands in for a validation context that cannot be decoded or held.
+func closed(lack error) *delivered {
+	part := config.Closed{Part: closedPart, Cause: config.Finding{Err: lack}}
+	return &delivered{secret.ClosedValidation(lack), &warm.Verdict{NACK: lack, Closed: []config.Closed{part}}}
 }
 
 // AddStatic loads a secret of the bootstrap. Call it before any cluster or listener is built.

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
@@ -24,6 +25,7 @@ import (
 	"github.com/hearth/hearth/internal/proto/protoyaml"
 	"github.com/hearth/hearth/internal/proto/xdstype"
 	"github.com/hearth/hearth/internal/proto/xdswire"
+	"github.com/hearth/hearth/xds"
 )
 
 // file is a file that holds one DiscoveryResponse.
@@ -124,10 +126,10 @@ func (f file) decode(response *discoveryv3.DiscoveryResponse) (map[int]protoyaml
 	case len(bytes.TrimSpace(data)) == 0: // as it is for a moment during a write in place
 		err = errors.New(`the file is empty; to list no resources, write "resources: []"`)
 	case ext == ".pb":
-		if r := config.NewReport(); r.CheckSize(response.ProtoReflect().Descriptor(), data) {
+		if r := config.NewReport(); r.CheckSize(response.ProtoReflect().Descriptor(), envelope(data)) {
 			err = proto.Unmarshal(data, response)
 		} else {
-			err = r.Err()
+			err = fmt.Errorf("%w: %w", errDecoded, r.Err())
 		}
 	case ext == ".pb_text":
 		err = prototext.Unmarshal(data, response)
@@ -139,6 +141,33 @@ func (f file) decode(response *discoveryv3.DiscoveryResponse) (map[int]protoyaml
 	}
 	return nil, nil
 }
+
+// resourcesField is the number of DiscoveryResponse.resources.
+const resourcesField = 2
+
+// envelope returns an encoded response with its resources emptied. Each stays encoded, and has a limit of its own.
+func envelope(response []byte) (kept []byte) {
+	for len(response) > 0 {
+		number, typ, size := protowire.ConsumeField(response)
+		switch {
+		case size < 0:
+			return kept
+		case number == resourcesField && typ == protowire.BytesType:
+			kept = protowire.AppendBytes(protowire.AppendTag(kept, number, typ), nil)
+		default:
+			kept = append(kept, response[:size]...)
+		}
+		response = response[size:]
+	}
+	return kept
+}
+
+// unreadable is the error for a file, or the answer to a poll, of which nothing can be used.
+func unreadable(err error) error {
+	return &xds.SourceError{Err: err, TooLarge: protoyaml.TooLarge(err) || errors.Is(err, errDecoded)}
+}
+
+var errDecoded = errors.New("cannot be decoded")
 
 // byResource sorts a document's errors by the resource that each lies in. It returns err itself if one lies in none, or
 // has kept the rest of the document from being read.

@@ -173,7 +173,7 @@ func (s *fileStream) answer(c *contents, err error) ([][]byte, error) {
 	maps.Copy(s.sent, asked)
 	s.unanswered, s.loaded, s.fresh = nil, s.seen, err == nil
 	if err != nil {
-		return nil, &xds.SourceError{Err: err}
+		return nil, unreadable(err)
 	}
 	due := func(name string) bool {
 		return whole || name == "" || asked[name] || asked[xdstp.Collection(xdstp.Canonical(name))]

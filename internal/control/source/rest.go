@@ -122,7 +122,7 @@ func (s *restStream) Recv() ([][]byte, error) {
 	}
 	wire, err := s.translate(body)
 	if err != nil {
-		return nil, &xds.SourceError{Err: err}
+		return nil, unreadable(err)
 	}
 	return [][]byte{wire}, nil
 }
@@ -157,7 +157,7 @@ func (s *restStream) post(request *discoveryv3.DiscoveryRequest) ([]byte, error)
 	}
 	body, err := io.ReadAll(io.LimitReader(resp.Body, protoyaml.MaxFileSize+1))
 	if len(body) > protoyaml.MaxFileSize {
-		return nil, fmt.Errorf("the answer to POST %s has more than %d MiB", s.typ.RESTPath, protoyaml.MaxFileSize>>20)
+		return nil, unreadable(fmt.Errorf("the answer to POST %s is %w: it has more than %d MiB", s.typ.RESTPath, protoyaml.ErrLimit, protoyaml.MaxFileSize>>20))
 	}
 	return body, err
 }

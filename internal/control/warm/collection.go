@@ -26,6 +26,11 @@ type CollectionOptions[M any] struct {
 	// Of, if set, names the collection of a member, and the subscription is a wildcard. Otherwise, and from a source with a
 	// locator, collections are xdstp globs, which users name in canonical form.
 	Of func(member string) string
+	// Matching, if set beside Of, lists the fields that say which traffic a member gets. A member that has a lack, or for which
+	// there is no room, then takes effect closed. Users must heed [Member.Lack] and [Members.Lack].
+	Matching []protoreflect.Name
+	// Verdict is [FeedOptions.Verdict].
+	Verdict func(*Members[M]) *Verdict
 }
 
 // MemberErrors is how a user of a collection refuses some members, by name, and takes the rest. It is for the error of
@@ -56,7 +61,7 @@ func (m memberErrors) Error() string {
 // NewCollections returns a feed whose names are collections. A user waits for the first answer about its collection, which
 // may say that it is empty, and then gets each change. Removed members are gone at once. It suits any goroutine.
 func NewCollections[M any](env *Env, opts CollectionOptions[M]) *Feed[*Members[M]] {
-	f := NewFeed(env, FeedOptions[*Members[M]]{Kind: opts.Kind, Service: opts.Service, Message: opts.Message})
+	f := NewFeed(env, FeedOptions[*Members[M]]{Kind: opts.Kind, Service: opts.Service, Message: opts.Message, Verdict: opts.Verdict})
 	serial := new(uint64)
 	f.newGrouping = func(s *stream[*Members[M]]) grouping[*Members[M]] {
 		return &collections[M]{stream: s, opts: opts, serial: serial, held: map[string]*Members[M]{}}
@@ -82,6 +87,7 @@ type grouping[T any] interface {
 	wildcard() bool
 	collectionOf(name string) string
 	update(update) error
+	tooLarge(lack error)
 	joined(*entry[T])
 	left(*entry[T])
 	close()
@@ -95,6 +101,7 @@ type collections[M any] struct {
 	held     map[string]*Members[M] // under a wildcard also those that nothing uses, since they will not come again
 	answered bool                   // the wildcard has been
 	closed   bool
+	lack     error // set from a response that is too large until the next
 }
 
 // hasValue stands for the Wire of a collection, which has no encoding of its own.
@@ -138,7 +145,7 @@ func (c *collections[M]) drop(name string) {
 func (c *collections[M]) members(name string) *Members[M] {
 	if c.held[name] == nil {
 		*c.serial++
-		c.held[name] = &Members[M]{Serial: *c.serial}
+		c.held[name] = &Members[M]{Serial: *c.serial, Lack: c.lack}
 	}
 	return c.held[name]
 }
@@ -166,6 +173,9 @@ func (c *collections[M]) update(u update) error {
 		res, r := u.Changed[i], env.Rules.Fork()
 		g.arrivals[i] = &Member[M]{Name: res.Name, Version: cmp.Or(res.Version, u.Version), Value: c.opts.Decode(res.Value, r), Wire: res.Value, Updated: now}
 		errs[i] = r.Err()
+		if errs[i] != nil && r.Valid() {
+			g.arrivals[i], errs[i] = c.standIn(g.arrivals[i], errs[i])
+		}
 		if errs[i] == nil {
 			env.Ignored.Note(c.opts.Service, res.Name, r.Ignored())
 		}
@@ -212,6 +222,13 @@ func (e *Env) awaitUsers(answered <-chan struct{}) {
 func (g *gathering[M]) apply(u update, now time.Time) {
 	s, env := g.stream, g.stream.feed.env
 	s.lastErr = nil
+	reopens := g.lack != nil
+	if reopens {
+		g.lack = nil
+		for name := range g.held {
+			g.changes[name] = map[string]*Member[M]{}
+		}
+	}
 	for _, name := range u.Removed { // the name of a glob says that it is empty, and its members have removals of their own
 		if held, changes := g.touch(name); held != nil && held.has(name) {
 			env.held -= held.size(name)
@@ -220,19 +237,20 @@ func (g *gathering[M]) apply(u update, now time.Time) {
 	}
 	for _, m := range g.arrivals {
 		held, changes := g.touch(m.Name)
-		if held == nil || g.errs[m.Name] != nil {
+		if held == nil {
 			continue
 		}
-		growth := len(m.Wire) - held.size(m.Name)
-		if err := env.room(growth); err != nil {
+		if err := env.room(len(m.Wire) - held.size(m.Name)); err != nil && g.errs[m.Name] == nil {
+			m, err = g.standIn(m, err)
 			g.errs[m.Name] = err
-			continue
 		}
-		env.held += growth
-		changes[m.Name] = m
+		if g.errs[m.Name] == nil || m.Lack != nil {
+			env.held += len(m.Wire) - held.size(m.Name)
+			changes[m.Name] = m
+		}
 	}
 	for name, changes := range g.changes {
-		if len(changes) > 0 {
+		if len(changes) > 0 || reopens {
 			*g.serial++
 			g.held[name] = &Members[M]{Pages: g.held[name].with(changes), Serial: *g.serial}
 		}

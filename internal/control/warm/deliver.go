@@ -74,8 +74,8 @@ func (r *round[T]) apply(u update) {
 			continue
 		}
 		d.err = s.feed.env.room(len(d.Value) - len(d.entry.Wire))
-		if closed := s.feed.opts.Closed; d.err != nil && closed != nil {
-			d.Value, d.value = []byte{}, closed(d.err)
+		if d.err != nil && s.feed.closes(d.entry.value) {
+			d.Value, d.value = []byte{}, s.feed.opts.Closed(d.err)
 			d.err, d.lacks = nil, applied{d.err}
 		}
 		if d.err == nil {

@@ -49,8 +49,9 @@ type Demands struct {
 	kind, service string
 	message       protoreflect.MessageDescriptor
 	// deliver gets the updates of a source, off the loop. Expire follows the end of a subscription.
-	deliver func(*wildcard, packedUpdate) error
-	expire  func(name string)
+	deliver  func(*wildcard, packedUpdate) error
+	expire   func(name string)
+	tooLarge func(*wildcard, error) // may be nil
 
 	mu    sync.RWMutex
 	names map[string]*demand
@@ -197,6 +198,9 @@ func (d *Demands) stream(from source.Ref) (*demandStream, error) {
 		return s, nil
 	}
 	s := &demandStream{wildcard: wildcard{demanded: true, fetched: func(error) {}}, key: from.Key(), names: map[string]struct{}{}}
+	if d.tooLarge != nil {
+		s.onTooLarge = func(lack error) { d.tooLarge(&s.wildcard, lack) }
+	}
 	err := open(&s.watch, xds.WatchPacked, d.env, from, d.message, xds.WatchOptions[[]byte]{}, func(u packedUpdate) error { return d.deliver(&s.wildcard, u) },
 		func(name string, err error, _ bool) {
 			if name == "" {

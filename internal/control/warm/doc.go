@@ -33,7 +33,8 @@
 //	anything else                 NACK  the last good version stays; what the rejected one names is followed
 //
 // To pass one of Hearth's own limits is a lack. A resource for which there is no room is not held: a closed one stands in for it
-// ([Closer], [FeedOptions.Closed]), and it is offered again.
+// ([Closer], [FeedOptions.Closed]), and it is offered again. A valid version that cannot take effect is [Withheld]. A response
+// that is too large to read may have changed anything, so all that its source has sent of that type is closed until the next.
 //
 // A control plane may withhold a whole type until the client asks for every name in it. That is why a rejected version's
 // names are followed.

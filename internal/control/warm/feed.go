@@ -26,9 +26,11 @@ type FeedOptions[T any] struct {
 	Message protoreflect.MessageDescriptor
 	// Decode runs off the loop, in parallel. The resource is rejected if r has an error afterwards.
 	Decode func(wire []byte, r config.Report) T
-	// Closed, if set, gives the value that stands in for a resource for which there is no room. Its users must report the
-	// lack, and close.
+	// Closed, if set, gives the value that stands in for a resource for which there is no room, or whose source has sent
+	// more than can be read. Its users must report the lack, and close.
 	Closed func(lack error) T
+	// Guards, if set, limits Closed to the names whose present value it is true of. That is zero if there is none.
+	Guards func(T) bool
 	// Verdict, if set, gives that of a value which [Use.Apply] has taken. It may return nil.
 	Verdict func(T) *Verdict
 	// MaxAge, if set and not 0, is how long after its last arrival a held value may be given to a new user.
@@ -118,6 +120,7 @@ func (f *Feed[T]) join(ref source.Ref, name string, u *Usage[T]) *entry[T] {
 	s := f.streams[ref.Key()]
 	if s == nil {
 		s = &stream[T]{feed: f, ref: ref, entries: map[string]*entry[T]{}}
+		s.onTooLarge = s.tooLarge
 		if f.newGrouping != nil {
 			s.grouping = f.newGrouping(s)
 		}

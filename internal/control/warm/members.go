@@ -14,6 +14,9 @@ type Member[M any] struct {
 	Value         M
 	Wire          []byte
 	Updated       time.Time
+	// Lack, if set, says that the member is closed. Its Value and Wire then have only [CollectionOptions.Matching], and are zero
+	// if even that is too large.
+	Lack error
 }
 
 // Members is the value of a collection: the last version of each member that could be decoded. It does not change.
@@ -22,6 +25,8 @@ type Members[M any] struct {
 	Pages []*Page[M]
 	// Serial is higher in each later value of the feed, and never 0.
 	Serial uint64
+	// Lack, if set, says that the source has sent more than can be read, so that the whole collection is closed.
+	Lack error
 }
 
 // Page is members whose names follow each other. It is never empty, and does not change.

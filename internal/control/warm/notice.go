@@ -32,8 +32,9 @@ func (n Notice) String() string {
 
 // Reviewer is a [Driver] that has more to do when parts are closed than to activate the version that has them.
 type Reviewer[V comparable] interface {
-	// Review is called at the end of each batch that changed the pair, which is empty if the name is gone. It returns the
-	// parts that it has closed beside those that the versions' verdicts list.
+	// Review is called at the end of each batch that changed the pair, if that has or had a verdict, or an update that is
+	// rejected, withheld or overdue. The pair is empty if the name is gone. Review returns the parts that it has closed beside
+	// those that the versions' verdicts list.
 	Review(p *Pair[V]) []config.Closed
 }
 
@@ -149,6 +150,7 @@ func (v *Verdict) notices(list []Notice, resource initmgr.Key) []Notice {
 }
 
 func (p *Pair[V]) review() (list []Notice) {
+	p.reviewed = p.troubled()
 	for _, v := range [...]*Version[V]{p.Active, p.Warming} {
 		if v != nil {
 			list = v.verdict.notices(list, p.key())

@@ -4,7 +4,7 @@ package warm
 // that the set's wildcard lists too stays until both have let go of it. Call it once, before anything is built.
 func (s *Set[V]) OnDemand() *Demands {
 	d := newDemands(s.env, s.opts.Kind, "on-demand "+s.opts.Service, s.opts.Message)
-	d.deliver = s.update
+	d.deliver, d.tooLarge = s.update, s.tooLarge
 	d.expire = func(name string) { s.remove([]string{name}, true) }
 	s.demands = d
 	return d

@@ -24,13 +24,17 @@ type Pair[V comparable] struct {
 	Rejected        *Rejection
 	// Refused is what was built of a rejected version that has not taken effect. It has been discarded.
 	Refused V
-	Static  bool
+	// Withheld is the latest valid update, if that has not taken effect.
+	Withheld *Withheld[V]
+	Static   bool
 	// Own says that the name is the program's, through [Set.Put].
 	Own bool
-	// Overdue says that the warming version, or one that it replaced while warming, has given up a wait.
+	// Overdue says that the warming version, or one that it replaced while warming, has given up a wait. Or else it
+	// follows a withheld update for which parts were closed.
 	Overdue bool
 
 	listed, demanded bool // the set's wildcard has it, and a demand does
+	reviewed         bool // it was troubled at its last review
 	set              *Set[V]
 	size             int       // what it adds to the configuration held
 	origin           *wildcard // the subscription that sent its latest version
@@ -60,9 +64,15 @@ func (p *Pair[V]) changed() {
 	if p.Warming == nil {
 		p.Overdue = false
 	}
-	if _, reviews := p.set.driver.(Reviewer[V]); reviews || latest != nil && latest.verdict != nil || env.board.posted[p] != nil {
+	if p.reviewed || p.troubled() {
 		env.reconsider(p)
 	}
+}
+
+// troubled is false for a pair of which a review would have nothing to say.
+func (p *Pair[V]) troubled() bool {
+	judged := func(v *Version[V]) bool { return v != nil && v.verdict != nil }
+	return p.Overdue || p.Rejected != nil || p.Withheld != nil || judged(p.Active) || judged(p.Warming)
 }
 
 // admit makes v the warming version. The new entry replaces the old one before that is destroyed.
@@ -123,6 +133,9 @@ func (p *Pair[V]) promote() {
 	if err := p.set.driver.Activate(v.Value, value(old)); err != nil {
 		p.replaceWarming(nil)
 		p.fail(v, err)
+		if p.Withheld == nil { // or else that is later
+			p.withhold(v.Value, err)
+		}
 		return
 	}
 	p.Active, p.Warming = v, nil
@@ -186,6 +199,7 @@ func (p *Pair[V]) remove() {
 		p.set.totals.Removed++
 	}
 	delete(p.set.pairs, p.Name)
+	p.Withheld = nil
 	p.cancelWarming()
 	p.forgive()
 	p.set.answerRemoved(p.Name)

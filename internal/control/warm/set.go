@@ -128,11 +128,11 @@ func (s *Set[V]) Start() error {
 // Get returns the pair of a name, or nil.
 func (s *Set[V]) Get(name string) *Pair[V] { return s.pairs[name] }
 
-// Has reports whether a name is static, active or warming. Call it off the loop.
+// Has reports whether a name is static, active, warming or withheld, as it then would be in Envoy. Call it off the loop.
 func (s *Set[V]) Has(name string) (has bool) {
 	s.env.Loop.Do(func() {
 		p := s.pairs[name]
-		has = p != nil && (p.Static || p.Active != nil || p.Warming != nil)
+		has = p != nil && (p.Static || p.Active != nil || p.Warming != nil || p.Withheld != nil)
 	})
 	return has
 }

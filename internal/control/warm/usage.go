@@ -167,9 +167,9 @@ func (u *Usage[T]) offer(value T, done func(error)) {
 
 func (u *Usage[T]) apply(value T) error {
 	err := u.take(value)
-	if judge := u.entry.stream.feed.opts.Verdict; judge != nil && err == nil {
+	if judge := u.entry.stream.feed.opts.Verdict; judge != nil && (err == nil || isApplied(err)) {
 		u.setVerdict(judge(value))
-		return u.verdict.nack()
+		return cmp.Or(err, u.verdict.nack())
 	}
 	return err
 }

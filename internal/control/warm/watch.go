@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/xds"
 )
@@ -23,6 +24,8 @@ type watch struct {
 	client  *xds.Client
 	release func()
 	lastErr error // of the stream or file, until the next update
+	// onTooLarge, if set before the watch opens, runs on the loop when a response of its type cannot be read for its size.
+	onTooLarge func(lack error)
 }
 
 // open subscribes. Updates reach onUpdate off the loop; errors reach onError on it, with the name of the resource
@@ -53,6 +56,12 @@ func open[T any](w *watch, start func(*xds.Client, string, xds.WatchOptions[[]by
 				return
 			}
 			w.lastErr = err
+			if errors.Is(err, xds.ErrTooLarge) { // the source's failure is reported too
+				if w.onTooLarge != nil {
+					w.onTooLarge(config.OverLimit("%v", err))
+				}
+				return
+			}
 			onError("", err, !errors.Is(err, xds.ErrStream))
 		})
 	}

@@ -39,7 +39,7 @@ func (w *wildcard) reject(name string, err error) {
 // Subscribe follows every resource of the source, from the set's fetch phase on.
 func (s *Set[V]) Subscribe(ref source.Ref) {
 	w := new(wildcard)
-	s.stream = w
+	s.stream, w.onTooLarge = w, func(lack error) { s.tooLarge(w, lack) }
 	onError := func(name string, err error, final bool) {
 		if name != "" {
 			w.counters.Rejected++
@@ -100,6 +100,7 @@ type change[V comparable] struct {
 	activeWire, warmingWire xds.Packed
 	same                    *Version[V] // the one of those that it equals
 	value                   V
+	valid                   bool // the value was built, and has no fault but lacks
 	verdict                 *Verdict
 	err                     error
 }
@@ -207,6 +208,7 @@ func (s *Set[V]) build(c *change[V]) {
 		r := s.env.Rules.Fork()
 		r.Fail("", c.err)
 		c.value = closer.BuildClosed(c.Name, wire, r)
+		c.valid = r.Valid()
 		return
 	case c.static, c.err != nil:
 		return
@@ -223,6 +225,7 @@ func (s *Set[V]) build(c *change[V]) {
 	r := s.env.Rules.Fork()
 	c.value = s.driver.Build(c.Name, wire, r)
 	bind(c.value, c.Value)
+	c.valid = r.Valid()
 	c.verdict, c.err = Judge(r)
 	if c.err == nil {
 		s.env.Ignored.Note(s.opts.Kind, c.Name, r.Ignored())
@@ -331,6 +334,11 @@ func (p *Pair[V]) apply(c *change[V], now time.Time) {
 	p.forgive()
 	if c.err != nil {
 		p.fail(v, c.err)
+	}
+	if c.err == nil || isApplied(c.err) {
+		p.supersede()
+	} else if c.valid && c.value != none {
+		p.withhold(c.value, c.err)
 	}
 }
 

@@ -32,7 +32,8 @@ type source struct {
 // says so once for each cause.
 type rotating[T any] struct {
 	value   atomic.Pointer[T]
-	sources []source // nil if none is a file
+	lack    atomic.Pointer[closedError] // of the files, until they can be used again
+	sources []source                    // nil if none is a file
 	parse   func(contents [][]byte) (*T, error)
 	log     *slog.Logger
 
@@ -107,8 +108,13 @@ func (v *rotating[T]) refresh() error {
 	return err
 }
 
-// note logs the outcome of a refresh, if it differs from the last.
+// note records the outcome of a refresh, and logs it if it differs from the last.
 func (v *rotating[T]) note(err error) {
+	if errors.Is(err, errors.ErrUnsupported) {
+		v.lack.Store(&closedError{err})
+	} else if err == nil {
+		v.lack.Store(nil)
+	}
 	var cause string
 	if err != nil {
 		cause = err.Error()
@@ -123,9 +129,12 @@ func (v *rotating[T]) note(err error) {
 			files = append(files, name)
 		}
 	}
-	if err != nil {
+	switch {
+	case v.lack.Load() != nil:
+		v.log.Warn("the files of a secret cannot be used, so a certificate serves on, and a validation context is closed", "files", files, "error", err)
+	case err != nil:
 		v.log.Warn("the files of a secret cannot be used, so its last good value serves on", "files", files, "error", err)
-	} else {
+	default:
 		v.log.Info("the files of a secret can be used again", "files", files)
 	}
 }

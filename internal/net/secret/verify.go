@@ -2,6 +2,7 @@ package secret
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"crypto/x509"
 	"crypto/x509/pkix"
@@ -30,7 +31,7 @@ func (v Validation) Verify(presented []*x509.Certificate, usage x509.ExtKeyUsage
 // VerifiedChain is [Validation.Verify], and also returns the chain up to the trust anchor. A leaf that is only pinned
 // stands alone in it.
 func (v Validation) VerifiedChain(presented []*x509.Certificate, usage x509.ExtKeyUsage) (chain []*x509.Certificate, err error) {
-	if err := v.Complete(); err != nil {
+	if err := cmp.Or(v.Complete(), v.closure()); err != nil {
 		return nil, err
 	}
 	if len(presented) == 0 {

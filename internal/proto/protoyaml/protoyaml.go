@@ -44,6 +44,9 @@ var (
 	errDecoded    = fmt.Errorf("%w: the limit is %d MiB once decoded", ErrLimit, MaxDecoded>>20)
 )
 
+// TooLarge says whether a document is past a limit on size, which Envoy does not have. It has one on nesting.
+func TooLarge(err error) bool { return errors.Is(err, ErrLimit) && !errors.Is(err, errDepth) }
+
 // ReadFile reads a file of at most [MaxFileSize] bytes.
 func ReadFile(path string) ([]byte, error) {
 	f, err := os.Open(path)

@@ -29,6 +29,8 @@ type Type struct {
 	// Overlapping says that one resource can take the traffic of another that is missing, so that a part of the set is
 	// not safe to use.
 	Overlapping bool
+	// Guards says that a version can stop traffic which the one before lets through.
+	Guards bool
 
 	// Alike says that its resources are many and mostly repeat each other, so that they are worth holding packed.
 	Alike bool
@@ -46,7 +48,7 @@ const envoy = "type.googleapis.com/envoy."
 // The types that a server subscribes to. Nothing changes them.
 var (
 	Cluster = &Type{
-		URL: envoy + "config.cluster.v3.Cluster", Service: "CDS", Omission: Removes, Alike: true,
+		URL: envoy + "config.cluster.v3.Cluster", Service: "CDS", Guards: true, Omission: Removes, Alike: true,
 		grpcService: "cluster.v3.Cluster", grpcNoun: "Clusters", RESTPath: "/v3/discovery:clusters",
 	}
 	Assignment = &Type{
@@ -54,15 +56,15 @@ var (
 		grpcService: "endpoint.v3.Endpoint", grpcNoun: "Endpoints", RESTPath: "/v3/discovery:endpoints",
 	}
 	Listener = &Type{
-		URL: envoy + "config.listener.v3.Listener", Service: "LDS", Omission: Removes, Overlapping: true,
+		URL: envoy + "config.listener.v3.Listener", Service: "LDS", Guards: true, Omission: Removes, Overlapping: true,
 		grpcService: "listener.v3.Listener", grpcNoun: "Listeners", RESTPath: "/v3/discovery:listeners",
 	}
 	RouteTable = &Type{
-		URL: envoy + "config.route.v3.RouteConfiguration", Service: "RDS", Omission: MeansNothing,
+		URL: envoy + "config.route.v3.RouteConfiguration", Service: "RDS", Guards: true, Omission: MeansNothing,
 		grpcService: "route.v3.Route", grpcNoun: "Routes", RESTPath: "/v3/discovery:routes",
 	}
 	Secret = &Type{
-		URL: envoy + "extensions.transport_sockets.tls.v3.Secret", Service: "SDS", Omission: MeansNothing, Secret: true,
+		URL: envoy + "extensions.transport_sockets.tls.v3.Secret", Service: "SDS", Guards: true, Omission: MeansNothing, Secret: true,
 		grpcService: "secret.v3.Secret", grpcNoun: "Secrets", RESTPath: "/v3/discovery:secrets",
 	}
 	Runtime = &Type{
@@ -70,15 +72,15 @@ var (
 		grpcService: "runtime.v3.Runtime", grpcNoun: "Runtime", RESTPath: "/v3/discovery:runtime",
 	}
 	Extension = &Type{
-		URL: envoy + "config.core.v3.TypedExtensionConfig", Service: "ECDS", Omission: MeansNothing,
+		URL: envoy + "config.core.v3.TypedExtensionConfig", Service: "ECDS", Guards: true, Omission: MeansNothing,
 		grpcService: "extension.v3.ExtensionConfig", grpcNoun: "ExtensionConfigs", RESTPath: "/v3/discovery:extension_configs",
 	}
 	Scope = &Type{
-		URL: envoy + "config.route.v3.ScopedRouteConfiguration", Service: "SRDS",
+		URL: envoy + "config.route.v3.ScopedRouteConfiguration", Service: "SRDS", Guards: true,
 		grpcService: "route.v3.ScopedRoutes", grpcNoun: "ScopedRoutes", RESTPath: "/v3/discovery:scoped-routes",
 	}
 	VirtualHost = &Type{
-		URL: envoy + "config.route.v3.VirtualHost", Service: "VHDS", Overlapping: true, DeltaOnly: true,
+		URL: envoy + "config.route.v3.VirtualHost", Service: "VHDS", Guards: true, Overlapping: true, DeltaOnly: true,
 		grpcService: "route.v3.VirtualHost", grpcNoun: "VirtualHosts",
 	}
 	Endpoint = &Type{

@@ -127,7 +127,7 @@ func LeadingName(message []byte) []byte {
 func ParseChunks(chunks [][]byte, delta bool) (*Response, error) {
 	pieces, count := align(chunks)
 	if count > MaxResources {
-		return nil, errTooMany
+		return nil, ErrTooMany
 	}
 	out := &Response{Resources: make([]Resource, count)}
 	free := out.Resources
@@ -158,7 +158,7 @@ func ParseChunks(chunks [][]byte, delta bool) (*Response, error) {
 			out.ControlPlane = r.string()
 		}
 		if len(out.Removed)+len(out.Errors) > MaxResources {
-			return nil, errTooMany
+			return nil, ErrTooMany
 		}
 	}
 	if r.bad {
@@ -171,7 +171,8 @@ func ParseChunks(chunks [][]byte, delta bool) (*Response, error) {
 // and far more in memory, so the limit on a response's size is not enough.
 const MaxResources = 2_000_000
 
-var errTooMany = errors.New("more than 2,000,000 resources")
+// ErrTooMany is the error of a response past [MaxResources].
+var ErrTooMany = errors.New("more than 2,000,000 resources")
 
 func (e *ResourceError) read(wire []byte) bool {
 	r := reader{rest: wire}

@@ -115,8 +115,8 @@ func TestRefusals(t *testing.T) {
 		"cut short":     {[]byte("\x12\x05a"), ErrMalformed},
 		"bad entry":     {[]byte("\x12\x01\xff"), ErrMalformed},
 		"nonce":         {[]byte("\x2a\x01\xff"), ErrMalformed},
-		"many entries":  {bytes.Repeat([]byte("\x12\x00"), MaxResources+1), errTooMany},
-		"many removals": {bytes.Repeat([]byte("\x32\x00"), MaxResources+1), errTooMany},
+		"many entries":  {bytes.Repeat([]byte("\x12\x00"), MaxResources+1), ErrTooMany},
+		"many removals": {bytes.Repeat([]byte("\x32\x00"), MaxResources+1), ErrTooMany},
 	} {
 		if _, err := ParseChunks([][]byte{c.wire}, true); !errors.Is(err, c.want) {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)

@@ -1,6 +1,7 @@
 package rds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/warm"
@@ -31,7 +33,7 @@ type (
 
 func newHostFeed(env *warm.Env) *warm.Feed[*hosts] {
 	return warm.NewCollections(env, warm.CollectionOptions[struct{}]{
-		Kind: "virtual hosts of route table", Service: "VHDS", Message: hostMessage,
+		Kind: "virtual hosts of route table", Service: "VHDS", Message: hostMessage, Matching: []protoreflect.Name{"name", "domains"},
 		Of: func(name string) string { return name[:max(strings.LastIndexByte(name, '/'), 0)] },
 		Decode: func(wire []byte, r config.Report) struct{} {
 			if cfg := new(routev3.VirtualHost); r.CheckSize(hostMessage, wire) {
@@ -49,6 +51,7 @@ type merger struct {
 	table   *table
 	chosen  []*host          // a version of each member, those that serve already first
 	refused map[string]error // by member
+	lack    error            // of the whole collection
 }
 
 // merge is [Watch.prepare] for a table with its virtual hosts. One that is invalid keeps the version that the watch had.
@@ -57,7 +60,7 @@ func (w *Watch) merge(t *table, all *hosts, ignored *config.Log) (warm.Prepared,
 	defer w.mu.Unlock()
 	edition := edition{t.serial, all.Serial}
 	if w.merged == nil || w.merged.edition != edition {
-		m := &merger{watch: w, table: t, refused: map[string]error{}}
+		m := &merger{watch: w, table: t, refused: map[string]error{}, lack: all.Lack}
 		m.choose(all)
 		c := &compilation{edition: edition}
 		m.run(c, ignored)
@@ -93,7 +96,15 @@ func (m *merger) run(c *compilation, ignored *config.Log) {
 		cfg := new(routev3.RouteConfiguration)
 		c.err = proto.Unmarshal(m.table.wire, cfg)
 		own := len(cfg.GetVirtualHosts())
-		for _, h := range m.chosen {
+		var lacks config.Findings
+		for i, h := range m.chosen {
+			switch {
+			case h.Lack == nil:
+			case h.Wire == nil: // any request may be for it
+				m.lack = cmp.Or[error](m.lack, fmt.Errorf("virtual host %q: %w", h.Name, h.Lack))
+			default:
+				lacks = append(lacks, config.Finding{Path: fmt.Sprintf("virtual_hosts[%d]", own+i), Err: h.Lack})
+			}
 			decoded := new(routev3.VirtualHost)
 			c.err = errors.Join(c.err, proto.Unmarshal(h.Wire, decoded))
 			cfg.VirtualHosts = append(cfg.VirtualHosts, decoded)
@@ -101,7 +112,10 @@ func (m *merger) run(c *compilation, ignored *config.Log) {
 		if c.err != nil {
 			return
 		}
-		result, r := m.watch.Compile(cfg, nil)
+		if m.lack != nil {
+			lacks = append(lacks, config.Finding{Err: m.lack})
+		}
+		result, r := m.watch.Compile(cfg, lacks)
 		var verdict *warm.Verdict
 		verdict, c.err = warm.Judge(r)
 		if c.err == nil {
@@ -149,6 +163,9 @@ func (m *merger) setApart(err error, own int) bool {
 // verdict keeps what concerns the collection's virtual hosts. The table has had a verdict of its own.
 func (m *merger) verdict(whole *warm.Verdict, own int) *warm.Verdict {
 	v, lacking := new(warm.Verdict), map[string]error{}
+	if m.lack != nil {
+		v.Closed = []config.Closed{{Part: "the whole table", Cause: config.Finding{Err: m.lack}}}
+	}
 	if whole != nil {
 		for _, part := range whole.Closed {
 			if i, path := blame(part.Cause.Path, own); i >= 0 {

@@ -102,6 +102,8 @@ func (f *fragment) extract(head *match.Head) (string, bool) {
 	return "", false
 }
 
+var closedScope = &boundTable{Table: route.Closed}
+
 // find returns nil if the request is in no scope, or its table has not come. The second result is nil unless RDS supplies it.
 func (s *scopes) find(head *match.Head) (*boundTable, *lds.Live[*boundTable]) {
 	key := s.key(head, make([]byte, 0, 128))
@@ -111,6 +113,9 @@ func (s *scopes) find(head *match.Head) (*boundTable, *lds.Live[*boundTable]) {
 	live := s.live.Find(key)
 	if live == nil {
 		return nil, nil
+	}
+	if live.Closed() {
+		return closedScope, nil
 	}
 	table, _ := live.Load()
 	return table, live

@@ -130,12 +130,12 @@ func caresConfig(m *caresv3.CaresDnsResolverConfig, r config.Report) *Config {
 	c.ServersAsFallback, c.RoutableOnly, c.Rotate = m.GetUseResolversAsFallback(), m.GetFilterUnroutableFamilies(), m.GetRotateNameservers()
 	c.UDPSize = uint16(m.GetEdns0MaxPayloadSize().GetValue()) // validation keeps it from 512 to 4096
 	if seconds := m.GetQueryTimeoutSeconds().GetValue(); seconds > uint64(maxTimeout/time.Second) {
-		r.Invalid("query_timeout_seconds", "must be at most %d", maxTimeout/time.Second)
+		r.Fail("query_timeout_seconds", config.OverLimit("must be at most %d", maxTimeout/time.Second))
 	} else {
 		c.Timeout = time.Duration(seconds) * time.Second
 	}
 	if tries := m.GetQueryTries().GetValue(); tries > maxTries {
-		r.Invalid("query_tries", "must be at most %d", maxTries)
+		r.Fail("query_tries", config.OverLimit("must be at most %d", maxTries))
 	} else {
 		c.Tries = int(tries)
 	}
@@ -149,7 +149,7 @@ func newConfig(resolvers []*corev3.Address, options *corev3.DnsResolverOptions, 
 // servers leaves the protocol of each address alone: as in Envoy, use_tcp_for_dns_lookups decides.
 func servers(addresses []*corev3.Address, r config.Report, field string) []netip.AddrPort {
 	if len(addresses) > maxServers {
-		r.Invalid(field, "must be at most %d", maxServers)
+		r.Fail(field, config.OverLimit("must be at most %d", maxServers))
 		return nil
 	}
 	var parsed []netip.AddrPort

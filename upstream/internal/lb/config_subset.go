@@ -49,7 +49,7 @@ func parseSubsets(m *clusterv3.Cluster_LbSubsetConfig, redundantKeys bool, r con
 		return nil
 	}
 	if len(m.GetSubsetSelectors()) > maxSelectors {
-		r.Invalid("subset_selectors", "must be at most %d", maxSelectors)
+		r.Fail("subset_selectors", config.OverLimit("must be at most %d", maxSelectors))
 		return nil
 	}
 	c := &subsetConfig{
@@ -88,7 +88,7 @@ func parseSelector(m *clusterv3.Cluster_LbSubsetConfig_LbSubsetSelector, r confi
 	set := func(keys []string) []string { return slices.Compact(slices.Sorted(slices.Values(keys))) }
 	s := selector{keys: set(m.GetKeys()), fallback: m.GetFallbackPolicy(), singleHost: m.GetSingleHostPerSubset()}
 	if len(s.keys) > maxSelectorKeys {
-		r.Invalid("keys", "must be at most %d", maxSelectorKeys)
+		r.Fail("keys", config.OverLimit("must be at most %d", maxSelectorKeys))
 	}
 	switch keys := set(m.GetFallbackKeysSubset()); {
 	case s.fallback != keysSubset && len(keys) > 0:

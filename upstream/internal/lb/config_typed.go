@@ -36,7 +36,7 @@ func step(name protoreflect.FullName) proto.Message {
 // parseTyped applies the first entry that is implemented.
 func (c *Config) parseTyped(list *clusterv3.LoadBalancingPolicy, policies Policies, r config.Report, depth int) {
 	if depth > maxWrappers {
-		r.Invalid("", "policies are nested more than %d deep", maxWrappers)
+		r.Fail("", config.OverLimit("policies are nested more than %d deep", maxWrappers))
 		return
 	}
 	var lacking []string

@@ -41,8 +41,10 @@ type leastRequest struct {
 
 func parseLeastRequest(choices *wrapperspb.UInt32Value, bias *corev3.RuntimeDouble, slow slowStartMessage, r config.Report) leastRequest {
 	a := leastRequest{choices: config.Or(choices, uint32(2)), bias: newTunable(bias, 1, r), slow: parseSlowStart(slow, r)}
-	if a.choices < 2 || a.choices > maxChoices {
+	if a.choices < 2 {
 		r.Invalid("choice_count", "must be from 2 to %d", maxChoices)
+	} else if a.choices > maxChoices {
+		r.Fail("choice_count", config.OverLimit("must be from 2 to %d", maxChoices))
 	}
 	if !(a.bias.value >= 0) {
 		r.Ignore("active_request_bias", "an active_request_bias below 0 counts as 1")

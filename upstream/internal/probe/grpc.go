@@ -27,7 +27,7 @@ func GRPC(x extension.Context, r config.Report) extension.Probe {
 	message, err := proto.Marshal(&healthpb.HealthCheckRequest{Service: m.GetServiceName()})
 	r.Fail("service_name", err)
 	if grpcPrefixBytes+len(message) > maxSendBytes {
-		r.Invalid("service_name", "exceeds the limit of %d bytes", maxSendBytes)
+		r.Fail("service_name", config.OverLimit("exceeds the limit of %d bytes", maxSendBytes))
 	}
 	p := &grpcProber{authority: m.GetAuthority(), request: request{
 		method: http.MethodPost,

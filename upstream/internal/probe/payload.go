@@ -28,7 +28,7 @@ func parsePayload(m *corev3.HealthCheck_Payload, r config.Report) []byte {
 func parseSend(m *corev3.HealthCheck_Payload, r config.Report) []byte {
 	data := parsePayload(m, r.At("send"))
 	if len(data) > maxSendBytes {
-		r.Invalid("send", "%d bytes exceed the limit of %d", len(data), maxSendBytes)
+		r.Fail("send", config.OverLimit("%d bytes exceed the limit of %d", len(data), maxSendBytes))
 	}
 	return data
 }

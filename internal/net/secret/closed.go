@@ -1,0 +1,26 @@
+package secret
+
+import "cmp"
+
+// ClosedValidation returns a validation context that fails every handshake, because of a lack.
+func ClosedValidation(lack error) *Secret {
+	return &Secret{kind: KindValidation, closed: closedError{lack}}
+}
+
+// IsValidation reports whether s is a validation context. It is false for nil.
+func (s *Secret) IsValidation() bool { return s != nil && s.kind == KindValidation }
+
+// closure says why v accepts nobody: one of its files has been replaced by one with a lack, which may trust fewer peers.
+func (v Validation) closure() error {
+	return cmp.Or(v.trust.closure(), v.spiffe.closure(), v.crls.closure())
+}
+
+func (v *rotating[T]) closure() error {
+	if v.get() == nil {
+		return nil
+	}
+	if lack := v.lack.Load(); lack != nil {
+		return *lack
+	}
+	return nil
+}
