@@ -119,3 +119,29 @@ func TestRESTLosesNothingToABadAnswer(t *testing.T) {
 		})
 	}
 }
+
+func TestRESTAnswerPastTheLimit(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		rest := &restServer{handler: func(w http.ResponseWriter, _ *http.Request) {
+			fmt.Fprint(w, `{"resources": [{"@type": "`+cds+`", "name": "a"}]}`)
+		}}
+		s := newSet(t, rest.options(), "")
+		client, _ := open(t, s, polled, "cp")
+		s.Start()
+		events := make(chan string, 8)
+		_, err := xds.WatchRaw(client, cds, xds.WatchOptions[[]byte]{Wildcard: true, OnError: func(err error) {
+			if errors.Is(err, xds.ErrTooLarge) {
+				events <- "too large"
+			}
+		}}, func(u xds.Update[[]byte]) error {
+			events <- fmt.Sprint(len(u.Changed), " changed")
+			return nil
+		})
+		check(t, err)
+		equal(t, "at first", <-events, "1 changed")
+		rest.use(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 32<<20+1)) })
+		equal(t, "then", <-events, "too large")
+		rest.use(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNotModified) })
+		equal(t, "once the server has gone back", <-events, "1 changed")
+	})
+}
