@@ -157,6 +157,9 @@ func TestWhatIsRejected(t *testing.T) {
 		"editing the host":     {setup{host: "request_headers_to_remove: [host]"}, "may be edited"},
 		"unknown operator":     {setup{host: `request_headers_to_add: [{header: {key: a, value: "%NO_SUCH(a)%"}}]`}, "NO_SUCH"},
 		"large body":           {setup{routes: "{match: {prefix: /}, direct_response: {status: 200, body: {inline_string: " + strings.Repeat("a", 4097) + "}}}"}, "4096"},
+		"compressor":           {setup{filters: filter("compressor.v3.Compressor", "", "")}, ""},
+		"coded requests":       {setup{filters: filter("compressor.v3.Compressor", "request_direction_config: {}", "")}, "Compressor"},
+		"closing at a drain":   {setup{tcp: "cluster: a, check_drain_close: true"}, "check_drain_close"},
 		"tunnelling":           {setup{tcp: "cluster: a, tunneling_config: {hostname: a, use_post: true}"}, "use_post"},
 	} {
 		ignored, err := server.Validate(c.bootstrap(t), c.serverOptions())

@@ -27,6 +27,7 @@ var badClusters = map[string]string{
 	"filters: [{name: acme.cipher}]":                                                           "filters[0]: unsupported",
 	"transport_socket_matches: [{name: x}]":                                                    "transport_socket_matches[0].transport_socket",
 	"connection_pool_per_downstream_connection: true":                                          "connection_pool_per_downstream_connection",
+	"per_connection_buffer_high_watermark_timeout: 1s":                                         "high_watermark_timeout: unsupported",
 	"outlier_detection: {max_ejection_time: 1s}":                                               "outlier_detection.max_ejection_time",
 	"circuit_breakers: {per_host_thresholds: [{max_requests: 1}]}":                             "circuit_breakers.per_host_thresholds[0]",
 	"upstream_bind_config: {source_address: {address: here, port_value: 0}}":                   "upstream_bind_config.source_address.address",

@@ -209,16 +209,17 @@ func (v *Version) commonValues(values []uint64) []uint64 {
 
 // room returns how many more connections, pending requests, requests and retries one set of breakers would admit.
 func (v *Version) room(priority int) [4]uint64 {
-	var connections, pending, requests, retries int64
+	var connections, pending, requests, retries, budgeted int64
 	if c := v.cluster.counters.Load(); c != nil {
 		b := &c.breakers[priority]
+		budgeted = v.budgetedRequests(priority)
 		connections, pending, requests, retries = b.Connections.Load(), b.Pending.Load(), b.Requests.Load(), b.retries.Load()
 	}
 	l := &v.limits[priority]
 	left := func(limit, used int64) uint64 { return uint64(max(0, limit-used)) }
 	return [...]uint64{
 		left(int64(l.connections), connections), left(int64(l.pending), pending),
-		left(int64(l.requests), requests), left(int64(l.retryLimit(requests+pending)), retries),
+		left(int64(l.requests), requests), left(int64(l.retryLimit(budgeted)), retries),
 	}
 }
 

@@ -343,6 +343,7 @@ func TestRetryBudgetCountsTheRequestsOfItsInterval(t *testing.T) {
 			}
 			time.Sleep(4 * time.Second)
 		}
+		r.wantStats("web", counts{"circuit_breakers.default.remaining_retries": 5})
 		for _, want := range []int{5, 2, 1} {
 			wantEqual(t, "retries", admitted(), want)
 			time.Sleep(4 * time.Second)

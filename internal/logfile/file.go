@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/hearth/hearth/internal/control/logqueue"
 )
 
 const (
@@ -38,7 +40,7 @@ type File struct {
 	dropped  int            // since the last flush
 	lost     *atomic.Uint64 // the latest writer's counter, which is sure to be still shown
 
-	lastWarning time.Time // belongs to the flush
+	warnings logqueue.Firsts[struct{}]
 }
 
 // Open opens a file, and creates it if need be. The logger is told of lines that are lost.
@@ -169,8 +171,7 @@ func (f *File) flush() {
 			lost.Add(uint64(unwritten))
 			dropped += unwritten
 		}
-		if dropped > 0 && time.Since(f.lastWarning) > time.Minute {
-			f.lastWarning = time.Now()
+		if dropped > 0 && f.warnings.Is(struct{}{}) {
 			f.logger.Warn("lines of a log were lost", "path", f.path, "dropped", dropped, "error", err)
 		}
 	}

@@ -3,6 +3,7 @@ package otlp
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strconv"
 	"time"
 
@@ -60,11 +61,22 @@ func openTraces(ctx *filter.TelemetryContext, typed *anypb.Any, cfg *tracev3.Ope
 	})
 }
 
+// sampledFlag is W3C's trace flag, which every span that is exported has.
+const sampledFlag = 1
+
+// knownMethods are those that OpenTelemetry's conventions let stand, so that clients cannot make up values.
+var knownMethods = []string{"CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "QUERY", "TRACE"}
+
 func encode(s *filter.Span) *tracepb.Span {
 	span := &tracepb.Span{
 		TraceId: id(s.TraceID, 16), SpanId: id(s.ID, 8), ParentSpanId: id(s.ParentID, 8), TraceState: s.State,
 		Name: s.Name, Kind: tracepb.Span_SPAN_KIND_SERVER, Attributes: appendTags(make([]*commonpb.KeyValue, 0, len(s.Tags)), s.Tags),
-		StartTimeUnixNano: uint64(s.Start.UnixNano()), EndTimeUnixNano: uint64(s.End.UnixNano()),
+		StartTimeUnixNano: uint64(s.Start.UnixNano()), EndTimeUnixNano: uint64(s.End.UnixNano()), Flags: sampledFlag,
+	}
+	for _, attribute := range span.GetAttributes() {
+		if attribute.GetKey() == "http.method" && !slices.Contains(knownMethods, attribute.GetValue().GetStringValue()) {
+			attribute.Value = text("_OTHER")
+		}
 	}
 	if s.Client {
 		span.Kind = tracepb.Span_SPAN_KIND_CLIENT

@@ -62,6 +62,15 @@ func TestOpenTelemetrySpan(t *testing.T) {
 	}, tags)
 }
 
+func TestOpenTelemetryFlagsAndRareMethods(t *testing.T) {
+	c := newCollector(t)
+	p := setup(c.addr, tracing("OpenTelemetryConfig", service, "")).Start(t)
+	p.Do("PURGE", "/", nil)
+	p.Close()
+	span := next(t, c.spans).GetScopeSpans()[0].GetSpans()[0]
+	proxytest.Same(t, "flags and method", "1 _OTHER", fmt.Sprint(span.GetFlags(), " ", texts(span.GetAttributes())["http.method"]))
+}
+
 func TestSampling(t *testing.T) {
 	const samplers = "tracers.opentelemetry.samplers.v3."
 	never := "{name: s, typed_config: " + proxytest.Typed(samplers+"TraceIdRatioBasedSamplerConfig", "sampling_percentage: {numerator: 0}") + "}"
