@@ -79,6 +79,9 @@ func (fc *FilterContext) ClusterExists(name string) bool {
 	return fc.owner.settings().ClusterExists(name)
 }
 
+// ClustersFixed reports whether the bootstrap has all the clusters that there will be, so that an unknown name is a mistake.
+func (fc *FilterContext) ClustersFixed() bool { return fc.owner.settings().ClustersFixed }
+
 // Node returns the server's identity, which must not be changed.
 func (fc *FilterContext) Node() *corev3.Node { return fc.owner.settings().Node }
 

@@ -32,6 +32,7 @@ var message = (*listenerv3.Listener)(nil).ProtoReflect().Descriptor()
 type ManagerOptions struct {
 	Cluster        func(name string) *upstream.Cluster // suits any goroutine
 	ClusterExists  func(name string) bool              // is never called on the control goroutine
+	ClustersFixed  bool                                // no cluster can come after the bootstrap's
 	Node           *corev3.Node
 	ClusterDemands *warm.Demands      // nil if clusters cannot be asked for
 	Filters        map[string]Factory // by type URL

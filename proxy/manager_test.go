@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/proxy/filter"
@@ -147,15 +148,27 @@ func TestOverloadManagerTurnsRequestsAway(t *testing.T) {
 }
 
 func TestValidateClusters(t *testing.T) {
-	for field, want := range map[string]string{"": "noted", "validate_clusters: true": "refused", "validate_clusters: false": ""} {
-		s := setup{table: field, routes: "{match: {path: /a}, route: {cluster: wbe}}, " + toWeb, clusters: []string{cluster("web", "")}}
-		notes, err := server.Validate(s.bootstrap(t), s.serverOptions())
+	for _, c := range []struct {
+		field          string
+		fixed, dynamic bool
+		want           string
+	}{
+		{"", false, false, "noted"}, {"", true, false, "refused"}, {"", true, true, "noted"},
+		{"validate_clusters: true", false, true, "refused"}, {"validate_clusters: false", true, false, ""},
+	} {
+		s := setup{table: c.field, routes: "{match: {path: /a}, route: {cluster: wbe}}, " + toWeb, clusters: []string{cluster("web", "")}}
+		boot, options := s.bootstrap(t), s.serverOptions()
+		options.NoOwnClusters = c.fixed
+		if c.dynamic {
+			boot.Config.DynamicResources = new(bootstrapv3.Bootstrap_DynamicResources)
+		}
+		notes, err := server.Validate(boot, options)
 		got, said := "", fmt.Sprint(notes, err)
 		if strings.Contains(said, `"wbe"`) {
 			got = map[bool]string{true: "noted", false: "refused"}[err == nil]
 		}
-		if got != want || strings.Contains(said, `"web"`) {
-			t.Errorf("%q: got %s", field, said)
+		if got != c.want || strings.Contains(said, `"web"`) {
+			t.Errorf("%+v: got %s", c, said)
 		}
 	}
 }

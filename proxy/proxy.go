@@ -85,7 +85,7 @@ func Filters(opts Options) map[string]lds.Factory {
 			}
 			factories[typeURL] = judged(def.Fields, func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
 				if def.Denies {
-					fc.Guard(typeURL[strings.LastIndexByte(typeURL, '/')+1:])
+					fc.GuardBy(typeURL[strings.LastIndexByte(typeURL, '/')+1:], config)
 				}
 				return def.Network(fc, config)
 			})

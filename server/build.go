@@ -118,6 +118,7 @@ func (s *Server) buildManagers(r config.Report, validating bool) {
 	s.listeners = lds.NewManager(s.env, s.secrets, lds.ManagerOptions{
 		Cluster: s.upstream.Cluster, ClusterExists: s.clusters.Has, ClusterDemands: s.clusters.Demands(), Node: s.node, Filters: s.opts.Filters,
 		DrainTime: s.opts.DrainTime, Bind: s.opts.Bind, Validating: validating,
+		ClustersFixed: s.opts.NoOwnClusters && s.config.GetDynamicResources() == nil,
 	})
 	s.listeners.SetOverload(s.config.GetOverloadManager(), r.At("overload_manager"))
 }

@@ -28,6 +28,9 @@ type Options struct {
 	// SkipFilters names filters that are left out, implemented or not. Otherwise one that nobody implements closes its
 	// part of a listener or route table. Leaving out a filter such as RBAC opens what it guards.
 	SkipFilters []string
+	// NoOwnClusters says that the program adds no cluster from code. In a bootstrap without dynamic_resources, a listener's own
+	// route table that names an unknown cluster is then an error, as in Envoy, unless it turns validate_clusters off.
+	NoOwnClusters bool
 
 	// Discovery, Policies and Checkers add cluster types, balancing policies and health checks, by the type URL of their
 	// configuration. One under the type URL of a built-in replaces it.

@@ -44,7 +44,7 @@ type flags struct {
 
 // parseFlags writes the usage text to help, if that is asked for.
 func parseFlags(args []string, help io.Writer) (*flags, error) {
-	f := &flags{options: server.Options{LogLevel: new(slog.LevelVar)}}
+	f := &flags{options: server.Options{LogLevel: new(slog.LevelVar), NoOwnClusters: true}}
 	o := &f.options
 	o.SkipFilters = strings.Fields(strings.ReplaceAll(os.Getenv(skipFiltersVariable), ",", " "))
 	set := flag.NewFlagSet("hearth", flag.ContinueOnError)

@@ -23,8 +23,8 @@ type compiler struct {
 	exists              map[string]bool // the clusters that have been looked up
 }
 
-// checkCluster applies validate_clusters. Where it is only Envoy's default, a missing cluster is reported and no more, since
-// it may yet come from CDS or from code.
+// checkCluster applies validate_clusters. Where it is only Envoy's default, a cluster that may yet come from CDS or from code
+// is reported and no more: to reject would let one cluster hold up a whole listener, with any guard that it adds.
 func (c *compiler) checkCluster(r config.Report, name string) {
 	if !c.validate {
 		return
@@ -37,7 +37,7 @@ func (c *compiler) checkCluster(r config.Report, name string) {
 	switch {
 	case exists:
 	case c.mustExist:
-		r.Invalid("", "unknown cluster %q, under validate_clusters", name)
+		r.Invalid("", "unknown cluster %q: add it, or set validate_clusters to false", name)
 	case !known:
 		r.Ignore("", fmt.Sprintf("unknown cluster %q: its routes fail until it exists", name))
 	}

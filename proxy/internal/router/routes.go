@@ -37,7 +37,11 @@ type routes struct {
 }
 
 func (rs *routes) open(fc *lds.FilterContext, cfg *hcmv3.HttpConnectionManager, own *chain.Chain) {
-	env, rds := route.Env{Cluster: fc.Cluster, ClusterExists: fc.ClusterExists, BufferLimit: fc.BufferLimit, Inline: cfg.GetRds() == nil, Chain: own}, cfg.GetRds()
+	rds := cfg.GetRds()
+	env := route.Env{
+		Cluster: fc.Cluster, ClusterExists: fc.ClusterExists, ClustersFixed: fc.ClustersFixed(),
+		BufferLimit: fc.BufferLimit, Inline: rds == nil, Chain: own,
+	}
 	if cfg.GetScopedRoutes() != nil {
 		rs.scopes = newScopes(fc, cfg, env)
 		return
