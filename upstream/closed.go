@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 )
 
@@ -70,10 +71,17 @@ func (c *Cluster) isClosed() bool {
 	return v != nil && v.closure() != nil
 }
 
+// cutIfClosed has the connections of a closed cluster cut when this batch ends, in one pass for all that it closes.
 func (v *Version) cutIfClosed() {
-	if v.cluster.isClosed() && v.cluster.counters.Load() != nil { // without counters it has made no connection
-		v.manager.cutConnections(func(c *Conn) bool { return c.host.version.Load().cluster == v.cluster })
+	m := v.manager
+	if m.cutting || !v.cluster.isClosed() {
+		return
 	}
+	m.cutting = true
+	m.loop.At(loop.Release, func() {
+		m.cutting = false
+		m.cutConnections(func(c *Conn) bool { return c.host.version.Load().cluster.isClosed() })
+	})
 }
 
 // AddedGuard names what v's transport sockets protect and those of the serving version do not, or returns "". A nil v stands

@@ -94,6 +94,7 @@ type Manager struct {
 	hostUpdates uint64
 	lastHostID  uint64
 	departures  []departure
+	cutting     bool // the connections of closed clusters will be cut in this batch
 }
 
 // NewManager returns a manager without clusters, whose state belongs to l.
