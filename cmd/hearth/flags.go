@@ -44,7 +44,7 @@ type flags struct {
 
 // parseFlags writes the usage text to help, if that is asked for.
 func parseFlags(args []string, help io.Writer) (*flags, error) {
-	f := &flags{options: server.Options{LogLevel: new(slog.LevelVar), NoOwnClusters: true}}
+	f := &flags{options: server.Options{LogLevel: new(slog.LevelVar)}}
 	o := &f.options
 	o.SkipFilters = strings.Fields(strings.ReplaceAll(os.Getenv(skipFiltersVariable), ",", " "))
 	set := flag.NewFlagSet("hearth", flag.ContinueOnError)
@@ -104,6 +104,7 @@ func parseFlags(args []string, help io.Writer) (*flags, error) {
 	case *drainSeconds >= 1<<32 || f.concurrency > 1024:
 		return nil, errors.New("--drain-time-s must fit 32 bits, and --concurrency be at most 1024")
 	}
+	o.NoOwnClusters = f.mode == "validate" // in service, such a route answers 503 and the others work
 	o.DrainTime = cmp.Or(time.Duration(*drainSeconds)*time.Second, -1)
 	return f, nil
 }
