@@ -79,10 +79,10 @@ var mutants = []mutant{
 		{"cds", "c.CloseForLackingSockets(r)", ""},
 	}, []check{simulation}},
 	{"U8: a closed cluster keeps its connections", []patch{
-		{"upstream", "return c.host.version.Load().cluster == v.cluster", "return false"},
+		{"upstream", "return c.host.version.Load().cluster.isClosed()", "return false"},
 	}, []check{simulation}},
 	{"U8: a validation context with a lack leaves the old one in force", []patch{
-		{"internal/control/sds", `own.Contain("the whole validation context")`, ""},
+		{"internal/control/sds", "own.Contain(closedPart)", ""},
 	}, []check{simulation}},
 	{"U8: clients of a closed discovered filter stay", []patch{
 		{"lds", "h.cut()", ""},
