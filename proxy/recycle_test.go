@@ -9,7 +9,13 @@ import (
 	"sync"
 	"testing"
 
+	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/hearth/hearth/proxy"
 	"github.com/hearth/hearth/proxy/filter"
+	"github.com/hearth/hearth/proxy/stream"
+	"github.com/hearth/hearth/upstream"
 )
 
 // tagged answers with the names and values of the request's tags, in the body and as headers.
@@ -71,5 +77,37 @@ func TestWhatAFilterMayKeepIsNeverReused(t *testing.T) {
 	for i := range requests {
 		k, n := <-all, strconv.Itoa(i)
 		equal(t, "kept", []string{k.request.URL.Path, k.request.Header.Get("Tag-A"), k.response.Header.Get("Tag-A")}, []string{"/" + n, n, n})
+	}
+}
+
+func TestWhatASinkOrOnAttemptMayKeepIsNeverReused(t *testing.T) {
+	const requests = 50
+	headers := make(chan http.Header, requests)
+	sink := filter.Definition{
+		TypeURLs: []string{textType}, Fields: textFields,
+		LogSink: func(ctx *filter.TelemetryContext, typed *anypb.Any) func(*stream.Info) {
+			ctx.Report.Unpack(typed, new(wrapperspb.StringValue))
+			return func(info *stream.Info) { headers <- info.Request.Header }
+		},
+	}
+	for name, s := range map[string]setup{
+		"sink": {
+			manager: `access_log: [{name: keeper, typed_config: {"@type": ` + textType + `, value: keeper}}]`,
+			options: proxy.Options{Filters: []filter.Definition{sink}},
+		},
+		"OnAttempt": {onAttempt: func(a upstream.Attempt) { headers <- a.Request.Header }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s.clusters = web(backend(t, tagged))
+			f := s.start(t)
+			w := f.dial()
+			for i := range requests {
+				w.send(request("GET", "/", "Tag-A: "+strconv.Itoa(i))).answer()
+			}
+			f.Close()
+			for i := range requests {
+				equal(t, "kept", receive(t, headers).Get("Tag-A"), strconv.Itoa(i))
+			}
+		})
 	}
 }

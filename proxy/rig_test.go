@@ -23,6 +23,7 @@ import (
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy"
 	"github.com/hearth/hearth/server"
+	"github.com/hearth/hearth/upstream"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -46,9 +47,10 @@ type setup struct {
 	chain   string // fields of the filter chain
 	extra   string // one field of the bootstrap
 
-	clusters []string
-	options  proxy.Options
-	skip     []string
+	clusters  []string
+	options   proxy.Options
+	skip      []string
+	onAttempt func(upstream.Attempt)
 }
 
 func list(items ...string) string {
@@ -80,7 +82,7 @@ func (s setup) bootstrap(t testing.TB) *server.Bootstrap {
 }
 
 func (s setup) serverOptions() server.Options {
-	return server.Options{Filters: proxy.Filters(s.options), SkipFilters: s.skip, Logger: slog.New(slog.DiscardHandler)}
+	return server.Options{Filters: proxy.Filters(s.options), SkipFilters: s.skip, OnAttempt: s.onAttempt, Logger: slog.New(slog.DiscardHandler)}
 }
 
 type socket struct{ net.Listener }

@@ -22,8 +22,8 @@ type Definition struct {
 	// Denies says that the filter can keep clients out. A filter chain that is waiting to get it is closed when its
 	// deadline passes, and skipping it is a warning.
 	Denies bool
-	// KeepsNothing promises that the filter's hooks leave no reference behind to an exchange, its request or response, or
-	// their headers and lists of values; strings may be kept. Their memory can then serve later requests, which is cheaper.
+	// KeepsNothing promises that the filter's hooks, or the LogSink, leave no reference behind to an exchange, its Info, request
+	// or response, or their headers and lists of values; strings may be kept. Their memory can then serve later requests.
 	KeepsNothing bool
 	// Build makes an HTTP filter. It is called as an [lds.Factory] is, and must not call Next. It says what is wrong
 	// through ctx.Report, which stands at the typed_config. A nil filter does nothing.
@@ -34,7 +34,7 @@ type Definition struct {
 	// LogSink makes the place to which an access log's entries go. Its result is called on the goroutine of each request or
 	// connection that has ended. That must not block, nor keep the Info.
 	LogSink func(ctx *TelemetryContext, config *anypb.Any) func(*stream.Info)
-	// LogFilter makes an access log's extension_filter.
+	// LogFilter makes an access log's extension_filter. Its result may use the Info only during the call.
 	LogFilter func(ctx *TelemetryContext, config *anypb.Any) func(*stream.Info) bool
 	// Tracer makes the provider of a connection manager's tracing. The empty type URL stands for tracing that names none.
 	Tracer func(ctx *TelemetryContext, config *anypb.Any) *Tracer

@@ -31,7 +31,7 @@ var fields = &config.Fields{Include: []*config.Fields{batch.LogFields}, Rules: [
 // Definitions returns the sinks for requests and for connections.
 func Definitions() []filter.Definition {
 	return []filter.Definition{
-		{TypeURLs: filter.TypeURLs(new(grpcv3.HttpGrpcAccessLogConfig)), Fields: fields, LogSink: newHTTP},
+		{TypeURLs: filter.TypeURLs(new(grpcv3.HttpGrpcAccessLogConfig)), Fields: fields, KeepsNothing: true, LogSink: newHTTP},
 		{TypeURLs: filter.TypeURLs(new(grpcv3.TcpGrpcAccessLogConfig)), Fields: fields, LogSink: newTCP},
 	}
 }

@@ -54,7 +54,7 @@ var fields = &config.Fields{Include: []*config.Fields{batch.LogFields, callout.P
 // Definitions returns the sink for access logs, and the tracer.
 func Definitions() []filter.Definition {
 	return []filter.Definition{
-		{TypeURLs: filter.TypeURLs(new(logsv3.OpenTelemetryAccessLogConfig)), Fields: fields, LogSink: newLog},
+		{TypeURLs: filter.TypeURLs(new(logsv3.OpenTelemetryAccessLogConfig)), Fields: fields, KeepsNothing: true, LogSink: newLog},
 		{TypeURLs: filter.TypeURLs(new(tracev3.OpenTelemetryConfig)), Fields: fields, Tracer: newTracer},
 	}
 }

@@ -33,6 +33,16 @@ func (b Builder) Logs(configs []*accesslogv3.AccessLog) Logs {
 	return logs
 }
 
+// MayKeep reports whether one of the logs has a sink whose definition does not say KeepsNothing.
+func (b Builder) MayKeep(configs []*accesslogv3.AccessLog) bool {
+	for _, cfg := range configs {
+		if def := b.Extensions.Find(config.TypeURL(cfg.GetTypedConfig())); def.LogSink != nil && !def.KeepsNothing {
+			return true
+		}
+	}
+	return false
+}
+
 // log returns nil for one that is not to be written.
 func (b Builder) log(r config.Report, cfg *accesslogv3.AccessLog) func(*stream.Info) {
 	var wanted Filter

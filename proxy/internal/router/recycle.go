@@ -8,7 +8,7 @@ import "github.com/hearth/hearth/internal/net/httpio"
 // That is certain only of a request that had no body, went to one host once, and was seen by no extension that might keep it.
 func (x *Exchange) Recycle() bool {
 	f := &x.forwarding
-	if x.body.from != nil || f.replay != nil || f.retried || f.hedges || len(x.visited) > 0 || x.trace.Sampled() {
+	if x.body.from != nil || f.replay != nil || f.retried || f.hedges || len(x.visited) > 0 || x.trace.Sampled() || x.rt.logsKeep {
 		return false
 	}
 	for i := range x.steps {

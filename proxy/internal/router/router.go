@@ -41,6 +41,7 @@ type Router struct {
 	chain      *chain.Chain // for requests that match no route
 	routes     routes
 	logs       accesslog.Logs
+	logsKeep   bool            // a sink may refer to a request that is over
 	tracing    *tracing.Config // may be nil
 	stats      counters
 	passed     passedRedirects
@@ -90,6 +91,7 @@ func New(fc *lds.FilterContext, cfg *hcmv3.HttpConnectionManager, opts Options) 
 	rt := &Router{
 		fc:             fc,
 		logs:           logs.Logs(cfg.GetAccessLog()),
+		logsKeep:       logs.MayKeep(cfg.GetAccessLog()),
 		tracing:        tracing.New(fc, cfg, opts.Telemetry),
 		stats:          newCounters(fc, cfg.GetStatPrefix()),
 		streamIdle:     r.Duration("stream_idle_timeout", cfg.GetStreamIdleTimeout(), 5*time.Minute),
