@@ -123,7 +123,8 @@ type exchange struct {
 	call     bool          // it is a gRPC call whose status is still to come
 	ended    atomic.Bool   // the caller has met its end
 	released atomic.Bool   // its pick has ended
-	unwatch  func() bool   // nil unless the context is watched
+	abandon  func()        // nil unless the context is watched
+	watching httpio.ContextWatch
 
 	request           *http.Request
 	began, toResponse time.Duration // the first by the manager's clock
@@ -138,8 +139,8 @@ func (x *exchange) end(err error) {
 }
 
 func (x *exchange) stopWatching() {
-	if !x.ended.Swap(true) && x.unwatch != nil {
-		x.unwatch()
+	if !x.ended.Swap(true) {
+		x.watching.Stop()
 	}
 }
 
@@ -159,12 +160,14 @@ func (x *exchange) release(err error) {
 // watch makes the end of the context free the request's place under the circuit breakers. Programs that were written for
 // http.Transport count on that, and leave bodies unclosed.
 func (x *exchange) watch() {
-	if x.ctx.Done() != nil {
-		x.unwatch = context.AfterFunc(x.ctx, func() {
-			pool.Abandon(x.body)
-			x.release(context.Cause(x.ctx))
-		})
+	if !httpio.CanEnd(x.ctx) {
+		return
 	}
+	x.abandon = func() {
+		pool.Abandon(x.body)
+		x.release(context.Cause(x.ctx))
+	}
+	x.watching = httpio.Watch(x.ctx, &x.abandon)
 }
 
 // fail counts an error against whoever caused it, and returns what the caller gets.

@@ -1,7 +1,6 @@
 package http2
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -35,8 +34,9 @@ type clientStream struct {
 	protocol string // of an upgrade
 	key      string // of a WebSocket
 
-	batch     uint64      // that the head went into
-	unwatch   func() bool // ends the watch on the context; may be nil
+	batch     uint64 // that the head went into
+	watch     httpio.ContextWatch
+	onCancel  func() // what that calls
 	upload    upload
 	heard     bool // some head has come
 	tunnelled bool // the response has opened a tunnel
@@ -68,13 +68,14 @@ func (c *ClientConn) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 
-	if ctx.Done() != nil {
-		s.unwatch = context.AfterFunc(ctx, s.cancel)
+	if httpio.CanEnd(ctx) {
+		s.onCancel = s.cancel
+		s.watch = httpio.Watch(ctx, &s.onCancel)
 	}
 	s.send()
 	resp, err := s.awaitResponse()
 	if err != nil || resp.Body == http.NoBody || s.tunnelled {
-		s.stopWatching()
+		s.watch.Stop()
 	}
 	return resp, err
 }
@@ -111,12 +112,6 @@ func (s *clientStream) start(fields []hpack.HeaderField) error {
 		c.retire()
 	}
 	return nil
-}
-
-func (s *clientStream) stopWatching() {
-	if s.unwatch != nil {
-		s.unwatch()
-	}
 }
 
 // cancel follows the end of the request's context. It takes the lock itself.
@@ -319,14 +314,14 @@ func (b responseBody) Read(p []byte) (int, error) {
 	}
 	s.c.mu.Unlock()
 	if err != nil {
-		s.stopWatching()
+		s.watch.Stop()
 	}
 	return n, err
 }
 
 func (b responseBody) Close() error {
 	s := b.s
-	s.stopWatching()
+	s.watch.Stop()
 	s.c.mu.Lock()
 	defer s.c.mu.Unlock()
 	s.giveUp(http.ErrBodyReadAfterClose)

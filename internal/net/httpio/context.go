@@ -5,10 +5,10 @@ import (
 	"sync/atomic"
 )
 
-// sharedContext has a place for one watcher.
+// sharedContext has places for the watchers of one request: its codec's, and that of whoever holds the response's body.
 type sharedContext struct {
 	context.Context
-	watcher atomic.Pointer[func()]
+	watchers [2]atomic.Pointer[func()]
 }
 
 // Share returns ctx in a form that one request after another can [Watch] without a lock or an allocation.
@@ -18,26 +18,53 @@ func Share(ctx context.Context) context.Context {
 	return c
 }
 
-func (c *sharedContext) fire() {
-	if f := c.watcher.Swap(nil); f != nil {
-		(*f)()
+// NewContext is [context.WithCancelCause] of the background, for one request. It is as cheap to [Watch] as one from [Share].
+func NewContext() (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	c := &sharedContext{Context: ctx}
+	return c, func(cause error) {
+		cancel(cause)
+		c.fire()
 	}
+}
+
+// fire follows the context's end. Its caller may hold a lock that a watcher takes.
+func (c *sharedContext) fire() {
+	for i := range c.watchers {
+		place := &c.watchers[i]
+		if f := place.Load(); f != nil && place.CompareAndSwap(f, nil) {
+			go (*f)()
+		}
+	}
+}
+
+// CanEnd reports whether a context is worth watching. Unlike Done, it makes no channel for one of this package's.
+func CanEnd(ctx context.Context) bool {
+	_, shared := ctx.(*sharedContext)
+	return shared || ctx.Done() != nil
 }
 
 // ContextWatch is a call that awaits the end of a context. The zero value awaits nothing.
 type ContextWatch struct {
-	shared *sharedContext
-	f      *func()
-	stop   func() bool
+	place *atomic.Pointer[func()]
+	f     *func()
+	stop  func() bool
 }
 
-// Watch is [context.AfterFunc], but cheaper for a context from [Share]. No other watch may use f until this one has stopped.
+// Watch is [context.AfterFunc], but cheaper for a context from [Share] or [NewContext]. No other watch may use f until this
+// one has stopped.
 func Watch(ctx context.Context, f *func()) ContextWatch {
-	if c, ok := ctx.(*sharedContext); ok && c.watcher.CompareAndSwap(nil, f) {
-		if c.Err() != nil { // perhaps it has fired already
-			go c.fire()
+	if c, ok := ctx.(*sharedContext); ok {
+		for i := range c.watchers {
+			place := &c.watchers[i]
+			if !place.CompareAndSwap(nil, f) {
+				continue
+			}
+			if c.Err() != nil { // perhaps it has fired already
+				c.fire()
+			}
+			return ContextWatch{place: place, f: f}
 		}
-		return ContextWatch{shared: c, f: f}
 	}
 	if ctx.Done() == nil {
 		return ContextWatch{}
@@ -47,8 +74,8 @@ func Watch(ctx context.Context, f *func()) ContextWatch {
 
 // Stop ends the watch, and reports whether that has kept the call from being made.
 func (w ContextWatch) Stop() bool {
-	if w.shared != nil {
-		return w.shared.watcher.CompareAndSwap(w.f, nil)
+	if w.place != nil {
+		return w.place.CompareAndSwap(w.f, nil)
 	}
 	return w.stop == nil || w.stop()
 }

@@ -127,7 +127,7 @@ func (c *conn) readEarly() []byte {
 // context returns the context for a request, and how to end it.
 func (c *conn) context() (context.Context, context.CancelCauseFunc) {
 	if c.http2 { // the codec tells each stream of the connection's end
-		return context.WithCancelCause(context.Background())
+		return httpio.NewContext()
 	}
 	if c.shared == nil || c.shared.Err() != nil {
 		ctx, cancel := context.WithCancelCause(c.ctx)
