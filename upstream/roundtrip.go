@@ -139,13 +139,13 @@ func (x *exchange) end(err error) {
 }
 
 func (x *exchange) stopWatching() {
-	if !x.ended.Swap(true) {
+	if !x.ended.Load() && !x.ended.Swap(true) { // a body is mostly closed after its end, and a load is cheaper
 		x.watching.Stop()
 	}
 }
 
 func (x *exchange) release(err error) {
-	if x.released.Swap(true) {
+	if x.released.Load() || x.released.Swap(true) {
 		return
 	}
 	p := x.pick

@@ -339,7 +339,7 @@ func (s *clientStream) fail(err error) error {
 
 // finish ends an exchange that is not complete, once.
 func (s *clientStream) finish(cause error) {
-	if !s.finished.Swap(true) {
+	if !s.finished.Load() && !s.finished.Swap(true) { // Close mostly follows the end, and a load is cheaper
 		s.watch.Stop()
 		s.conn.end(cause, (*socket).cut)
 		s.stopSending()

@@ -26,6 +26,8 @@ func (s *serverStream) readRequest(b *block, o *Options) *violation {
 		return v
 	}
 
+	te := r.Header["Te"]
+	r.EndToEnd = p.protocol == "" && r.Header["Expect"] == nil && (te == nil || len(te) == 1 && te[0] == "trailers")
 	s.toHead, s.connect = p.method == http.MethodHead, p.method == http.MethodConnect
 	switch {
 	case length > 0 && s.connect:

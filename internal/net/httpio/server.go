@@ -54,7 +54,8 @@ type ServerRequest struct {
 	Scheme string    // from :scheme or an absolute URL, in lower case; otherwise empty
 	Began  time.Time // when the head began to arrive
 	// Prompt says that all of the head had arrived then, and EndToEnd that it has no header that concerns only this
-	// connection: none that is [ConnectionSpecific], no TE and no Expect. Both only spare work, and a codec may leave them false.
+	// connection: none that is [ConnectionSpecific], no Expect, and no TE but "trailers". Both only spare work, and a codec
+	// may leave them false.
 	Prompt, EndToEnd bool
 	// Refusal is set if the head is unacceptable. The handler then answers with it, so that it is counted and logged.
 	// Header is not nil and Body is NoBody; the other fields hold what could be read.

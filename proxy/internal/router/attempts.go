@@ -184,7 +184,7 @@ func (x *Exchange) copyHead(ctx context.Context, out *http.Request, target *url.
 		target.Scheme, target.Host = x.Scheme, req.Host
 	}
 	if req.Method != http.MethodConnect {
-		httpio.SetTarget(out, x.Head().Path)
+		httpio.SetTarget(out, httpio.Target(req))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/hearth/hearth/config/match"
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/internal/route"
 	"github.com/hearth/hearth/proxy/stream"
@@ -59,12 +60,12 @@ func (f *forwarding) close() {
 
 // forward sends the request to its cluster. It returns nil if the client has gone, or a redirect is being followed.
 func (x *Exchange) forward() *http.Response {
-	f := &x.forwarding
+	f, head := &x.forwarding, x.Head()
 	f.Forward = x.route.Forward
 	if x.Cluster == x.cluster || x.Cluster == nil { // a filter may have changed the header that names it
-		x.Cluster = x.target.Cluster(x.Head())
+		x.Cluster = x.target.Cluster(head)
 	}
-	x.readLimits()
+	x.readLimits(head)
 	x.rewrite()
 	if !httpio.ValidHost(x.Request.Host) { // rewritten from something that the client sent
 		return x.render(Refusal(http.StatusBadRequest, "invalid_authority"))
@@ -131,8 +132,8 @@ func (x *Exchange) fail(err error) *http.Response {
 }
 
 // readLimits takes the timeouts and retries from the route, and from the headers of an internal request.
-func (x *Exchange) readLimits() {
-	f, head := &x.forwarding, x.Head()
+func (x *Exchange) readLimits(head *match.Head) {
+	f := &x.forwarding
 	f.timeout, f.policy, f.hedges = f.Response(head), f.Retry, f.Hedge
 	if x.control && hasControlHeaders(head.Header) {
 		asked := x.first("X-Envoy-Upstream-Rq-Timeout-Ms")
@@ -195,7 +196,7 @@ func (x *Exchange) tellTimeout(left time.Duration) {
 	if !x.rt.quiet {
 		x.set(h, "X-Envoy-Expected-Rq-Timeout-Ms", f.FormatMillis(ms))
 	}
-	if f.FollowsGRPCTimeout(x.Head()) {
+	if f.FollowsGRPCTimeout(&match.Head{Header: h}) {
 		x.set(h, "Grpc-Timeout", route.FormatGRPCTimeout(ms))
 	}
 }

@@ -137,7 +137,7 @@ func (b *hostBody) Ready() bool { return httpio.Ready(b.from) }
 func (b *hostBody) Wait()       { httpio.Wait(b.from) }
 
 func (b *hostBody) Close() error {
-	if b.from == nil || b.closed.Swap(true) {
+	if b.from == nil || b.closed.Load() || b.closed.Swap(true) {
 		return nil
 	}
 	return b.from.Close()

@@ -31,7 +31,7 @@ func Abandon(body io.ReadCloser) {
 
 // finish gives back the slot, once. By then the codec has freed its own.
 func (x *exchange) finish(err error) {
-	if x.finished.Swap(true) {
+	if x.finished.Load() || x.finished.Swap(true) {
 		return
 	}
 	x.pool.release(x.conn, err)
@@ -62,7 +62,7 @@ func (x *exchange) Read(b []byte) (int, error) {
 }
 
 func (x *exchange) Close() error {
-	if !x.over.Swap(true) && !x.bodiless {
+	if !x.over.Load() && !x.over.Swap(true) && !x.bodiless { // it is mostly over, and a load is cheaper
 		x.pool.cfg.Stats[RqTxReset].Add(1)
 	}
 	err := x.body.Close()
