@@ -28,6 +28,26 @@ func NewContext() (context.Context, context.CancelCauseFunc) {
 	}
 }
 
+type sharedKey struct{}
+
+func (c *sharedContext) Value(key any) any {
+	if _, own := key.(sharedKey); own {
+		return c
+	}
+	return c.Context.Value(key)
+}
+
+// sharedOf returns the shared context that ctx is, or to which it only adds values. Otherwise it returns nil.
+func sharedOf(ctx context.Context) *sharedContext {
+	if c, ok := ctx.(*sharedContext); ok {
+		return c
+	}
+	if c, ok := ctx.Value(sharedKey{}).(*sharedContext); ok && c.Done() == ctx.Done() {
+		return c
+	}
+	return nil
+}
+
 // fire follows the context's end. Its caller may hold a lock that a watcher takes.
 func (c *sharedContext) fire() {
 	for i := range c.watchers {
@@ -51,10 +71,10 @@ type ContextWatch struct {
 	stop  func() bool
 }
 
-// Watch is [context.AfterFunc], but cheaper for a context from [Share] or [NewContext]. No other watch may use f until this
-// one has stopped.
+// Watch is [context.AfterFunc], but cheaper for a context from [Share] or [NewContext], also with values added. No
+// other watch may use f until this one has stopped.
 func Watch(ctx context.Context, f *func()) ContextWatch {
-	if c, ok := ctx.(*sharedContext); ok {
+	if c := sharedOf(ctx); c != nil {
 		for i := range c.watchers {
 			place := &c.watchers[i]
 			if !place.CompareAndSwap(nil, f) {

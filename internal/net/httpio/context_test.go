@@ -41,3 +41,22 @@ func TestEveryWatchOfASharedContextIsCalledUnlessStopped(t *testing.T) {
 		})
 	}
 }
+
+func TestAWatchFollowsTheContextThatItWasGiven(t *testing.T) {
+	type key struct{}
+	shared, cancel := NewContext()
+	shorter, cancelShorter := context.WithCancel(shared)
+	calls := make(chan string, 3)
+	watch := func(ctx context.Context, name string) ContextWatch { return Watch(ctx, new(func() { calls <- name })) }
+	longer := watch(context.WithoutCancel(shared), "longer")
+	watch(shorter, "shorter")
+	if watch(context.WithValue(shared, key{}, 1), "equal").place == nil {
+		t.Error("a value hides the shared context")
+	}
+	cancelShorter()
+	first := <-calls
+	cancel(nil)
+	if second := <-calls; first != "shorter" || second != "equal" || !longer.Stop() {
+		t.Errorf("called %s, then %s", first, second)
+	}
+}
