@@ -104,7 +104,7 @@ func (b *builder) discoveredInspector(cfg *listenerv3.ListenerFilter, transparen
 	if fc, _ := b.callFactory(&b.front.part, listenerFilter, watch, new(anypb.Any), r); fc == nil {
 		return inspector{}
 	}
-	return inspector{restoresDst: true, run: func(a *arrival) error {
+	return inspector{restoresDst: true, dry: dryDiscovered(e), run: func(a *arrival) error {
 		ctx, cut := context.WithCancel(context.Background())
 		stop := context.AfterFunc(ctx, func() { tcp.Abort(a.raw) })
 		v, release := e.hold(cut)

@@ -115,18 +115,9 @@ func (f *front) explain(d *DryRun, a *asked, dst netip.AddrPort) {
 	d.Note("listener", f.name, "takes a connection from %s to %s", source.Addr(), dst)
 
 	seen := chainmatch.Conn{Destination: dst, Source: source, Direct: source, Transport: plaintext}
-	serverName := ""
-	if a.secure && !a.ip.IsValid() {
-		serverName = strings.ToLower(a.host)
-	}
-	if len(f.inspectors) > 0 || !f.binds {
-		seen.Protocols = []string{"http/1.1"}
-		if a.secure {
-			seen.Transport, seen.ServerName = "tls", serverName
-		}
-		if a.secure && len(a.Protocols) > 0 {
-			seen.Protocols = a.Protocols
-		}
+	f.explainInspectors(d, a, &seen)
+	if d.Fails {
+		return
 	}
 	d.Conn.ServerName, d.Conn.Protocols = seen.ServerName, seen.Protocols
 	c := l.find(seen)
@@ -143,7 +134,7 @@ func (f *front) explain(d *DryRun, a *asked, dst netip.AddrPort) {
 	default:
 		defer c.leave()
 		d.Note("chain", name, "matches")
-		c.explainHandshake(d, a, name, serverName)
+		c.explainHandshake(d, a, name, a.serverName())
 		c.explainFilters(d)
 	}
 }

@@ -33,6 +33,8 @@ type inspector struct {
 	run         func(*arrival) error
 	disabled    func(port uint16) bool
 	restoresDst bool
+	name        string
+	dry         dryInspector // nil if it has no dry run
 }
 
 func never(uint16) bool { return false }
@@ -40,7 +42,7 @@ func never(uint16) bool { return false }
 func (b *builder) inspectors(cfg *listenerv3.Listener, r Report) (list []inspector) {
 	transparent := cfg.GetTransparent().GetValue()
 	if cfg.GetUseOriginalDst().GetValue() {
-		list = append(list, inspector{run: originalDst(transparent), disabled: never, restoresDst: true})
+		list = append(list, inspector{run: originalDst(transparent), disabled: never, restoresDst: true, name: "use_original_dst", dry: dryOriginalDst})
 	}
 	for i, f := range cfg.GetListenerFilters() {
 		at, in := r.Index("listener_filters", i), inspector{}
@@ -66,7 +68,7 @@ func (b *builder) inspectors(cfg *listenerv3.Listener, r Report) (list []inspect
 			at.Skip(f.GetName(), f.GetTypedConfig(), f.GetFilterDisabled().GetAnyMatch())
 			continue
 		}
-		in.disabled = predicate(f.GetFilterDisabled())
+		in.name, in.disabled = f.GetName(), predicate(f.GetFilterDisabled())
 		list = append(list, in)
 	}
 	return list
@@ -87,11 +89,11 @@ func builtInInspector(name string, typed *anypb.Any, transparent bool, r Report)
 	case is("tls_inspector", tls):
 		limit := cmp.Or(int(tls.GetMaxClientHelloSize().GetValue()), maxClientHello)
 		strict := tls.GetCloseConnectionOnClientHelloParsingErrors()
-		return inspector{run: func(a *arrival) error { return a.inspectTLS(limit, strict) }}
+		return inspector{run: func(a *arrival) error { return a.inspectTLS(limit, strict) }, dry: dryTLS(strict)}
 	case is("http_inspector", new(httpinspectorv3.HttpInspector)):
-		return inspector{run: (*arrival).inspectHTTP}
+		return inspector{run: (*arrival).inspectHTTP, dry: dryHTTP}
 	case is("original_dst", new(originaldstv3.OriginalDst)):
-		return inspector{run: originalDst(transparent), restoresDst: true}
+		return inspector{run: originalDst(transparent), restoresDst: true, dry: dryOriginalDst}
 	}
 	return inspector{}
 }

@@ -2,9 +2,9 @@ package server
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"crypto/x509"
 	"math"
-	"slices"
 	"time"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
@@ -14,37 +14,47 @@ import (
 	"github.com/hearth/hearth/internal/net/tlsconf"
 )
 
-// credentials lists those of the listeners and clusters. Sockets that have the same ones count once.
+// credentials lists those of the listeners and clusters.
 func (s *Server) credentials() []tlsconf.Description {
 	all := s.listeners.Credentials()
 	for _, name := range s.Clusters() {
 		own, _ := s.upstream.Credentials(name) // one that lacks a secret has nothing to show
 		all = append(all, own...)
 	}
-	seen := map[string]bool{}
-	return slices.DeleteFunc(all, func(d tlsconf.Description) bool {
-		var key []byte
-		for _, c := range d.Leaves {
-			key = append(key, c.Signature...)
+	return all
+}
+
+// fingerprint is the same for sockets that have the same certificates.
+func fingerprint(d tlsconf.Description) string {
+	sum := sha256.New()
+	for _, c := range d.Leaves {
+		sum.Write(c.Signature)
+	}
+	sum.Write([]byte{0})
+	if d.Authority != nil {
+		for a := range d.Authorities {
+			sum.Write(a.Signature)
 		}
-		if d.Authority != nil {
-			key = append(append(key, 0), d.Authority.Signature...)
-		}
-		repeated := seen[string(key)]
-		seen[string(key)] = true
-		return repeated
-	})
+	}
+	return string(sum.Sum(nil))
 }
 
 func (b backend) Certificates() *adminv3.Certificates {
-	list := new(adminv3.Certificates)
+	list, seen := new(adminv3.Certificates), map[string]bool{}
 	for _, d := range b.credentials() {
+		key := fingerprint(d)
+		if seen[key] {
+			continue
+		}
+		seen[key] = true
 		entry := new(adminv3.Certificate)
 		for i, c := range d.Leaves {
 			entry.CertChain = append(entry.CertChain, certificateDetails(c, d.LeafPaths[i]))
 		}
 		if d.Authority != nil {
-			entry.CaCert = append(entry.CaCert, certificateDetails(d.Authority, d.AuthorityPath))
+			for a := range d.Authorities {
+				entry.CaCert = append(entry.CaCert, certificateDetails(a.Certificate, a.Path))
+			}
 		}
 		list.Certificates = append(list.Certificates, entry)
 	}
@@ -73,7 +83,8 @@ func daysLeft(c *x509.Certificate) uint64 {
 	return uint64(max(c.NotAfter.Unix()-time.Now().Unix(), 0) / (24 * 60 * 60))
 }
 
-// daysUntilFirstExpiry is the largest 32-bit number if there is no certificate.
+// daysUntilFirstExpiry is the largest 32-bit number if there is no certificate. Only the first authority of a bundle counts:
+// a system's bundle often holds roots that have expired.
 func (s *Server) daysUntilFirstExpiry() uint64 {
 	days := uint64(math.MaxUint32)
 	for _, d := range s.credentials() {

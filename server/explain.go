@@ -67,6 +67,12 @@ func (s *Server) explainCluster(d *lds.DryRun) {
 		hosts = append(hosts, source.Hosts...)
 	}
 	conclude(d, survey, hosts)
+	for _, source := range survey.Sources {
+		if len(source.OpenBreakers) > 0 && !d.Fails && slices.ContainsFunc(source.Hosts, func(h upstream.SurveyedHost) bool { return h.Eligible }) {
+			d.Uncertain = true
+			d.Outcome += "; cluster " + source.Name + " is at its " + strings.Join(source.OpenBreakers, " and ")
+		}
+	}
 }
 
 // waitsOf says, as the end of a sentence, what a warming cluster waits for. It is empty for any other.
@@ -86,6 +92,9 @@ func explainSource(d *lds.DryRun, c upstream.SurveyedCluster) {
 	if c.Dropped > 0 {
 		d.Uncertain = true
 		d.Add(lds.Doubtful, "cluster", c.Name, "drops %g%% of its requests, as the control plane asks", c.Dropped)
+	}
+	for _, limit := range c.OpenBreakers {
+		d.Add(lds.Doubtful, "circuit breaker", c.Name, "is at its %s, so a request may wait or overflow", limit)
 	}
 	labels := ""
 	if d.Hint.Subset != nil {

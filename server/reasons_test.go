@@ -189,7 +189,8 @@ func TestCertsNamesTheFiles(t *testing.T) {
 		r.set(cds, webCluster(fmt.Sprintf(`transport_socket: {name: tls, typed_config: {
 			"@type": type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext, common_tls_context: {
 				tls_certificates: [{certificate_chain: {filename: %q}, private_key: {inline_string: %q}}],
-				validation_context: {trusted_ca: {inline_string: %q}}}}}`, path, leaf.KeyPEM, ca.PEM), 1))
+				validation_context: {trusted_ca: {inline_string: %q}}}}}`, path, leaf.KeyPEM, ca.PEM+testcert.NewCA().PEM), 1))
+		same(t, "authorities", 2, strings.Count(compact(r.page("/certs")), `"path":"<inline>"`))
 		mentions(t, compact(r.page("/certs")), `"ca_cert":[{"path":"<inline>"`, compact(`"cert_chain":[{"path":"`+path+`"`))
 	})
 }

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"fmt"
 	"math"
 	"sync/atomic"
 	"time"
@@ -101,6 +102,23 @@ func (c *counters) setLimits(all *[routingPriorities]limits) {
 		b.MaxPending.Store(l.pending)
 		b.MaxRequests.Store(l.requests)
 	}
+}
+
+// openBreakers names the limits that a request would find reached. It makes no counters.
+func (v *Version) openBreakers(h *Hint) (open []string) {
+	l, now := v.limits[h.routingPriority()], new(breaker)
+	if counted := v.cluster.counters.Load(); counted != nil {
+		now = &counted.breakers[h.routingPriority()]
+	}
+	note := func(field string, used *atomic.Int64, limit uint32) {
+		if used.Load() >= int64(limit) {
+			open = append(open, fmt.Sprintf("%s (%d)", field, limit))
+		}
+	}
+	note("max_connections", &now.Connections, l.connections)
+	note("max_pending_requests", &now.Pending, l.pending)
+	note("max_requests", &now.Requests, l.requests)
+	return open
 }
 
 // Retry is an admitted retry.

@@ -19,6 +19,7 @@ type Cluster struct {
 	counters atomic.Pointer[counters] // nil until there is something to count
 
 	panicking atomic.Bool
+	panicDue  atomic.Bool // the loop has been asked to look for panic
 
 	mu       sync.Mutex
 	watchers map[chan<- struct{}]struct{}

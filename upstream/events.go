@@ -18,6 +18,7 @@ import (
 func (b *balanced) logCheck(h *Host, e *datav3.HealthCheckEvent) {
 	e.Timestamp = timestamppb.New(time.Now().Truncate(time.Millisecond))
 	e.ClusterName, e.Host = b.name, addressProto(h.endpoint.Load().Address)
+	e.Metadata = h.endpoint.Load().Metadata.Proto()
 	place := h.group.Load().Locality
 	e.Locality = &corev3.Locality{Region: place.Region, Zone: place.Zone, SubZone: place.SubZone}
 	b.manager.logEvent(e, b.checks.config.EventLogs()...)

@@ -1,8 +1,12 @@
 package upstream
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -90,4 +94,23 @@ func TestEventLogThatCannotBeOpenedHoldsUpNoCheck(t *testing.T) {
 		must(t, err)
 		wantEqual(t, "only the later event is there", strings.Count(string(text), "\n") == 1 && strings.Contains(string(text), "eject_unhealthy_event"), true)
 	})
+}
+
+func TestEventOfACheckHasTheStatusAndMetadata(t *testing.T) {
+	path, logs := filepath.Join(t.TempDir(), "events"), logfile.NewSet(slog.New(slog.DiscardHandler), new(stats.Registry))
+	t.Cleanup(logs.Close)
+	host := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTeapot) }))
+	t.Cleanup(host.Close)
+	r := newRig(t, ManagerOptions{EventLogs: logs, Dial: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "tcp", host.Listener.Addr().String())
+	}})
+	r.serve("web", static(at(a, "metadata: {filter_metadata: {shop: {rack: r1}}}")), fmt.Sprintf(
+		"health_checks: [{timeout: 5s, interval: 1s, healthy_threshold: 1, unhealthy_threshold: 1, event_log_path: %q, http_health_check: {path: /}}]", path))
+	var text []byte
+	for deadline := time.Now().Add(5 * time.Second); len(text) == 0 && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		text, _ = os.ReadFile(path) // it is made for its first event
+	}
+	for _, want := range []string{`"http_status_code":418`, `"shop":{"rack":"r1"}`} {
+		wantEqual(t, want+" in "+string(text), strings.Contains(string(text), want), true)
+	}
 }

@@ -78,6 +78,21 @@ func (b *balanced) notePanic() {
 	}
 }
 
+// suspectPanic follows a pick that found no host that serves. A subset is built by its first pick, so no update has seen its
+// panic. It suits any goroutine, and has at most one event waiting on the loop.
+func (b *balanced) suspectPanic() {
+	c := b.cluster
+	if c.panicking.Load() || c.panicDue.Load() || c.panicDue.Swap(true) {
+		return
+	}
+	b.manager.loop.Post(func() {
+		c.panicDue.Store(false)
+		if c.serving.Load() == b.Version {
+			b.notePanic()
+		}
+	})
+}
+
 // InPanic reports whether a priority that takes traffic has so few healthy hosts that picks disregard health. It is false until
 // the cluster has been picked from.
 func (c *Cluster) InPanic() bool { return c.Exists() && c.panicking.Load() }

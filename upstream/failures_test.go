@@ -68,6 +68,12 @@ func TestChangesOfHealthAndPanicAreLogged(t *testing.T) {
 		r.assign(v, hosts(at("10.0.0.1")))
 		wantEqual(t, "lines about its return", log.with("takes traffic again"), 1)
 		wantEqual(t, "the end of panic", !web.InPanic() && log.with("out of panic") == 1, true)
+
+		r.assign(v, hosts(at("10.0.0.1", "health_status: DEGRADED")))
+		wantEqual(t, "lines about degradation", log.with("host is listed as degraded"), 1)
+		wantEqual(t, "a degraded host's condition", web.Hosts()[0].Host.Condition(), Serving)
+		r.assign(v, hosts(at("10.0.0.1")))
+		wantEqual(t, "lines about its end", log.with("no longer listed as degraded"), 1)
 	})
 }
 

@@ -95,6 +95,9 @@ func (c *Cluster) pick(h *Hint, req *http.Request) (Pick, error) {
 		}
 		request := h.request()
 		p.host, err = set.pick(&request, h, req, nil)
+		if err != nil || p.host.Condition() != Serving {
+			set.suspectPanic()
+		}
 	case *aggregate:
 		if set.byAttempt {
 			return set.pickByAttempt(h, req)

@@ -38,7 +38,7 @@ func parsePreconnect(m *clusterv3.Cluster_PreconnectPolicy, r config.Report) *pr
 }
 
 func (p *preconnect) covers(h *Host) bool {
-	return h.standing() == serving && (p.only == nil || p.only.Match(map[string]*structpb.Struct{p.namespace: h.Metadata(p.namespace)}))
+	return h.Condition() == Serving && (p.only == nil || p.only.Match(map[string]*structpb.Struct{p.namespace: h.Metadata(p.namespace)}))
 }
 
 // preconnectRatio is for the host's pools, which outlast a change of the policy.

@@ -29,6 +29,7 @@ type standing uint32
 
 const (
 	serving standing = iota
+	listedDegraded
 	listedDraining
 	removed
 	listedUnhealthy
@@ -55,6 +56,10 @@ func (b *balanced) restand(h *Host) {
 	h.setStanding(now)
 	h.usage().changed.Store(new(time.Now()))
 	switch log := b.manager.options.Logger; {
+	case now == listedDegraded:
+		log.Info("host is listed as degraded", "cluster", b.name, "host", h.Addr().String())
+	case now == serving && was == listedDegraded:
+		log.Info("host is no longer listed as degraded", "cluster", b.name, "host", h.Addr().String())
 	case now == ejected, now == unchecked, now == serving && (was == ejected || was == unchecked):
 	case now == serving:
 		log.Info("host takes traffic again", "cluster", b.name, "host", h.Addr().String())
@@ -63,7 +68,8 @@ func (b *balanced) restand(h *Host) {
 	}
 }
 
-// Since returns when the host's [Host.Reason] last changed. It is zero if that has been the same since the host was listed.
+// Since returns when the host's [Host.Reason] last changed, or whether it is listed as degraded. It is zero if both have been
+// the same since the host was listed.
 func (h *Host) Since() time.Time {
 	if u := h.used.Load(); u != nil && u.changed.Load() != nil {
 		return *u.changed.Load()
@@ -85,6 +91,8 @@ func standingOf(h *Host) standing {
 		return listedDraining
 	case c != nil && !c.Healthy:
 		return unchecked
+	case listed == corev3.HealthStatus_DEGRADED:
+		return listedDegraded
 	}
 	return serving
 }
@@ -99,7 +107,7 @@ func (h *Host) noteCheckFailure() {
 // Condition says whether the host takes traffic, and if not, whether it is at fault.
 func (h *Host) Condition() Condition {
 	switch h.standing() {
-	case serving:
+	case serving, listedDegraded:
 		return Serving
 	case listedDraining, removed:
 		return Draining

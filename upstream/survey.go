@@ -30,6 +30,8 @@ type SurveyedCluster struct {
 	Priorities []SurveyedPriority // those that have some of Hosts
 	// Dropped is the percent of requests that the control plane wants dropped.
 	Dropped float64
+	// OpenBreakers names each circuit breaker that is at its limit now, with that limit.
+	OpenBreakers []string
 }
 
 // SurveyedHost is a host in a [Survey]. Keep none: see [Manager.Peek].
@@ -59,8 +61,8 @@ var scopeTexts = [...]string{
 	lb.AnyEndpoint:   "no subset serves the request's labels, so it falls back to any host",
 }
 
-// Survey is a dry run of the first pick for a hint, of which Subset and Override count. It counts nothing, and leaves an unused
-// cluster as small as it is. Call it off the loop.
+// Survey is a dry run of the first pick for a hint, of which Subset, Override and HighPriority count. It counts nothing, and
+// leaves an unused cluster as small as it is. Call it off the loop.
 func (m *Manager) Survey(name string, h Hint) Survey {
 	c := m.Cluster(name)
 	v := c.serving.Load()
@@ -93,6 +95,7 @@ func (b *balanced) survey(h *Hint) SurveyedCluster {
 	members, a := b.snapshot()
 	found := b.balancer.Survey(lb.OneBlock(members), a, h.request().Subset)
 	s := SurveyedCluster{Name: b.name, Subset: scopeTexts[found.Scope], Listed: len(members), Dropped: float64(b.drops.Load()) / 10_000}
+	s.OpenBreakers = b.openBreakers(h)
 	for _, m := range found.Members {
 		s.Hosts = append(s.Hosts, surveyed(m, found.Takes(m)))
 	}

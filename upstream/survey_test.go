@@ -89,3 +89,18 @@ func TestPanicInASubsetIsNoticed(t *testing.T) {
 		wantEqual(t, "panic", r.Cluster("web").InPanic(), true)
 	})
 }
+
+func TestPanicInASubsetThatIsFirstUsedLaterIsNoticed(t *testing.T) {
+	inMemory(t, func(t *testing.T, r rig, _ *network) {
+		const label = "metadata: {filter_metadata: {envoy.lb: {version: %s}}}"
+		r.serve("web", static(at(a, fmt.Sprintf(label, "v1")), at(b, fmt.Sprintf(label, "v1")), at(c, fmt.Sprintf(label, "v2"), "health_status: UNHEALTHY")),
+			"lb_subset_config: {subset_selectors: [{keys: [version]}]}")
+		for _, version := range []string{"v1", "v2"} {
+			p, err := r.Cluster("web").Pick(Hint{Subset: NewSubset(&structpb.Struct{Fields: map[string]*structpb.Value{"version": structpb.NewStringValue(version)}})})
+			must(t, err)
+			p.Done(Result{})
+			pass(0)
+			wantEqual(t, "panic after a pick of "+version, r.Cluster("web").InPanic(), version == "v2")
+		}
+	})
+}

@@ -45,6 +45,8 @@ type Link struct {
 type Verdict struct {
 	// Failure, if set, says why the host failed. The operator sees it.
 	Failure string
+	// HTTPStatus is that of an answer that fails, for the event log.
+	HTTPStatus int
 	// Retriable makes a failure count towards unhealthy_threshold. Otherwise the host is unhealthy at once.
 	Retriable bool
 	// Excluded, with a failure, also leaves the host out of the totals that decide on priorities and panic.

@@ -12,24 +12,25 @@ type Authority struct {
 	Path string
 }
 
-// FirstAuthority returns the first certificate of trusted_ca, which is the one that Envoy reports, or that of the first SPIFFE
-// trust domain by name. It returns the zero value if there is none.
-func (v *Validation) FirstAuthority() Authority {
+// Authorities yields the certificates of the SPIFFE trust domains, by name, and then those of trusted_ca.
+func (v *Validation) Authorities(yield func(Authority) bool) {
+	all := func(certs []*x509.Certificate, path string) bool {
+		return !slices.ContainsFunc(certs, func(c *x509.Certificate) bool { return !yield(Authority{c, path}) })
+	}
 	if domains := v.spiffe.get(); domains != nil {
+		path := ""
+		if len(v.spiffe.sources) == 1 {
+			path = v.spiffe.path()
+		}
 		for _, name := range slices.Sorted(maps.Keys(*domains)) {
-			if certs := (*domains)[name].certs; len(certs) > 0 {
-				first := Authority{Certificate: certs[0]}
-				if len(v.spiffe.sources) == 1 {
-					first.Path = v.spiffe.path()
-				}
-				return first
+			if !all((*domains)[name].certs, path) {
+				return
 			}
 		}
 	}
-	if t := v.trust.get(); t != nil && t.authorities != nil && len(t.certs) > 0 {
-		return Authority{t.certs[0], v.trust.path()}
+	if t := v.trust.get(); t != nil && t.authorities != nil {
+		all(t.certs, v.trust.path())
 	}
-	return Authority{}
 }
 
 // path names the file of the first source, if that is one.

@@ -3,6 +3,7 @@ package tlsconf
 import (
 	"cmp"
 	"crypto/x509"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -15,9 +16,10 @@ import (
 type Description struct {
 	Leaves    []*x509.Certificate // its own certificates
 	Authority *x509.Certificate   // the first that it trusts; may be nil
-	// LeafPaths and AuthorityPath name their files, and are empty where they are inline.
-	LeafPaths     []string
-	AuthorityPath string
+	// Authorities yields all that it trusts, which may be hundreds. It is nil if Authority is.
+	Authorities iter.Seq[secret.Authority]
+	// LeafPaths names the files of Leaves, and is empty where they are inline.
+	LeafPaths []string
 	// Verifies says that it checks its peer's certificate, and NeedsPeer that a listener's demands one.
 	Verifies, NeedsPeer bool
 }
@@ -35,8 +37,11 @@ func (c *common) describe(holders []secret.Holder, requireCert bool) (Descriptio
 	if err != nil {
 		return Description{}, err
 	}
-	authority := now.validation.FirstAuthority()
-	d := Description{Authority: authority.Certificate, AuthorityPath: authority.Path, Verifies: now.verifies, NeedsPeer: now.verifies && (requireCert || now.validation.NeedsCertificate())}
+	d := Description{Verifies: now.verifies, NeedsPeer: now.verifies && (requireCert || now.validation.NeedsCertificate())}
+	for first := range now.validation.Authorities {
+		d.Authority, d.Authorities = first.Certificate, now.validation.Authorities
+		break
+	}
 	own := slices.Clone(c.certs)
 	for i := range holders {
 		if cert, _, _ := holders[i].Get(); cert != nil {

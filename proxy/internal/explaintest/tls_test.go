@@ -25,3 +25,25 @@ func TestPeerAndCertificates(t *testing.T) {
 	contains(t, admin(t, p, ask+"https://front.test/&peer=spiffe://test/other"), "Fails", "no policy matches")
 	contains(t, admin(t, p, "/certs"), "front.test", "ca_cert", "expiration_time")
 }
+
+func TestListenerFiltersDecideTheChain(t *testing.T) {
+	const tls = `{name: look, typed_config: {"@type": ` + proxytest.Extensions + `filters.listener.tls_inspector.v3.TlsInspector}`
+	for name, c := range map[string]struct{ filter, want string }{
+		"the TLS inspector": {tls + "}", "Passes"},
+		"a disabled one":    {tls + ", filter_disabled: {any_match: true}}", "none matches transport raw_buffer"},
+		"another filter":    {proxytest.Filter("look", "filters.listener.http_inspector.v3.HttpInspector", ""), "none matches transport raw_buffer"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := start(t, proxytest.Setup{Listener: "listener_filters: [" + c.filter + "]", Chain: "filter_chain_match: {transport_protocol: tls}"})
+			contains(t, admin(t, p, "/explain?format=text&listener=front&url=https://front.test/"), "listener filter", c.want)
+		})
+	}
+}
+
+func TestOpenCircuitBreakerIsNamed(t *testing.T) {
+	p := start(t, proxytest.Setup{
+		Routes:   "{match: {prefix: /}, route: {cluster: full}}",
+		Clusters: []string{proxytest.Cluster("full", "circuit_breakers: {thresholds: [{max_requests: 0}]}", "127.0.0.1:1")},
+	})
+	contains(t, admin(t, p, "/explain?format=text&listener=front&url=http://front.test/"), "May fail", "cluster full is at its max_requests (0)")
+}

@@ -72,7 +72,7 @@ func (s *Session) announce(o outcome, next Result) {
 		emit(&datav3.HealthCheckEvent{Event: &datav3.HealthCheckEvent_AddHealthyEvent{AddHealthyEvent: &datav3.HealthCheckAddHealthy{FirstCheck: first}}})
 	case was.Healthy && !next.Healthy:
 		emit(&datav3.HealthCheckEvent{Event: &datav3.HealthCheckEvent_EjectUnhealthyEvent{
-			EjectUnhealthyEvent: &datav3.HealthCheckEjectUnhealthy{FailureType: o.failureType()},
+			EjectUnhealthyEvent: &datav3.HealthCheckEjectUnhealthy{FailureType: o.failureType(), HttpStatusCode: uint32(o.HTTPStatus)},
 		}})
 	case next.Passed && log.successes:
 		emit(&datav3.HealthCheckEvent{Event: &datav3.HealthCheckEvent_SuccessfulHealthCheckEvent{SuccessfulHealthCheckEvent: new(datav3.HealthCheckSuccessful)}})
@@ -80,7 +80,7 @@ func (s *Session) announce(o outcome, next Result) {
 	switch {
 	case !next.Passed && (first || log.failures):
 		emit(&datav3.HealthCheckEvent{Event: &datav3.HealthCheckEvent_HealthCheckFailureEvent{
-			HealthCheckFailureEvent: &datav3.HealthCheckFailure{FailureType: o.failureType(), FirstCheck: first},
+			HealthCheckFailureEvent: &datav3.HealthCheckFailure{FailureType: o.failureType(), FirstCheck: first, HttpStatusCode: uint32(o.HTTPStatus)},
 		}})
 	case next.Degraded && !was.Degraded:
 		emit(&datav3.HealthCheckEvent{Event: &datav3.HealthCheckEvent_DegradedHealthyHost{DegradedHealthyHost: new(datav3.DegradedHealthyHost)}})

@@ -166,6 +166,9 @@ func (p *httpProber) judge(got reply) (v extension.Verdict) {
 			v.Failure = "the host belongs to another service"
 		}
 	}
+	if v.Failure != "" {
+		v.HTTPStatus = got.status
+	}
 	v.Excluded = got.header["X-Envoy-Immediate-Health-Check-Fail"] != nil
 	v.Degraded = got.header["X-Envoy-Degraded"] != nil
 	return v
