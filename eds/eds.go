@@ -15,6 +15,7 @@ import (
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/upstream"
+	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/extension"
 )
 
@@ -38,11 +39,12 @@ type Manager struct {
 	env         *warm.Env
 	feed        *warm.Feed[received]
 	collections *warm.Feed[*collection]
+	decoder     assignment.Decoder
 }
 
 // NewManager returns a manager with no subscriptions. It suits any goroutine.
 func NewManager(env *warm.Env) *Manager {
-	m := &Manager{env: env, collections: newCollections(env)}
+	m := &Manager{env: env, collections: newCollections(env), decoder: assignment.NewDecoder()}
 	m.feed = warm.NewFeed(env, warm.FeedOptions[received]{
 		Service: "EDS", Message: message, Decode: m.decode,
 		// endpoint_stale_after runs from each arrival, even of the same endpoints.

@@ -2,6 +2,8 @@ package assignment
 
 import (
 	"fmt"
+	"runtime"
+	"slices"
 	"testing"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -51,6 +53,16 @@ func BenchmarkDecode(b *testing.B) {
 			b.ReportAllocs()
 			for r := config.NewReport(Fields); b.Loop(); {
 				Decode(wire, r)
+			}
+		})
+		b.Run(name+"/again", func(b *testing.B) {
+			d := NewDecoder()
+			var last *Assignment
+			copies, r := [][]byte{wire, slices.Clone(wire)}, config.NewReport(Fields)
+			for i := 0; b.Loop(); i ^= 1 {
+				next := d.Decode(copies[i], r)
+				runtime.KeepAlive(last)
+				last = next
 			}
 		})
 		b.Run(name+"/unmarshal_and_validate", func(b *testing.B) {

@@ -12,14 +12,17 @@ const (
 // cursor reads the fields of one message. It takes only the shortest encoding of each number, as every encoder writes
 // it. After anything else it is odd, and at its end.
 type cursor struct {
-	rest string
+	wire string
+	at   int // an offset, since to move a string along would be a write that the collector must see
 	odd  bool
 	seen uint32 // a bit for each field number given to once
 }
 
-func (c *cursor) more() bool { return c.rest != "" }
+func (c *cursor) more() bool { return c.at < len(c.wire) }
 
-func (c *cursor) giveUp() { c.rest, c.odd = "", true }
+func (c *cursor) rest() string { return c.wire[c.at:] }
+
+func (c *cursor) giveUp() { c.at, c.odd = len(c.wire), true }
 
 // require gives up unless ok.
 func (c *cursor) require(ok bool) {
@@ -30,9 +33,8 @@ func (c *cursor) require(ok bool) {
 
 // tag reads the tag of a field numbered below 16. A longer tag gives a byte that matches none of those. There must be more.
 func (c *cursor) tag() byte {
-	tag := c.rest[0]
-	c.rest = c.rest[1:]
-	return tag
+	c.at++
+	return c.wire[c.at-1]
 }
 
 // once gives up if the field came before: protobuf would merge the two.
@@ -44,14 +46,15 @@ func (c *cursor) once(tag byte) {
 
 func (c *cursor) uint32() uint32 {
 	var v uint64
-	for i := range min(len(c.rest), 5) {
-		b := c.rest[i]
+	rest := c.rest()
+	for i := range min(len(rest), 5) {
+		b := rest[i]
 		v |= uint64(b&0x7f) << (7 * i)
 		if b < 0x80 {
 			if v>>32 != 0 || b == 0 && i > 0 {
 				break
 			}
-			c.rest = c.rest[i+1:]
+			c.at += i + 1
 			return uint32(v)
 		}
 	}
@@ -60,21 +63,21 @@ func (c *cursor) uint32() uint32 {
 }
 
 func (c *cursor) bytes() string {
-	if s := c.rest; s != "" && s[0] < 0x80 && int(s[0]) < len(s) {
+	if s := c.rest(); s != "" && s[0] < 0x80 && int(s[0]) < len(s) {
 		end := 1 + int(s[0])
-		c.rest = s[end:]
+		c.at += end
 		return s[1:end]
 	}
 	return c.take(c.uint32())
 }
 
 func (c *cursor) take(n uint32) string {
-	if uint64(n) > uint64(len(c.rest)) {
+	if uint64(n) > uint64(len(c.wire)-c.at) {
 		c.giveUp()
 		return ""
 	}
-	taken := c.rest[:n]
-	c.rest = c.rest[n:]
+	taken := c.rest()[:n]
+	c.at += len(taken)
 	return taken
 }
 
@@ -86,8 +89,8 @@ func (c *cursor) text() string {
 
 // field reads a delimited field, which must come next.
 func (c *cursor) field(number byte) string {
-	body, rest, ok := cut(c.rest, number)
-	c.rest, c.odd = rest, c.odd || !ok
+	body, rest, ok := cut(c.rest(), number)
+	c.at, c.odd = len(c.wire)-len(rest), c.odd || !ok
 	return body
 }
 
@@ -99,14 +102,14 @@ func cut(wire string, number byte) (body, rest string, ok bool) {
 	if end := 2 + int(wire[1]); wire[1] < 0x80 && end <= len(wire) {
 		return wire[2:end], wire[end:], true
 	}
-	c := cursor{rest: wire[1:]}
+	c := cursor{wire: wire[1:]}
 	body = c.bytes()
-	return body, c.rest, !c.odd
+	return body, c.rest(), !c.odd
 }
 
 // positive reads a UInt32Value that is at least 1.
 func (c *cursor) positive() uint32 {
-	inner := cursor{rest: c.bytes()}
+	inner := cursor{wire: c.bytes()}
 	if !inner.more() || inner.tag() != 1<<3|varint {
 		c.giveUp()
 		return 0

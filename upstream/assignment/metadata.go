@@ -89,8 +89,8 @@ func (m Metadata) Equal(o Metadata) bool {
 // readers make sure that an entry is its key and then its value, once each.
 func entries(wire string) iter.Seq2[string, string] {
 	return func(yield func(key, value string) bool) {
-		for c := (cursor{rest: wire}); c.more(); {
-			tag, entry := c.tag(), cursor{rest: c.bytes()}
+		for c := (cursor{wire: wire}); c.more(); {
+			tag, entry := c.tag(), cursor{wire: c.bytes()}
 			if tag == 1<<3|delimited && !yield(entry.field(1), entry.field(2)) {
 				return
 			}

@@ -58,7 +58,7 @@ func (v Value) proto() *structpb.Value {
 
 // Text returns the value if it is a string, and otherwise "".
 func (v Value) Text() string {
-	if c := (cursor{rest: v.wire}); c.more() && c.tag() == stringValue {
+	if c := (cursor{wire: v.wire}); c.more() && c.tag() == stringValue {
 		return c.bytes()
 	}
 	return ""

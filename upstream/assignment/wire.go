@@ -16,8 +16,10 @@ import (
 
 // Decode reads a ClusterLoadAssignment that came over EDS, where a host name is unsupported. The result is nil if it
 // is rejected. Otherwise it points into wire, which must never change.
-func Decode(wire []byte, r config.Report) *Assignment {
-	a := readWire(wire)
+func Decode(wire []byte, r config.Report) *Assignment { return finish(readWire(wire, nil), wire, r) }
+
+// finish takes what readWire has made of the bytes.
+func finish(a *Assignment, wire []byte, r config.Report) *Assignment {
 	if a == nil {
 		return decodeProto(wire, r)
 	}
@@ -27,8 +29,9 @@ func Decode(wire []byte, r config.Report) *Assignment {
 	return a
 }
 
-// readWire reads an assignment that is valid and has only fields that work. For any other it returns nil.
-func readWire(wire []byte) *Assignment {
+// readWire reads an assignment that is valid and has only fields that work. For any other it returns nil. The groups that it
+// gave before, if any, save work.
+func readWire(wire []byte, before []Group) *Assignment {
 	whole := unsafe.String(unsafe.SliceData(wire), len(wire))
 	groups, endpoints := count(whole)
 	if groups > maxGroups || endpoints > maxEndpoints {
@@ -37,14 +40,18 @@ func readWire(wire []byte) *Assignment {
 	a := Empty("")
 	a.Groups = make([]Group, 0, groups)
 	free := make([]Endpoint, endpoints)
-	c := cursor{rest: whole}
+	c := cursor{wire: whole}
 	for c.more() {
 		switch tag := c.tag(); tag {
 		case 1<<3 | delimited:
 			a.Name = c.text()
 		case 2<<3 | delimited:
 			g := Group{Endpoints: free[:0]}
-			c.require(g.read(c.bytes()))
+			var known precedents
+			if len(a.Groups) < len(before) {
+				known = before[len(a.Groups)].Endpoints
+			}
+			c.require(g.read(c.bytes(), known))
 			n := len(g.Endpoints)
 			g.Endpoints, free = g.Endpoints[:n:n], free[min(n, len(free)):]
 			a.Groups = append(a.Groups, g)
@@ -63,8 +70,8 @@ func readWire(wire []byte) *Assignment {
 
 // count sizes an assignment, so that all of its endpoints take one allocation.
 func count(wire string) (groups, endpoints int) {
-	for c := (cursor{rest: wire}); c.more(); {
-		tag, group := c.tag(), cursor{rest: c.bytes()}
+	for c := (cursor{wire: wire}); c.more(); {
+		tag, group := c.tag(), cursor{wire: c.bytes()}
 		if tag != 2<<3|delimited {
 			continue
 		}
@@ -93,13 +100,13 @@ func readPolicy(wire string, p *Policy) bool {
 	return r.Err() == nil && len(r.Ignored()) == 0
 }
 
-func (g *Group) read(wire string) bool {
-	c := cursor{rest: wire}
+func (g *Group) read(wire string, known precedents) bool {
+	c := cursor{wire: wire}
 	for c.more() {
 		tag := c.tag()
 		if tag == 2<<3|delimited {
 			g.Endpoints = append(g.Endpoints, Endpoint{Weight: 1})
-			c.require(g.Endpoints[len(g.Endpoints)-1].read(c.bytes()))
+			c.require(g.Endpoints[len(g.Endpoints)-1].read(c.bytes(), &known))
 			continue
 		}
 		c.once(tag)
@@ -124,7 +131,7 @@ func (g *Group) read(wire string) bool {
 // read copies the names, because hosts and load reports keep them for longer than the bytes. A mesh has few localities,
 // so the copy is shared with those read since the last collection.
 func (l *Locality) read(wire string) bool {
-	c := cursor{rest: unique.Make(wire).Value()}
+	c := cursor{wire: unique.Make(wire).Value()}
 	for c.more() {
 		switch c.tag() {
 		case 1<<3 | delimited:
@@ -141,8 +148,8 @@ func (l *Locality) read(wire string) bool {
 }
 
 // read reads an LbEndpoint.
-func (e *Endpoint) read(wire string) bool {
-	c := cursor{rest: wire}
+func (e *Endpoint) read(wire string, known *precedents) bool {
+	c := cursor{wire: wire}
 	for c.more() {
 		tag := c.tag()
 		c.once(tag)
@@ -155,7 +162,7 @@ func (e *Endpoint) read(wire string) bool {
 			e.Health = corev3.HealthStatus(status)
 		case 3<<3 | delimited:
 			e.Metadata.wire = c.bytes()
-			c.require(plainMap(e.Metadata.wire, metadataMap))
+			c.require(known.vouch(e.Metadata.wire) || plainMap(e.Metadata.wire, metadataMap))
 		case 4<<3 | delimited:
 			e.Weight = c.positive()
 		default:
@@ -169,7 +176,7 @@ func (e *Endpoint) read(wire string) bool {
 func (e *Endpoint) readHost(wire string) bool {
 	var hostname string
 	var check HealthCheck
-	c := cursor{rest: wire}
+	c := cursor{wire: wire}
 	for c.more() {
 		tag := c.tag()
 		c.once(tag)
@@ -189,7 +196,7 @@ func (e *Endpoint) readHost(wire string) bool {
 }
 
 func (h *HealthCheck) read(wire string) bool {
-	c := cursor{rest: wire}
+	c := cursor{wire: wire}
 	for c.more() {
 		tag := c.tag()
 		c.once(tag)
@@ -219,7 +226,7 @@ func (a *Address) read(wire string) bool {
 	if socket, rest, ok := cut(wire, 1); ok {
 		text, port, _ := cut(socket, 2)
 		ip, err := netip.ParseAddr(text)
-		c := cursor{rest: port}
+		c := cursor{wire: port}
 		if err != nil || ip.Zone() != "" || !c.more() || c.tag() != 3<<3|varint {
 			return false
 		}

@@ -52,7 +52,7 @@ func plainValue(wire string, depth int) bool {
 	if text, rest, ok := cut(wire, stringValue>>3); ok {
 		return rest == "" && depth <= deepestMap && utf8.ValidString(text)
 	}
-	c := cursor{rest: wire}
+	c := cursor{wire: wire}
 	if !c.more() || depth > deepestMap {
 		return false
 	}
@@ -66,7 +66,7 @@ func plainValue(wire string, depth int) bool {
 	case structValue:
 		c.require(plainMap(c.bytes(), depth+1))
 	case listValue:
-		list := cursor{rest: c.bytes()}
+		list := cursor{wire: c.bytes()}
 		for list.more() {
 			list.require(plainValue(list.field(1), depth+1))
 		}
@@ -86,16 +86,16 @@ func reordered(a, b string, depth int) bool {
 	}
 	var keys, values [most]string
 	n := 0
-	for c := (cursor{rest: a}); c.more(); n++ {
-		entry := cursor{rest: c.field(1)}
+	for c := (cursor{wire: a}); c.more(); n++ {
+		entry := cursor{wire: c.field(1)}
 		if c.odd || n == most {
 			return false
 		}
 		keys[n], values[n] = entry.field(1), entry.field(2)
 	}
 	var matched uint32
-	for c := (cursor{rest: b}); c.more(); {
-		entry := cursor{rest: c.field(1)}
+	for c := (cursor{wire: b}); c.more(); {
+		entry := cursor{wire: c.field(1)}
 		key, value := entry.field(1), entry.field(2)
 		i := 0
 		for i < n && keys[i] != key {
