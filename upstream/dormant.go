@@ -40,7 +40,31 @@ func (b *balanced) assignDormant(a *assignment.Assignment) bool {
 	if len(was) != len(now) || slices.ContainsFunc(now, func(a assignment.Address) bool { return !slices.Contains(was, a) }) {
 		b.cluster.updates.membership++
 	}
+	b.logDormantHealth(old, a)
 	b.published()
+	return true
+}
+
+// logDormantHealth is [balanced.restand] for endpoints that have no hosts. Old may be nil.
+func (b *balanced) logDormantHealth(old, a *assignment.Assignment) {
+	if old == nil || allListedHealthy(old) && allListedHealthy(a) {
+		return
+	}
+	for _, was := range old.All() {
+		for _, e := range a.All() {
+			if e.Address == was.Address && listedHealth(e) != listedHealth(was) {
+				b.manager.options.Logger.Info("an unused cluster's host is listed with another health", "cluster", b.name, "host", e.Address.String(), "health", e.Health.String())
+			}
+		}
+	}
+}
+
+func allListedHealthy(a *assignment.Assignment) bool {
+	for _, e := range a.All() {
+		if listedHealth(e) != lb.Healthy {
+			return false
+		}
+	}
 	return true
 }
 

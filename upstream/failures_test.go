@@ -113,3 +113,15 @@ func TestAskingAboutAnAbsentClusterLogsNothing(t *testing.T) {
 var errNobodyHome = errors.New("nobody is home")
 
 func refuseAll(context.Context, string, string) (net.Conn, error) { return nil, errNobodyHome }
+
+func TestChangeOfHealthInAnUnusedClusterIsLogged(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		log := new(logLines)
+		r := newRig(t, ManagerOptions{Logger: slog.New(slog.NewTextHandler(log, nil))})
+		v := r.serve("web", "type: EDS, eds_cluster_config: {eds_config: {ads: {}}}")
+		r.assign(v, hosts(at(a), at(b)))
+		r.assign(v, hosts(at(a), at(b, "health_status: UNHEALTHY")))
+		wantEqual(t, "lines about health", log.with("health="), 1)
+		wantEqual(t, "lines about the host", log.with(b+":80 health=UNHEALTHY"), 1)
+	})
+}

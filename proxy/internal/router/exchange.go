@@ -167,12 +167,17 @@ func (x *Exchange) beginTrace() {
 	if x.rt.tracing == nil {
 		return
 	}
-	var own *tracing.Route
-	if x.route != nil {
-		own = x.route.Tracing
-	}
-	x.trace.Begin(x.rt.tracing, own, &x.Info, x.rt.trust.usePeer && !x.Internal, x.set)
+	x.trace.Begin(x.rt.tracing, x.routeTracing(), &x.Info, x.fromOutside(), x.set)
 }
+
+func (x *Exchange) routeTracing() *tracing.Route {
+	if x.route == nil {
+		return nil
+	}
+	return x.route.Tracing
+}
+
+func (x *Exchange) fromOutside() bool { return x.rt.trust.usePeer && !x.Internal }
 
 // Refuse is [Exchange.Serve] for a request that is to get this reply instead. The head may have only what could be read.
 func (x *Exchange) Refuse(reply *filter.Reply) *http.Response {
@@ -209,6 +214,7 @@ func (x *Exchange) Reroute() {
 		x.findTable()
 	}
 	x.findRoute()
+	x.trace.Reroute(x.routeTracing(), &x.Info, x.fromOutside(), x.set)
 	for _, s := range x.steps {
 		if s.Index > done[x.step].Index {
 			done = append(done, s)

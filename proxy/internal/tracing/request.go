@@ -19,8 +19,10 @@ var plainRoute Route
 type Request struct {
 	config        *Config
 	route         *Route
-	renamed       string // the name that the neighbour's decorator has given the span
-	span, attempt *span  // nil unless the request is sampled
+	caller        spanContext // as it came
+	id            string      // the request's, as it came
+	renamed       string      // the name that the neighbour's decorator has given the span
+	span, attempt *span       // nil unless the request is sampled
 }
 
 type span struct {
@@ -32,14 +34,52 @@ type span struct {
 // that the request comes from outside.
 func (t *Request) Begin(c *Config, route *Route, info *stream.Info, edge bool, set SetHeader) {
 	t.config, t.route = c, cmp.Or(route, &plainRoute)
+	h := info.Request.Header
+	t.caller, t.id = read(c.tracer.Headers, h), first(h, "X-Request-Id")
+	c.stats.byReason[t.sample("", info, edge, set)].Add(1)
+	if !c.outbound {
+		t.renamed = first(h, decoratorHeader)
+		delete(h, decoratorHeader)
+	} else if t.route.propagates {
+		set(h, decoratorHeader, t.route.decorator)
+	}
+}
+
+// Reroute takes over another route, which may be nil, and samples anew if that has other settings. The request stays counted
+// under its first reason.
+func (t *Request) Reroute(route *Route, info *stream.Info, edge bool, set SetHeader) {
+	if t.config == nil {
+		return
+	}
+	h, was := info.Request.Header, t.route
+	t.route = cmp.Or(route, &plainRoute)
+	if t.config.outbound && t.route.propagates {
+		set(h, decoratorHeader, t.route.decorator)
+	} else if t.config.outbound && was.propagates {
+		delete(h, decoratorHeader)
+	}
+	if t.route.own == was.own {
+		return
+	}
+	if id := first(h, "X-Request-Id"); len(id) == uuidLength && len(t.id) == uuidLength && id[reasonAt+1:] == t.id[reasonAt+1:] {
+		set(h, "X-Request-Id", t.id) // or the first decision would pass for an earlier proxy's
+	}
+	t.sample(info.Trace.ID, info, edge, set)
+}
+
+// sample decides under the present route, and begins or drops the span. Trace is the ID from an earlier decision, if any.
+func (t *Request) sample(trace string, info *stream.Info, edge bool, set SetHeader) reason {
+	c, caller := t.config, t.caller
 	h, tracer := info.Request.Header, c.tracer
 	why, barred := c.choose(cmp.Or(t.route.own, &c.settings), info, edge, set)
-	caller := read(tracer.Headers, h)
 	next := caller
 	if caller.trace == "" {
 		next = newContext()
 		if tracer.ShortIDs {
 			next.trace, next.text = next.trace[16:], ""
+		}
+		if trace != "" {
+			next.trace, next.text = trace, ""
 		}
 	}
 	sampled := caller.sampling == filter.Sampled || caller.sampling == filter.Undecided && why != untraced
@@ -49,7 +89,12 @@ func (t *Request) Begin(c *Config, route *Route, info *stream.Info, edge bool, s
 	if barred && tracer.Headers[0] == filter.W3C { // as in Envoy, B3's decision stands
 		sampled = false
 	}
-	next.sampling = filter.NotSampled
+	hadSpan := t.span != nil
+	if sampled && hadSpan {
+		info.Trace.Forced = why == byService
+		return why
+	}
+	t.span, next.sampling = nil, filter.NotSampled
 	if sampled {
 		next = t.beginSpan(caller, next, info)
 	}
@@ -57,19 +102,13 @@ func (t *Request) Begin(c *Config, route *Route, info *stream.Info, edge bool, s
 	if t.span != nil {
 		info.Trace.Span = t.span.ID
 	}
-	if c.propagates && (t.span != nil || caller.sampling != filter.NotSampled) { // otherwise the headers say it already
+	if c.propagates && (t.span != nil || hadSpan || caller.sampling != filter.NotSampled) { // otherwise the headers say it already
 		if caller.trace == "" && tracer.Headers[0] == filter.W3C {
 			delete(h, tracestate) // it belongs to no trace
 		}
 		next.write(tracer.Headers, h, set)
 	}
-
-	if !c.outbound {
-		t.renamed = first(h, decoratorHeader)
-		delete(h, decoratorHeader)
-	} else if t.route.propagates {
-		set(h, decoratorHeader, t.route.decorator)
-	}
+	return why
 }
 
 // beginSpan returns the context for the next hop.

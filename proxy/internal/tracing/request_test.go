@@ -63,3 +63,29 @@ func FuzzHeaders(f *testing.F) {
 		}
 	})
 }
+
+func TestRerouteSamplesAnew(t *testing.T) {
+	always, never := &Route{own: &settings{random: config.Always, overall: config.Always}}, &Route{own: &settings{overall: config.Always}}
+	for _, way := range []filter.TraceHeaders{filter.W3C, filter.B3} {
+		for _, routes := range [][2]*Route{{always, never}, {never, always}} {
+			c := &Config{
+				tracer:     &filter.Tracer{Headers: []filter.TraceHeaders{way}, Start: func(*filter.Span) func() { return func() {} }},
+				propagates: true, byRequestID: true, packsReason: true,
+			}
+			counted := new(atomic.Uint64)
+			c.stats.byReason[untraced], c.stats.byReason[byChance] = counted, counted
+			h := http.Header{"X-Request-Id": {"000003e7-0000-4000-8000-000000000000"}}
+			info := &stream.Info{Request: &http.Request{Header: h}, Peer: new(stream.Peer)}
+			var r Request
+			r.Begin(c, routes[0], info, false, http.Header.Set)
+			trace := info.Trace.ID
+			r.Reroute(routes[1], info, false, http.Header.Set)
+
+			want, next := routes[1] == always, read(c.tracer.Headers, h)
+			marked := h.Get("X-Request-Id")[reasonAt] == '9'
+			if r.Sampled() != want || (next.sampling == filter.Sampled) != want || marked != want || next.trace != trace || counted.Load() != 1 {
+				t.Errorf("way %d, to be sampled %t: sampled %t, counted %d times, trace %s, headers %v", way, want, r.Sampled(), counted.Load(), trace, h)
+			}
+		}
+	}
+}

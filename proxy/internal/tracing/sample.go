@@ -74,7 +74,6 @@ func (c *Config) choose(s *settings, info *stream.Info, edge bool, set SetHeader
 	if packs && why != packed {
 		set(h, "X-Request-Id", id[:reasonAt]+reasonDigits[why:why+1]+id[reasonAt+1:])
 	}
-	c.stats.byReason[why].Add(1)
 	return why, barred
 }
 
