@@ -8,9 +8,9 @@ import (
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/proto/packed"
 	"github.com/hearth/hearth/upstream"
 	"github.com/hearth/hearth/upstream/extension"
-	"github.com/hearth/hearth/xds"
 )
 
 // cluster is one version of a cluster.
@@ -38,7 +38,7 @@ func (c *cluster) subscription() *eds.Subscription {
 }
 
 // Rebind makes it a [warm.Rebinder].
-func (c *cluster) Rebind(wire xds.Packed) {
+func (c *cluster) Rebind(wire packed.Bytes) {
 	if c.Version != nil {
 		c.Version.Rebind(wire)
 	}

@@ -5,7 +5,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/hearth/hearth/internal/control/logqueue"
+	"github.com/hearth/hearth/internal/logfile"
 	"github.com/hearth/hearth/lds/internal/overload"
 )
 
@@ -20,7 +20,7 @@ var errNoPlace = errors.New("the remaining file descriptors are kept for upstrea
 func (m *Manager) accept(s *socket) {
 	defer close(s.ended)
 	var pause time.Duration
-	var firsts logqueue.Firsts[struct{}] // near the limit of descriptors, failures alternate with successes
+	var firsts logfile.Firsts[struct{}] // near the limit of descriptors, failures alternate with successes
 	warn := func(err error) {
 		if firsts.Is(struct{}{}) {
 			m.env.Log.Warn("cannot accept connections for now", "address", s.spec.String(), "error", err)

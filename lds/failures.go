@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hearth/hearth/internal/control/logqueue"
+	"github.com/hearth/hearth/internal/logfile"
 	"github.com/hearth/hearth/internal/net/listen"
 )
 
@@ -41,7 +41,7 @@ type failureKind struct{ listener, kind string }
 
 // failures has the latest failure that was noted of each kind.
 type failures struct {
-	logqueue.Firsts[failureKind]
+	logfile.Firsts[failureKind]
 
 	mu     sync.Mutex
 	latest []Failure // the newest first

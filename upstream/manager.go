@@ -15,7 +15,6 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/control/logqueue"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/control/recent"
 	"github.com/hearth/hearth/internal/logfile"
@@ -69,7 +68,7 @@ type Manager struct {
 	tables  lb.Budget
 	made    time.Time
 
-	failures   logqueue.Firsts[failureKind]
+	failures   logfile.Firsts[failureKind]
 	rejections sync.Map // by name, the error of a latest version that was NACKed
 
 	builtIn       Extensions

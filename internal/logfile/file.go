@@ -1,4 +1,4 @@
-// Package logfile appends lines to files without holding up whoever has them to write.
+// Package logfile appends lines to files without holding up whoever has them to write. [Firsts] spares any log a flood.
 package logfile
 
 import (
@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
-
-	"github.com/hearth/hearth/internal/control/logqueue"
 )
 
 const (
@@ -40,7 +38,7 @@ type File struct {
 	dropped  int            // since the last flush
 	lost     *atomic.Uint64 // the latest writer's counter, which is sure to be still shown
 
-	warnings logqueue.Firsts[struct{}]
+	warnings Firsts[struct{}]
 }
 
 // Open opens a file, and creates it if need be. The logger is told of lines that are lost.

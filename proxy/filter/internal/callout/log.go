@@ -3,7 +3,7 @@ package callout
 import (
 	"log/slog"
 
-	"github.com/hearth/hearth/internal/control/logqueue"
+	"github.com/hearth/hearth/internal/logfile"
 )
 
 // FailureLog tells the operator why calls fail, without a line for each request. It holds nothing of a listener, so a
@@ -11,7 +11,7 @@ import (
 type FailureLog struct {
 	logger  *slog.Logger
 	message string
-	firsts  logqueue.Firsts[struct{}]
+	firsts  logfile.Firsts[struct{}]
 }
 
 // NewFailureLog returns a log whose lines have this message.
