@@ -34,8 +34,22 @@ type intake struct {
 	answer       *answer
 	unnamed      map[int]error // by position, why a resource could not be named
 	byField      bool          // names that no wrapper gives are still to be read from field 1
-	same         *body         // if not nil, it is known to have the bytes of the resource at hand
+	compared     comparison    // of the resource at hand
 	unidentified bool          // some resource may have been any of those held, so omissions prove nothing
+}
+
+// comparison is whether a body has the bytes of a resource.
+type comparison struct {
+	with *body
+	same bool
+}
+
+// matches reports whether b has the bytes of the resource at hand. Naming it and taking it both ask, and compare once.
+func (in *intake) matches(b *body, wire []byte) bool {
+	if in.compared.with != b {
+		in.compared = comparison{b, b.wire.Is(wire)}
+	}
+	return in.compared.same
 }
 
 func (in *intake) apply() {
@@ -114,9 +128,9 @@ func (in *intake) mention(e *entry) bool {
 func (in *intake) resource(i int, res *xdswire.Resource) {
 	k := in.k
 	err := in.unnamed[i]
-	in.same = nil
+	in.compared = comparison{}
 	if in.byField && in.needsName(res) {
-		res.Name, in.same, err = k.fieldName(res.Body)
+		res.Name, err = in.fieldName(res.Body)
 	}
 	switch {
 	case res.Malformed, !utf8.Valid(res.Version):
@@ -175,7 +189,7 @@ func (in *intake) take(e *entry, res *xdswire.Resource, err error) {
 		in.refuse(e, err)
 		return
 	case res.HasBody:
-		if e.latest == nil || e.latest != in.same && !e.latest.wire.Is(res.Body) {
+		if e.latest == nil || !in.matches(e.latest, res.Body) {
 			e.latest, e.gone = &body{wire: k.keep(res.Body)}, false
 			name, ok := xdswire.Name(res.Body)
 			e.latest.selfNamed = ok && string(name) == e.name

@@ -141,18 +141,18 @@ func (in *intake) name(nameOf func([]byte) (string, error), known map[uint64]str
 	return next
 }
 
-// fieldName reads the name in field 1, and gives the body that is held if it has these bytes. To compare the two is faster
-// than to step through the fields, each of which may miss the processor's cache.
-func (k *kind) fieldName(wire []byte) (name []byte, same *body, err error) {
+// fieldName reads the name in field 1. To compare a resource with the one held is faster than to step through its
+// fields, each of which may miss the processor's cache.
+func (in *intake) fieldName(wire []byte) ([]byte, error) {
 	guess := xdswire.LeadingName(wire)
-	if e := k.entries[string(guess)]; e != nil && e.latest != nil && e.latest.selfNamed && e.latest.wire.Is(wire) {
-		return guess, e.latest, nil
+	if e := in.k.entries[string(guess)]; e != nil && e.latest != nil && e.latest.selfNamed && in.matches(e.latest, wire) {
+		return guess, nil
 	}
 	name, ok := xdswire.Name(wire)
 	if !ok {
-		return name, nil, xdswire.ErrMalformed
+		return name, xdswire.ErrMalformed
 	}
-	return name, nil, nil
+	return name, nil
 }
 
 // hasType compares message names, since the host part of a type URL means nothing.

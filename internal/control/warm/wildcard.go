@@ -1,7 +1,6 @@
 package warm
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"maps"
@@ -198,10 +197,7 @@ func (s *Set[V]) build(c *change[V]) {
 	if _, rebinds := any(c.value).(Rebinder); !rebinds {
 		wire = c.Value.Bytes()
 	}
-	equals := func(packed xds.Packed) bool {
-		held := packed.Borrow(&room.held)
-		return bytes.Equal(held, wire) || protoeq.Equal(s.opts.Message, held, wire)
-	}
+	equals := func(held xds.Packed) bool { return protoeq.Equal(s.opts.Message, held.Borrow(&room.held), wire) }
 	closer, closes := s.driver.(Closer[V])
 	switch {
 	case closes && !c.static && errors.Is(c.err, errors.ErrUnsupported): // there is no room

@@ -94,7 +94,40 @@ func (b Bytes) Equal(o Bytes) bool {
 	case b.IsZero() || o.IsZero() || b.Len() != o.Len():
 		return false
 	}
-	var room [maxPacked]byte
-	buffer := room[:]
-	return b.Is(o.Borrow(&buffer))
+	x, y := b.reader(), o.reader()
+	for left := b.Len(); left > 0; {
+		p, q := x.peek(), y.peek()
+		n := min(len(p), len(q))
+		if p[:n] != q[:n] {
+			return false
+		}
+		x.piece, y.piece, left = p[n:], q[n:], left-n
+	}
+	return true
+}
+
+// reader goes through an original without unpacking it, so that a comparison costs nothing past the first difference.
+type reader struct {
+	Bytes              // whose code is the steps that are still to come
+	piece, next string // what is left of the current step
+}
+
+func (b Bytes) reader() reader {
+	if !b.isPacked() {
+		return reader{piece: b.code}
+	}
+	return reader{Bytes: Bytes{b.dictionary, b.code[headSize:]}}
+}
+
+// peek returns the next piece, which is not empty. There must be one.
+func (r *reader) peek() string {
+	for r.piece == "" {
+		if r.next != "" {
+			r.piece, r.next = r.next, ""
+			break
+		}
+		literal, run, rest := r.step(r.code)
+		r.piece, r.next, r.code = literal, view(run), rest
+	}
+	return r.piece
 }

@@ -60,15 +60,16 @@ func TestEveryByteCounts(t *testing.T) {
 	rng := rand.New(rand.NewPCG(3, 4))
 	shape := noise(rng, 900)
 	wire := slices.Concat(shape[:600], noise(rng, 300), shape[600:], []byte("end"))
-	var p Packer
+	var p, other Packer
 	p.Pack(shape)
+	other.Pack(wire)
 	b := p.Pack(wire)
 	if !b.isPacked() {
 		t.Fatal("it was not packed")
 	}
 	for i := range wire {
 		wire[i]++
-		if b.Is(wire) {
+		if b.Is(wire) || b.Equal(Of(wire)) || Of(wire).Equal(b) || b.Equal(other.Pack(wire)) {
 			t.Fatalf("a change of byte %d is missed", i)
 		}
 		wire[i]--

@@ -30,9 +30,13 @@ func Equal(md protoreflect.MessageDescriptor, a, b []byte) bool {
 	if bytes.Equal(a, b) {
 		return true
 	}
+	l := layoutOf(md)
+	if permuted(l, a, b, 0) {
+		return true
+	}
 	c := comparers.Get().(*comparer)
 	defer comparers.Put(c)
-	return c.message(layoutOf(md), a, b)
+	return c.message(l, a, b)
 }
 
 var comparers = sync.Pool{New: func() any { return new(comparer) }}

@@ -115,6 +115,8 @@ func pairs(tb testing.TB) []pair {
 	}
 	const tls, codes = "x/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext", 7
 	join := slices.Concat[[]byte]
+	option := func(key, url string) []byte { return delimited(36, text(1, key), delimited(2, text(1, url))) }
+	renamed := delimited(36, text(1, "j"), text(1, "k"), delimited(2))
 	return []pair{
 		{"shuffled", cluster, y(meshCluster), shuffle(cluster, y(meshCluster), rand.New(rand.NewPCG(1, 1))), true},
 		{"explicit defaults", cluster, nil, join(text(1, ""), varint(6, 0)), true},
@@ -132,6 +134,10 @@ func pairs(tb testing.TB) []pair {
 		{"map value", cluster, y("metadata: {filter_metadata: {a: {b: 1}}}"), y("metadata: {filter_metadata: {a: {b: 2}}}"), false},
 		{"map key", cluster, y("metadata: {filter_metadata: {a: {}}}"), y("metadata: {filter_metadata: {b: {}}}"), false},
 		{"map key twice", cluster, delimited(36, text(1, "k")), join(delimited(36, text(1, "k"), delimited(2, text(1, "u"))), delimited(36, text(1, "k"))), true},
+		{"map order", cluster, join(option("j", "u"), option("k", "v")), join(option("k", "v"), option("j", "u")), true},
+		{"map values swapped", cluster, join(option("j", "u"), option("k", "v")), join(option("k", "u"), option("j", "v")), false},
+		{"order of one key", cluster, join(option("k", "u"), option("k", "v")), join(option("k", "v"), option("k", "u")), false},
+		{"order of a key that is set twice", cluster, join(renamed, option("k", "v")), join(option("k", "v"), renamed), false},
 		{"packed", retry, delimited(codes, []byte{1, 2}), join(varint(codes, 1), delimited(codes), varint(codes, 2)), true},
 		{"packed zero", retry, nil, varint(codes, 0), false},
 		{"packed and cut", retry, varint(codes, 1), delimited(codes, []byte{1, 0x80}), false},
@@ -201,6 +207,29 @@ func TestShuffledAndDamaged(t *testing.T) {
 		}
 		other[random.IntN(len(other))] ^= 1 << random.IntN(8)
 		compare(t, new(clusterv3.Cluster), wire, other)
+	}
+}
+
+// Marshal writes maps in any order.
+func TestOneEncodersOutputTakesTheShortWay(t *testing.T) {
+	const inAny = `typed_extension_protocol_options: {k: {"@type": type.googleapis.com/envoy.config.core.v3.Metadata, filter_metadata: {p: {}, q: {}}}}`
+	random, wire := rand.New(rand.NewPCG(3, 3)), encode(t, meshCluster+inAny)
+	var c clusterv3.Cluster
+	if err := proto.Unmarshal(wire, &c); err != nil {
+		t.Fatal(err)
+	}
+	options := c.GetTypedExtensionProtocolOptions()["k"]
+	half := len(options.GetValue()) / 2
+	options.Value = slices.Concat(options.GetValue()[half:], options.GetValue()[:half])
+	for range 1000 {
+		other, err := proto.Marshal(&c)
+		if err != nil || !permuted(layoutOf(cluster), wire, other, 0) {
+			t.Fatalf("%x is not recognised: %v", other, err)
+		}
+		other[random.IntN(len(other))] ^= 1 << random.IntN(8)
+		if permuted(layoutOf(cluster), wire, other, 0) {
+			t.Fatalf("%x is damaged, but taken for equal", other)
+		}
 	}
 }
 
