@@ -116,6 +116,40 @@ func TestCopyHasItsOwnNames(t *testing.T) {
 	}
 }
 
+// A holder gets its secret from one subscription, which ends with its cluster.
+func TestCopiesShareNoSecretHolder(t *testing.T) {
+	w := newWorkshop(t, upstream.Extensions{})
+	for _, shape := range shapes[2:] {
+		m := w.learn(t, encodeEDS(t, "first", shape))
+		a, _ := w.check(t, encodeEDS(t, "a", shape))
+		b, _ := w.check(t, encodeEDS(t, "b", shape))
+		if m == nil || a.model != m || b.model != m {
+			t.Fatalf("no copy is made of %s", shape)
+		}
+		holders := slices.Concat(m.version.Secrets(), a.version.Secrets(), b.version.Secrets())
+		if len(holders) == 0 {
+			t.Fatalf("%s has no secrets", shape)
+		}
+		for i, h := range holders {
+			if slices.Contains(holders[:i], h) {
+				t.Errorf("%s: the holder of %q is shared", shape, h.Name())
+			}
+		}
+	}
+}
+
+func TestShapesAreBounded(t *testing.T) {
+	var ms models
+	m := new(model)
+	for i := range 3 * maxModels {
+		key := fmt.Append(nil, i)
+		ms.keep(key, m)
+		if found := ms.find(key); found != m || len(ms.byKey) > maxModels {
+			t.Fatalf("shape %d gives %p, want %p; %d are remembered", i, found, m, len(ms.byKey))
+		}
+	}
+}
+
 // A change of any one byte, in a name or elsewhere, has the effect that it has without a model.
 func TestCopyMissesNoChange(t *testing.T) {
 	w := newWorkshop(t, upstream.Extensions{})
