@@ -14,14 +14,26 @@ type Candidate struct {
 	ticket initmgr.Ticket
 	owner  owner // nil for an entry that only holds up start-up
 	needs  []need
-	last   need // begins when the others have ended; then it joins them
 	began  time.Time
-	atEnd  func() // may be nil
+	rare   *rarities // nil until it has any
 	closed bool
 	warm   bool // its entry is complete
 	dirty  bool // it is in env.dirty, and has not been looked at
 
 	follower bool // see [Env.Follow]
+}
+
+// rarities is what most candidates lack. There is a candidate for each cluster, for as long as that serves.
+type rarities struct {
+	last  need   // begins when the others have ended; then it joins them
+	atEnd func() // may be nil
+}
+
+func (c *Candidate) rarely() *rarities {
+	if c.rare == nil {
+		c.rare = new(rarities)
+	}
+	return c.rare
 }
 
 // owner is the name that a candidate is a version of, or a [Sequel].
@@ -51,7 +63,7 @@ func (c *Candidate) Await(what initmgr.Wait, timeout time.Duration, start func(r
 
 // AwaitLast is [Candidate.Await] for the one wait that begins only when all others have ended.
 func (c *Candidate) AwaitLast(what initmgr.Wait, timeout time.Duration, start func(report func(error))) {
-	c.last = &task{c: c, what: what, timeout: timeout, start: start}
+	c.rarely().last = &task{c: c, what: what, timeout: timeout, start: start}
 }
 
 // fetchTimeout is the longest timeout of the candidate's first waits, or 0 if one waits for ever.
@@ -109,9 +121,9 @@ func (c *Candidate) advance(now time.Time) {
 	case outcome == initmgr.Waiting:
 	case outcome == initmgr.GaveUp && c.owner != nil && c.owner.serving():
 		init.Release(c.ticket)
-	case c.last != nil:
-		last := c.last
-		c.needs, c.last = append(c.needs, last), nil
+	case c.rare != nil && c.rare.last != nil:
+		last := c.rare.last
+		c.needs, c.rare.last = append(c.needs, last), nil
 		last.begin(now)
 	default:
 		c.warm = true
@@ -135,16 +147,17 @@ func (c *Candidate) close() {
 	for _, n := range c.needs {
 		n.close()
 	}
-	if f := c.atEnd; f != nil {
-		c.atEnd = nil
+	if c.rare != nil && c.rare.atEnd != nil {
+		f := c.rare.atEnd
+		c.rare.atEnd = nil
 		f()
 	}
 }
 
 // OnEnd has f called when c's version has gone.
 func (c *Candidate) OnEnd(f func()) {
-	before := c.atEnd
-	c.atEnd = func() {
+	before := c.rarely().atEnd
+	c.rare.atEnd = func() {
 		if before != nil {
 			before()
 		}
