@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 	"time"
@@ -50,8 +51,7 @@ func (m *Manager) Pending() []Status {
 	for _, e := range m.entries {
 		list = append(list, e.status())
 	}
-	slices.SortFunc(list, compareStatus)
-	return list
+	return sorted(list)
 }
 
 // FirstPending is the first n of [Manager.Pending]. It takes one pass over the others.
@@ -68,7 +68,13 @@ func (m *Manager) FirstPending(n int) []Status {
 // TimedOut lists the entries that start-up stopped waiting for, as they were at that moment. A name stays listed until
 // it is removed.
 func (m *Manager) TimedOut() []Status {
-	return slices.SortedFunc(maps.Values(m.timedOut), compareStatus)
+	return sorted(slices.Collect(maps.Values(m.timedOut)))
+}
+
+// sorted uses package sort, since [slices.SortFunc] would be compiled anew for this type.
+func sorted(list []Status) []Status {
+	sort.Slice(list, func(i, j int) bool { return compareStatus(list[i], list[j]) < 0 })
+	return list
 }
 
 func compareStatus(a, b Status) int {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hearth/hearth/internal/order"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/upstream"
 )
@@ -120,7 +121,8 @@ func explainSource(d *lds.DryRun, c upstream.SurveyedCluster) {
 		}
 		d.Add(mark, "priority", strconv.Itoa(p.Priority), "%s", text)
 	}
-	hosts := slices.SortedStableFunc(slices.Values(c.Hosts), func(a, b upstream.SurveyedHost) int {
+	hosts := slices.Clone(c.Hosts)
+	order.Stable(hosts, func(a, b upstream.SurveyedHost) int {
 		return cmp.Or(cmp.Compare(markOf(b), markOf(a)), cmp.Compare(b.Health, a.Health))
 	})
 	for _, h := range hosts[:min(len(hosts), maxHostsExplained)] {

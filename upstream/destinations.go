@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hearth/hearth/internal/control/guard"
 	"github.com/hearth/hearth/internal/control/loop"
+	"github.com/hearth/hearth/internal/order"
 	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/extension"
 	"github.com/hearth/hearth/upstream/internal/lb"
@@ -180,7 +180,7 @@ func (s *destinations) members() []member {
 		members = append(members, member{Host: &d.Host, Endpoint: d.endpoint.Load(), Group: d.group.Load(), Health: lb.Healthy})
 	}
 	s.mu.RUnlock()
-	slices.SortFunc(members, func(a, b member) int { return a.Endpoint.Address.AddrPort().Compare(b.Endpoint.Address.AddrPort()) })
+	order.Sort(members, func(a, b member) int { return a.Endpoint.Address.AddrPort().Compare(b.Endpoint.Address.AddrPort()) })
 	return members
 }
 

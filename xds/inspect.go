@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/hearth/hearth/internal/order"
 	"github.com/hearth/hearth/internal/proto/xdstp"
 )
 
@@ -45,7 +46,7 @@ func (c *Client) Resources(typeURLs ...string) (all []ResourceStatus) {
 		}
 	}
 	c.mu.Unlock()
-	slices.SortFunc(all, func(a, b ResourceStatus) int {
+	order.Sort(all, func(a, b ResourceStatus) int {
 		return cmp.Or(cmp.Compare(a.TypeURL, b.TypeURL), cmp.Compare(a.Name, b.Name))
 	})
 	return all

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/config/match"
+	"github.com/hearth/hearth/internal/order"
 )
 
 func (b builder[D, A]) tree(m *xdsmatcherv3.Matcher_MatcherTree, r config.Report) Matcher[D, A] {
@@ -77,7 +78,7 @@ func longestFirst[K comparable, V any](keys map[K]V, length func(K) int) []int {
 	for key := range keys {
 		lengths = append(lengths, length(key))
 	}
-	slices.SortFunc(lengths, func(a, b int) int { return b - a })
+	order.Sort(lengths, func(a, b int) int { return b - a })
 	return slices.Clone(slices.Compact(lengths))
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/control/source"
+	"github.com/hearth/hearth/internal/order"
 	"github.com/hearth/hearth/xds"
 )
 
@@ -79,7 +80,9 @@ func (f *Feed[T]) All() iter.Seq[Resource] {
 
 // Sorted lists every resource in use, by name.
 func (f *Feed[T]) Sorted() []Resource {
-	return slices.SortedFunc(f.All(), func(a, b Resource) int { return cmp.Compare(a.Name, b.Name) })
+	all := slices.Collect(f.All())
+	order.Sort(all, func(a, b Resource) int { return cmp.Compare(a.Name, b.Name) })
+	return all
 }
 
 // stream is a feed's subscription to one source.

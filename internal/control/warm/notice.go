@@ -8,6 +8,7 @@ import (
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/control/loop"
+	"github.com/hearth/hearth/internal/order"
 	"github.com/hearth/hearth/stats"
 )
 
@@ -85,7 +86,9 @@ func (e *Env) review() {
 	queue := b.queue
 	b.queue, b.queued = nil, nil
 	for _, s := range queue {
-		notices := slices.Compact(slices.SortedFunc(slices.Values(s.review()), compareNotices))
+		notices := slices.Clone(s.review())
+		order.Sort(notices, compareNotices)
+		notices = slices.Compact(notices)
 		e.logChanges(b.posted[s], notices)
 		b.count(notices, 1)
 		b.count(b.posted[s], -1)
@@ -126,7 +129,7 @@ func (e *Env) Notices() (all []Notice) {
 	for _, notices := range e.board.posted {
 		all = append(all, notices...)
 	}
-	slices.SortFunc(all, compareNotices)
+	order.Sort(all, compareNotices)
 	return all
 }
 

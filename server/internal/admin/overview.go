@@ -12,6 +12,7 @@ import (
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/order"
 )
 
 // The overview stays the same size however large the mesh is.
@@ -221,6 +222,6 @@ func streams(statuses []source.Status, now time.Time) (list []stream, nacks []na
 			nacks = append(nacks, nack{round(now.Sub(n.Time)), clip(n.TypeURL[strings.LastIndex(n.TypeURL, ".")+1:]), clip(n.Version), clip(n.Message)})
 		}
 	}
-	slices.SortStableFunc(nacks, func(a, b nack) int { return cmp.Compare(a.Age, b.Age) })
+	order.Stable(nacks, func(a, b nack) int { return cmp.Compare(a.Age, b.Age) })
 	return list, nacks[:min(len(nacks), shownNACKs)]
 }

@@ -3,10 +3,10 @@ package admin
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/hearth/hearth/internal/order"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -47,7 +47,7 @@ func (h *handler) clusterHealth(search string) shortList[cluster] {
 			all = append(all, summarize(name, h.Hosts(name)))
 		}
 	}
-	slices.SortStableFunc(all, func(a, b cluster) int { return a.trouble() - b.trouble() })
+	order.Stable(all, func(a, b cluster) int { return a.trouble() - b.trouble() })
 	short := shortList[cluster]{Items: all[:min(len(all), shownClusters)], Total: len(all)}
 	for i := range short.Items {
 		c := &short.Items[i]
@@ -55,7 +55,7 @@ func (h *handler) clusterHealth(search string) shortList[cluster] {
 		panicking := h.InPanic(c.Name)
 		*c = summarize(clip(c.Name), hosts)
 		c.Panic = panicking
-		slices.SortStableFunc(hosts, func(a, b upstream.HostStatus) int {
+		order.Stable(hosts, func(a, b upstream.HostStatus) int {
 			return cmp.Or(cmp.Compare(b.Health, a.Health), lastFailed(b.Host).Compare(lastFailed(a.Host)))
 		})
 		for _, s := range hosts[:min(len(hosts), shownHosts)] {

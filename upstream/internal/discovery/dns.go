@@ -16,6 +16,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/net/backoff"
+	"github.com/hearth/hearth/internal/order"
 	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/extension"
 	"github.com/hearth/hearth/upstream/internal/dns"
@@ -167,7 +168,9 @@ func (t *target) watch(ctx context.Context, set func(*assignment.Assignment) err
 
 // distinct sorts addresses. Servers rotate their records, and another order must be no change.
 func distinct(addrs []netip.Addr) []netip.Addr {
-	return slices.Compact(slices.SortedFunc(slices.Values(addrs), netip.Addr.Compare))
+	addrs = slices.Clone(addrs)
+	order.Sort(addrs, netip.Addr.Compare)
+	return slices.Compact(addrs)
 }
 
 // otherAddresses returns those of an answer beside its first.

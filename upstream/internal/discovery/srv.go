@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/order"
 	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/extension"
 	"github.com/hearth/hearth/upstream/internal/dns"
@@ -118,7 +119,7 @@ func (s *service) resolveTargets(ctx context.Context, found dns.Services) (dns.A
 
 // assignRecords numbers the records' priorities without gaps, from that of the configured endpoint on.
 func (s *service) assignRecords(records []net.SRV) *assignment.Assignment {
-	slices.SortFunc(records, func(a, b net.SRV) int { // servers rotate their records
+	order.Sort(records, func(a, b net.SRV) int { // servers rotate their records
 		return cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.Target, b.Target), cmp.Compare(a.Port, b.Port), cmp.Compare(a.Weight, b.Weight))
 	})
 	a := &assignment.Assignment{Policy: s.policy}

@@ -6,6 +6,7 @@ import (
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/order"
 	"github.com/hearth/hearth/upstream/assignment"
 )
 
@@ -77,7 +78,7 @@ func parseSubsets(m *clusterv3.Cluster_LbSubsetConfig, redundantKeys bool, r con
 		}
 		c.selectors = append(c.selectors, s)
 	}
-	slices.SortStableFunc(c.selectors, func(a, b selector) int { return len(b.keys) - len(a.keys) })
+	order.Stable(c.selectors, func(a, b selector) int { return len(b.keys) - len(a.keys) })
 	for i := range c.selectors {
 		c.selectors[i].narrower = c.selectorFor(keysAsLabels(c.selectors[i].fallbackKeys))
 	}

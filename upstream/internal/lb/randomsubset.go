@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/hearth/hearth/internal/order"
 )
 
 // randomSubset is the settings of random_subsetting.
@@ -33,7 +35,7 @@ func narrow[H Host](s randomSubset, node *Zones, blocks []*Block[H]) []*Block[H]
 		_, _ = digest.WriteString(members[i].Endpoint.Address.String())
 		ranks[i] = ranked{i, digest.Sum64()}
 	}
-	slices.SortFunc(ranks, func(a, b ranked) int {
+	order.Sort(ranks, func(a, b ranked) int {
 		return cmp.Or(cmp.Compare(members[a.index].Health, members[b.index].Health), cmp.Compare(a.hash, b.hash))
 	})
 	var chosen []int

@@ -10,6 +10,7 @@ import (
 	maglevv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/maglev/v3"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/order"
 	"github.com/hearth/hearth/upstream/extension"
 )
 
@@ -88,7 +89,7 @@ func newMaglev(keys []string, weights []float64, size uint64) (_ *slots, fewest,
 			skip:   uint32(seeded.Sum64()%(size-1) + 1),
 		}
 	}
-	slices.SortFunc(claimants, func(a, b claimant) int {
+	order.Sort(claimants, func(a, b claimant) int {
 		return cmp.Or(strings.Compare(keys[a.host], keys[b.host]), cmp.Compare(a.host, b.host))
 	})
 

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/hearth/hearth/internal/order"
 )
 
 // OutOfDescriptors reports whether a call failed because the process or the system can open no more files.
@@ -124,7 +126,7 @@ func (g *Group) closeIdle(n int64) {
 		})
 		p.mu.Unlock()
 	}
-	slices.SortFunc(idle, func(a, b idler) int { return a.since.Compare(b.since) })
+	order.Sort(idle, func(a, b idler) int { return a.since.Compare(b.since) })
 	var closing sync.WaitGroup
 	for _, c := range idle[:min(n, int64(len(idle)))] {
 		if c.pool.removeIfIdle(c.conn) {
