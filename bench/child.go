@@ -76,7 +76,8 @@ func startHelper(ctx context.Context, role, arg string) (*child, error) {
 	}
 	c := &child{cmd: exec.CommandContext(ctx, self)}
 	c.cmd.Env, c.cmd.Stderr = append(os.Environ(), roleVariable+"="+role+" "+arg), os.Stderr
-	if c.input, err = c.cmd.StdinPipe(); err != nil {
+	c.input, err = c.cmd.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	output, err := c.cmd.StdoutPipe()
@@ -87,7 +88,8 @@ func startHelper(ctx context.Context, role, arg string) (*child, error) {
 		return nil, err
 	}
 	c.output = bufio.NewReader(output)
-	if c.address, err = c.readLine(); err != nil {
+	c.address, err = c.readLine()
+	if err != nil {
 		c.stop()
 		return nil, err
 	}

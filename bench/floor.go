@@ -20,7 +20,8 @@ func decode(responses []*discoveryv3.DiscoveryResponse, use func(proto.Message) 
 		}
 		for i, resource := range r.GetResources() {
 			m := kind.New().Interface()
-			if err = proto.Unmarshal(resource.GetValue(), m); err == nil {
+			err = proto.Unmarshal(resource.GetValue(), m)
+			if err == nil {
 				err = use(m)
 			}
 			if err != nil {

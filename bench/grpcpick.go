@@ -99,7 +99,8 @@ func newGRPCPicker(ctx context.Context, p policy, m mesh.Mesh) (pick picker, sto
 	}
 	builder := balancer.Get(p.grpcName)
 	if parser, ok := builder.(balancer.ConfigParser); ok {
-		if state.BalancerConfig, err = parser.ParseConfig([]byte(p.grpcConfig)); err != nil {
+		state.BalancerConfig, err = parser.ParseConfig([]byte(p.grpcConfig))
+		if err != nil {
 			return nil, nil, err
 		}
 	}

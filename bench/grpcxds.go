@@ -79,7 +79,8 @@ func (s *suite) loadGRPC(ctx context.Context, r *rig, samples *loads) error {
 	dial := func(ctx context.Context, address string) (net.Conn, error) {
 		mu.Lock()
 		if !asked[address] {
-			if asked[address] = true; len(asked) == hosts {
+			asked[address] = true
+			if len(asked) == hosts {
 				close(all)
 			}
 		}

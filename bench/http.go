@@ -94,7 +94,8 @@ func (s *suite) requestStep(ctx context.Context, transport http.RoundTripper, ad
 		if err := drive(ctx, transport, address, requests/10); err != nil {
 			return err
 		}
-		if made++; made%turns == 1 {
+		made++
+		if made%turns == 1 {
 			*samples = append(*samples, 0)
 		}
 		c, err := measure(func() error { return drive(ctx, transport, address, requests) })

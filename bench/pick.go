@@ -80,7 +80,8 @@ func (s *suite) pickWith(ctx context.Context, p policy) (allocations float64, er
 				var picks float64
 				runtime.GC()
 				c, err := measure(func() (err error) { picks, err = pickFor(s.window, threads, pick); return err })
-				if *samples = append(*samples, c.cpu/picks); samples == &hearth {
+				*samples = append(*samples, c.cpu/picks)
+				if samples == &hearth {
 					perThousand = append(perThousand, math.Floor(1000*c.allocations/picks))
 				}
 				return err

@@ -176,7 +176,8 @@ func (s *suite) loaded(ctx context.Context, r *rig) (*server.Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = s.start(ctx, srv); err == nil {
+	err = s.start(ctx, srv)
+	if err == nil {
 		err = errors.Join(r.pickFromAll(srv), r.sync())
 	}
 	if err != nil {

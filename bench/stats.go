@@ -80,7 +80,8 @@ func (s *suite) hearthStats(ctx context.Context, samples *loads) (page string, e
 func scrape(handler http.Handler) error {
 	w := httptest.NewRecorder()
 	w.Body = nil
-	if handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/stats/prometheus", nil)); w.Code != http.StatusOK {
+	handler.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/stats/prometheus", nil))
+	if w.Code != http.StatusOK {
 		return fmt.Errorf("the scrape answered %d", w.Code)
 	}
 	return nil

@@ -66,7 +66,8 @@ type wireField struct {
 // nextField reads the start of wire. The size is negative if that is malformed.
 func nextField(wire []byte) (f wireField, size int) {
 	var n int
-	if f.number, f.typ, n = protowire.ConsumeTag(wire); n < 0 {
+	f.number, f.typ, n = protowire.ConsumeTag(wire)
+	if n < 0 {
 		return f, n
 	}
 	if f.typ == protowire.BytesType {
@@ -100,7 +101,8 @@ func lastValue(wire []byte, number protowire.Number) (value []byte, ok bool) {
 		if size < 0 {
 			return nil, false
 		}
-		if wire = wire[size:]; f.number == number && f.typ == protowire.BytesType {
+		wire = wire[size:]
+		if f.number == number && f.typ == protowire.BytesType {
 			value = f.value
 		}
 	}
@@ -162,13 +164,15 @@ func (r Report) descend(trail []step, wire []byte) {
 	}
 	const keyNumber, valueNumber = 1, 2
 	var ok bool
-	if s.key, ok = lastValue(wire, keyNumber); !ok {
+	s.key, ok = lastValue(wire, keyNumber)
+	if !ok {
 		r.reject(r.pathTo(trail[:len(trail)-1], s.field.name), fmt.Errorf("not a valid entry of %s", s.field.fd.FullName()))
 		return
 	}
 	for len(wire) > 0 { // a value may come in parts, which a decoder merges
 		v, size := nextField(wire)
-		if wire = wire[size:]; v.number == valueNumber && v.typ == protowire.BytesType {
+		wire = wire[size:]
+		if v.number == valueNumber && v.typ == protowire.BytesType {
 			r.walk(s.field.plan(r.table), v.value, trail)
 		}
 	}

@@ -95,7 +95,8 @@ type descriptors[D protoreflect.Descriptor] interface {
 func byGoName[D protoreflect.Descriptor](all descriptors[D], goName string) (d D, found bool) {
 	goName = strings.ReplaceAll(goName, "_", "")
 	for i := range all.Len() {
-		if d = all.Get(i); strings.EqualFold(strings.ReplaceAll(string(d.Name()), "_", ""), goName) {
+		d = all.Get(i)
+		if strings.EqualFold(strings.ReplaceAll(string(d.Name()), "_", ""), goName) {
 			return d, true
 		}
 	}

@@ -72,7 +72,8 @@ func decodedSize(md protoreflect.MessageDescriptor, wire []byte, depth int) int 
 // hasRepeat reports whether text may hold a counted repeat such as {9}, by which a short expression compiles large.
 func hasRepeat(text []byte) bool {
 	for found := true; found; {
-		if _, text, found = bytes.Cut(text, []byte("{")); len(text) > 0 && '0' <= text[0] && text[0] <= '9' {
+		_, text, found = bytes.Cut(text, []byte("{"))
+		if len(text) > 0 && '0' <= text[0] && text[0] <= '9' {
 			return true
 		}
 	}

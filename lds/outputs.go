@@ -23,7 +23,8 @@ func Output[K comparable, T io.Closer](fc *FilterContext, key K, open func() (T,
 	id := outputKey[K, T]{key}
 	held := o.open[id]
 	if held == nil {
-		if out, err = open(); err != nil {
+		out, err = open()
+		if err != nil {
 			return out, nil, err
 		}
 		if o.open == nil {

@@ -85,7 +85,8 @@ func (q Question) check(ctx context.Context) (*asked, error) {
 		a.ip = ip.Unmap()
 	}
 	if q.Peer != "" {
-		if a.client, err = certificateOf(q.Peer); err != nil {
+		a.client, err = certificateOf(q.Peer)
+		if err != nil {
 			return nil, fmt.Errorf("peer: %w", err)
 		}
 	}

@@ -107,7 +107,8 @@ func (s *Server) launch() error {
 	s.loop.Go(s.layers.Watch)
 	err := ErrClosed
 	s.loop.Do(func() {
-		if err = errors.Join(s.clusters.Start(s.cdsSource), s.listeners.Start(s.ldsSource)); err == nil {
+		err = errors.Join(s.clusters.Start(s.cdsSource), s.listeners.Start(s.ldsSource))
+		if err == nil {
 			s.services.start(s.env)
 			s.env.Start(s.opts.StartTimeout, s.warmed)
 		}

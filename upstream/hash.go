@@ -70,7 +70,8 @@ func newHashSource(cfg *routev3.RouteAction_HashPolicy, r config.Report) hashSou
 		terminal:  cfg.GetTerminal(),
 	}
 	if c := cfg.GetCookie(); c.GetTtl() != nil {
-		if s.attributes = cookieAttributes(c); !httpguts.ValidHeaderFieldValue(s.cookie + s.attributes) {
+		s.attributes = cookieAttributes(c)
+		if !httpguts.ValidHeaderFieldValue(s.cookie + s.attributes) {
 			r.Invalid("cookie", "the name, path or an attribute has a control character")
 		}
 	}
@@ -86,7 +87,8 @@ func cookieAttributes(cfg *routev3.RouteAction_HashPolicy_Cookie) string {
 		text = append(text, "; Path="+cfg.GetPath()...)
 	}
 	for _, a := range cfg.GetAttributes() {
-		if text = append(text, "; "+a.GetName()...); a.GetValue() != "" {
+		text = append(text, "; "+a.GetName()...)
+		if a.GetValue() != "" {
 			text = append(text, "="+a.GetValue()...)
 		}
 	}
@@ -112,7 +114,8 @@ func (p *HashPolicy) HashWithState(req *http.Request, d *Downstream, state func(
 		values := one[:0]
 		switch {
 		case s.header != "":
-			if one[0] = pseudoHeader(req, s.header); one[0] != "" {
+			one[0] = pseudoHeader(req, s.header)
+			if one[0] != "" {
 				values = one[:]
 			} else {
 				values = req.Header[s.header]

@@ -24,7 +24,8 @@ func validate(f *flags, opts server.Options, stdout io.Writer) error {
 			fmt.Fprintln(stdout, "no effect:", field)
 		}
 	}
-	if err = errors.Join(misread, err); err == nil {
+	err = errors.Join(misread, err)
+	if err == nil {
 		fmt.Fprintln(stdout, "configuration OK")
 	}
 	return err

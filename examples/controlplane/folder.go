@@ -42,7 +42,8 @@ func openFolder(dir string, log *slog.Logger) (*folder, error) {
 			return nil, err
 		}
 		var err error
-		if f.watcher, err = fsnotify.NewWatcher(); err != nil {
+		f.watcher, err = fsnotify.NewWatcher()
+		if err != nil {
 			return nil, err
 		}
 		if err := f.watcher.Add(f.dir); err != nil {

@@ -56,7 +56,8 @@ func load(dir string) (*resourceSet, error) {
 	var entries []os.DirEntry
 	if dir != "" {
 		var err error
-		if entries, err = os.ReadDir(dir); err != nil {
+		entries, err = os.ReadDir(dir)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -129,7 +129,8 @@ func (d *demo) start(program string, args ...string) io.Reader {
 		return nil
 	}
 	log, err := os.OpenFile(filepath.Join(d.dir, "log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if d.err = err; err != nil {
+	d.err = err
+	if err != nil {
 		return nil
 	}
 	defer log.Close()

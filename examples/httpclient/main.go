@@ -24,7 +24,8 @@ import (
 func main() {
 	config := flag.String("c", "envoy.yaml", "the Envoy bootstrap")
 	cluster := flag.String("cluster", "web", "the cluster to send requests to")
-	if flag.Parse(); flag.NArg() == 0 {
+	flag.Parse()
+	if flag.NArg() == 0 {
 		log.Fatal("usage: httpclient [-c BOOTSTRAP] [-cluster NAME] URL...")
 	}
 	if err := run(context.Background(), os.Stdout, *config, *cluster, flag.Args()); err != nil {

@@ -291,7 +291,8 @@ func (m *model) receiveNamed(k key, h *holding, value spec, removed bool) {
 func (v *version) setHosts(ids string, now instant) {
 	next := map[rune]*host{}
 	for _, id := range ids {
-		if next[id] = v.hosts[id]; next[id] == nil {
+		next[id] = v.hosts[id]
+		if next[id] == nil {
 			next[id] = &host{resultAt: now + checkDelay[id]}
 		}
 	}
@@ -299,7 +300,8 @@ func (v *version) setHosts(ids string, now instant) {
 }
 
 func (m *model) editDNS(s step) {
-	if m.records[s.key] = s.spec; s.op == "delete" {
+	m.records[s.key] = s.spec
+	if s.op == "delete" {
 		delete(m.records, s.key)
 		return
 	}

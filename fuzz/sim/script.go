@@ -155,7 +155,8 @@ func parseScript(text string) (s script, err error) {
 }
 
 func parseStep(words []string) (s step, err error) {
-	switch s.op = words[0]; s.op {
+	s.op = words[0]
+	switch s.op {
 	case "delta", "cut", "dump", "rush":
 		return s, nil
 	case "sleep", "cap", "fetch":

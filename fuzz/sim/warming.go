@@ -210,7 +210,8 @@ func (m *model) nextEvent() instant {
 			}
 		}
 		if s.blocks {
-			if next = min(next, m.cap); s.late {
+			next = min(next, m.cap)
+			if s.late {
 				next = min(next, m.lateEnds[s.typ])
 			}
 		}
@@ -270,11 +271,13 @@ func (m *model) results() {
 			}
 			v.lookedUp = true
 		}
-		if v.hanging = !v.hanging && !exists; v.hanging {
+		v.hanging = !v.hanging && !exists
+		if v.hanging {
 			v.lookupAt = m.now + lookupLimit
 			continue
 		}
-		if v.lookupAt = m.now + dnsRefresh; exists && !record.bad {
+		v.lookupAt = m.now + dnsRefresh
+		if exists && !record.bad {
 			v.setHosts(record.hosts, m.now)
 			delete(v.waits, dns)
 			continue

@@ -115,7 +115,8 @@ func (r *rig) rotateCertificates(ctx context.Context) error {
 	var failed error // a handshake that fails is not tried again
 	err = await(ctx, "the new certificate", func() error {
 		conn, err := dial(address, r.tlsConfig())
-		if failed = err; err != nil {
+		failed = err
+		if err != nil {
 			return nil
 		}
 		defer conn.Close()

@@ -36,7 +36,8 @@ func (p *plane) start() error {
 	}
 	process := exec.Command(self, "-control-plane", p.socket)
 	process.Stderr = os.Stderr
-	if p.input, err = process.StdinPipe(); err != nil {
+	p.input, err = process.StdinPipe()
+	if err != nil {
 		return err
 	}
 	if err := process.Start(); err != nil {

@@ -140,7 +140,8 @@ func (p *proxy) measure(ctx context.Context) (usage, error) {
 	least := usage{math.MaxInt, math.MaxInt, math.MaxInt}
 	for collections, last := 0, 0; collections < 8; {
 		stats, err := p.stats("^server")
-		if err = errors.Join(err, ctx.Err()); err != nil {
+		err = errors.Join(err, ctx.Err())
+		if err != nil {
 			return usage{}, err
 		}
 		live := stats["server.memory_live"]

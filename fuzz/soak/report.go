@@ -26,7 +26,8 @@ func (r *record) count(what string) {
 func (r *record) fail(err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.failed++; r.failed <= 10 {
+	r.failed++
+	if r.failed <= 10 {
 		r.failures = append(r.failures, err)
 	}
 }

@@ -64,7 +64,8 @@ func (r *rig) run(ctx context.Context, binary string, duration time.Duration) (e
 	if err := r.round(ctx, warmUp); err != nil {
 		return err
 	}
-	if r.before, err = r.proxy.measure(ctx); err != nil {
+	r.before, err = r.proxy.measure(ctx)
+	if err != nil {
 		return err
 	}
 	clear(r.counts)
@@ -72,7 +73,8 @@ func (r *rig) run(ctx context.Context, binary string, duration time.Duration) (e
 		return err
 	}
 	if err := await(ctx, "heap, goroutines and file descriptors to return", func() (err error) {
-		if r.after, err = r.proxy.measure(ctx); err != nil {
+		r.after, err = r.proxy.measure(ctx)
+		if err != nil {
 			return err
 		}
 		return r.after.within(r.before)

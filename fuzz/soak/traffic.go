@@ -36,7 +36,8 @@ func (r *rig) clients() (clients []client, err error) {
 		"tcp":   {{name: "TCP"}},
 	} {
 		for _, c := range kinds {
-			if c.address, err = r.proxy.address(listener); err != nil {
+			c.address, err = r.proxy.address(listener)
+			if err != nil {
 				return nil, err
 			}
 			for _, c.perConnection = range []int{5, 1000} {
@@ -81,7 +82,8 @@ func (c client) connection(ctx context.Context, record *record) error {
 	record.count("connections")
 	send := http1(conn)
 	if c.http2 {
-		if send, err = http2(conn); err != nil {
+		send, err = http2(conn)
+		if err != nil {
 			return err
 		}
 	}

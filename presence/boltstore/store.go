@@ -116,7 +116,8 @@ func applyWrites(b *bolt.Bucket, writes []presence.Write) ([]presence.Entry, err
 		key := []byte(w.Key)
 		var old presence.Entry
 		if stored := b.Get(key); stored != nil {
-			if old, err = decodeEntry(key, stored); err != nil {
+			old, err = decodeEntry(key, stored)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -96,7 +96,8 @@ func parseFormat(format string, operator func(name, arg string) (part, bool)) (F
 		}
 		if m[3] != "" {
 			var err error
-			if p.limit, err = strconv.Atoi(m[3]); err != nil {
+			p.limit, err = strconv.Atoi(m[3])
+			if err != nil {
 				return Format{}, fmt.Errorf("the length of %s is out of range", m[1])
 			}
 		}

@@ -185,7 +185,8 @@ func metadataOf(m *corev3.Metadata, r config.Report) Metadata {
 	encoded, err := MetadataOf(m)
 	if err == nil && !plainMap(encoded.wire, metadataMap) {
 		known := new(corev3.Metadata)
-		if err = (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(bytesOf(encoded.wire), known); err == nil {
+		err = (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(bytesOf(encoded.wire), known)
+		if err == nil {
 			encoded, err = MetadataOf(known)
 		}
 	}
@@ -230,13 +231,15 @@ func (a *Assignment) checkWeights(r config.Report) bool {
 	var localities [MaxPriority + 1]uint64
 	for i := range a.Groups {
 		g := &a.Groups[i]
-		if localities[g.Priority] += uint64(g.Weight); localities[g.Priority] > math.MaxUint32 {
+		localities[g.Priority] += uint64(g.Weight)
+		if localities[g.Priority] > math.MaxUint32 {
 			r.Index("endpoints", i).Invalid("load_balancing_weight", "the locality weights of priority %d add up to more than %d", g.Priority, uint32(math.MaxUint32))
 			return false
 		}
 		var sum uint64
 		for j := range g.Endpoints {
-			if sum += uint64(g.Endpoints[j].Weight); sum > math.MaxUint32 {
+			sum += uint64(g.Endpoints[j].Weight)
+			if sum > math.MaxUint32 {
 				r.Index("endpoints", i).Index("lb_endpoints", j).Invalid("load_balancing_weight", "the weights of the locality add up to more than %d", uint32(math.MaxUint32))
 				return false
 			}

@@ -72,7 +72,8 @@ func reverseMaps(message protoreflect.MessageDescriptor, wire []byte) []byte {
 		wire = wire[size:]
 		inner, tag := field.Message(), protowire.SizeTag(number)
 		if message.FullName() == "google.protobuf.Any" {
-			if inner = packed; field.Name() == "type_url" {
+			inner = packed
+			if field.Name() == "type_url" {
 				url, _ := protowire.ConsumeString(raw[tag:])
 				packed = describe(url)
 			}

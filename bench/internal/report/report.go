@@ -85,7 +85,8 @@ func (r *Run) Add(row Row) {
 	}
 	scale := 1.0
 	if base != nil {
-		if scale = Median(base.Samples); scale > 0 {
+		scale = Median(base.Samples)
+		if scale > 0 {
 			row.Ratio = new(value / scale)
 		}
 	}

@@ -58,7 +58,8 @@ func (row Row) cells() []string {
 		}
 	}
 	if row.Target != nil {
-		if target, holds = "≤ "+fraction(*row.Target), "yes"; row.Short {
+		target, holds = "≤ "+fraction(*row.Target), "yes"
+		if row.Short {
 			holds = "NO"
 		}
 	}

@@ -41,7 +41,8 @@ func (s *clientStream) appendRequest(fields []hpack.HeaderField, scheme string) 
 		if !httpio.ValidTarget(target) || target[0] != '/' && target != "*" {
 			return nil, errors.New("the request's path is invalid")
 		}
-		if scheme = cmp.Or(req.URL.Scheme, scheme); !validScheme(scheme) {
+		scheme = cmp.Or(req.URL.Scheme, scheme)
+		if !validScheme(scheme) {
 			return nil, fmt.Errorf("invalid scheme %q", scheme)
 		}
 		fields = append(fields, hpack.HeaderField{Name: ":scheme", Value: scheme}, hpack.HeaderField{Name: ":path", Value: target})

@@ -117,7 +117,8 @@ func (c *conn) writeLoop() {
 	defer close(c.written)
 	for last := false; !last; {
 		var batch *[]byte
-		if batch, last = c.nextBatch(); batch != nil {
+		batch, last = c.nextBatch()
+		if batch != nil {
 			c.write(*batch)
 			recycle(batch)
 		}

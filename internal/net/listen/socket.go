@@ -74,7 +74,8 @@ func (s *Socket) bind(siblings []*Socket) error {
 		return os.NewSyscallError("bind", err)
 	}
 	if s.spec.isFile() {
-		if s.file, err = os.Lstat(s.spec.Path); err != nil {
+		s.file, err = os.Lstat(s.spec.Path)
+		if err != nil {
 			return err
 		}
 	}

@@ -111,7 +111,8 @@ func ALPN(entries []string, r config.Report) (protocols []string) {
 	size := 0
 	for _, entry := range entries {
 		for p := range strings.SplitSeq(entry, ",") {
-			switch size += 1 + len(p); {
+			size += 1 + len(p)
+			switch {
 			case len(p) > 255:
 				r.Invalid("alpn_protocols", "a protocol may have 255 bytes")
 				return nil

@@ -40,7 +40,8 @@ func (b *Builder) upstreamHTTPProxy(ts *corev3.TransportSocket, r config.Report)
 	u.httpProxy = new(netip.AddrPort)
 	if address := m.GetDefaultProxyAddress(); address != nil {
 		var err error
-		if *u.httpProxy, err = proxyAddress(address); err != nil {
+		*u.httpProxy, err = proxyAddress(address)
+		if err != nil {
 			r.Fail("default_proxy_address", err)
 			return rejectedUpstream()
 		}

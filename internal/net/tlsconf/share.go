@@ -144,7 +144,8 @@ func (o *ownPart) copyRest(dst, wire []byte, at place) (_ []byte, ok bool) {
 		// The new length is known only afterwards, so it goes into a varint that is padded to four bytes.
 		dst = append(append(dst, f.Tag...), 0, 0, 0, 0)
 		start := len(dst)
-		if dst, ok = o.copyRest(dst, body, inner); !ok {
+		dst, ok = o.copyRest(dst, body, inner)
+		if !ok {
 			return nil, false
 		}
 		n := len(dst) - start

@@ -159,7 +159,8 @@ func (u *Upstream) Handshake(ctx context.Context, conn net.Conn, peer Peer) (net
 	var cfg *tls.Config
 	if u.IsTLS() {
 		var err error
-		if cfg, err = u.config(peer); err != nil {
+		cfg, err = u.config(peer)
+		if err != nil {
 			return fail(conn, err)
 		}
 	}
@@ -219,7 +220,8 @@ func (u *Upstream) config(peer Peer) (*tls.Config, error) {
 	validation, name := &now.validation, peer.VerifyName
 	validation.SANs = slices.Concat(u.sans, validation.SANs)
 	if c.verifySNI && name == "" {
-		if name = cfg.ServerName; name != "" {
+		name = cfg.ServerName
+		if name != "" {
 			validation.SANs = nil
 		} else if len(validation.SANs) == 0 {
 			return nil, errors.New("auto_sni_san_validation is set, but there is no server name")

@@ -72,7 +72,8 @@ func (d *decoder) err() error {
 
 // spend counts memory, which the size of the text does not bound: "{}" can stand for a message of 60 fields.
 func (d *decoder) spend(n node, bytes int) {
-	if d.decoded += bytes; d.decoded > MaxDecoded {
+	d.decoded += bytes
+	if d.decoded > MaxDecoded {
 		d.fail(n, errDecoded)
 	}
 }

@@ -38,7 +38,8 @@ func (r *jsonReader) take(size int) (text string) {
 
 func (r *jsonReader) value(depth int) node {
 	n := node{line: r.line}
-	if r.values++; r.values > MaxValues {
+	r.values++
+	if r.values > MaxValues {
 		r.err = errValues
 		return n
 	}
@@ -68,7 +69,8 @@ func (r *jsonReader) items(depth int) (items []node) {
 	}
 	r.take(1)
 	for r.skip(); r.rest[0] != '}' && r.rest[0] != ']'; r.skip() {
-		if items = append(items, r.value(depth)); r.err != nil {
+		items = append(items, r.value(depth))
+		if r.err != nil {
 			return nil
 		}
 	}

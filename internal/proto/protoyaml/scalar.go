@@ -86,7 +86,8 @@ func parseEnum(n node, values protoreflect.EnumValueDescriptors) (protoreflect.E
 	}
 	names := make([]string, values.Len())
 	for i := range names {
-		if names[i] = string(values.Get(i).Name()); strings.EqualFold(names[i], n.text) {
+		names[i] = string(values.Get(i).Name())
+		if strings.EqualFold(names[i], n.text) {
 			return values.Get(i).Number(), nil
 		}
 	}

@@ -33,7 +33,8 @@ func Test(t *testing.T, f func(*testing.T)) {
 func enter() {
 	mu.Lock()
 	defer mu.Unlock()
-	if running++; running == 1 {
+	running++
+	if running == 1 {
 		procs = runtime.GOMAXPROCS(1)
 	}
 }
@@ -41,7 +42,8 @@ func enter() {
 func leave() {
 	mu.Lock()
 	defer mu.Unlock()
-	if running--; running == 0 {
+	running--
+	if running == 0 {
 		runtime.GOMAXPROCS(procs)
 	}
 }

@@ -63,7 +63,8 @@ func peekSocket(conn syscall.Conn, limit int, enough func([]byte) bool) error {
 				result = io.EOF
 			default:
 				// Unread bytes hide the end of the stream from recv. More may have come just before it, so look again.
-				if ended = hungUp(fd); ended {
+				ended = hungUp(fd)
+				if ended {
 					continue
 				}
 				return false
@@ -99,7 +100,8 @@ func (c *replay) peek(limit int, enough func([]byte) bool) error {
 		}
 		c.unread = slices.Grow(c.unread, firstBuffer)
 		n, err := c.Conn.Read(c.unread[len(c.unread):cap(c.unread)])
-		if c.unread = c.unread[:len(c.unread)+n]; n == 0 && err != nil {
+		c.unread = c.unread[:len(c.unread)+n]
+		if n == 0 && err != nil {
 			return err
 		}
 	}

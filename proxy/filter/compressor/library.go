@@ -94,7 +94,8 @@ func (l *library) compress(from io.ReadCloser, count *byteCounts) io.ReadCloser 
 			return nil
 		}
 		if e == nil {
-			if e, err = l.encoder(); err != nil {
+			e, err = l.encoder()
+			if err != nil {
 				return err
 			}
 			e.Reset(out)

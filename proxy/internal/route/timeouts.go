@@ -85,7 +85,8 @@ func (t *Timeouts) Idle(inherited time.Duration) time.Duration {
 func (t *Timeouts) Stream(req *match.Head, inherited time.Duration) time.Duration {
 	if limit := t.grpcStream; limit.max != unset {
 		if asked, ok := grpcTimeout(req.First("Grpc-Timeout")); ok {
-			if asked = limit.cap(asked); asked == 0 {
+			asked = limit.cap(asked)
+			if asked == 0 {
 				return 0
 			}
 			return max(asked-limit.offset, 1)

@@ -58,7 +58,8 @@ func record(ctx context.Context, q url.Values, start func() error, stop func()) 
 	seconds := 30
 	if q.Has("seconds") {
 		var err error
-		if seconds, err = strconv.Atoi(q.Get("seconds")); err != nil || seconds < 1 || seconds > maxProfileSeconds {
+		seconds, err = strconv.Atoi(q.Get("seconds"))
+		if err != nil || seconds < 1 || seconds > maxProfileSeconds {
 			return fmt.Errorf("seconds: must be from 1 to %d", maxProfileSeconds)
 		}
 	}

@@ -32,7 +32,8 @@ func New(cfg *metricsv3.StatsConfig, r config.Report) *stats.View {
 		case spec.GetTagName() == "":
 			r.Invalid("tag_name", "is required")
 		case spec.GetRegex() != "":
-			if tag.Pattern = compile(spec.GetRegex(), r); tag.Pattern != nil {
+			tag.Pattern = compile(spec.GetRegex(), r)
+			if tag.Pattern != nil {
 				v.Tags = append(v.Tags, tag)
 			}
 		case tag.Value != "":

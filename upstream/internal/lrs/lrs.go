@@ -34,7 +34,8 @@ const (
 
 // Run keeps one stream open and reports on it, until ctx ends. Do not call it on the loop.
 func Run(ctx context.Context, conn grpc.ClientConnInterface, node *corev3.Node, source Source, log *slog.Logger) {
-	if node = proto.CloneOf(node); node == nil {
+	node = proto.CloneOf(node)
+	if node == nil {
 		node = new(corev3.Node)
 	}
 	if !slices.Contains(node.GetClientFeatures(), sendAllFeature) {

@@ -131,7 +131,8 @@ func (c *conn) open(ctx context.Context) error {
 	c.codec = codec
 	ctx, cancel := context.WithTimeout(ctx, settingsTimeout)
 	defer cancel()
-	if err = codec.AwaitCapacity(ctx); err != nil {
+	err = codec.AwaitCapacity(ctx)
+	if err != nil {
 		_ = codec.Close()
 	}
 	return err

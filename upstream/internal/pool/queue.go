@@ -76,7 +76,8 @@ func (p *Pool) acquire(ctx context.Context, k *key, ratio float64) grant {
 		p.prune(part)
 	}
 	p.mu.Unlock()
-	if g = <-w.answer; g.conn != nil {
+	g = <-w.answer
+	if g.conn != nil {
 		p.release(g.conn, nil)
 	}
 	if connecting { // only the host kept it waiting
