@@ -74,7 +74,7 @@ func (c *Cluster) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if x, ok := resp.Body.(*exchange); ok {
+	if x, ok := resp.Body.(*trip); ok {
 		x.watch()
 	}
 	return resp, nil

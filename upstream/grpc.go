@@ -26,7 +26,7 @@ func grpcStatus(h http.Header) (status int, present bool) {
 
 // judge counts a response for or against its host. As in Envoy, a grpc-status in the headers displaces the HTTP
 // status, while one in the trailers decides only between the host's counts of successes and errors.
-func (x *exchange) judge(req *http.Request, resp *http.Response) {
+func (x *trip) judge(req *http.Request, resp *http.Response) {
 	p, status := x.pick, resp.StatusCode
 	p.readLoad(resp.Header)
 	if status == http.StatusOK && isGRPC(req.Header) {
@@ -44,7 +44,7 @@ func (x *exchange) judge(req *http.Request, resp *http.Response) {
 }
 
 // judgeCall counts a gRPC call whose body has ended, or been reset.
-func (x *exchange) judgeCall() {
+func (x *trip) judgeCall() {
 	if status, _ := grpcStatus(*x.trailer); status < http.StatusInternalServerError {
 		x.pick.host.usage().succeeded.Add(1)
 	} else {

@@ -26,7 +26,7 @@ func (p Pick) RoundTrip(req *http.Request, h Hint) (*http.Response, error) {
 	if policy := v.connector.settings().preconnect; policy != nil {
 		p.anticipate(policy, req, &h)
 	}
-	x := exchanges.Get().(*exchange)
+	x := trips.Get().(*trip)
 	x.pick, x.ctx, x.request, x.began = p, req.Context(), req, v.manager.clock()
 	down := p.host.downstream(&h)
 	down.Used = h.UsedConn
@@ -114,8 +114,8 @@ func (h *Host) pool(priority int) *pool.Pool {
 	return p
 }
 
-// exchange is a request under way, and then its response's body.
-type exchange struct {
+// trip is a request under way, and then its response's body.
+type trip struct {
 	pick     Pick
 	ctx      context.Context
 	body     io.ReadCloser // nil until the response comes
@@ -133,18 +133,18 @@ type exchange struct {
 }
 
 // end takes nil if the response is complete.
-func (x *exchange) end(err error) {
+func (x *trip) end(err error) {
 	x.stopWatching()
 	x.release(err)
 }
 
-func (x *exchange) stopWatching() {
+func (x *trip) stopWatching() {
 	if !x.ended.Load() && !x.ended.Swap(true) { // a body is mostly closed after its end, and a load is cheaper
 		x.watching.Stop()
 	}
 }
 
-func (x *exchange) release(err error) {
+func (x *trip) release(err error) {
 	if x.released.Load() || x.released.Swap(true) {
 		return
 	}
@@ -159,7 +159,7 @@ func (x *exchange) release(err error) {
 
 // watch makes the end of the context free the request's place under the circuit breakers. Programs that were written for
 // http.Transport count on that, and leave bodies unclosed.
-func (x *exchange) watch() {
+func (x *trip) watch() {
 	if !httpio.CanEnd(x.ctx) {
 		return
 	}
@@ -171,7 +171,7 @@ func (x *exchange) watch() {
 }
 
 // fail counts an error against whoever caused it, and returns what the caller gets.
-func (x *exchange) fail(err error) error {
+func (x *trip) fail(err error) error {
 	p, outcome := x.pick, outlier.Failed
 	switch cause := context.Cause(x.ctx); {
 	case errors.Is(err, ErrOverflow):
@@ -202,7 +202,7 @@ func (x *exchange) fail(err error) error {
 	return p.wrap(err)
 }
 
-func (x *exchange) Read(b []byte) (int, error) {
+func (x *trip) Read(b []byte) (int, error) {
 	n, err := x.body.Read(b)
 	if err == nil || x.ended.Load() {
 		return n, err
@@ -222,28 +222,28 @@ func (x *exchange) Read(b []byte) (int, error) {
 	return n, err
 }
 
-func (x *exchange) Close() error {
+func (x *trip) Close() error {
 	defer x.end(errClosedEarly) // last, so that whoever gets the host's place finds the stream gone
 	x.stopWatching()
 	return x.body.Close()
 }
 
 // Ready and Wait implement [httpio.Body].
-func (x *exchange) Ready() bool { return httpio.Ready(x.body) }
-func (x *exchange) Wait()       { httpio.Wait(x.body) }
+func (x *trip) Ready() bool { return httpio.Ready(x.body) }
+func (x *trip) Wait()       { httpio.Wait(x.body) }
 
 // tunnel is the body after an upgrade or CONNECT. One direction can outlive the other, so only Close and Abort end its pick.
 type tunnel struct {
 	httpio.ClientTunnel
-	exchange *exchange
+	trip *trip
 }
 
 func (t tunnel) Close() error {
-	defer t.exchange.end(nil)
+	defer t.trip.end(nil)
 	return t.ClientTunnel.Close()
 }
 
 func (t tunnel) Abort() {
 	t.ClientTunnel.Abort()
-	t.exchange.end(errClosedEarly)
+	t.trip.end(errClosedEarly)
 }

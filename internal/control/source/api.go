@@ -52,12 +52,15 @@ type backing struct {
 
 func backings(clusters []*clusterv3.Cluster) map[string]backing {
 	all := make(map[string]backing, len(clusters))
+	quiet := config.NewReport() // faults are reported when the cluster is built
 	for _, c := range clusters {
 		eds, pings := c.GetEdsClusterConfig().GetEdsConfig(), http2Options(c).GetConnectionKeepalive()
 		all[c.GetName()] = backing{
 			primary:   c.GetType() != clusterv3.Cluster_EDS || eds.GetPathConfigSource() != nil || eds.GetPath() != "",
 			unwatched: pings.GetInterval() == nil && c.GetUpstreamConnectionOptions().GetTcpKeepalive() == nil,
-			keepalive: keepalive.ClientParameters{Time: pings.GetInterval().AsDuration(), Timeout: pings.GetTimeout().AsDuration()},
+			keepalive: keepalive.ClientParameters{
+				Time: quiet.Duration("interval", pings.GetInterval(), 0), Timeout: quiet.Duration("timeout", pings.GetTimeout(), 0),
+			},
 		}
 	}
 	return all

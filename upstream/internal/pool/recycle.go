@@ -7,14 +7,14 @@ import (
 	"github.com/hearth/hearth/internal/net/httpio"
 )
 
-var exchanges = sync.Pool{New: func() any { return new(exchange) }}
+var transfers = sync.Pool{New: func() any { return new(transfer) }}
 
 // Recycle implements [httpio.Recycler].
-func (x *exchange) Recycle() bool {
+func (x *transfer) Recycle() bool {
 	if x.end != io.EOF || x.repeated || !httpio.Recycle(x.body) { //nolint:errorlint // Read stores io.EOF itself
 		return false
 	}
-	*x = exchange{}
-	exchanges.Put(x)
+	*x = transfer{}
+	transfers.Put(x)
 	return true
 }

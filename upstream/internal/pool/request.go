@@ -21,8 +21,8 @@ const (
 	maxKeptBytes = 64 << 10
 )
 
-// exchange is one request's way through the pool. Afterwards it is the body of the response.
-type exchange struct {
+// transfer is one request's way through the pool. Afterwards it is the body of the response.
+type transfer struct {
 	pool *Pool
 	ctx  context.Context
 	conn *conn // of the latest attempt
@@ -42,7 +42,7 @@ type exchange struct {
 // RoundTrip sends the request on a pooled connection, as [httpio.ClientConn] describes. It does not change req, and always
 // closes its body. The response's body must be closed. It is [http.NoBody], an [httpio.Body] or an [httpio.ClientTunnel].
 func (p *Pool) RoundTrip(req *http.Request, down Downstream) (*http.Response, error) {
-	x, out := exchanges.Get().(*exchange), req
+	x, out := transfers.Get().(*transfer), req
 	x.pool, x.ctx = p, req.Context()
 	if d := p.cfg.Options.streamDuration; d > 0 {
 		x.deadline = time.Now().Add(d)
@@ -118,7 +118,7 @@ func closeBody(req *http.Request) {
 }
 
 // run makes attempts, and holds a slot if it succeeds.
-func (x *exchange) run(req *http.Request, down Downstream) (*http.Response, error) {
+func (x *transfer) run(req *http.Request, down Downstream) (*http.Response, error) {
 	p := x.pool
 	k, err := p.cfg.Options.key(req, down)
 	if err != nil {
@@ -195,7 +195,7 @@ func notActedOn(err error) bool {
 	return errors.Is(err, httpio.ErrUnusable) || errors.Is(err, httpio.ErrUnprocessed)
 }
 
-func (x *exchange) contextError() error {
+func (x *transfer) contextError() error {
 	err := httpio.Cause(x.ctx)
 	if errors.Is(err, ErrStreamTimeout) {
 		x.pool.cfg.Stats[RqMaxDurationReached].Add(1)
@@ -204,7 +204,7 @@ func (x *exchange) contextError() error {
 }
 
 // blame counts a failure, and marks it with ErrReset if it was not the caller's doing.
-func (x *exchange) blame(err error) error {
+func (x *transfer) blame(err error) error {
 	s := x.pool.cfg.Stats
 	switch {
 	case x.ctx.Err() != nil:

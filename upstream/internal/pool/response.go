@@ -9,7 +9,7 @@ import (
 )
 
 // adopt takes over the response's body, which holds the connection's slot until it ends.
-func (x *exchange) adopt(resp *http.Response) {
+func (x *transfer) adopt(resp *http.Response) {
 	switch body := resp.Body.(type) {
 	case httpio.ClientTunnel:
 		resp.Body = x.newTunnel(body)
@@ -23,14 +23,14 @@ func (x *exchange) adopt(resp *http.Response) {
 
 // Abandon frees what a response's body holds, after the request's context has ended. Reading and closing still work.
 func Abandon(body io.ReadCloser) {
-	if x, ok := body.(*exchange); ok {
+	if x, ok := body.(*transfer); ok {
 		_ = x.body.Close()
 		x.finish(nil)
 	}
 }
 
 // finish gives back the slot, once. By then the codec has freed its own.
-func (x *exchange) finish(err error) {
+func (x *transfer) finish(err error) {
 	if x.finished.Load() || x.finished.Swap(true) {
 		return
 	}
@@ -40,10 +40,10 @@ func (x *exchange) finish(err error) {
 	}
 }
 
-func (x *exchange) Ready() bool { return x.body.Ready() }
-func (x *exchange) Wait()       { x.body.Wait() }
+func (x *transfer) Ready() bool { return x.body.Ready() }
+func (x *transfer) Wait()       { x.body.Wait() }
 
-func (x *exchange) Read(b []byte) (int, error) {
+func (x *transfer) Read(b []byte) (int, error) {
 	if x.end != nil {
 		return 0, x.end
 	}
@@ -61,7 +61,7 @@ func (x *exchange) Read(b []byte) (int, error) {
 	return n, x.end
 }
 
-func (x *exchange) Close() error {
+func (x *transfer) Close() error {
 	if !x.over.Load() && !x.over.Swap(true) && !x.bodiless { // it is mostly over, and a load is cheaper
 		x.pool.cfg.Stats[RqTxReset].Add(1)
 	}
@@ -73,11 +73,11 @@ func (x *exchange) Close() error {
 // tunnel counts against the limits until it is closed.
 type tunnel struct {
 	httpio.ClientTunnel
-	exchange *exchange
+	transfer *transfer
 }
 
 // newTunnel keeps max_stream_duration running, although the request's context ends no tunnel.
-func (x *exchange) newTunnel(codec httpio.ClientTunnel) *tunnel {
+func (x *transfer) newTunnel(codec httpio.ClientTunnel) *tunnel {
 	if x.cancel != nil {
 		x.cancel()
 		timer := time.AfterFunc(time.Until(x.deadline), func() {
@@ -90,11 +90,11 @@ func (x *exchange) newTunnel(codec httpio.ClientTunnel) *tunnel {
 }
 
 func (t *tunnel) Close() error {
-	defer t.exchange.finish(nil)
+	defer t.transfer.finish(nil)
 	return t.ClientTunnel.Close()
 }
 
 func (t *tunnel) Abort() {
 	t.ClientTunnel.Abort()
-	t.exchange.finish(nil)
+	t.transfer.finish(nil)
 }

@@ -3,4 +3,4 @@ package pool
 import "github.com/hearth/hearth/internal/net/httpio"
 
 // Splice implements [httpio.Splicer].
-func (x *exchange) Splice(to httpio.SpliceTarget) int { return httpio.Splice(x.body, to) }
+func (x *transfer) Splice(to httpio.SpliceTarget) int { return httpio.Splice(x.body, to) }
