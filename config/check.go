@@ -72,8 +72,9 @@ func nextField(wire []byte) (f wireField, size int) {
 	}
 	if f.typ == protowire.BytesType {
 		f.value, size = protowire.ConsumeBytes(wire[n:])
-	} else if size = protowire.ConsumeFieldValue(f.number, f.typ, wire[n:]); size >= 0 {
-		f.value = wire[n : n+size]
+	} else {
+		size = protowire.ConsumeFieldValue(f.number, f.typ, wire[n:])
+		f.value = wire[n : n+max(size, 0)]
 	}
 	if size < 0 {
 		return f, size

@@ -171,7 +171,10 @@ func (g *goAwayReader) Read(p []byte) (int, error) {
 		if g.skip > 0 {
 			skipped := min(g.skip, len(rest))
 			g.skip, rest = g.skip-skipped, rest[skipped:]
-		} else if g.header, rest = append(g.header, rest[0]), rest[1:]; len(g.header) == headerSize {
+			continue
+		}
+		g.header, rest = append(g.header, rest[0]), rest[1:]
+		if len(g.header) == headerSize {
 			if g.header[3] == goAwayType {
 				g.goAway.Store(true)
 			}
