@@ -225,6 +225,25 @@ func TestHookThatWaitsEndsWithItsRequest(t *testing.T) {
 	})
 }
 
+func TestHookThatIgnoresItsContextCostsOnlyItsRequest(t *testing.T) {
+	inMemory(t, func(t testing.TB) {
+		release := make(chan struct{})
+		defer close(release)
+		f := setup{manager: "stream_idle_timeout: 2s"}.hooked(t, onRequest(func(x *filter.Exchange) *filter.Reply {
+			if x.RoutedPath() == "/stuck" {
+				<-release
+			}
+			return &filter.Reply{Status: http.StatusOK, Body: "answered"}
+		}))
+		start := time.Now()
+		stuck := f.dial().send(request("GET", "/stuck"))
+		equal(t, "another request", f.get("/").String(), "200 answered")
+		sent, _ := io.ReadAll(stuck) // a reset is as good as a close
+		equal(t, "the stuck request", string(sent), "")
+		equal(t, "time", time.Since(start).Round(time.Second), 3*time.Second)
+	})
+}
+
 func TestFilterReadsTheFieldsOfLevels(t *testing.T) {
 	fields := &config.Fields{Include: []*config.Fields{textFields}, Rules: []config.Rule{
 		{Message: "envoy.config.route.v3.VirtualHost", Works: "cors"}, {Message: "envoy.config.route.v3.RouteAction", Works: "cors"},
