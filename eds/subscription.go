@@ -60,7 +60,7 @@ func (m *Manager) Subscribe(s *Subscription, c *warm.Candidate, cluster *upstrea
 	switch {
 	case n.FromFile():
 	case active.meets(n) && !cluster.SameSockets(active.cluster):
-		use.Grace = socketGrace
+		use.Grace = cmp.Or(m.env.SocketGrace, socketGrace)
 	case active.meets(n), warming.meets(n):
 		use.Grace = grace
 	}

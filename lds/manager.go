@@ -54,6 +54,7 @@ type Manager struct {
 	scopes     *warm.Feed[*warm.Members[routeScope]]
 	extensions *warm.Feed[extensionConfig]
 	set        *warm.Set[*listener]
+	demands    *warm.Demands
 
 	ctx      context.Context // ends with every connection
 	closeAll context.CancelFunc
@@ -109,6 +110,7 @@ func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manag
 	m.set = warm.NewSet(env, warm.SetOptions{
 		Kind: "listener", Service: "LDS", Message: message, Fetch: initmgr.FirstLDS, RemoveFirst: true,
 	}, driver{m})
+	m.demands = m.set.OnDemand()
 	return m
 }
 

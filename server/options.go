@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"time"
 
+	"google.golang.org/protobuf/types/known/anypb"
+
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/logqueue"
 	"github.com/hearth/hearth/lds"
@@ -46,6 +48,9 @@ type Options struct {
 	// DrainTime is how long the connections of a replaced or removed listener may live on. 0 is Envoy's ten minutes, and
 	// a negative time closes them at once.
 	DrainTime time.Duration
+	// SocketGrace is how long a serving EDS cluster whose transport sockets have changed waits for a fresh assignment, on whose
+	// metadata they may depend. 0 is 15 s.
+	SocketGrace time.Duration
 
 	// XDSMaxStreamAge reopens each xDS stream after about this long. 0 is never.
 	XDSMaxStreamAge time.Duration
@@ -54,6 +59,9 @@ type Options struct {
 	XDSCacheDir string
 	// XDSMaxResponseSize is the largest response in bytes, for sources that set no limit. 0 is 256 MiB.
 	XDSMaxResponseSize int
+	// Rewrite may change the value of each resource from a control plane or its files, before that is judged. It must leave the
+	// name alone, and replace the bytes rather than write to them. Calls overlap. If it panics, the update is rejected.
+	Rewrite func(resource *anypb.Any)
 
 	// AdminAddressPath is a file to which the admin address is written once it listens.
 	AdminAddressPath string

@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/protobuf/types/known/anypb"
+
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/control/loop"
@@ -20,6 +22,11 @@ type Env struct {
 	Rules   config.Report // fork it to judge a resource
 	Sources *source.Set   // set it before anything is built
 	MaxHeld int           // limits the sum of the encoded sizes of all resources; set it before Start
+
+	// Rewrite, if set, sees each resource first, off the loop. Set it before Start.
+	Rewrite func(*anypb.Any)
+	// SocketGrace, unless it is 0, replaces the grace of an EDS cluster whose transport sockets have changed. Set it before Start.
+	SocketGrace time.Duration
 
 	init       *initmgr.Manager
 	phase      atomic.Uint32                // a copy of init's

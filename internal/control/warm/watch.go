@@ -45,6 +45,7 @@ func open[T any](w *watch, start func(*xds.Client, string, xds.WatchOptions[[]by
 	if err != nil {
 		return err
 	}
+	onUpdate = rewriting(env, typeURL(md), onUpdate)
 	opts.Ordered = true
 	opts.OnError = func(err error) {
 		env.Loop.Post(func() {
