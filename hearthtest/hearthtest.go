@@ -98,7 +98,7 @@ func start(t testing.TB, boot *server.Bootstrap, dynamic []*anypb.Any, opts Opti
 	s.Mesh, err = proxyless.New(boot, opts.Mesh)
 	must(t, err)
 	t.Cleanup(s.Close)
-	must(t, s.Start(t.Context()))
+	must(t, s.Server.Start(t.Context())) // a test may mean to go without something
 	return s
 }
 

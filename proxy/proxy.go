@@ -6,6 +6,8 @@
 package proxy
 
 import (
+	"context"
+	"net"
 	"net/http"
 	"strings"
 
@@ -34,6 +36,9 @@ type Options struct {
 	// the filters and the route's edits, and within its timeout. The request's TLS is the client's, and its RemoteAddr the
 	// trusted client address. The server waits for a handler to return, so it must heed the request's context.
 	Handlers map[string]http.Handler
+	// Acceptors take the place of clusters for tcp_proxy, by name. One returns the proxy's end of a connection for a client,
+	// which it must not read or write itself. Unless that end is a socket, it needs the methods CloseWrite() error and Abort().
+	Acceptors map[string]func(ctx context.Context, client *lds.Conn) (net.Conn, error)
 }
 
 // HTTPFactory builds an HTTP filter for one entry of http_filters. It is called as an [lds.Factory] is, and fc.Report
@@ -67,7 +72,7 @@ func Filters(opts Options) map[string]lds.Factory {
 	factories := map[string]lds.Factory{
 		lds.AccessLogType: accesslog.Listener(shared.Telemetry),
 		network + "tcp_proxy.v3.TcpProxy": judged(Fields, func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
-			return tcpproxy.New(fc, config, shared.Telemetry), nil
+			return tcpproxy.New(fc, config, shared.Telemetry, opts.Acceptors), nil
 		}),
 		network + "http_connection_manager.v3.HttpConnectionManager": judged(Fields, func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
 			return hcm.New(fc, config, shared), nil

@@ -1,6 +1,7 @@
 package proxyless_test
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -8,7 +9,9 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -111,6 +114,17 @@ func listen(t testing.TB) net.Listener {
 	return l
 }
 
+// refusing returns an address that the test holds, but does not listen on.
+func refusing(t testing.TB) string {
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	must(t, err)
+	t.Cleanup(func() { syscall.Close(fd) })
+	must(t, syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	bound, err := syscall.Getsockname(fd)
+	must(t, err)
+	return fmt.Sprint("127.0.0.1:", bound.(*syscall.SockaddrInet4).Port)
+}
+
 // text returns the status and the body, or the error.
 func text(resp *http.Response, err error) (string, error) {
 	if err != nil {
@@ -133,6 +147,29 @@ func eventually(t testing.TB, want string, get func() string) {
 			t.Fatalf("got %q, want %q", get(), want)
 		}
 	}
+}
+
+// contains checks that an error says all of these.
+func contains(t testing.TB, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("the error does not say %q: %v", part, err)
+		}
+	}
+}
+
+func is(t testing.TB, got, want error) {
+	t.Helper()
+	if !errors.Is(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func write(t testing.TB, name, text string) string {
+	path := filepath.Join(t.TempDir(), name)
+	must(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
 }
 
 func stat(mesh *proxyless.Mesh, name string) func() string {

@@ -4,18 +4,15 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/netip"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
@@ -25,36 +22,37 @@ import (
 
 	"github.com/hearth/hearth/identity"
 	"github.com/hearth/hearth/internal/test/testcert"
-	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxyless"
 	"github.com/hearth/hearth/proxyless/meshgrpc"
 	"github.com/hearth/hearth/server"
 )
 
-type socket struct{ net.Listener }
-
-func (socket) Listen() error { return nil }
-
 // pair puts a handler behind an inbound listener with mutual TLS. The client, spiffe://mesh/client, reaches it as "app". The
 // server can call "other".
 func pair(t *testing.T, handler http.Handler) (client, app *proxyless.Mesh) {
-	ca, l := testcert.NewCA(), listen(t)
+	routes := `{match: {prefix: /admin}, direct_response: {status: 403}}, ` + to("/slow", "cluster: local, timeout: 0.02s") + ", " + to("/", "cluster: local, timeout: 0s")
+	return pairWith(t, manager("", routes), proxyless.Options{Handlers: map[string]http.Handler{"local": handler}})
+}
+
+// pairWith is pair for any network filter.
+func pairWith(t *testing.T, filter string, opts proxyless.Options) (client, app *proxyless.Mesh) {
+	ca := testcert.NewCA()
 	tls := func(kind, name string) string {
 		cert := ca.Issue(name)
 		return fmt.Sprintf(`transport_socket: {name: tls, typed_config: {"@type": %sextensions.transport_sockets.tls.v3.%s, common_tls_context: {alpn_protocols: [h2],
 			tls_certificates: [{certificate_chain: {inline_string: %q}, private_key: {inline_string: %q}}], validation_context: {trusted_ca: {inline_string: %q}}}}}, `,
 			envoy, kind, cert.PEM, cert.KeyPEM, ca.PEM)
 	}
-	routes := `{match: {prefix: /admin}, direct_response: {status: 403}}, ` + to("/slow", "cluster: local, timeout: 0.02s") + ", " + to("/", "cluster: local, timeout: 0s")
 	inbound := "name: in, traffic_direction: INBOUND, address: {socket_address: {address: 127.0.0.1, port_value: 0}}, filter_chains: [{" +
-		tls("DownstreamTlsContext, require_client_certificate: true", "spiffe://mesh/app") + "filters: [{name: f, typed_config: " + manager("", routes) + "}]}]"
-	app = newMesh(t, static(cluster("local", ""), inbound, api("other", says("other"))), proxyless.Options{
-		Handlers: map[string]http.Handler{"local": handler},
-		Server:   server.Options{Bind: func(string, string) (lds.Socket, error) { return socket{l}, nil }},
-	})
+		tls("DownstreamTlsContext, require_client_certificate: true", "spiffe://mesh/app") + "filters: [{name: f, typed_config: " + filter + "}]}]"
+	app = newMesh(t, static(cluster("local", ""), inbound, api("other", says("other"))), opts)
+	equal(t, "addresses before the start", len(app.ListenerAddrs("in")), 0)
 	must(t, app.Start(t.Context()))
-	secured := cluster("app", useHTTP2+tls("UpstreamTlsContext", "spiffe://mesh/client"), l.Addr().String())
-	return newMesh(t, static(secured, api("app", to("/", "cluster: app, timeout: 0s"))), proxyless.Options{}), app
+	equal(t, "addresses of an api_listener", len(app.ListenerAddrs("other")), 0)
+	secured := cluster("app", useHTTP2+tls("UpstreamTlsContext", "spiffe://mesh/client"), app.ListenerAddrs("in")[0].String())
+	client = newMesh(t, static(secured, api("app", to("/", "cluster: app, timeout: 0s"))), proxyless.Options{})
+	must(t, client.Start(t.Context()))
+	return client, app
 }
 
 func TestHandlerBehindAnInboundListener(t *testing.T) {
@@ -120,8 +118,8 @@ func TestGRPCThroughRoutesToAServerInTheMesh(t *testing.T) {
 	equal(t, "denied", status.Code(conn.Invoke(t.Context(), "/admin/Do", &got, &got)), codes.PermissionDenied)
 }
 
-func dial(t testing.TB, through http.RoundTripper, authority string) *grpc.ClientConn {
-	conn, err := meshgrpc.NewClient(through, authority)
+func dial(t testing.TB, through http.RoundTripper, target string, opts ...grpc.DialOption) *grpc.ClientConn {
+	conn, err := meshgrpc.NewClient(through, target, opts...)
 	must(t, err)
 	t.Cleanup(func() { conn.Close() })
 	return conn
@@ -158,38 +156,4 @@ func TestEachGRPCCallToAClusterGetsAPick(t *testing.T) {
 	equal(t, "one removed", ten(), "map[OK SERVING:10]")
 	must(t, mesh.RemoveCluster("api"))
 	equal(t, "no cluster", ten(), "map[Unavailable UNKNOWN:10]")
-}
-
-func measure(b *testing.B, call func() error) {
-	cpu := func() int64 {
-		var usage syscall.Rusage
-		must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-		return usage.Utime.Nano() + usage.Stime.Nano()
-	}
-	must(b, call())
-	b.ReportAllocs()
-	start := cpu()
-	for b.Loop() {
-		if err := call(); err != nil {
-			b.Fatal(err)
-		}
-	}
-	b.ReportMetric(float64(cpu()-start)/float64(b.N), "cpu-ns/op")
-}
-
-// The server runs in this process, so its share is in both figures.
-func BenchmarkUnary(b *testing.B) {
-	addr := healthServer(b, healthpb.HealthCheckResponse_SERVING)
-	direct, err := grpc.NewClient("passthrough:///"+addr, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())
-	must(b, err)
-	defer direct.Close()
-	mesh := newMesh(b, static(cluster("api", useHTTP2, addr), api("api", to("/", "cluster: api"))), proxyless.Options{})
-	for name, conn := range map[string]*grpc.ClientConn{"direct": direct, "mesh": dial(b, mesh, "api")} {
-		b.Run(name, func(b *testing.B) {
-			measure(b, func() error {
-				_, err := healthpb.NewHealthClient(conn).Check(b.Context(), new(healthpb.HealthCheckRequest))
-				return err
-			})
-		})
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"net/url"
 	"strconv"
+	"time"
 
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/internal/net/inproc"
@@ -35,7 +36,15 @@ type origin struct{ scheme, host string }
 // path is the way of an origin's requests into a listener.
 type path struct {
 	inproc.Session
-	generation uint64 // of the listeners, when it was chosen
+	generation uint64    // of the listeners, when it was chosen
+	fetched    time.Time // zero unless its listener is asked for by name
+}
+
+// refetchInterval is how often a listener that is in use is asked for again, so that it is not dropped.
+const refetchInterval = time.Minute
+
+func (p *path) holds(generation uint64) bool {
+	return p != nil && p.generation == generation && (p.fetched.IsZero() || time.Since(p.fetched) < refetchInterval)
 }
 
 // RoundTrip sends a request where the mesh's routes say. A reply of a filter or a route, such as a denial, is a response. A
@@ -50,7 +59,26 @@ func (m *Mesh) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	return session.RoundTrip(req)
+	ctx := req.Context() // a request that is given away gets another
+	resp, err := session.RoundTrip(req)
+	if err != nil && m.grpc != nil && ctx.Err() != nil { // it may have waited for its cluster
+		if pending := m.Status().Pending; len(pending) > 0 {
+			err = &server.NotReadyError{Err: err, Pending: pending}
+		}
+	}
+	return resp, err
+}
+
+// Await waits for what the first request to a host would: the end of start-up and, with gRPC's bootstrap, the host's listener.
+// If ctx ends first, the error is a [*server.NotReadyError].
+func (m *Mesh) Await(ctx context.Context, host string) error {
+	if err := m.Server.Start(ctx); err != nil && !errors.Is(err, server.ErrClosed) { // one that drains still serves its own requests
+		return err
+	}
+	if m.grpc == nil {
+		return nil
+	}
+	return m.fetchListener(ctx, m.grpc.ClientListener(host))
 }
 
 func (m *Mesh) enter(req *http.Request) (inproc.Session, error) {
@@ -66,10 +94,10 @@ func (m *Mesh) enter(req *http.Request) (inproc.Session, error) {
 	m.mu.RLock()
 	p := m.paths[origin{u.Scheme, u.Host}]
 	m.mu.RUnlock()
-	if p != nil && p.generation == m.ListenerGeneration() && p.Enter() {
+	if p.holds(m.ListenerGeneration()) && p.Enter() {
 		return p.Session, nil
 	}
-	if err := m.Start(req.Context()); err != nil && !errors.Is(err, server.ErrClosed) { // one that drains still serves its own requests
+	if err := m.Await(req.Context(), u.Host); err != nil {
 		return nil, err
 	}
 	session, err := m.open(req.Context(), u)
@@ -89,6 +117,9 @@ func (m *Mesh) open(ctx context.Context, u *url.URL) (inproc.Session, error) {
 		return nil, err
 	}
 	key, name := origin{u.Scheme, u.Host}, u.Hostname()
+	if m.grpc != nil {
+		return m.openAt(ctx, key, lds.Target{Name: m.grpc.ClientListener(u.Host)})
+	}
 	at := func(addrs ...netip.Addr) (targets []lds.Target) {
 		for _, addr := range addrs {
 			targets = append(targets, lds.Target{Address: netip.AddrPortFrom(addr.Unmap(), uint16(port))})
@@ -122,6 +153,9 @@ func (m *Mesh) openFirst(ctx context.Context, key origin, targets []lds.Target) 
 // openAt returns a session that has been entered, and keeps it for later requests.
 func (m *Mesh) openAt(ctx context.Context, key origin, to lds.Target) (inproc.Session, error) {
 	p, conn, ended := &path{generation: m.ListenerGeneration()}, inproc.NewConn(to.Address), make(chan error, 1)
+	if m.grpc != nil {
+		p.fetched = time.Now()
+	}
 	err := m.Connect(to, conn, func(err error) {
 		m.forget(key, p)
 		ended <- err

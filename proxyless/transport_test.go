@@ -5,10 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"net/netip"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -85,12 +83,14 @@ func TestFailuresAreErrors(t *testing.T) {
 	})
 	mesh := newMesh(t, static(cluster("web", "", addr)+", "+cluster("empty", ""), api("web", strings.Join([]string{
 		to("/slow", "cluster: web, timeout: 0.02s"), to("/empty", "cluster: empty"), to("/missing", "cluster: missing"), to("/hang", "cluster: web"),
+		to("/long", "cluster: web, max_stream_duration: {max_stream_duration: 0.02s}"),
 		to("/secret", "cluster: web, request_mirror_policies: [{cluster: web}]"),
 	}, ", "))), proxyless.Options{})
 	must(t, mesh.Start(t.Context()))
 	for url, want := range map[string]error{
 		"http://web/slow": upstream.ErrTimeout, "http://web/empty": upstream.ErrNoHealthyHost, "http://web/missing": upstream.ErrUnknownCluster,
 		"http://web/": proxyless.ErrNoRoute, "https://web/secret": upstream.ErrPlaintext, "http://web/hang": context.DeadlineExceeded,
+		"http://web/long": upstream.ErrTimeout,
 	} {
 		ctx := t.Context()
 		if errors.Is(want, context.DeadlineExceeded) {
@@ -136,6 +136,31 @@ func TestUpdatesReachTheClient(t *testing.T) {
 	}
 }
 
+// The requests of a host share what they wait with, one after another.
+func TestEndOfAContextSparesLaterRequests(t *testing.T) {
+	var earlier atomic.Pointer[context.CancelFunc]
+	addr := backend(t, func(w http.ResponseWriter, _ *http.Request) {
+		if cancel := earlier.Load(); cancel != nil {
+			(*cancel)()
+		}
+		fmt.Fprint(w, "whole")
+	})
+	mesh := newMesh(t, static(cluster("web", "", addr), api("web", to("/", "cluster: web"))), proxyless.Options{})
+	for range 20 {
+		ctx, cancel := context.WithCancel(t.Context())
+		req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://web", nil)
+		got, _ := text(mesh.RoundTrip(req))
+		equal(t, "answer", got, "200 whole")
+		earlier.Store(&cancel)
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://web", nil)
+	_, err := text(mesh.RoundTrip(req))
+	is(t, err, context.Canceled)
+	equal(t, "requests that were sent", stat(mesh, "cluster.web.upstream_rq_2xx")(), "20")
+}
+
 func TestUnreadBodiesEndWithTheirContextOrTheMesh(t *testing.T) {
 	addr := backend(t, func(w http.ResponseWriter, r *http.Request) {
 		w.(http.Flusher).Flush()
@@ -158,43 +183,5 @@ func TestUnreadBodiesEndWithTheirContextOrTheMesh(t *testing.T) {
 		if _, err := io.ReadAll(body); err == nil {
 			t.Error("a body that was cut looks whole")
 		}
-	}
-}
-
-func TestSilentControlPlaneIsNamed(t *testing.T) {
-	bootstrap := func(timeout string) string {
-		return `node: {id: a, cluster: a}, static_resources: {clusters: [` + cluster("plane", useHTTP2, listen(t).Addr().String()) + `]},
-			dynamic_resources: {ads_config: {api_type: GRPC, grpc_services: [{envoy_grpc: {cluster_name: plane}}]}, lds_config: {ads: {}, initial_fetch_timeout: ` + timeout + "}}"
-	}
-	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
-	defer cancel()
-	req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://web", nil)
-	_, err := text(newMesh(t, bootstrap("60s"), proxyless.Options{}).RoundTrip(req))
-	if early, ok := errors.AsType[*server.NotReadyError](err); !ok || len(early.Pending) == 0 {
-		t.Errorf("a request before the configuration: got %v", err)
-	}
-
-	path := filepath.Join(t.TempDir(), "envoy.yaml")
-	must(t, os.WriteFile(path, []byte("{"+bootstrap("0.05s")+"}"), 0o600))
-	_, err = proxyless.Join(t.Context(), path, proxyless.Options{Server: server.Options{Logger: slog.New(slog.DiscardHandler)}})
-	if !errors.Is(err, proxyless.ErrIncomplete) {
-		t.Errorf("Join: got %v", err)
-	}
-}
-
-// The backend runs in this process, so its share is in both figures.
-func BenchmarkGet(b *testing.B) {
-	addr := backend(b, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") })
-	plain := new(http.Transport)
-	defer plain.CloseIdleConnections()
-	mesh := newMesh(b, static(cluster("web", "", addr), api(addr, to("/", "cluster: web"))), proxyless.Options{})
-	for name, transport := range map[string]http.RoundTripper{"http.Transport": plain, "mesh": mesh} {
-		b.Run(name, func(b *testing.B) {
-			req, _ := http.NewRequestWithContext(b.Context(), http.MethodGet, "http://"+addr, nil)
-			measure(b, func() error {
-				_, err := text(transport.RoundTrip(req))
-				return err
-			})
-		})
 	}
 }

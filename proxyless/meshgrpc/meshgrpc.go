@@ -1,129 +1,146 @@
 // Package meshgrpc sends the calls of an ordinary grpc-go client through a mesh's routes, or to one cluster. Each call, and
-// each stream, gets a pick and a result of its own, so balancing, outlier detection and circuit breakers all apply.
+// each stream, gets a pick and a result of its own, so balancing, outlier detection and circuit breakers all apply. The cluster
+// must speak HTTP/2, and decides on TLS.
 //
-// The client's one connection is in memory, so its interceptors, codecs and call options work as ever. The cluster must speak
-// HTTP/2, and decides on TLS.
+// # Two ways
+//
+// The client's one connection is in memory, and each stream on it becomes a round trip. So all of grpc-go works as ever. That
+// costs a second hop of HTTP/2, which a plain unary call is spared: the last interceptor makes the round trip itself. It leaves
+// to the connection each call that has an option which it does not know, and all calls of a client that has such a dial option.
 package meshgrpc
 
 import (
 	"context"
 	"errors"
-	"io"
+	"fmt"
 	"net"
 	"net/http"
 	"net/url"
-	"sync"
+	"slices"
+	"strings"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
 
-	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/net/http2"
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/upstream"
 )
 
-// NewClient is [grpc.NewClient] for calls that go through a *proxyless.Mesh or an [*upstream.Cluster]. The authority, such as
-// "orders:8080", chooses the mesh's listener and virtual host. The options must set no dialer and no transport credentials.
-func NewClient(through http.RoundTripper, authority string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
-	settings := http2.ReadOptions(config.NewReport(), nil)
-	settings.MaxHeaderBytes, settings.MaxHeaders = maxMetadataBytes, maxMetadataBytes/32
-	dial := func(context.Context, string) (net.Conn, error) {
-		near, far := net.Pipe()
-		go func() {
-			defer far.Close()
-			_ = http2.NewServerConn(far, nil, settings).Serve(bridge{through}) // grpc-go reports the end of its connection
-		}()
-		return near, nil
+// NewClient is [grpc.NewClient] for calls that go through a *proxyless.Mesh or an [*upstream.Cluster].
+//
+// The target, such as "orders:8080" or "xds:///orders:8080", chooses the mesh's listener and virtual host. With
+// "https://orders:8080", no call goes out in plaintext, and per-call credentials may demand transport security. The options
+// must set no transport credentials.
+func NewClient(through http.RoundTripper, target string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
+	c := &client{through: through, origin: url.URL{Scheme: "http", Host: strings.TrimPrefix(target, "xds:///")}}
+	c.mesh, _ = through.(mesh)
+	creds := insecure.NewCredentials()
+	if host, secure := strings.CutPrefix(target, "https://"); secure {
+		c.origin, creds = url.URL{Scheme: "https", Host: host}, neverPlaintext{creds}
 	}
-	own := []grpc.DialOption{grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials())}
-	return grpc.NewClient("passthrough:///"+authority, append(own, opts...)...)
-}
-
-// maxMetadataBytes is high, so that the host decides.
-const maxMetadataBytes = 1 << 20
-
-// bridge makes a round trip of each stream.
-type bridge struct{ through http.RoundTripper }
-
-type canceller context.CancelCauseFunc
-
-// Aborted is [httpio.Watcher.Aborted].
-func (cancel canceller) Aborted(cause error) { cancel(cause) }
-
-// ServeStream is [httpio.Handler.ServeStream]. If a write fails, the client has gone.
-func (b bridge) ServeStream(s httpio.ServerStream) {
-	r := s.Request()
-	if r.Refusal != nil {
-		_ = s.WriteHead(http.StatusOK, status(codes.Internal, r.Refusal, http.Header{"Content-Type": {"application/grpc"}}), true)
-		return
+	if c.origin.Host == "" || !httpio.ValidHost(c.origin.Host) {
+		return nil, fmt.Errorf("the target %q is not of the form host:port, xds:///host:port or https://host:port", target)
 	}
-	ctx, cancel := context.WithCancelCause(context.Background())
-	defer cancel(nil)
-	s.Watch(canceller(cancel))
-	req := r.WithContext(ctx)
-	req.URL, req.RequestURI = &url.URL{Scheme: "http", Host: r.Host, Path: r.RequestURI}, ""
-
-	resp, err := b.through.RoundTrip(req)
+	conn, err := grpc.NewClient("passthrough:///"+c.origin.Host, slices.Concat(
+		[]grpc.DialOption{grpc.WithTransportCredentials(creds)}, opts,
+		[]grpc.DialOption{
+			grpc.WithContextDialer(bridge{through, c.origin.Scheme}.dial),
+			grpc.WithChainUnaryInterceptor(c.invoke), grpc.WithChainStreamInterceptor(c.newStream),
+		},
+	)...)
 	if err != nil {
-		_ = s.WriteHead(http.StatusOK, status(codeOf(err), err, http.Header{"Content-Type": {"application/grpc"}}), true)
-		return
+		return nil, err
 	}
-	defer resp.Body.Close()
-	whole := resp.Body == http.NoBody && len(resp.Trailer) == 0
-	if s.WriteHead(resp.StatusCode, resp.Header, whole) != nil || whole {
-		return
+	c.dialing = inspect(conn)
+	if c.dialing.foreignCredentials {
+		conn.Close()
+		return nil, errors.New("the cluster decides on TLS, so the options must set no transport credentials")
 	}
-	if err := copyBody(s, resp.Body); err != nil {
-		_ = s.End(status(codeOf(err), err, http.Header{}))
-		return
-	}
-	_ = s.End(resp.Trailer)
+	c.closed = whenClosed(conn)
+	return conn, nil
 }
 
-type buffer [32 << 10]byte
+// DialOption is for code that makes its own client. It sends the calls through a *proxyless.Mesh or an [*upstream.Cluster].
+// The target must be "passthrough:///host:port", and the transport credentials insecure. The unary calls of [NewClient] cost less.
+func DialOption(through http.RoundTripper) grpc.DialOption {
+	return grpc.WithContextDialer(bridge{through, "http"}.dial)
+}
 
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
+// client is the last interceptor of a [grpc.ClientConn].
+type client struct {
+	through http.RoundTripper
+	mesh    mesh // nil for a cluster
+	origin  url.URL
+	dialing dialing
+	closed  context.Context // ends with the ClientConn
+}
 
-// copyBody sends what it has whenever it would wait for more, and holds no buffer while it waits.
-func copyBody(s httpio.ServerStream, body io.Reader) (err error) {
-	for err == nil {
-		if !httpio.Ready(body) {
-			if err := s.Flush(); err != nil {
-				return err
-			}
-			httpio.Wait(body)
+// mesh is a *proxyless.Mesh, which a program that uses only clusters need not link.
+type mesh interface {
+	Await(ctx context.Context, host string) error
+}
+
+func whenClosed(conn *grpc.ClientConn) context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		defer cancel()
+		for state := conn.GetState(); state != connectivity.Shutdown; state = conn.GetState() {
+			conn.WaitForStateChange(ctx, state)
 		}
-		err = copyPiece(s, body)
-	}
-	if err == io.EOF { //nolint:errorlint // an error that wraps EOF is a body cut short
+	}()
+	return ctx
+}
+
+// await waits for a mesh's first configuration. On the connection, a call whose deadline passes would not learn what it waited for.
+func (c *client) await(ctx context.Context) error {
+	if c.mesh == nil {
 		return nil
 	}
-	return err
-}
-
-func copyPiece(s httpio.ServerStream, body io.Reader) error {
-	buf := buffers.Get().(*buffer)
-	defer buffers.Put(buf)
-	n, err := body.Read(buf[:])
-	if n > 0 {
-		if _, err := s.Write(buf[:n]); err != nil {
-			return err
-		}
+	if err := c.mesh.Await(ctx, c.origin.Host); err != nil {
+		return failure(ctx, err)
 	}
-	return err
+	return nil
 }
 
-func codeOf(err error) codes.Code {
-	if errors.Is(err, upstream.ErrTimeout) || errors.Is(err, upstream.ErrPerTryTimeout) {
+func (c *client) newStream(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, next grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	if err := c.await(ctx); err != nil {
+		return nil, err
+	}
+	return next(ctx, desc, conn, method, opts...)
+}
+
+// failure is the status of a call that has got none from a host or a filter.
+func failure(ctx context.Context, err error) error {
+	return status.Error(codeOf(ctx, err), err.Error())
+}
+
+func codeOf(ctx context.Context, err error) codes.Code {
+	deadline, limited := ctx.Deadline()
+	switch {
+	case errors.Is(ctx.Err(), context.Canceled):
+		return codes.Canceled
+	case limited && !time.Now().Before(deadline), errors.Is(err, upstream.ErrTimeout), errors.Is(err, upstream.ErrPerTryTimeout):
 		return codes.DeadlineExceeded
 	}
 	return codes.Unavailable
 }
 
-// status adds a call's status to h.
-func status(code codes.Code, err error, h http.Header) http.Header {
-	httpio.SetGRPCStatus(h, code, err.Error())
-	return h
+// neverPlaintext tells grpc-go that its connection is secure, since what leaves the process is.
+type neverPlaintext struct {
+	credentials.TransportCredentials
 }
+
+func (neverPlaintext) ClientHandshake(_ context.Context, _ string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	return conn, credentials.TLSInfo{CommonAuthInfo: credentials.CommonAuthInfo{SecurityLevel: credentials.PrivacyAndIntegrity}}, nil
+}
+
+func (neverPlaintext) Info() credentials.ProtocolInfo {
+	return credentials.ProtocolInfo{SecurityProtocol: "tls"}
+}
+
+func (c neverPlaintext) Clone() credentials.TransportCredentials { return c }

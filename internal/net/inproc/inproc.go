@@ -5,7 +5,9 @@
 package inproc
 
 import (
+	"context"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -26,6 +28,14 @@ type Session interface {
 	http.RoundTripper
 	// Retire has the session end when its requests have.
 	Retire()
+}
+
+// Given is the body of a request that its maker gives away, to spare a copy. That request has a Method, a Host and a Proto,
+// canonical header names, and no header of a hop or of framing.
+type Given interface {
+	io.ReadCloser
+	// Lifetime ends the request as its own context does.
+	Lifetime() context.Context
 }
 
 // Conn stands for a connection. Closing it ends its session at once.

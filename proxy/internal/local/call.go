@@ -3,6 +3,7 @@ package local
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -13,36 +14,77 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/hearth/hearth/internal/net/httpio"
+	"github.com/hearth/hearth/internal/net/inproc"
 	"github.com/hearth/hearth/proxy/internal/router"
+	"github.com/hearth/hearth/upstream"
 )
+
+// timeouts are the details of the connection manager's own limits, which to a program are no different from a route's.
+var timeouts = []string{"stream_idle_timeout", "request_overall_timeout", "max_duration_timeout"}
 
 // call is one request, and then the body of its response.
 type call struct {
 	router.Exchange
 	session *session
-	timer   *router.Timer
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
+	ctx     callContext
 	from    *http.Response // the router's
 	to      http.Response  // the program's
 	unwatch func() bool    // may be nil
+
+	slotMu sync.Mutex
+	slot   *slot // nil once the call has ended
 
 	mu    sync.Mutex // held by whoever drives the exchange, once RoundTrip has returned
 	ended error      // what Read returns from now on
 }
 
-// Cancel is [router.Client.Cancel].
-func (c *call) Cancel(cause error) { c.cancel(cause) }
+// Cancel is [router.Client.Cancel], but may also come late.
+func (c *call) Cancel(cause error) {
+	c.slotMu.Lock()
+	defer c.slotMu.Unlock()
+	if c.slot != nil {
+		c.slot.cancel(cause)
+	}
+}
+
+// follow has the call end with ctx.
+func (c *call) follow(ctx context.Context) (unwatch func() bool) {
+	switch {
+	case ctx.Done() == nil:
+		return nil
+	case ctx.Err() != nil:
+		c.Cancel(context.Cause(ctx))
+		return nil
+	}
+	return context.AfterFunc(ctx, func() { c.Cancel(context.Cause(ctx)) })
+}
 
 // RoundTrip serves a request that has entered. Its URL must be absolute.
 func (s *session) RoundTrip(req *http.Request) (*http.Response, error) {
-	c := &call{session: s}
-	c.ctx, c.cancel = context.WithCancelCause(req.Context())
-	s.add(c)
-	c.Begin(&s.routing, router.Start{Request: serverForm(c.ctx, req), Client: c, Timer: c.timer, Began: time.Now(), Secure: req.URL.Scheme == "https"})
+	var c *call
+	var lifetime context.Context
+	secure, r := req.URL.Scheme == "https", req
+	if given, ok := req.Body.(inproc.Given); ok {
+		c, lifetime, r.RequestURI = new(call), given.Lifetime(), req.URL.RequestURI()
+	} else {
+		both := new(struct { // one allocation
+			call    call
+			request http.Request
+		})
+		c, r = &both.call, &both.request
+		serverForm(r, req)
+	}
+	slot := s.take(lifetime)
+	c.session, c.slot, c.ctx = s, slot, callContext{slot.ctx, req.Context()}
+	c.unwatch = c.follow(req.Context())
+	*r = *r.WithContext(&c.ctx)
+	c.Begin(&s.routing, router.Start{Request: r, Client: c, Timer: &slot.timer, Began: time.Now(), Prompt: true, Secure: secure})
 	c.from = c.Serve("")
 	if err := c.Failure(); err != nil || c.from == nil {
-		err = cmp.Or(err, context.Cause(c.ctx), http.ErrAbortHandler)
+		err = cmp.Or(err, context.Cause(slot.ctx), http.ErrAbortHandler)
+		if slices.Contains(timeouts, c.Details) {
+			err = fmt.Errorf("%w: %w", upstream.ErrTimeout, err)
+		}
 		c.end(err, c.from == nil)
 		return nil, err
 	}
@@ -59,9 +101,10 @@ func (s *session) RoundTrip(req *http.Request) (*http.Response, error) {
 		c.end(io.EOF, false)
 		return &c.to, nil
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.unwatch = context.AfterFunc(c.ctx, func() { c.abandon(context.Cause(c.ctx)) }) // programs leave bodies unclosed
+	slot.returned.Store(c)
+	if slot.ctx.Err() != nil { // its watch may have come too early
+		slot.abandon()
+	}
 	return &c.to, nil
 }
 
@@ -72,9 +115,9 @@ func statusLine(status int) string {
 	return strconv.Itoa(status) + " " + http.StatusText(status)
 }
 
-// serverForm returns a copy of a client's request, as a codec would have read it.
-func serverForm(ctx context.Context, req *http.Request) *http.Request {
-	r := &http.Request{
+// serverForm makes r a copy of a client's request, as a codec would have read it.
+func serverForm(r, req *http.Request) {
+	*r = http.Request{
 		Method: cmp.Or(req.Method, http.MethodGet), RequestURI: req.URL.RequestURI(), Host: cmp.Or(req.Host, req.URL.Host),
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: make(http.Header, len(req.Header)+4), Body: req.Body, Trailer: req.Trailer,
 	}
@@ -89,13 +132,8 @@ func serverForm(ctx context.Context, req *http.Request) *http.Request {
 		}
 		h[name] = slices.Clip(values)
 	}
-	trailers := httpguts.HeaderValuesContainsToken(h["Te"], "trailers")
-	router.RemoveHopHeaders(h)
-	if trailers {
-		h["Te"] = []string{"trailers"}
-	}
-	for _, name := range [...]string{"Host", "Content-Length", "Trailer"} { // the request's fields say those
-		delete(h, name)
+	if len(h) > 0 {
+		removeFraming(h)
 	}
 	for name := range req.Trailer {
 		h.Add("Trailer", name)
@@ -110,7 +148,17 @@ func serverForm(ctx context.Context, req *http.Request) *http.Request {
 	default:
 		r.ContentLength = -1
 	}
-	return r.WithContext(ctx)
+}
+
+func removeFraming(h http.Header) {
+	trailers := httpguts.HeaderValuesContainsToken(h["Te"], "trailers")
+	router.RemoveHopHeaders(h)
+	if trailers {
+		h["Te"] = []string{"trailers"}
+	}
+	for _, name := range [...]string{"Host", "Content-Length", "Trailer"} { // the request's fields say those
+		delete(h, name)
+	}
 }
 
 // end is called once, by whoever drives the exchange.
@@ -123,8 +171,14 @@ func (c *call) end(result error, aborted bool) {
 		c.unwatch()
 	}
 	c.End(aborted)
-	c.cancel(nil)
-	c.session.leave(c)
+	c.slotMu.Lock()
+	used := c.slot
+	c.slot = nil
+	c.slotMu.Unlock()
+	if aborted {
+		used.cancel(result) // for whatever still works on the request
+	}
+	c.session.leave(used)
 }
 
 // abandon ends the exchange, unless it has ended. The context must have, so that no read is blocked.
@@ -166,7 +220,7 @@ func (c *call) Wait() {
 
 func (c *call) Close() error {
 	if !c.mu.TryLock() { // a read is under way
-		c.cancel(httpio.ErrClientGone)
+		c.Cancel(httpio.ErrClientGone)
 		c.mu.Lock()
 	}
 	defer c.mu.Unlock()

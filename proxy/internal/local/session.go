@@ -17,27 +17,29 @@ import (
 const (
 	// idleTime is how long a session stays without a new request, at least.
 	idleTime = 90 * time.Second
-	// maxSpare is how many timers a session keeps for later requests.
+	// maxSpare is how many slots a session keeps for later requests.
 	maxSpare = 64
 )
 
 // session implements [inproc.Session].
 type session struct {
 	routing router.Conn
-	over    chan struct{} // closed when it is retired, and nobody is in
+	over    chan struct{}   // closed when it is retired, and nobody is in
+	ctx     context.Context // ends when its requests must; it has no values
+	cancel  context.CancelCauseFunc
 
 	mu      sync.Mutex
 	entered int
 	used    bool // since the last look
 	retired bool
-	cause   error // set once its requests must end
-	calls   map[*call]struct{}
-	spare   []*router.Timer
+	spare   []*slot
 }
 
 // Serve gives the program a session, and returns when that has ended. It is retired when draining ends.
 func Serve(ctx, draining context.Context, rt *router.Router, client *lds.Conn, conn *inproc.Conn) {
-	s := &session{over: make(chan struct{}), entered: 1, calls: map[*call]struct{}{}}
+	s := &session{over: make(chan struct{}), entered: 1}
+	s.ctx, s.cancel = context.WithCancelCause(context.Background())
+	defer s.cancel(nil)
 	peer := stream.NewPeer(client)
 	if peer.OriginalDst.Addr().IsUnspecified() { // only the port is known, and no cluster must dial that
 		peer.OriginalDst = netip.AddrPort{}
@@ -50,8 +52,8 @@ func Serve(ctx, draining context.Context, rt *router.Router, client *lds.Conn, c
 	}
 	defer context.AfterFunc(draining, s.Retire)()
 	s.await(ctx, conn)
-	for _, timer := range s.spare {
-		timer.Stop()
+	for _, slot := range s.spare {
+		slot.close()
 	}
 }
 
@@ -111,38 +113,35 @@ func (s *session) retireIfIdle() {
 
 // cut ends every request: the chain's drain time is over, it has been closed, or the server has.
 func (s *session) cut() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.retire()
-	s.cause = net.ErrClosed
-	for c := range s.calls {
-		c.cancel(s.cause)
-	}
+	s.Retire()
+	s.cancel(net.ErrClosed)
 }
 
-// add takes a call that has entered, and gives it a timer.
-func (s *session) add(c *call) {
+// take returns a slot for a call that has entered.
+func (s *session) take(lifetime context.Context) *slot {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.calls[c] = struct{}{}
-	if last := len(s.spare) - 1; last >= 0 {
-		c.timer, s.spare = s.spare[last], s.spare[:last]
-	} else {
-		c.timer = new(router.Timer)
+	for last := len(s.spare) - 1; last >= 0; last-- {
+		taken := s.spare[last]
+		s.spare = s.spare[:last]
+		if taken.bind(lifetime) {
+			return taken
+		}
+		taken.close()
 	}
-	if s.cause != nil {
-		c.cancel(s.cause)
-	}
+	made := newSlot(s.ctx)
+	made.bind(lifetime)
+	return made
 }
 
-func (s *session) leave(c *call) {
+func (s *session) leave(used *slot) {
+	used.returned.Store(nil)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.calls, c)
-	if len(s.spare) < maxSpare {
-		s.spare = append(s.spare, c.timer)
+	if len(s.spare) < maxSpare && used.ctx.Err() == nil {
+		s.spare = append(s.spare, used)
 	} else {
-		c.timer.Stop()
+		used.close()
 	}
 	s.entered--
 	if s.retired && s.entered == 0 {

@@ -4,8 +4,10 @@ package tcpproxy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"sync/atomic"
 	"time"
 
@@ -30,7 +32,11 @@ type target struct {
 	subset  setting.Subset
 }
 
+// Acceptor takes the place of a cluster. It returns the proxy's end of a connection for a client.
+type Acceptor = func(ctx context.Context, client *lds.Conn) (net.Conn, error)
+
 type proxy struct {
+	acceptors         map[string]Acceptor // by the cluster's name
 	targets           setting.Weighted[target]
 	cluster           func(name string) *upstream.Cluster
 	tunnel            *tunnel                           // may be nil
@@ -46,7 +52,7 @@ type proxy struct {
 }
 
 // New builds the filter. It returns nil if it rejects the configuration.
-func New(fc *lds.FilterContext, typed *anypb.Any, extensions *telemetry.Extensions) lds.Filter {
+func New(fc *lds.FilterContext, typed *anypb.Any, extensions *telemetry.Extensions, acceptors map[string]Acceptor) lds.Filter {
 	r, cfg := fc.Report, new(tcpv3.TcpProxy)
 	if !r.Unpack(typed, cfg) {
 		return nil
@@ -54,6 +60,7 @@ func New(fc *lds.FilterContext, typed *anypb.Any, extensions *telemetry.Extensio
 	counter := func(name string) *atomic.Uint64 { return fc.Counter("tcp", cfg.GetStatPrefix(), name) }
 	intervals := cfg.GetBackoffOptions()
 	p := &proxy{
+		acceptors:   acceptors,
 		cluster:     fc.Cluster,
 		jitter:      cfg.GetMaxDownstreamConnectionDurationJitterPercentage().GetValue() / 100,
 		attempts:    config.Count(cfg.GetMaxConnectAttempts(), 1),
@@ -103,7 +110,7 @@ func (p *proxy) serve(ctx context.Context, client *lds.Conn) {
 		ctx, cancel = context.WithTimeoutCause(ctx, p.maxDuration+time.Duration(rand.Float64()*p.jitter*float64(p.maxDuration)), errMaxDuration)
 		defer cancel()
 	}
-	server := p.connect(ctx, info)
+	server := p.connect(ctx, client, info)
 	stream.Observe(ctx, info, server)
 	if server != nil {
 		defer server.Close()
@@ -163,21 +170,30 @@ func (p *proxy) try(ctx context.Context, hint upstream.Hint, info *stream.Info) 
 }
 
 // connect returns nil if it fails, and leaves the reason in info. Nothing moves meanwhile, so the idle timeout bounds it.
-func (p *proxy) connect(ctx context.Context, info *stream.Info) io.ReadWriteCloser {
+func (p *proxy) connect(ctx context.Context, client *lds.Conn, info *stream.Info) io.ReadWriteCloser {
 	if p.idle == 0 {
-		return p.tryUntilDone(ctx, info)
+		return p.tryUntilDone(ctx, client, info)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, p.idle, errIdle)
 	defer cancel()
-	server := p.tryUntilDone(ctx, info)
+	server := p.tryUntilDone(ctx, client, info)
 	if server == nil && errors.Is(context.Cause(ctx), errIdle) {
 		p.idleTimeouts.Add(1)
 	}
 	return server
 }
 
-func (p *proxy) tryUntilDone(ctx context.Context, info *stream.Info) io.ReadWriteCloser {
+func (p *proxy) tryUntilDone(ctx context.Context, client *lds.Conn, info *stream.Info) io.ReadWriteCloser {
 	hint := p.choose(info)
+	if accept := p.acceptors[info.Cluster.Name()]; accept != nil {
+		info.Attempts++
+		server, err := accept(ctx, client)
+		if err != nil {
+			info.Failed(fmt.Errorf("%w: %w", upstream.ErrConnect, err))
+			return nil
+		}
+		return server
+	}
 	if p.fetch != nil {
 		info.UpstreamError = p.fetch(ctx, info.Cluster)
 	}
