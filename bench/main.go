@@ -58,6 +58,7 @@ func groups() []group {
 		{"routes", onLinux((*suite).routes)},
 		{"footprint", onLinux((*suite).footprint)},
 		{"slowhost", (*suite).slowHost},
+		{"proxyless", (*suite).proxyless},
 	}
 }
 

@@ -60,10 +60,11 @@ func TestEveryRowIsMeasured(t *testing.T) {
 	}
 	want := strings.Fields(`Load LoadUsed PeakMemory Scale GRPC ResendSame ResendOther Rebuilt Delta Wide OnDemand LEDS PickRoundRobin PickWeighted
 		PickLeastRequest PickRingHash PickAllocations Churn Stats RoundTrip RoundTripHTTP2 Proxy ProxyBulk ProxyIdle ProxyHTTP2 ProxyGRPC
-		ProxyPolicies ProxyUnusedFilters ProxyIstioMetrics ProxyHistograms ProxyUnsampled RoutesPrefix RoutesExact Binary BinaryIdle Embed SlowHost`)
+		ProxyPolicies ProxyUnusedFilters ProxyIstioMetrics ProxyHistograms ProxyUnsampled RoutesPrefix RoutesExact Binary BinaryIdle Embed SlowHost
+		ProxylessHTTP ProxylessGRPC`)
 	if runtime.GOOS != "linux" {
 		want = slices.DeleteFunc(want, func(name string) bool {
-			return regexp.MustCompile("^(PeakMemory|Proxy|Routes|Binary|Embed)").MatchString(name)
+			return regexp.MustCompile("^(PeakMemory|Proxy|Routes|Binary|Embed)").MatchString(name) && !strings.HasPrefix(name, "Proxyless")
 		})
 	}
 	if diff := cmp.Diff(want, slices.Compact(names)); diff != "" {
