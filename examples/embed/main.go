@@ -16,7 +16,10 @@ func main() {
 	srv, err := server.New(boot, server.Options{})
 	check(err)
 	defer srv.Close()
-	check(srv.Start(context.Background())) // returns when the clusters are warm
+	check(srv.Start(context.Background())) // returns when the clusters are warm, or their deadlines have passed
+	for _, late := range srv.Status().TimedOut {
+		log.Print(late) // what it went on without; the log has said why
+	}
 
 	client := &http.Client{Transport: srv.Cluster("web")} // picks a host, pools, judges health
 	resp, err := client.Get("http://web.example/ready")   // the URL gives the Host header and path
