@@ -61,12 +61,12 @@ func (b *barrier) set(name string, bars []*bar) {
 	}
 }
 
-// sweep cuts the connections that would not pass now.
-func (b *barrier) sweep() {
+// sweep cuts the connections of which stops is true. That is called under the lock.
+func (b *barrier) sweep(stops func(*arrival) bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for a := range b.passed {
-		if b.stops(a) {
+		if stops(a) {
 			a.front.stats.closed.Add(1)
 			a.cut()
 			delete(b.passed, a)

@@ -30,6 +30,9 @@ type Manager struct {
 	feed   *warm.Feed[*delivered]
 	static map[string]static // fixed before anything is built
 
+	// OnClosed, if set before start-up, is told on the loop of each holder that is given a closed validation context.
+	OnClosed func(*secret.Holder)
+
 	// The clusters of a mesh share the few messages that name their secrets' sources, so the latest are remembered.
 	sources recent.List[resolved]
 }
@@ -151,8 +154,16 @@ func mayReadFiles(s *corev3.GrpcService) bool { return s.GetGoogleGrpc() != nil 
 func (m *Manager) Want(c *warm.Candidate, needs Needs) {
 	for _, n := range needs {
 		holder := n.holder
-		m.feed.Want(c, warm.Use[*delivered]{Source: n.source, Name: holder.Name(), Apply: func(d *delivered) error { return holder.Set(d.secret) }})
+		m.feed.Want(c, warm.Use[*delivered]{Source: n.source, Name: holder.Name(), Apply: func(d *delivered) error { return m.fill(holder, d.secret) }})
 	}
+}
+
+func (m *Manager) fill(h *secret.Holder, s *secret.Secret) error {
+	err := h.Set(s)
+	if err == nil && s.IsClosed() && m.OnClosed != nil {
+		m.OnClosed(h)
+	}
+	return err
 }
 
 // Stats returns sds.<name>.*. Call it on the loop.

@@ -10,6 +10,9 @@ func ClosedValidation(lack error) *Secret {
 // IsValidation reports whether s is a validation context. It is false for nil.
 func (s *Secret) IsValidation() bool { return s != nil && s.kind == KindValidation }
 
+// IsClosed reports whether s is a validation context that fails every handshake. It is false for nil.
+func (s *Secret) IsClosed() bool { return s != nil && s.closed != nil }
+
 // closure says why v accepts nobody: one of its files has been replaced by one with a lack, which may trust fewer peers.
 func (v Validation) closure() error {
 	return cmp.Or(v.trust.closure(), v.spiffe.closure(), v.crls.closure())
