@@ -34,6 +34,8 @@ type builder struct {
 	log      *slog.Logger
 	front    *front            // set before any factory is called
 	reusable map[string]*chain // those of the serving version, if its front is taken over
+	serving  *listener         // nil if there is none
+	unbuilt  int               // how many factories have given no answer, or were not called
 	stalled  bool              // a factory was abandoned, so the rest are not called
 }
 
@@ -67,7 +69,8 @@ func (m *Manager) build(name string, wire []byte, r config.Report) *listener {
 	}
 
 	frontWire := encode(cfg, r)
-	if old := m.serving.named(name); old != nil && same(cfg, old.front.wire, frontWire) && old.front.own() {
+	b.serving = m.serving.named(name)
+	if old := b.serving; old != nil && same(cfg, old.front.wire, frontWire) && old.front.own() {
 		l.front, b.front, b.reusable = old.front, old.front, old.byMatch
 		l.front.findings.repeat(r)
 	} else {
@@ -119,8 +122,7 @@ func (b *builder) addChain(l *listener, match string, cfg *listenerv3.FilterChai
 		c.findings.repeat(r)
 		r.Contain(c.describe())
 	} else {
-		c = b.buildChain(cfg, wire, r)
-		c.match = match
+		c = b.buildChain(match, cfg, wire, r)
 		_, release := b.manager.acquireStats(l.front.statName) // its connections are counted after the front has ended
 		c.onEnd(release)
 		_, release = b.manager.limits.acquireCount(l.name)
@@ -166,6 +168,9 @@ func (b *builder) buildFront(cfg *listenerv3.Listener, wire []byte, whole config
 	}
 	b.front = f
 	f.inspectors = b.inspectors(cfg, r)
+	if b.unbuilt > 0 && b.serving != nil && b.serving.front.inspection != f.inspection {
+		f.guards = append(f.guards, "a listener filter that was not built")
+	}
 	b.buildLogs(f, cfg.GetAccessLog(), r)
 	f.findings.keep(r, whole)
 	f.restoresDst = slices.ContainsFunc(f.inspectors, func(in inspector) bool { return in.restoresDst })

@@ -40,11 +40,11 @@ func (c *chain) describe() string {
 }
 
 // buildChain calls the factories of a chain's filters. The report stands at the chain.
-func (b *builder) buildChain(cfg *listenerv3.FilterChain, wire []byte, whole config.Report) *chain {
+func (b *builder) buildChain(match string, cfg *listenerv3.FilterChain, wire []byte, whole config.Report) *chain {
 	m, r := b.manager, whole.Fork()
 	c := &chain{
 		part: part{scope: newScope(m.ctx, m.config.DrainTime), wire: wire}, serve: func(context.Context, *Conn) {},
-		name: cfg.GetName(), port: uint16(cfg.GetFilterChainMatch().GetDestinationPort().GetValue()),
+		name: cfg.GetName(), match: match, port: uint16(cfg.GetFilterChainMatch().GetDestinationPort().GetValue()),
 		handshakeTimeout: r.Duration("transport_socket_connect_timeout", cfg.GetTransportSocketConnectTimeout(), defaultHandshakeTimeout),
 		tls:              tlsconf.NewDownstream(cfg.GetTransportSocket(), r.At("transport_socket")),
 	}
@@ -85,7 +85,11 @@ func (b *builder) buildFilters(c *chain, filters []*listenerv3.Filter, r config.
 		if link == nil {
 			at.Invalid("", "%s would never run, because it follows a terminal filter", f.GetName())
 		}
+		unbuilt := b.unbuilt
 		fc, filter := b.callFactory(&c.part, networkFilter, factory, typed, at.At(field))
+		if b.unbuilt > unbuilt && !b.serves(c.match, f) { // nothing says what it would have denied
+			c.guards = append(c.guards, "filter "+f.GetName()+", which was not built")
+		}
 		next := new(Filter) // there is no telling whether a rejected filter is terminal
 		if fc != nil {
 			next = fc.next

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/hearth/hearth/internal/control/guard"
 	"github.com/hearth/hearth/internal/test/testcert"
 	"github.com/hearth/hearth/lds"
 )
@@ -206,11 +208,11 @@ func TestRefusedWildcardLeavesExactListenersAlone(t *testing.T) {
 }
 
 func TestGuardThatMissesItsDeadlineClosesTheChain(t *testing.T) {
-	guard := func(fc *lds.FilterContext, _ *anypb.Any) (lds.Filter, error) {
+	denying := func(fc *lds.FilterContext, _ *anypb.Any) (lds.Filter, error) {
 		fc.Guard("rbac")
 		return fc.Next(), nil
 	}
-	inMemory(t, withCustom(guard), func(r *rig) {
+	inMemory(t, withCustom(denying), func(r *rig) {
 		r.serve(twoPorts(say("private"), say("public")))
 		private, public := r.connected(one), r.connected(two)
 		r.ack(twoPorts(before(custom, routed("web")), routed("web")))
@@ -348,7 +350,7 @@ func TestListenerWithTooManyAddressesClosesEach(t *testing.T) {
 }
 
 func TestGuardThatCannotBindClosesTheChain(t *testing.T) {
-	guard := func(fc *lds.FilterContext, _ *anypb.Any) (lds.Filter, error) {
+	denying := func(fc *lds.FilterContext, _ *anypb.Any) (lds.Filter, error) {
 		fc.Guard("rbac")
 		return fc.Next(), nil
 	}
@@ -359,7 +361,7 @@ func TestGuardThatCannotBindClosesTheChain(t *testing.T) {
 		return l
 	}
 	for _, fault := range []string{"cannot bind", "cannot listen"} {
-		inMemory(t, withCustom(guard), func(r *rig) {
+		inMemory(t, withCustom(denying), func(r *rig) {
 			r.serve(twoPorts(say("private"), say("public")))
 			mend := func() { r.do(func() { r.network.deaf = "" }) }
 			if fault == "cannot bind" {
@@ -398,4 +400,34 @@ func TestListenerWithoutRoomStaysClosedThroughAnInvalidUpdate(t *testing.T) {
 		r.ack(good)
 		equal(r, "after going back", r.probe(one)+r.notices(), "old")
 	})
+}
+
+func TestFactoryThatGivesNoAnswerClosesWhatItMayGuard(t *testing.T) {
+	for want, fault := range map[string]func(){
+		"panic: broken":  func() { panic("broken") },
+		"did not return": func() { time.Sleep(guard.Limit + time.Second) },
+	} {
+		var broken atomic.Bool
+		factory := func(fc *lds.FilterContext, _ *anypb.Any) (lds.Filter, error) {
+			if broken.Load() {
+				fault()
+			}
+			return fc.Next(), nil
+		}
+		inMemory(t, withCustom(factory), func(r *rig) {
+			r.serve(twoPorts(say("private"), say("public")))
+			private, public := r.connected(one), r.connected(two)
+			broken.Store(true)
+			r.nack(want, twoPorts(before(custom, say("private")), say("public")))
+			equal(r, "when the filter is new", r.answer(private, public)+" "+r.probe(one), "closed public closed")
+			r.matches(r.notices(), `filter chain "first" is closed: .*adds filter custom, which was not built`)
+
+			broken.Store(false)
+			r.ack(twoPorts(before(custom, say("guarded")), say("public")))
+			broken.Store(true)
+			r.nack(want, twoPorts("transport_socket_connect_timeout: 9s, "+before(custom, say("guarded")), say("public")))
+			equal(r, "when it serves already", r.probe(one)+r.notices(), "guarded")
+			time.Sleep(guard.Limit) // for the abandoned call
+		})
+	}
 }

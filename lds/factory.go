@@ -23,6 +23,7 @@ type part struct {
 // callFactory builds a filter of p. It returns nil for both if that is rejected.
 func (b *builder) callFactory(p *part, wanted role, factory Factory, cfg *anypb.Any, r config.Report) (*FilterContext, Filter) {
 	if b.stalled {
+		b.unbuilt++
 		return nil, nil
 	}
 	// The factory gets a report and lists of its own, since it may be abandoned and run on.
@@ -38,6 +39,9 @@ func (b *builder) callFactory(p *part, wanted role, factory Factory, cfg *anypb.
 		return nil, nil
 	}, func(Filter) { fc.close() })
 	r.Fail("", err)
+	if guard.Failed(err) {
+		b.unbuilt++
+	}
 	if errors.Is(err, guard.ErrSlow) {
 		b.stalled = true
 		return nil, nil

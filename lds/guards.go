@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -50,6 +51,17 @@ func transportGuards(socket *anypb.Any, quiet config.Report) (guards []string) {
 		guards = append(guards, "a demand for client certificates")
 	}
 	return guards
+}
+
+// serves says whether the serving version has this very filter in its chain with that match.
+func (b *builder) serves(match string, f *listenerv3.Filter) bool {
+	old := new(listenerv3.FilterChain)
+	if b.serving == nil || b.serving.byMatch[match] == nil || proto.Unmarshal(b.serving.byMatch[match].wire, old) != nil {
+		return false
+	}
+	quiet := config.NewReport()
+	wire := encode(f, quiet)
+	return slices.ContainsFunc(old.GetFilters(), func(other *listenerv3.Filter) bool { return same(f, encode(other, quiet), wire) })
 }
 
 // newGuard describes the first guard of an update that the serving version does not have. Both lists are sorted, and the

@@ -161,9 +161,17 @@ func TestLackInAValidationContextFromSDSCloses(t *testing.T) {
 		r.boot(listenersOnly, "")
 		r.set(lds, withTLS(cfg))
 		r.add(sds, ca.Secret("ca"))
-		same(t, "the answer", "routed", r.keep(client)())
+		draining := r.keep(client)
+		same(t, "the answer", "routed", draining())
+		changed := withTLS(cfg)
+		changed.FilterChains[0].Name = "changed"
+		r.set(lds, changed)
+		kept := r.keep(client)
+		r.add(sds, ca.Secret("ca"))
+		same(t, "the answer after good updates", "routed", kept())
 
 		mentions(t, r.push(sds, false, stricter), "custom_validator_config", "unsupported")
+		same(t, "the answers on connections from before", []string{"refused", "refused"}, []string{kept(), draining()})
 		same(t, "the answer under the lack", "refused", r.keep(client)())
 		r.wantStat("server.closed_parts", 1)
 
@@ -344,4 +352,25 @@ func TestClusterThatAddsTLSAndCannotServeCloses(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRestartFromTheCacheReopensNoCluster(t *testing.T) {
+	const lack = `filters: [{name: own, typed_config: {"@type": type.googleapis.com/acme.Filter}}]`
+	bothVariants(t, func(t *testing.T, r *rig) {
+		r.options.XDSCacheDir = t.TempDir()
+		r.start(clustersOnly)
+		r.set(cds, edsCluster("api", "15s", ""), edsCluster("other", "15s", ""))
+		r.add(eds, assignment("api", 1), assignment("other", 2))
+		mentions(t, r.push(cds, true, tlsCluster("api", lack), edsCluster("other", "15s", lack)), "unsupported")
+		r.wantStat("server.closed_parts", 1)
+		same(t, "error", nil, r.srv.Shutdown(t.Context()))
+
+		r.severable()
+		r.start(clustersOnly)
+		pass(time.Minute)
+		r.wantPort("other", 2) // its update protects nothing more
+		if _, err := r.srv.Cluster("api").Pick(upstream.Hint{}); err == nil {
+			t.Error("the cluster serves in plaintext again")
+		}
+	})
 }

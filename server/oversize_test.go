@@ -77,6 +77,45 @@ func TestScopePastALimitCloses(t *testing.T) {
 	})
 }
 
+func TestVirtualHostWithoutRoomCloses(t *testing.T) {
+	deltaOnly(t, func(t *testing.T, r *rig) {
+		r.boot(listenersOnly, "")
+		r.set(lds, httpFront(fromRDS("web"), ""))
+		r.add(rds, tableAnswering("web", "wider", withVHDS))
+		r.add(vhds, virtualHost("web/a", "a", "a1", ""), virtualHost("web/b", "b", "b1", ""))
+		answers := func() []string { return []string{r.ask("Host: a"), r.ask("Host: b"), r.ask("Host: c")} }
+		r.srv.SetMaxHeld(0)
+		mentions(t, r.push(vhds, false, virtualHost("web/a", "a", "longer", "")), "web/a", "in all")
+		same(t, "answers", []string{"status 503", "b1", "wider"}, answers())
+		r.wantStat("server.closed_parts", 1)
+
+		r.srv.SetMaxHeld(1 << 20)
+		pass(10 * time.Second)
+		same(t, "answers once there is room", []string{"longer", "b1", "wider"}, answers())
+		r.wantStat("server.closed_parts", 0)
+	})
+}
+
+func TestScopeWithoutRoomCloses(t *testing.T) {
+	bothVariants(t, func(t *testing.T, r *rig) {
+		r.boot(listenersOnly, "")
+		r.set(lds, httpFront(fromSRDS, ""))
+		b := scope("b", "kb", "one", "")
+		r.set(srds, scope("a", "ka", "one", ""), b)
+		r.add(rds, tableAnswering("one", "1", ""))
+		answers := func() []string { return []string{r.ask(tenant("longer")), r.ask(tenant("kb"))} }
+		r.srv.SetMaxHeld(0)
+		mentions(t, r.push(srds, true, scope("a", "longer", "one", ""), b), "in all")
+		same(t, "answers", []string{"status 503", "1"}, answers())
+		r.wantStat("server.closed_parts", 1)
+
+		r.srv.SetMaxHeld(1 << 20)
+		pass(10 * time.Second)
+		same(t, "answers once there is room", []string{"1", "1"}, answers())
+		r.wantStat("server.closed_parts", 0)
+	})
+}
+
 // mutualTLS returns a listener's context that has its trust from SDS, and a client that ca lets in.
 func mutualTLS(ca *testcert.Cert) (*tlsv3.DownstreamTlsContext, *tls.Config) {
 	cfg := parse(new(tlsv3.DownstreamTlsContext), `require_client_certificate: true,

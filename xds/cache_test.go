@@ -282,6 +282,22 @@ func TestCacheKeepsWhatWasAppliedThoughRejected(t *testing.T) {
 	})
 }
 
+func TestCacheTakesWhatSupersedes(t *testing.T) {
+	both(t, func(t *testing.T, p *plane) {
+		path := filepath.Join(t.TempDir(), "cache")
+		w := watch(t, p.client(xds.Options{CacheFile: path}), lds, rawOptions{Wildcard: true})
+		busy := func(name string) error { return &xds.ResourceError{Name: name, Err: errors.New("the port is in use")} }
+		p.send(lds, "during=open", "later=open", "other=open")
+		pass(time.Second)
+		w.during(func() error { w.Supersede("during"); return errors.Join(busy("during"), busy("later"), busy("other")) })
+		p.send(lds, "during=guarded", "later=guarded", "other=new")
+		w.Supersede("later")
+		pass(10 * time.Second) // further offers change nothing
+		_, next := offline(t, p.delta, xds.Options{CacheFile: path})
+		watch(t, next, lds, rawOptions{Wildcard: true}).saw("first during=guarded later=guarded other=open")
+	})
+}
+
 // A collection that lacks a member, or has one that has gone, would pass for the control plane's answer.
 func TestCacheHoldsACollectionWholeOrNotAtAll(t *testing.T) {
 	const whole, partial = "xdstp://cp/envoy.config.cluster.v3.Cluster/whole/", "xdstp://cp/envoy.config.cluster.v3.Cluster/partial/"

@@ -115,6 +115,17 @@ func (s *Subscription) Reject(name string, err error) {
 	})
 }
 
+// Supersede says that the watch has stopped using the version of a resource that it accepted, because of the latest one, which
+// it rejects. The cache takes the latest at once, so that a restart does not bring the old one back. Offers go on as before.
+func (s *Subscription) Supersede(name string) {
+	s.do(func(w *watch) {
+		if u := w.find(name); u != nil && w.c.cache != nil && u.e.latest != nil {
+			u.resend = true // the watch does not hold these bytes
+			u.keepApplied(u.e.latest)
+		}
+	})
+}
+
 // revoke takes back what u has accepted. The watch may still hold an older version, so the name stays claimed.
 func (u *use) revoke(why rejection) {
 	u.reject(why)

@@ -23,6 +23,12 @@ type PanicError struct {
 // Error gives the panic's value, without the stack.
 func (p *PanicError) Error() string { return "panic: " + p.Value }
 
+// Failed reports whether err tells of a callback that panicked or was abandoned, and so gave no answer.
+func Failed(err error) bool {
+	_, panicked := errors.AsType[*PanicError](err)
+	return panicked || errors.Is(err, ErrSlow)
+}
+
 // Call runs f on this goroutine and turns a panic into a [*PanicError].
 func Call[T any](f func() (T, error)) (result T, err error) {
 	defer func() {

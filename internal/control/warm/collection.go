@@ -328,7 +328,7 @@ func (g *gathering[M]) finish() error {
 	g.finished = true
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(g.errs)) {
-		errs = append(errs, refusal(name, g.errs[name]))
+		errs = append(errs, g.stream.refuse(name, g.errs[name]))
 		if e := g.stream.entries[g.collectionOf(name)]; e != nil {
 			e.refuse(name, g.errs[name])
 		}

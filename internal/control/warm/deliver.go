@@ -166,7 +166,7 @@ func (r *round[T]) finish() error {
 		if d.err == nil {
 			continue
 		}
-		errs = append(errs, refusal(d.Name, d.err))
+		errs = append(errs, r.stream.refuse(d.Name, d.err))
 		e := d.entry
 		if e == nil || r.stream.entries[d.Name] != e {
 			continue

@@ -160,7 +160,11 @@ func (p *Pair[V]) review() (list []Notice) {
 		}
 	}
 	if reviewer, ok := p.set.driver.(Reviewer[V]); ok {
-		list = (&Verdict{Closed: reviewer.Review(p)}).notices(list, p.key())
+		closed := reviewer.Review(p)
+		if closed != nil {
+			p.cacheWithheld()
+		}
+		list = (&Verdict{Closed: closed}).notices(list, p.key())
 	}
 	return list
 }

@@ -99,7 +99,7 @@ type change[V comparable] struct {
 	activeWire, warmingWire xds.Packed
 	same                    *Version[V] // the one of those that it equals
 	value                   V
-	valid                   bool // the value was built, and has no fault but lacks
+	valid                   bool // the value was built, and has no fault of its own
 	verdict                 *Verdict
 	err                     error
 }
@@ -221,7 +221,7 @@ func (s *Set[V]) build(c *change[V]) {
 	r := s.env.Rules.Fork()
 	c.value = s.driver.Build(c.Name, wire, r)
 	bind(c.value, c.Value)
-	c.valid = r.Valid()
+	c.valid = mayBeValid(r)
 	c.verdict, c.err = Judge(r)
 	if c.err == nil {
 		s.env.Ignored.Note(s.opts.Kind, c.Name, r.Ignored())
