@@ -231,7 +231,7 @@ func TestResponsePastALimitClosesItsOwnType(t *testing.T) {
 	}{
 		"LDS":  {lds, nil, "refused"},
 		"RDS":  {rds, nil, "status 503"},
-		"CDS":  {cds, nil, "status 503"},
+		"CDS":  {cds, nil, "1"},
 		"EDS":  {eds, nil, "1"},
 		"SDS":  {sds, map[string]proto.Message{lds: withTLS(secure), sds: ca.Secret("ca")}, "refused"},
 		"ECDS": {ecds, map[string]proto.Message{lds: front(discovered(managerType, "")), ecds: liveFilter(manager(fromRDS("web"), ""))}, "refused"},

@@ -324,13 +324,13 @@ func TestCacheDropsGuardsThatMayHaveChanged(t *testing.T) {
 	both(t, func(t *testing.T, p *plane) {
 		path := sampleCache(t, nil)
 		c := p.client(xds.Options{CacheFile: path, MaxResponseSize: 1 << 16})
-		watch(t, c, cds, rawOptions{Wildcard: true})
-		p.send(cds, "a=2")
-		p.send(cds, "a="+strings.Repeat("x", 1<<16))
+		watch(t, c, lds, rawOptions{Wildcard: true})
+		p.send(lds, "a=2")
+		p.send(lds, "a="+strings.Repeat("x", 1<<16))
 		c.Close()
 
 		_, c = offline(t, p.delta, xds.Options{CacheFile: path})
-		watch(t, c, cds, rawOptions{Wildcard: true}).saw()
+		watch(t, c, lds, rawOptions{Wildcard: true}).saw()
 		watch(t, c, eds, rawOptions{Names: []string{"a"}}).saw("first a=1")
 	})
 }

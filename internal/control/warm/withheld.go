@@ -7,6 +7,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/proto/xdstype"
 	"github.com/hearth/hearth/xds"
 )
 
@@ -78,8 +79,11 @@ func (p *Pair[V]) supersede() {
 	}
 }
 
-// tooLarge withholds an unknown update of each name that the subscription has sent.
+// tooLarge withholds an unknown update of each name that the subscription has sent, if its type can hold a guard.
 func (s *Set[V]) tooLarge(w *wildcard, lack error) {
+	if !xdstype.ByURL(typeURL(s.opts.Message)).Guards {
+		return
+	}
 	var unknown V
 	for _, p := range s.pairs {
 		if p.origin == w && (p.Active != nil || p.Warming != nil) {

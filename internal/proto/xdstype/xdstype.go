@@ -29,7 +29,7 @@ type Type struct {
 	// Overlapping says that one resource can take the traffic of another that is missing, so that a part of the set is
 	// not safe to use.
 	Overlapping bool
-	// Guards says that a version can stop traffic which the one before lets through.
+	// Guards says that a version can stop traffic which the one before lets through, so that one which cannot be read closes.
 	Guards bool
 
 	// Alike says that its resources are many and mostly repeat each other, so that they are worth holding packed.
@@ -48,7 +48,7 @@ const envoy = "type.googleapis.com/envoy."
 // The types that a server subscribes to. Nothing changes them.
 var (
 	Cluster = &Type{
-		URL: envoy + "config.cluster.v3.Cluster", Service: "CDS", Guards: true, Omission: Removes, Alike: true,
+		URL: envoy + "config.cluster.v3.Cluster", Service: "CDS", Omission: Removes, Alike: true,
 		grpcService: "cluster.v3.Cluster", grpcNoun: "Clusters", RESTPath: "/v3/discovery:clusters",
 	}
 	Assignment = &Type{
