@@ -58,10 +58,15 @@ type Context struct {
 	Name string
 	// StatPrefix is the connection manager's.
 	StatPrefix string
+	// HeaderLimits are the connection manager's, for a request.
+	HeaderLimits HeaderLimits
 	// Nested builds a filter that this one wraps, whose hooks and PerRoute it then calls from its own. The report stands
 	// at config. The result is nil if that filter does nothing, is skipped or was rejected.
 	Nested func(r config.Report, name string, config *anypb.Any) *Filter
 }
+
+// HeaderLimits bound the headers of a message: how many fields, and how many bytes of names and values.
+type HeaderLimits struct{ Fields, Bytes int }
 
 // Hooks are what a filter does to an exchange. Any may be nil.
 type Hooks struct {

@@ -66,6 +66,7 @@ type settings struct {
 	routeNamespaces, typedRouteNamespaces []string
 
 	rules                  *mutationRules
+	limits                 filter.HeaderLimits
 	reroute, ingest        bool
 	rerouteHeaders         []string
 	maxDeniedBody          int
@@ -93,7 +94,7 @@ func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 	}
 	callout.CheckVersion(cfg.GetTransportApiVersion(), r)
 	s := &settings{
-		cluster: ctx.Cluster, enabled: r.RuntimeChance(cfg.GetFilterEnabled(), config.Always),
+		cluster: ctx.Cluster, limits: ctx.HeaderLimits, enabled: r.RuntimeChance(cfg.GetFilterEnabled(), config.Always),
 		disclosure: newDisclosure(cfg, ctx.Node()), defaultBody: cfg.GetWithRequestBody(), rawHeaders: cfg.GetEncodeRawHeaders(),
 		allowed: newNames(cfg.GetAllowedHeaders(), r.At("allowed_headers")), disallowed: newNames(cfg.GetDisallowedHeaders(), r.At("disallowed_headers")),
 		routeNamespaces: cfg.GetRouteMetadataContextNamespaces(), typedRouteNamespaces: cfg.GetRouteTypedMetadataContextNamespaces(),
@@ -105,7 +106,9 @@ func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 		group:    tally.Group{Scope: ctx.Stats(), Filter: "ext_authz", Label: "envoy_ext_authz_prefix", Prefix: cfg.GetStatPrefix()},
 		counters: map[string]*atomic.Uint64{},
 	}
-	for _, name := range []string{"ok", "denied", "error", "invalid", "disabled", "failure_mode_allowed", "ignored_dynamic_metadata"} {
+	for _, name := range []string{
+		"ok", "denied", "error", "invalid", "disabled", "failure_mode_allowed", "ignored_dynamic_metadata", "request_header_limits_reached",
+	} {
 		s.counters[name] = s.group.Manager(ctx.StatPrefix, name)
 	}
 	if status := int(cfg.GetStatusOnError().GetCode()); status >= 200 {
@@ -200,7 +203,10 @@ func (a *authz) request(x *filter.Exchange) *filter.Reply {
 	return a.enforce(x, v)
 }
 
-var errNoService = errors.New("neither the filter nor the route names a service")
+var (
+	errNoService    = errors.New("neither the filter nor the route names a service")
+	errHeaderLimits = errors.New("the service's changes take the request past max_headers_count or max_request_headers_kb")
+)
 
 func (a *authz) readBody(x *filter.Exchange) (*requestBody, *filter.Reply) {
 	req := x.Request
@@ -237,11 +243,16 @@ func (a *authz) noteMetadata(x *filter.Exchange, v *verdict, took time.Duration)
 func (a *authz) enforce(x *filter.Exchange, v *verdict) *filter.Reply {
 	switch v.outcome {
 	case allowed:
-		a.count(x, "ok")
 		if a.markFailOpen {
 			delete(x.Request.Header, failedOpenHeader)
 		}
 		v.editRequest(x)
+		if len(v.request)+len(v.setQuery) > 0 && !fits(x, a.limits) {
+			a.log.Note(errHeaderLimits)
+			a.count(x, "request_header_limits_reached")
+			return invalidVerdict
+		}
+		a.count(x, "ok")
 		if len(v.response) > 0 {
 			a.responseEdits.Set(x, v.response)
 		}

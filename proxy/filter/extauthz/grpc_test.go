@@ -180,6 +180,24 @@ func TestWhatTheServiceIsTold(t *testing.T) {
 	expect(t, req.GetHeaders(), map[string]string{":path": "/bare"})
 }
 
+func TestTheServiceIsHeldToTheHeaderLimits(t *testing.T) {
+	add := func(_ context.Context, req *authv3.CheckRequest) (*authv3.CheckResponse, error) {
+		added := map[string]string{
+			"/small": header("x-a", "1", ""),
+			"/large": header("x-a", strings.Repeat("a", 2048), ""),
+			"/many":  strings.TrimSuffix(strings.Repeat(header("x-a", "1", `, "append": true`)+",", 30), ","),
+		}[req.GetAttributes().GetRequest().GetHttp().GetPath()]
+		resp := new(authv3.CheckResponse)
+		return resp, protojson.Unmarshal([]byte(`{"ok_response": {"headers": [`+added+`]}}`), resp)
+	}
+	s := setup(serve(t, add), grpcService, "failure_mode_allow: true")
+	s.Manager = "max_request_headers_kb: 2, common_http_protocol_options: {max_headers_count: 30}"
+	p := s.Start(t)
+	expect(t, []string{p.Get("/small").String(), p.Get("/large").String(), p.Get("/many").String()}, []string{"200 /small []", "500", "500"})
+	p.Counts("http.test.ext_authz.request_header_limits_reached", 2)
+	p.Counts("http.test.ext_authz.ok", 1)
+}
+
 func TestTheServiceEditsAnAllowedRequest(t *testing.T) {
 	s := setup(serve(t, obey), grpcService, "clear_route_cache: true")
 	s.Routes = `{match: {prefix: /, headers: [{name: x-admin}]}, direct_response: {status: 202}}, {match: {prefix: /}, route: {cluster: web}}`

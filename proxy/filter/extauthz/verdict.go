@@ -148,6 +148,19 @@ func (v *verdict) editRequest(x *filter.Exchange) {
 	x.SetPath(target)
 }
 
+// fits counts a request's headers as Envoy does, with its four pseudo-headers.
+func fits(x *filter.Exchange, limits filter.HeaderLimits) bool {
+	head := x.Head()
+	fields, size := 4, len(":method:authority:path:scheme")+len(head.Method)+len(head.Host)+len(head.Path)+len(x.Scheme)
+	for name, values := range x.Request.Header {
+		fields += len(values)
+		for _, value := range values {
+			size += len(name) + len(value)
+		}
+	}
+	return fields <= limits.Fields && size <= limits.Bytes
+}
+
 func (v *verdict) editsQuery() bool { return len(v.setQuery)+len(v.removeQuery) > 0 }
 
 // affectsRoute reports whether the request changes in its query, or in one of the headers. No headers stand for all.

@@ -13,9 +13,10 @@ const maxNesting = 8
 
 // Builder makes the filters of one connection manager.
 type Builder struct {
-	Context     *lds.FilterContext
-	StatPrefix  string
-	Definitions map[string]*filter.Definition // by type URL
+	Context      *lds.FilterContext
+	StatPrefix   string
+	HeaderLimits filter.HeaderLimits
+	Definitions  map[string]*filter.Definition // by type URL
 
 	// LevelFields collects the rules of the filters that read fields of a route table.
 	LevelFields []*config.Fields
@@ -40,7 +41,7 @@ func (b *Builder) build(r config.Report, field, name string, typed *anypb.Any, i
 	}
 	var built *filter.Filter
 	if typed := fc.Report.Unwrap(typed); typed != nil {
-		built = def.Build(&filter.Context{FilterContext: fc, Name: name, StatPrefix: b.StatPrefix, Nested: b.nested}, typed)
+		built = def.Build(&filter.Context{FilterContext: fc, Name: name, StatPrefix: b.StatPrefix, HeaderLimits: b.HeaderLimits, Nested: b.nested}, typed)
 	}
 	if built == nil {
 		return new(filter.Filter)

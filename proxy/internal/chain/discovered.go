@@ -71,10 +71,10 @@ func (b *Builder) discover(r config.Report, cfg *hcmv3.HttpFilter) *filter.Filte
 	if denies {
 		fc.Guard(name)
 	}
-	prefix, definitions := b.StatPrefix, b.Definitions
+	prefix, limits, definitions := b.StatPrefix, b.HeaderLimits, b.Definitions
 	d := &discovered{name: name, rules: r.Fork()}
 	d.extension = lds.WatchExtension(fc, name, source, func(fc *lds.FilterContext, typed *anypb.Any) *filter.Filter {
-		own := Builder{Context: fc, StatPrefix: prefix, Definitions: definitions}
+		own := Builder{Context: fc, StatPrefix: prefix, HeaderLimits: limits, Definitions: definitions}
 		return cmp.Or(own.build(fc.Report, "", name, typed, optional), skipped)
 	})
 	return (&placement{discovered: d}).filter()

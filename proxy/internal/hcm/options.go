@@ -46,8 +46,8 @@ func newProtocol(r config.Report, cfg *hcmv3.HttpConnectionManager) protocol {
 	if streamErrors != nil && h2.GetOverrideStreamErrorOnInvalidHttpMessage() == nil {
 		p.http2.StreamErrors = streamErrors.GetValue()
 	}
-	p.http1.MaxHeaderBytes = config.Count(cfg.GetMaxRequestHeadersKb(), httpio.DefaultMaxHeaderBytes>>10) << 10
-	p.http1.MaxHeaders = config.Count(common.GetMaxHeadersCount(), httpio.DefaultMaxHeaders)
+	limits := router.HeaderLimits(cfg)
+	p.http1.MaxHeaderBytes, p.http1.MaxHeaders = limits.Bytes, limits.Fields
 	p.http2.MaxHeaderBytes, p.http2.MaxHeaders = p.http1.MaxHeaderBytes, p.http1.MaxHeaders
 	for i, ignored := range h1.GetIgnoreHttp_11Upgrade() {
 		p.ignoredUpgrades = append(p.ignoredUpgrades, match.NewString(ignored, r.Index("http_protocol_options.ignore_http_11_upgrade", i)))

@@ -116,7 +116,7 @@ func New(fc *lds.FilterContext, cfg *hcmv3.HttpConnectionManager, opts Options) 
 		rt.upgrades = route.AddUpgrade(r.Index("upgrade_configs", i), rt.upgrades, upgrade)
 	}
 	rt.mirrors.open(fc)
-	builder := chain.Builder{Context: fc, StatPrefix: cfg.GetStatPrefix(), Definitions: opts.Filters}
+	builder := chain.Builder{Context: fc, StatPrefix: cfg.GetStatPrefix(), HeaderLimits: HeaderLimits(cfg), Definitions: opts.Filters}
 	rt.chain = builder.New(rt.takeRouter(cfg.GetHttpFilters()))
 	for _, fields := range builder.LevelFields {
 		fc.Report = fc.Report.With(fields) // a table from RDS is judged by these too
@@ -185,4 +185,12 @@ func (c *Conn) hint() upstream.Hint {
 		hint.Downstream = nil
 	}
 	return hint
+}
+
+// HeaderLimits returns those of a connection manager's requests.
+func HeaderLimits(cfg *hcmv3.HttpConnectionManager) filter.HeaderLimits {
+	return filter.HeaderLimits{
+		Fields: config.Count(cfg.GetCommonHttpProtocolOptions().GetMaxHeadersCount(), httpio.DefaultMaxHeaders),
+		Bytes:  config.Count(cfg.GetMaxRequestHeadersKb(), httpio.DefaultMaxHeaderBytes>>10) << 10,
+	}
 }
