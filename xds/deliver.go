@@ -120,7 +120,7 @@ func (b *batch) take() (update Update[Packed], due bool) {
 			if len(update.Changed) == manyChanges {
 				update.Changed = slices.Grow(update.Changed, len(b.items)-i)
 			}
-			update.Changed = append(update.Changed, Resource[Packed]{Name: u.name(), Version: it.body.version, Value: it.body.wire})
+			update.Changed = append(update.Changed, Resource[Packed]{Name: u.name(), Version: it.body.version, Value: Packed(it.body.wire)})
 		}
 		u.rejected, u.applied, u.prior = false, false, nil
 		if u.notes != nil {

@@ -61,7 +61,7 @@ type streamState struct {
 
 // body is one version of a resource. Its bytes never change.
 type body struct {
-	wire      Packed // zero if only the embedder has the bytes
+	wire      packed.Bytes // zero if only the embedder has the bytes
 	version   string
 	foreign   bool // the version does not come from the current server under this name, so it is never claimed
 	transient bool // has a TTL or must not be cached
@@ -134,7 +134,7 @@ func (u *use) spell(name string) {
 }
 
 // keep copies a resource's bytes.
-func (k *kind) keep(wire []byte) Packed {
+func (k *kind) keep(wire []byte) packed.Bytes {
 	if k.typ.Alike {
 		return k.packer.Pack(wire)
 	}

@@ -64,9 +64,11 @@ func WatchRaw(c *Client, typeURL string, opts WatchOptions[[]byte], fn func(Upda
 	})
 }
 
-// Packed is a resource as the client holds it, which for a cluster takes a fraction of its size. Its method Bytes gives
-// what was sent, which nobody may change.
-type Packed = packed.Bytes
+// Packed is a resource as the client holds it, which for a cluster takes a fraction of its size.
+type Packed packed.Bytes
+
+// Bytes returns what was sent, which nobody may change.
+func (p Packed) Bytes() []byte { return packed.Bytes(p).Bytes() }
 
 // WatchPacked is [WatchRaw] for a caller that keeps many clusters, and seldom reads them again.
 func WatchPacked(c *Client, typeURL string, opts WatchOptions[[]byte], fn func(Update[Packed]) error) (*Subscription, error) {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hearth/hearth/internal/proto/packed"
+	"github.com/hearth/hearth/xds"
 )
 
 // ErrTaken matches the refusal to change a name that has another owner.
@@ -24,7 +25,7 @@ func (s *Set[V]) Put(name string, wire []byte) error {
 	err := ErrClosed
 	s.env.Loop.Do(func() {
 		err = s.checkOwn(name)
-		s.snapshot(packedUpdate{Changed: []packedResource{{Name: name, Value: packed.Of(wire)}}}, changes)
+		s.snapshot(packedUpdate{Changed: []packedResource{{Name: name, Value: xds.Packed(packed.Of(wire))}}}, changes)
 	})
 	if err != nil {
 		return err

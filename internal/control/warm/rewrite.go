@@ -28,7 +28,7 @@ func rewriting[T any](e *Env, typeURL string, onUpdate func(xds.Update[T]) error
 				case *[]byte:
 					*value = rewrite(*value)
 				case *xds.Packed:
-					*value = packed.Of(rewrite(value.Bytes()))
+					*value = xds.Packed(packed.Of(rewrite(value.Bytes())))
 				}
 			}
 			return changed, nil

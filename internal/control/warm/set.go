@@ -13,7 +13,6 @@ import (
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/proto/packed"
-	"github.com/hearth/hearth/xds"
 )
 
 // Driver builds and runs the versions of one kind of resource. V is a pointer, and nil stands for none.
@@ -58,7 +57,7 @@ type SetOptions struct {
 // Version is one accepted configuration of a name.
 type Version[V comparable] struct {
 	Value   V
-	Wire    xds.Packed // the encoded resource; never changed, but replaced by an equal one
+	Wire    packed.Bytes // the encoded resource; never changed, but replaced by an equal one
 	Version string
 	Updated time.Time
 

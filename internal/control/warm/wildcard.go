@@ -9,6 +9,7 @@ import (
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/control/source"
+	"github.com/hearth/hearth/internal/proto/packed"
 	"github.com/hearth/hearth/internal/proto/protoeq"
 	"github.com/hearth/hearth/xds"
 )
@@ -96,13 +97,15 @@ type change[V comparable] struct {
 	packedResource
 	static                  bool
 	active, warming         *Version[V] // the name's versions when the update came
-	activeWire, warmingWire xds.Packed
+	activeWire, warmingWire packed.Bytes
 	same                    *Version[V] // the one of those that it equals
 	value                   V
 	valid                   bool // the value was built, and has no fault of its own
 	verdict                 *Verdict
 	err                     error
 }
+
+func (c *change[V]) sent() packed.Bytes { return packed.Bytes(c.Value) }
 
 // update runs on the watch's goroutine. It looks at what is held, compares and builds in parallel, and then applies the
 // whole update as one event.
@@ -163,7 +166,7 @@ func (s *Set[V]) snapshot(u packedUpdate, changes []change[V]) {
 		}
 	}
 	for i, r := range u.Changed {
-		c, more := &changes[i], r.Value.Len()
+		c, more := &changes[i], packed.Bytes(r.Value).Len()
 		c.packedResource = r
 		if p := s.pairs[r.Name]; p != nil {
 			c.static, c.active, c.warming = p.Static, p.Active, p.Warming
@@ -193,11 +196,11 @@ func (s *Set[V]) build(c *change[V]) {
 		room = new(buffers)
 	}
 	defer s.buffers.Put(room)
-	wire := c.Value.Borrow(&room.sent)
+	wire := c.sent().Borrow(&room.sent)
 	if _, rebinds := any(c.value).(Rebinder); !rebinds {
 		wire = c.Value.Bytes()
 	}
-	equals := func(held xds.Packed) bool { return protoeq.Equal(s.opts.Message, held.Borrow(&room.held), wire) }
+	equals := func(held packed.Bytes) bool { return protoeq.Equal(s.opts.Message, held.Borrow(&room.held), wire) }
 	closer, closes := s.driver.(Closer[V])
 	switch {
 	case closes && !c.static && errors.Is(c.err, errors.ErrUnsupported): // there is no room
@@ -220,7 +223,7 @@ func (s *Set[V]) build(c *change[V]) {
 	}
 	r := s.env.Rules.Fork()
 	c.value = s.driver.Build(c.Name, wire, r)
-	bind(c.value, c.Value)
+	bind(c.value, c.sent())
 	c.valid = mayBeValid(r)
 	c.verdict, c.err = Judge(r)
 	if c.err == nil {
@@ -306,12 +309,12 @@ func (s *Set[V]) pair(name string) *Pair[V] {
 
 func (p *Pair[V]) apply(c *change[V], now time.Time) {
 	s := p.set
-	v := &Version[V]{Value: c.value, Wire: c.Value, Version: c.Version, Updated: now, verdict: c.verdict}
+	v := &Version[V]{Value: c.value, Wire: c.sent(), Version: c.Version, Updated: now, verdict: c.verdict}
 	var none V
 	switch {
 	case c.same != nil && (c.same == p.Warming || c.same == p.Active):
 		s.discard(c.value)
-		c.same.rebind(c.Value)
+		c.same.rebind(c.sent())
 		if c.same == p.Active && p.Warming != nil {
 			s.totals.Modified++
 			s.env.withdraw(p.Warming.candidate)
@@ -341,10 +344,10 @@ func (p *Pair[V]) apply(c *change[V], now time.Time) {
 // Rebinder is a driver's value that shares its encoding with the set. The bytes that it is built from are only lent.
 type Rebinder interface {
 	// Rebind gives it an encoding to keep: the first after Build, and later others of the same meaning.
-	Rebind(wire xds.Packed)
+	Rebind(wire packed.Bytes)
 }
 
-func bind[V comparable](value V, wire xds.Packed) {
+func bind[V comparable](value V, wire packed.Bytes) {
 	var none V
 	if r, ok := any(value).(Rebinder); ok && value != none {
 		r.Rebind(wire)
@@ -352,7 +355,7 @@ func bind[V comparable](value V, wire xds.Packed) {
 }
 
 // rebind lets go of the version's bytes for equal ones that the client keeps anyway.
-func (v *Version[V]) rebind(wire xds.Packed) {
+func (v *Version[V]) rebind(wire packed.Bytes) {
 	v.Wire = wire
 	bind(v.Value, wire)
 }
