@@ -122,3 +122,11 @@ func TestStartFailsOnATakenAdminPort(t *testing.T) {
 	defer srv.Close()
 	mentions(t, fmt.Sprint(srv.Start(t.Context())), "admin.address", taken.Addr().String(), "in use")
 }
+
+func TestIstiosMetadataDiscoveryIsSkipped(t *testing.T) {
+	ignored, err := server.Validate(bootstrap(t, `bootstrap_extensions: [{name: metadata_discovery, typed_config: {
+  "@type": type.googleapis.com/udpa.type.v1.TypedStruct, type_url: type.googleapis.com/istio.workload.BootstrapExtension,
+  value: {config_source: {ads: {}}}}}]`), quiet)
+	same(t, "error", nil, err)
+	mentions(t, fmt.Sprint(ignored), "bootstrap_extensions[0]")
+}
