@@ -91,6 +91,10 @@ func (s *suite) roundTripOver(ctx context.Context, version, row, role string, cl
 // proxyHTTP2 measures HTTP/2 clients through the proxy: plain requests to an HTTP/1.1 host, and calls to a gRPC server.
 // HAProxy is the peer, if it is installed.
 func (s *suite) proxyHTTP2(ctx context.Context) error {
+	alone, err := s.coreForProxies(ctx)
+	if err != nil {
+		return err
+	}
 	web, err := s.helper(ctx, "backend", "")
 	if err != nil {
 		return err
@@ -112,7 +116,7 @@ func (s *suite) proxyHTTP2(ctx context.Context) error {
 	var requests, calls [2][]float64
 	var steps []func() error
 	for i, start := range starts {
-		p, err := s.launch(ctx, start)
+		p, err := s.launch(ctx, alone(start))
 		if err != nil {
 			return err
 		}

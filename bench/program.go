@@ -43,6 +43,14 @@ func (s *suite) launch(ctx context.Context, start launcher) (program, error) {
 	return program{process, address}, nil
 }
 
+// coreForProxies is reserveCore, once the binary has been built on all cores.
+func (s *suite) coreForProxies(ctx context.Context) (alone func(launcher) launcher, err error) {
+	if _, err := s.hearthCommand(ctx); err != nil {
+		return nil, err
+	}
+	return s.reserveCore()
+}
+
 // spent measures the CPU that the process takes during the work.
 func (p program) spent(work func() error) (cost, error) {
 	before := processCPU(p.Pid())

@@ -26,6 +26,10 @@ const (
 // proxy measures HTTP/1.1 through each proxy, in a process of its own. The peer of a row is the cheaper of HAProxy and
 // nginx, as far as they are installed.
 func (s *suite) proxy(ctx context.Context) error {
+	alone, err := s.coreForProxies(ctx)
+	if err != nil {
+		return err
+	}
 	b, err := s.helper(ctx, "backend", "")
 	if err != nil {
 		return err
@@ -46,7 +50,7 @@ func (s *suite) proxy(ctx context.Context) error {
 	few.requests = max(s.requests/bulkShare, turns)
 	var steps []func() error
 	for _, c := range contenders {
-		p, err := s.launch(ctx, c.start)
+		p, err := s.launch(ctx, alone(c.start))
 		if err != nil {
 			return err
 		}

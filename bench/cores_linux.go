@@ -1,0 +1,54 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"runtime"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/hearth/hearth/internal/test/peer"
+)
+
+// reserveCore keeps this process, and the helpers that it starts, off one core until the group ends. It returns a wrapper that
+// gives a proxy that core and no other. With one core, nothing is reserved.
+func (s *suite) reserveCore() (alone func(launcher) launcher, err error) {
+	var all, own unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &all); err != nil || all.Count() < 2 {
+		return func(start launcher) launcher { return start }, err
+	}
+	rest := all
+	for core := 0; own.Count() == 0; core++ {
+		if all.IsSet(core) {
+			rest.Clear(core)
+			own.Set(core)
+		}
+	}
+	s.atEnd(func() { _ = confineThreads(&all) }) // it has just worked with fewer
+	runtime.GOMAXPROCS(rest.Count())
+	s.atEnd(runtime.SetDefaultGOMAXPROCS)
+	return func(start launcher) launcher {
+		return func(ctx context.Context, address string) (*peer.Process, error) {
+			runtime.LockOSThread() // a child takes after the thread that starts it
+			defer runtime.UnlockOSThread()
+			if err := unix.SchedSetaffinity(0, &own); err != nil {
+				return nil, err
+			}
+			process, err := start(ctx, address)
+			return process, errors.Join(err, unix.SchedSetaffinity(0, &rest))
+		}
+	}, confineThreads(&rest)
+}
+
+func confineThreads(cores *unix.CPUSet) error {
+	threads, err := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		id, _ := strconv.Atoi(thread.Name())
+		if failure := unix.SchedSetaffinity(id, cores); !errors.Is(failure, unix.ESRCH) { // it may have ended
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}

@@ -1,0 +1,9 @@
+//go:build !linux
+
+package main
+
+import "errors"
+
+func (*suite) reserveCore() (alone func(launcher) launcher, err error) {
+	return nil, errors.ErrUnsupported
+}
