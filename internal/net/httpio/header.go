@@ -78,34 +78,34 @@ type Entry struct {
 // Ordered appends the keys of h that have values to entries, which is empty. Those that [NewHeader] made keep their
 // order among themselves, also in a copy by [maps.Clone]. The others stand before or after them.
 func Ordered(entries []Entry, h http.Header) []Entry {
-	const few = 16
-	if len(h) > few {
-		for name, values := range h {
-			if len(values) > 0 {
-				entries = append(entries, Entry{name, values})
-			}
+	for name, values := range h {
+		if len(values) > 0 {
+			entries = append(entries, Entry{name, values})
 		}
+	}
+	const few = 16
+	if len(entries) > few {
 		slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.place(), b.place()) })
 		return entries
 	}
 	// For so few it is cheaper to count each one's rank, which takes no branch that the processor could mispredict.
-	var found [few]Entry
 	var places [few]uint64
-	n := 0
-	for name, values := range h {
-		if len(values) > 0 {
-			found[n] = Entry{name, values}
-			places[n] = uint64(found[n].place())*few + uint64(n) // no two are equal, and the highest bit is clear
-			n++
-		}
+	var ranks [few]uint8
+	for i, e := range entries {
+		places[i] = uint64(e.place())*few + uint64(i) // no two are equal, and the highest bit is clear
 	}
-	entries = slices.Grow(entries, n)[:n]
-	for i, place := range places[:n] {
+	for i, place := range places[:len(entries)] {
 		var rank uint64
-		for _, other := range places[:n] {
+		for _, other := range places[:len(entries)] {
 			rank += (other - place) >> 63
 		}
-		entries[rank] = found[i]
+		ranks[i] = uint8(rank)
+	}
+	for i := range entries {
+		for to := ranks[i]; int(to) != i; to = ranks[i] {
+			entries[i], entries[to] = entries[to], entries[i]
+			ranks[i], ranks[to] = ranks[to], to
+		}
 	}
 	return entries
 }

@@ -42,8 +42,20 @@ func (c *conn) ServeStream(s httpio.ServerStream) {
 func (c *conn) recordRefused(s httpio.ServerStream) { c.serveRequest(s) }
 
 func (c *conn) serveRequest(s httpio.ServerStream) (ended time.Time) {
-	c.stats.requests.Add(1)
+	x, r := c.begin(s)
+	defer x.end(&ended)
 
+	resp := x.answer(r)
+	x.answered.Store(true)
+	if resp != nil {
+		x.sent = x.respond(resp)
+	}
+	return ended
+}
+
+// begin is apart from serveRequest so that its copies of the request leave the stack, which must fit 8 KiB, before the request goes on.
+func (c *conn) begin(s httpio.ServerStream) (*exchange, *httpio.ServerRequest) {
+	c.stats.requests.Add(1)
 	x, r := exchanges.Get().(*exchange), s.Request()
 	x.conn, x.stream = c, s
 	ctx, cancel := c.context()
@@ -57,14 +69,7 @@ func (c *conn) serveRequest(s httpio.ServerStream) (ended time.Time) {
 	}
 	s.Watch(x)
 	x.Begin(&c.routing, start)
-	defer x.end(&ended)
-
-	resp := x.answer(r)
-	x.answered.Store(true)
-	if resp != nil {
-		x.sent = x.respond(resp)
-	}
-	return ended
+	return x, r
 }
 
 // answer returns nil if the stream is to be reset.
