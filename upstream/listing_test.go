@@ -1,9 +1,11 @@
 package upstream
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net"
 	"net/netip"
 	"slices"
 	"testing"
@@ -11,6 +13,7 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
+	"github.com/hearth/hearth/internal/test/bubble"
 	"github.com/hearth/hearth/upstream/assignment"
 )
 
@@ -81,9 +84,26 @@ func (w *twins) describe(name string, numbers map[*Host]int) (lines []string) {
 	return append(lines, fmt.Sprint(w.Cluster(name).serving.Load().balanced().balancer.Levels(), w.stat(name, "membership_change")))
 }
 
+// dialRefusingInTurn gives each address its own microsecond of a millisecond in which to refuse. Lingering hosts that fail in one
+// batch of the loop are one membership change, so at one instant the scheduler would decide how many each twin counts.
+func (n *network) dialRefusingInTurn(ctx context.Context, protocol, address string) (net.Conn, error) {
+	conn, err := n.dial(ctx, protocol, address)
+	if err == nil {
+		return conn, nil
+	}
+	turn := time.Duration(netip.MustParseAddrPort(address).Addr().As4()[3]+1) * time.Microsecond
+	select {
+	case <-time.After(time.Until(time.Now().Truncate(time.Millisecond).Add(turn))):
+	case <-ctx.Done():
+	}
+	return nil, err
+}
+
 func TestPartsGiveWhatAWholeAssignmentDoes(t *testing.T) {
 	for seed, fields := range [][]string{{eds}, {eds, checked}, {eds, checked, "ignore_health_on_host_removal: true"}} {
-		inMemory(t, func(t *testing.T, r rig, n *network) {
+		bubble.Test(t, func(t *testing.T) {
+			n := new(network)
+			r := newRig(t, ManagerOptions{Dial: n.dialRefusingInTurn})
 			w := &twins{rig: r, random: rand.New(rand.NewPCG(uint64(seed), 0)), base: assignment.Empty("")}
 			for i, zone := range []string{"a", "b", "a"} {
 				w.base.Groups = append(w.base.Groups, assignment.Group{Locality: assignment.Locality{Zone: zone}, Priority: uint32(i / 2)})
@@ -108,7 +128,7 @@ func TestPartsGiveWhatAWholeAssignmentDoes(t *testing.T) {
 					}
 					w.assignTo(v, r.Cluster("whole").serving.Load())
 				}
-				pass(0)
+				pass(time.Millisecond)
 				wantEqual(t, fmt.Sprint("hosts at step ", step), w.describe("parts", numbers[0]), w.describe("whole", numbers[1]))
 				after := r.Cluster("parts").serving.Load().balanced().listing()
 				if after != before && slices.ContainsFunc(after.blocks, func(b *block) bool { return slices.Contains(before.blocks, b) }) {
@@ -116,7 +136,7 @@ func TestPartsGiveWhatAWholeAssignmentDoes(t *testing.T) {
 				}
 				checkIndexAndPicks(t, r.Cluster("parts"), after)
 			}
-			if shared < 150 {
+			if shared < 150 && !t.Failed() {
 				t.Errorf("only %d of 300 updates shared a block", shared)
 			}
 		})
