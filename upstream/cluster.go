@@ -44,6 +44,12 @@ func (c *Cluster) Pick(h Hint) (Pick, error) { return c.take(&h, nil) }
 // while every host has its max_requests, and as [Cluster.AwaitWarm] does.
 func (c *Cluster) PickFor(req *http.Request, h Hint) (Pick, error) { return c.take(&h, req) }
 
+// AwaitPick is Pick for a caller that can wait, and has no HTTP request. It waits, within ctx, while every host has its
+// max_requests, and as [Cluster.AwaitWarm] does.
+func (c *Cluster) AwaitPick(ctx context.Context, h Hint) (Pick, error) {
+	return c.pickInLine(ctx, &h, nil)
+}
+
 // Dial picks a host with the context's hint and connects to it. See [Pick.Dial].
 func (c *Cluster) Dial(ctx context.Context) (net.Conn, error) {
 	h := hintFrom(ctx)

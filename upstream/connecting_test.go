@@ -284,7 +284,11 @@ func TestRequestsQueueAtTheClusterWhileEveryHostIsFull(t *testing.T) {
 			results := make(chan string, 1)
 			queue := func(ctx context.Context, name string) {
 				go func() {
-					p, err := web.PickFor(new(http.Request).WithContext(ctx), Hint{})
+					pick := func() (Pick, error) { return web.PickFor(new(http.Request).WithContext(ctx), Hint{}) }
+					if name == "second" { // a connection stands in the same line
+						pick = func() (Pick, error) { return web.AwaitPick(ctx, Hint{}) }
+					}
+					p, err := pick()
 					switch {
 					case err == nil:
 						results <- name + " " + ipOf(p.Host())

@@ -149,13 +149,7 @@ func (p *proxy) choose(info *stream.Info) upstream.Hint {
 
 // try makes one attempt.
 func (p *proxy) try(ctx context.Context, hint upstream.Hint, info *stream.Info) (io.ReadWriteCloser, error) {
-	pick, err := info.Cluster.Pick(hint)
-	if errors.Is(err, upstream.ErrWarming) {
-		if err := info.Cluster.AwaitWarm(ctx, hint); err != nil {
-			return nil, err
-		}
-		pick, err = info.Cluster.Pick(hint)
-	}
+	pick, err := info.Cluster.AwaitPick(ctx, hint)
 	if err != nil {
 		return nil, err
 	}
