@@ -80,7 +80,7 @@ func TestWhatAFilterMayKeepIsNeverReused(t *testing.T) {
 	}
 }
 
-func TestWhatASinkOrOnAttemptMayKeepIsNeverReused(t *testing.T) {
+func TestWhatALogOrOnAttemptMayKeepIsNeverReused(t *testing.T) {
 	const requests = 50
 	headers := make(chan http.Header, requests)
 	sink := filter.Definition{
@@ -90,7 +90,22 @@ func TestWhatASinkOrOnAttemptMayKeepIsNeverReused(t *testing.T) {
 			return func(info *stream.Info) { headers <- info.Request.Header }
 		},
 	}
+	logFilter := filter.Definition{
+		TypeURLs: []string{textType}, Fields: textFields,
+		LogFilter: func(ctx *filter.TelemetryContext, typed *anypb.Any) func(*stream.Info) bool {
+			ctx.Report.Unpack(typed, new(wrapperspb.StringValue))
+			return func(info *stream.Info) bool {
+				headers <- info.Request.Header
+				return false
+			}
+		},
+	}
 	for name, s := range map[string]setup{
+		"log filter": {
+			manager: `access_log: [{name: out, typed_config: {"@type": type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog}, ` +
+				`filter: {extension_filter: {name: keeper, typed_config: {"@type": ` + textType + `, value: keeper}}}}]`,
+			options: proxy.Options{Filters: []filter.Definition{logFilter}},
+		},
 		"sink": {
 			manager: `access_log: [{name: keeper, typed_config: {"@type": ` + textType + `, value: keeper}}]`,
 			options: proxy.Options{Filters: []filter.Definition{sink}},

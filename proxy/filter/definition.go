@@ -22,8 +22,9 @@ type Definition struct {
 	// Denies says that the filter can keep clients out. A filter chain that is waiting to get it is closed when its
 	// deadline passes, and skipping it is a warning.
 	Denies bool
-	// KeepsNothing promises that the filter's hooks, or the LogSink, leave no reference behind to an exchange, its Info, request
-	// or response, or their headers and lists of values; strings may be kept. Their memory can then serve later requests.
+	// KeepsNothing promises that the filter's hooks, LogSink, LogFilter and Operators leave no reference behind to an exchange,
+	// its Info, request or response, or their headers and lists of values; strings may be kept.
+	// Their memory can then serve later requests.
 	KeepsNothing bool
 	// Build makes an HTTP filter. It is called as an [lds.Factory] is, and must not call Next. It says what is wrong
 	// through ctx.Report, which stands at the typed_config. A nil filter does nothing.

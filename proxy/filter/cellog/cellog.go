@@ -19,7 +19,7 @@ var fields = &config.Fields{Include: []*config.Fields{expr.Fields}, Rules: []con
 
 // Definition returns the log filter and the operator.
 func Definition() filter.Definition {
-	return filter.Definition{TypeURLs: filter.TypeURLs(new(celv3.ExpressionFilter)), Fields: fields, LogFilter: newFilter, Operators: operators}
+	return filter.Definition{TypeURLs: filter.TypeURLs(new(celv3.ExpressionFilter)), Fields: fields, KeepsNothing: true, LogFilter: newFilter, Operators: operators}
 }
 
 // newFilter logs nothing for which the expression ends in an error.

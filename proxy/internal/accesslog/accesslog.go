@@ -33,14 +33,15 @@ func (b Builder) Logs(configs []*accesslogv3.AccessLog) Logs {
 	return logs
 }
 
-// MayKeep reports whether one of the logs has a sink whose definition does not say KeepsNothing.
+// MayKeep reports whether one of the logs has a sink whose definition does not say KeepsNothing, or the program lists
+// such a log filter or operator. Those also serve local replies and custom tags.
 func (b Builder) MayKeep(configs []*accesslogv3.AccessLog) bool {
 	for _, cfg := range configs {
 		if def := b.Extensions.Find(config.TypeURL(cfg.GetTypedConfig())); def.LogSink != nil && !def.KeepsNothing {
 			return true
 		}
 	}
-	return false
+	return b.Extensions.MayKeep()
 }
 
 // log returns nil for one that is not to be written.

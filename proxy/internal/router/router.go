@@ -41,7 +41,7 @@ type Router struct {
 	chain      *chain.Chain // for requests that match no route
 	routes     routes
 	logs       accesslog.Logs
-	logsKeep   bool            // a sink may refer to a request that is over
+	logsKeep   bool            // a sink, log filter or operator may refer to a request that is over
 	tracing    *tracing.Config // may be nil
 	stats      counters
 	passed     passedRedirects

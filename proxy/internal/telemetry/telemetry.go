@@ -15,10 +15,17 @@ import (
 type Extensions struct {
 	byType    map[string]*filter.Definition
 	operators []func(*lds.FilterContext) stream.Operators
+	mayKeep   bool
 }
+
+// MayKeep reports whether a log filter or an operator is listed whose definition does not say KeepsNothing.
+func (e *Extensions) MayKeep() bool { return e.mayKeep }
 
 // Add lists a definition. Of two with one type, the later counts.
 func (e *Extensions) Add(def *filter.Definition) {
+	if (def.LogFilter != nil || def.Operators != nil) && !def.KeepsNothing {
+		e.mayKeep = true
+	}
 	if def.Operators != nil {
 		e.operators = append(e.operators, def.Operators)
 	}
