@@ -82,8 +82,8 @@ type ExtensionVersion[T any] struct {
 //
 // Build is called as a [Factory] is, for default_config and for each version, with a context of that version's own. A version
 // takes effect once all that it waits for has come, and no connection is drained for it. One that is invalid is NACKed, and
-// the last good one stays. One that has a lack is NACKed, and takes effect closed. While one that adds a
-// [FilterContext.Guard] has missed its deadline, the filter is closed too. A removal brings back the default.
+// the last good one stays. One that has a lack, or whose build panics or takes over 5 s, is NACKed, and takes effect closed.
+// While one that adds a [FilterContext.Guard] has missed its deadline, the filter is closed too. A removal brings back the default.
 func WatchExtension[T any](fc *FilterContext, name string, cfg *corev3.ExtensionConfigSource, build func(*FilterContext, *anypb.Any) T) *Extension[T] {
 	r := fc.Report
 	e := &Extension[T]{
@@ -183,18 +183,19 @@ func (e *Extension[T]) prepare(cfg extensionConfig) (*warm.Verdict, error) {
 		return nil, err
 	}
 	v := e.newVersion()
-	r := v.fc.Report
+	filled := v
 	_, err := guard.Timed(func() (struct{}, error) {
 		if cfg.lack == nil {
-			e.fill(v, decoded.GetTypedConfig(), r.At("typed_config"))
+			e.fill(filled, decoded.GetTypedConfig(), filled.fc.Report.At("typed_config"))
 		}
 		return struct{}{}, nil
-	}, func(struct{}) { v.Release() })
-	if errors.Is(err, guard.ErrSlow) {
-		return nil, err
+	}, func(struct{}) { filled.Release() })
+	if errors.Is(err, guard.ErrSlow) { // the call runs on, and keeps its version
+		v = e.newVersion()
 	}
 	logPanic(e.context.Logger, "a filter's factory panicked", err)
-	r.Fail("", err)
+	r := v.fc.Report
+	r.Fail("", lackIfUnanswered(err))
 	r.Fail("", cfg.lack)
 	_, v.Closed = r.Contain("the whole filter")
 	v.serial = cfg.serial

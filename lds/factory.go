@@ -66,6 +66,20 @@ func (b *builder) callFactory(p *part, wanted role, factory Factory, cfg *anypb.
 	return nil, nil
 }
 
+// lackIfUnanswered makes a lack of a build that panicked or was abandoned. What it was given may be valid, and may deny clients
+// whom the version before lets in.
+func lackIfUnanswered(err error) error {
+	if guard.Failed(err) {
+		return unanswered{err}
+	}
+	return err
+}
+
+type unanswered struct{ error }
+
+func (u unanswered) Unwrap() error      { return u.error }
+func (unanswered) Is(target error) bool { return target == errors.ErrUnsupported }
+
 // close runs the filter's hooks, last first, away from the control goroutine.
 func (fc *FilterContext) close() {
 	run := func(context.Context) {

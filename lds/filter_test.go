@@ -261,3 +261,30 @@ func TestCompileThatNeverReturnsDoesNotHoldUpClose(t *testing.T) {
 		equal(r, "calls", calls.Load(), 1)
 	})
 }
+
+func TestCompileThatHangsClosesTheTable(t *testing.T) {
+	slow := func(fc *lds.FilterContext, _ *anypb.Any) (lds.Filter, error) {
+		from := lds.RouteSource{Name: "web", Source: parse(new(corev3.ConfigSource), "{ads: {}}")}
+		table := lds.WatchRoutes(fc, from, func(_ lds.Report, table *routev3.RouteConfiguration) (string, error) {
+			name := table.GetVirtualHosts()[0].GetName()
+			if name == "slow" {
+				time.Sleep(time.Minute)
+			}
+			return name, nil
+		})
+		return answering(fc, func() string { return fmt.Sprint(table.Load()) }), nil
+	}
+	inMemory(t, withCustom(slow), func(r *rig) {
+		r.publish(resource.RouteType, routes("web", "a"))
+		r.serve(simple("front", one, "filters: ["+custom+"]"))
+		r.matches(r.probe(one), "true")
+		r.publish(resource.RouteType, routes("web", "slow"))
+		time.Sleep(31 * time.Second)
+		r.matches(r.probe(one), "false")
+		r.matches(r.notices(), "the whole table is closed: .*did not return")
+		time.Sleep(time.Minute)
+		r.matches(r.probe(one), "false")
+		equal(r, "NACK", r.push(resource.RouteType, routes("web", "b")), "")
+		r.matches(r.probe(one), "b ?true")
+	})
+}

@@ -59,8 +59,9 @@ func (l *Live[T]) KeepHost(authority string) { l.routes.KeepHost(l.watch, author
 // WatchRoutes subscribes to a route table for the life of the filter, and keeps the listener warming until it arrives.
 //
 // Each version of the table is validated and given to compile, one call at a time, and its result is what Load returns. An
-// error, a panic or an invalid field NACKs the table, and the last good one stays. A lack NACKs it too, but takes effect:
-// compile may close a route or virtual host with [config.Report.Contain], and any other lack closes the whole table.
+// error or an invalid field NACKs the table, and the last good one stays. A lack NACKs it too, but takes effect:
+// compile may close a route or virtual host with [config.Report.Contain], and any other lack closes the whole table. So does a
+// panic, or no result within 30 s.
 //
 // If the table has vhds, compile gets it anew with each change of those virtual hosts, which follow its own.
 //
@@ -78,23 +79,23 @@ func WatchRoutes[T any](fc *FilterContext, from RouteSource, compile func(Report
 func liveTables[T any](fc *FilterContext, compile func(Report, *routev3.RouteConfiguration) (T, error)) func(RouteSource, source.Ref) *Live[T] {
 	rules, log, closed, routes := fc.Report.Fork(), fc.Logger, managerOf(fc).ctx, managerOf(fc).routes
 	return func(from RouteSource, ref source.Ref) *Live[T] {
-		live := &Live[T]{routes: routes}
+		live, turn := &Live[T]{routes: routes}, make(chan struct{}, 1)
 		live.watch = &rds.Watch{
 			Name: from.Name, StatPrefix: from.StatPrefix, Share: rds.Share{Key: from.Share, Result: reflect.TypeFor[T]()},
 			Source: ref,
 			Compile: func(table *routev3.RouteConfiguration, lacks error) (any, config.Report) {
 				own := rules.Fork()
 				own.Fail("", lacks)
-				value, err := untilClosed(closed, func() (T, error) { return compile(own, table) })
+				value, err := callInTurn(closed, turn, func() (T, error) { return compile(own, table) })
 				logPanic(log, "compiling a route table panicked", err)
 				r := own
-				if errors.Is(err, errAbandoned) { // the call runs on, and keeps its report
+				if errors.Is(err, errAbandoned) || errors.Is(err, errSlowCompile) { // the call runs on, and keeps its report
 					r = rules.Fork()
 				}
 				if lacks != nil && table.GetName() == "" && table.GetVirtualHosts() == nil && err != nil { // the fault is the empty stand-in's, not the table's
 					r, err = rules.Fork(), lacks
 				}
-				r.Fail("", err)
+				r.Fail("", lackIfUnanswered(err))
 				if _, whole := r.Contain("the whole table"); whole {
 					return (*T)(nil), r
 				}
@@ -106,13 +107,27 @@ func liveTables[T any](fc *FilterContext, compile func(Report, *routev3.RouteCon
 	}
 }
 
-var errAbandoned = errors.New("the server has closed")
+// compileLimit is longer than [guard.Limit], since a sound table may be large and the machine busy.
+const compileLimit = 30 * time.Second
 
-// untilClosed is [guard.Call] that abandons f if it outlasts closed by [guard.Limit]. After closed it starts nothing, so
-// no call runs beside an abandoned one.
-func untilClosed[T any](closed context.Context, f func() (T, error)) (T, error) {
+var (
+	errAbandoned   = errors.New("the server has closed")
+	errSlowCompile = unanswered{errors.New("compiling did not return within " + compileLimit.String())}
+)
+
+// callInTurn is [guard.Call] that abandons f after [compileLimit], or if it outlasts closed by [guard.Limit]. The call holds
+// the one place in turn until it returns, so none runs beside an abandoned one.
+func callInTurn[T any](closed context.Context, turn chan struct{}, f func() (T, error)) (T, error) {
 	var none T
 	if closed.Err() != nil {
+		return none, errAbandoned
+	}
+	slow := time.After(compileLimit)
+	select {
+	case turn <- struct{}{}:
+	case <-slow:
+		return none, errSlowCompile
+	case <-closed.Done():
 		return none, errAbandoned
 	}
 	var result T
@@ -120,6 +135,7 @@ func untilClosed[T any](closed context.Context, f func() (T, error)) (T, error) 
 	go func() {
 		var err error
 		result, err = guard.Call(f)
+		<-turn
 		done <- err
 	}()
 	var limit <-chan time.Time
@@ -129,6 +145,8 @@ func untilClosed[T any](closed context.Context, f func() (T, error)) (T, error) 
 			return result, err
 		case <-closing:
 			closing, limit = nil, time.After(guard.Limit)
+		case <-slow:
+			return none, errSlowCompile
 		case <-limit:
 			return none, errAbandoned
 		}

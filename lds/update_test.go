@@ -207,10 +207,13 @@ func TestRouteTables(t *testing.T) {
 		c := r.open(one)
 		equal(r, "answer", c.ask(""), "no routes")
 		equal(r, "NACK", r.push(resource.RouteType, routes("web", "good")), "")
-		for answer, want := range map[string]string{"error": "cannot compile", "panic": "panic: as asked"} {
-			r.matches(r.push(resource.RouteType, routes("web", answer)), "web.*"+want)
-			equal(r, "answer", c.ask(""), "good")
-		}
+		r.matches(r.push(resource.RouteType, routes("web", "error")), "web.*cannot compile")
+		equal(r, "after an error", c.ask(""), "good")
+		r.matches(r.push(resource.RouteType, routes("web", "panic")), "web.*panic: as asked")
+		equal(r, "after a panic", c.ask(""), "no routes")
+		r.matches(r.notices(), "the whole table is closed: .*panic: as asked")
+		equal(r, "NACK", r.push(resource.RouteType, routes("web", "good")), "")
+		equal(r, "after a good update", c.ask("")+r.notices(), "good")
 		r.stat("http.test.rds.web.update_rejected", 2)
 
 		r.ack(simple("front", one, routed("web")), simple("side", two, routed("web")))

@@ -50,7 +50,7 @@ func deltaOnly(t *testing.T, f func(*testing.T, *rig)) {
 }
 
 // say is the configuration of a filter that answers with the text. It lets a request pass for "pass", takes a second for "slow",
-// is invalid for "bad", and has a lack for "lack".
+// is invalid for "bad", and has a lack for "lack". Its build panics for "panic", and takes 6 s for "stall".
 func say(text string) string { return fmt.Sprintf(`{"@type": %s, value: %q}`, sayType, text) }
 
 // sayFilter counts the filters that are open.
@@ -64,6 +64,10 @@ func sayFilter(open *atomic.Int32) filter.Definition {
 			r.Invalid("value", "is bad")
 		case "lack":
 			r.Unsupported("value", "lacking")
+		case "panic":
+			panic("boom")
+		case "stall":
+			time.Sleep(6 * time.Second)
 		}
 		return &filter.Filter{PerRoute: read, Hooks: filter.Hooks{Request: func(x *filter.Exchange) *filter.Reply {
 			switch text.GetValue() {

@@ -209,3 +209,24 @@ func TestListenerFilterThatMissesItsDeadlineCloses(t *testing.T) {
 		r.wantReply("http")
 	})
 }
+
+func TestECDSBuildThatGivesNoAnswerCloses(t *testing.T) {
+	for text, cause := range map[string]string{"panic": "panic: boom", "stall": "did not return"} {
+		t.Run(text, func(t *testing.T) {
+			deltaOnly(t, func(t *testing.T, r *rig) {
+				r.boot(listenersOnly, "")
+				r.set(lds, httpFront(inlineRouted, discovered(sayType, "")))
+				r.add(ecds, liveFilter(say("one")))
+				r.wantReply("one")
+				r.named(ecds, map[string]proto.Message{"live": liveFilter(say(text))})
+				pass(7 * time.Second)
+				r.wantReply("status 503")
+				r.wantStat("server.closed_parts", 1)
+				mentions(t, r.page("/status"), cause)
+				r.add(ecds, liveFilter(say("two")))
+				r.wantReply("two")
+				r.wantStat("server.closed_parts", 0)
+			})
+		})
+	}
+}
