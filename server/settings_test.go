@@ -7,8 +7,11 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
+	"strings"
 	"testing"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
@@ -125,4 +128,40 @@ func TestProcessPages(t *testing.T) {
 	ask(t, srv, "POST", "/reset_counters")
 	_, body := ask(t, srv, "GET", "/stats")
 	same(t, "all that is kept, since the reset", "listener.admin.downstream_cx_total: 1\n", body)
+}
+
+// firstBytes notes how much the process had allocated when a page began to arrive.
+type firstBytes struct {
+	*httptest.ResponseRecorder
+	allocated uint64
+}
+
+func allocated() uint64 {
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return m.TotalAlloc
+}
+
+func (w *firstBytes) Write(p []byte) (int, error) {
+	if w.allocated == 0 {
+		w.allocated = allocated()
+	}
+	return w.ResponseRecorder.Write(p)
+}
+
+func TestLargePageBeginsBeforeItIsRendered(t *testing.T) {
+	const keys = 500
+	var layer strings.Builder
+	for i := range keys {
+		fmt.Fprintf(&layer, "note%d: %q, ", i, strings.Repeat("<", 1000)) // each takes six bytes in JSON
+	}
+	srv := started(t, "layered_runtime: {layers: [{name: base, static_layer: {%slast: 1}}]}", layer.String())
+	w := &firstBytes{ResponseRecorder: httptest.NewRecorder()}
+	before := allocated()
+	srv.AdminHandler().ServeHTTP(w, httptest.NewRequestWithContext(t.Context(), "GET", "http://localhost/runtime", nil))
+	if spent, size := w.allocated-before, uint64(w.Body.Len()); spent > size/2 {
+		t.Errorf("%d bytes were allocated before the first of a page of %d was sent", spent, size)
+	}
+	var page struct{ Entries map[string]json.RawMessage }
+	same(t, "entries", keys+1, len(must(&page, json.Unmarshal(w.Body.Bytes(), &page)).Entries))
 }

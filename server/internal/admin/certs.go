@@ -6,5 +6,5 @@ import (
 )
 
 func (h *handler) certs(w http.ResponseWriter, _ url.Values) {
-	writeProto(w, jsonFormat, h.Certificates())
+	streamProto(w, h.Certificates(), 1)
 }

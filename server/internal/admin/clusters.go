@@ -20,7 +20,7 @@ import (
 func (h *handler) listeners(w http.ResponseWriter, q url.Values) {
 	switch format(w, q, "json") {
 	case "json":
-		writeProto(w, jsonFormat, h.Listeners())
+		streamProto(w, h.Listeners(), 1)
 	case "text":
 		for _, l := range h.Listeners().GetListenerStatuses() {
 			for _, a := range append([]*corev3.Address{l.GetLocalAddress()}, l.GetAdditionalLocalAddresses()...) {

@@ -29,5 +29,5 @@ func (h *handler) clientStatus(w http.ResponseWriter, q url.Values) {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
-	writeProto(w, jsonFormat, response)
+	streamProto(w, response, 2)
 }

@@ -207,10 +207,6 @@ var jsonFormat = protojson.MarshalOptions{UseProtoNames: true, Multiline: true, 
 
 func writeProto(w http.ResponseWriter, format protojson.MarshalOptions, m proto.Message) {
 	text, err := format.Marshal(m)
-	writeJSON(w, text, err)
-}
-
-func writeJSON(w http.ResponseWriter, text []byte, err error) {
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return

@@ -1,10 +1,13 @@
 package admin
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -17,28 +20,40 @@ type runtimeEntry struct {
 	FinalValue  string   `json:"final_value"`
 }
 
-// runtime has Envoy's shape: each key with its value in each layer.
+// runtime has Envoy's shape: each key with its value in each layer. It writes one key at a time.
 func (h *handler) runtime(w http.ResponseWriter, _ url.Values) {
-	page := struct {
-		Layers  []string                 `json:"layers"`
-		Entries map[string]*runtimeEntry `json:"entries"`
-	}{[]string{}, map[string]*runtimeEntry{}}
 	layers := h.Runtime().Layers()
-	for i, layer := range layers {
-		page.Layers = append(page.Layers, layer.Name)
-		shown := proto.CloneOf(&structpb.Struct{Fields: layer.Keys})
-		redact.Message(shown)
-		for key, value := range shown.GetFields() {
-			if page.Entries[key] == nil {
-				page.Entries[key] = &runtimeEntry{LayerValues: make([]string, len(layers))}
-			}
-			entry := page.Entries[key]
-			entry.FinalValue = runtimeText(value)
-			entry.LayerValues[i] = entry.FinalValue
-		}
+	names, keys := []string{}, []string{}
+	for _, layer := range layers {
+		names = append(names, layer.Name)
+		keys = slices.AppendSeq(keys, maps.Keys(layer.Keys))
 	}
-	text, err := json.MarshalIndent(page, "", " ")
-	writeJSON(w, text, err)
+	slices.Sort(keys)
+
+	w.Header().Set("Content-Type", "application/json")
+	d := dumpWriter{out: bufio.NewWriter(w)}
+	fmt.Fprintf(d.out, "{\n \"layers\": %s,\n \"entries\": {", indented(names, " "))
+	for i, key := range slices.Compact(keys) {
+		entry := runtimeEntry{LayerValues: make([]string, len(layers))}
+		for i, layer := range layers {
+			if value, has := layer.Keys[key]; has {
+				shown := proto.CloneOf(&structpb.Struct{Fields: map[string]*structpb.Value{key: value}})
+				redact.Message(shown)
+				entry.FinalValue = runtimeText(shown.GetFields()[key])
+				entry.LayerValues[i] = entry.FinalValue
+			}
+		}
+		d.separate(i, 2)
+		d.write(fmt.Appendf(nil, "%s: %s", indented(key, ""), indented(entry, "  ")))
+	}
+	fmt.Fprint(d.out, "\n }\n}\n")
+	abortOn(d.out.Flush())
+}
+
+func indented[T string | []string | runtimeEntry](value T, prefix string) []byte {
+	text, err := json.MarshalIndent(value, prefix, " ")
+	abortOn(err)
+	return text
 }
 
 func runtimeText(value *structpb.Value) string {

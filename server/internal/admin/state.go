@@ -53,7 +53,7 @@ func (h *handler) initDump(w http.ResponseWriter, q url.Values) {
 	p := h.Progress()
 	add(p.Pending, "")
 	add(p.TimedOut, " (start-up went on without it)")
-	writeProto(w, jsonFormat, dumps)
+	streamProto(w, dumps, 1)
 }
 
 // waitTexts says what an entry waits for, without naming the entry.
