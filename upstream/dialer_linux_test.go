@@ -21,7 +21,9 @@ func TestBoundSourceChoosesItsPortWhenItConnects(t *testing.T) {
 	raw, err := conn.(*net.TCPConn).SyscallConn()
 	must(t, err)
 	var delayed int
-	must(t, raw.Control(func(fd uintptr) { delayed, err = unix.GetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT) }))
+	must(t, raw.Control(func(fd uintptr) {
+		delayed, err = unix.GetsockoptInt(int(fd), unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT)
+	}))
 	must(t, err)
 	wantEqual(t, "IP_BIND_ADDRESS_NO_PORT", delayed, 1)
 }

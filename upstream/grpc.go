@@ -3,13 +3,14 @@ package upstream
 import (
 	"net/http"
 	"strconv"
-	"strings"
+
+	"github.com/hearth/hearth/config/match"
 )
 
 // isGRPC reports whether the content type is gRPC's. gRPC-Web is not.
 func isGRPC(h http.Header) bool {
-	rest, ok := strings.CutPrefix(h.Get("Content-Type"), "application/grpc")
-	return ok && (rest == "" || rest[0] == '+')
+	head := match.Head{Header: h}
+	return head.IsGRPC()
 }
 
 // grpcStatus returns the HTTP status that stands for the grpc-status in headers or trailers, and whether there is one.

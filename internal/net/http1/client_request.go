@@ -33,14 +33,16 @@ func requestLength(req *http.Request) (int64, error) {
 // writeHead puts the request's head into the buffer.
 func (s *clientStream) writeHead(req *http.Request, length int64) error {
 	w := &s.conn.out
-	w.beginHead(req.Header)
+	var order httpio.Order
+	order.Read(req.Header)
+	w.beginHead(&order)
 	if err := s.writeRequestLine(req); err != nil {
 		return err
 	}
 	// RFC 9110 asks for a length where a method defines a meaning for a body.
 	needsLength := length > 0 || length == 0 && (req.Method == http.MethodPost || req.Method == http.MethodPut || req.Method == http.MethodPatch)
-	var room [24]httpio.Entry
-	for _, e := range httpio.Ordered(room[:0], req.Header) {
+	for i := range order.Len() {
+		e := order.At(i)
 		name, lower, ok := spellings(e.Name)
 		switch {
 		case !ok && isNote(e.Name), name == "Host", name == "Transfer-Encoding":

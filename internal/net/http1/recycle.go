@@ -5,10 +5,7 @@ import (
 	"sync"
 )
 
-var (
-	serverStreams = sync.Pool{New: func() any { return new(serverStream) }}
-	clientStreams = sync.Pool{New: func() any { return new(clientStream) }}
-)
+var clientStreams = sync.Pool{New: func() any { return new(clientStream) }}
 
 // Recycle implements [httpio.Recycler]. It takes effect when the handler returns.
 func (s *serverStream) Recycle() bool {
@@ -16,12 +13,15 @@ func (s *serverStream) Recycle() bool {
 	return s.recycled
 }
 
-// retire follows finish.
-func (s *serverStream) retire() {
-	if s.recycled {
-		*s = serverStream{room: s.room.Cleared()}
-		serverStreams.Put(s)
+// successor returns the stream for the connection's next request. It follows finish.
+func (s *serverStream) successor() *serverStream {
+	if !s.recycled {
+		return new(serverStream)
 	}
+	room := s.room.Cleared()
+	*s = serverStream{}
+	s.room = room
+	return s
 }
 
 // Recycle implements [httpio.Recycler]. A request's body or a failure may have left a goroutine or a timer behind.
@@ -29,7 +29,9 @@ func (s *clientStream) Recycle() bool {
 	if s.sender != nil || s.end != io.EOF || s.writeFailed.Load() { //nolint:errorlint // settle stores io.EOF itself
 		return false
 	}
-	*s = clientStream{room: s.room.Cleared()}
+	room := s.room.Cleared()
+	*s = clientStream{} // in place, where a literal with a field would be copied
+	s.room = room
 	clientStreams.Put(s)
 	return true
 }

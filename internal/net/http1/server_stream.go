@@ -120,25 +120,27 @@ func (s *serverStream) WriteInterim(status int, h http.Header) error {
 	case s.minor == 0:
 		return nil
 	}
-	s.writeFields(status, h, false, false)
+	var order httpio.Order
+	order.Read(h)
+	s.writeFields(status, &order, false, false)
 	s.conn.out.endHead()
 	return s.Flush()
 }
 
 // writeFields writes the status line and the fields of h, with Content-Length and Connection only if it is told to.
-func (s *serverStream) writeFields(status int, h http.Header, length, connection bool) {
+func (s *serverStream) writeFields(status int, h *httpio.Order, length, connection bool) {
 	w := &s.conn.out
 	w.beginHead(h)
 	w.text(protoName(s.minor))
 	w.data = append(strconv.AppendInt(append(w.data, ' '), int64(status), 10), ' ')
-	if reason := h[httpio.ReasonKey]; len(reason) == 1 && httpio.ValidValue(reason[0]) {
+	if reason := h.Get(httpio.ReasonKey); len(reason) == 1 && httpio.ValidValue(reason[0]) {
 		w.text(reason[0])
 	} else {
 		w.text(http.StatusText(status))
 	}
 	w.text("\r\n")
-	var room [24]httpio.Entry
-	for _, e := range httpio.Ordered(room[:0], h) {
+	for i := range h.Len() {
+		e := h.At(i)
 		switch name, lower, ok := spellings(e.Name); {
 		case !ok || name == "Transfer-Encoding":
 		case name == "Content-Length" && (!length || e.Name != name):
@@ -156,7 +158,9 @@ func (s *serverStream) WriteHead(status int, h http.Header, end bool) error {
 	case status < http.StatusOK || status > 999 || s.isConnect && status < http.StatusMultipleChoices:
 		return s.fail(errBadStatus)
 	}
-	length, sized := httpio.ContentLength(h["Content-Length"])
+	var order httpio.Order
+	order.Read(h)
+	length, sized := httpio.ContentLength(order.Get("Content-Length"))
 	sized = sized && status != http.StatusNoContent
 	s.phase, s.bodiless = inBody, s.isHead || status == http.StatusNoContent || status == http.StatusNotModified
 	switch {
@@ -169,10 +173,10 @@ func (s *serverStream) WriteHead(status int, h http.Header, end bool) error {
 	default:
 		s.left = chunked
 	}
-	last := s.decideLast(hasTokenIn(h["Connection"], "close"))
+	last := s.decideLast(hasTokenIn(order.Get("Connection"), "close"))
 
 	w := &s.conn.out
-	s.writeFields(status, h, sized, !last && s.minor > 0)
+	s.writeFields(status, &order, sized, !last && s.minor > 0)
 	if s.left == chunked {
 		w.field("Transfer-Encoding", "chunked")
 	} else if end && !sized && !s.bodiless {
@@ -248,7 +252,9 @@ func (s *serverStream) Tunnel(status int, h http.Header) (httpio.Tunnel, error) 
 	}
 	s.phase = afterEnd
 	t := s.takeOver()
-	s.writeFields(status, h, false, !s.isConnect)
+	var order httpio.Order
+	order.Read(h)
+	s.writeFields(status, &order, false, !s.isConnect)
 	s.conn.out.endHead()
 	if err := s.Flush(); err != nil {
 		return nil, err

@@ -148,7 +148,10 @@ func (w *writer) lastChunk(trailer http.Header) {
 	w.open()
 	w.text("0\r\n")
 	if w.opts.Trailers {
-		for _, e := range httpio.Ordered(nil, trailer) {
+		var order httpio.Order
+		order.Read(trailer)
+		for i := range order.Len() {
+			e := order.At(i)
 			if name, lower, ok := spellings(e.Name); ok && httpio.AllowedInTrailer(name) {
 				w.fields(e, lower)
 			}
@@ -158,10 +161,10 @@ func (w *writer) lastChunk(trailer http.Header) {
 }
 
 // beginHead prepares for the fields of h.
-func (w *writer) beginHead(h http.Header) {
+func (w *writer) beginHead(h *httpio.Order) {
 	w.open()
 	w.spelling = nil
-	if names := h[httpio.SpellingKey]; names != nil {
+	if names := h.Get(httpio.SpellingKey); names != nil {
 		w.spelling = make(map[string]string, len(names))
 		for _, name := range names {
 			if canonical, ok := httpio.CanonicalName(name); ok && w.spelling[canonical] == "" {
@@ -234,7 +237,7 @@ func spellings(key string) (canonical, lower string, ok bool) {
 }
 
 // fields writes those values of a valid name that are valid, and reports whether all are. Lower is from spellings.
-func (w *writer) fields(e httpio.Entry, lower string) bool {
+func (w *writer) fields(e *httpio.Entry, lower string) bool {
 	all := true
 	for _, value := range e.Values {
 		switch {

@@ -30,8 +30,10 @@ func (c *conn) writeBlock(id uint32, fields []hpack.HeaderField, end bool) {
 // appendFields adds the fields of a head or of trailers that HTTP/2 allows, other than Host and Content-Length. It leaves
 // out those that are invalid, and the error names one of them. It needs no lock.
 func appendFields(fields []hpack.HeaderField, h http.Header, trailer bool) (_ []hpack.HeaderField, err error) {
-	var room [usualFields]httpio.Entry
-	for _, entry := range httpio.Ordered(room[:0], h) {
+	var order httpio.Order
+	order.Read(h)
+	for i := range order.Len() {
+		entry := order.At(i)
 		key, values := entry.Name, entry.Values
 		name, valid := httpio.LowerName(key)
 		if !valid {

@@ -11,7 +11,7 @@ import (
 type Field struct{ Name, Value string }
 
 // NewHeader makes a header of fields, with room for spare more. The values share one array, in which they stand in the
-// order of their names' first appearance. That is how [Ordered] finds the order again, which a map does not keep.
+// order of their names' first appearance. That is how [Order] finds the order again, which a map does not keep.
 func NewHeader(fields []Field, spare int) http.Header { return new(Room).Header(fields, spare) }
 
 // Room is the memory of a header, which one message can leave to the next. The zero value is ready.
@@ -75,39 +75,75 @@ type Entry struct {
 	Values []string
 }
 
-// Ordered appends the keys of h that have values to entries, which is empty. Those that [NewHeader] made keep their
-// order among themselves, also in a copy by [maps.Clone]. The others stand before or after them.
-func Ordered(entries []Entry, h http.Header) []Entry {
+// Order lists the keys of a header. It is meant for the stack, where it holds a usual number of them.
+type Order struct {
+	entries [24]Entry
+	sorted  [24]uint8 // indexes of entries
+	n       int
+	many    []Entry // takes the place of both, if they are too small
+}
+
+// Read lists the keys of h that have values. Those that [NewHeader] made keep their order among themselves, also in a
+// copy by [maps.Clone]. The others stand before or after them.
+func (o *Order) Read(h http.Header) {
+	if len(h) > len(o.entries) {
+		o.readMany(h)
+		return
+	}
+	var places [len(o.entries)]uint64
+	n := 0
 	for name, values := range h {
 		if len(values) > 0 {
-			entries = append(entries, Entry{name, values})
+			o.entries[n] = Entry{name, values}
+			places[n] = uint64(o.entries[n].place())<<5 | uint64(n) // no two are equal, and the highest bit is clear
+			n++
 		}
-	}
-	const few = 16
-	if len(entries) > few {
-		slices.SortFunc(entries, func(a, b Entry) int { return cmp.Compare(a.place(), b.place()) })
-		return entries
 	}
 	// For so few it is cheaper to count each one's rank, which takes no branch that the processor could mispredict.
-	var places [few]uint64
-	var ranks [few]uint8
-	for i, e := range entries {
-		places[i] = uint64(e.place())*few + uint64(i) // no two are equal, and the highest bit is clear
-	}
-	for i, place := range places[:len(entries)] {
+	for i, place := range places[:n] {
 		var rank uint64
-		for _, other := range places[:len(entries)] {
+		for _, other := range places[:n] {
 			rank += (other - place) >> 63
 		}
-		ranks[i] = uint8(rank)
+		o.sorted[rank] = uint8(i)
 	}
-	for i := range entries {
-		for to := ranks[i]; int(to) != i; to = ranks[i] {
-			entries[i], entries[to] = entries[to], entries[i]
-			ranks[i], ranks[to] = ranks[to], to
+	o.n, o.many = n, nil
+}
+
+func (o *Order) readMany(h http.Header) {
+	o.many = make([]Entry, 0, len(h))
+	for name, values := range h {
+		if len(values) > 0 {
+			o.many = append(o.many, Entry{name, values})
 		}
 	}
-	return entries
+	slices.SortFunc(o.many, func(a, b Entry) int { return cmp.Compare(a.place(), b.place()) })
+	o.n = len(o.many)
+}
+
+// Len is the number of keys.
+func (o *Order) Len() int { return o.n }
+
+// At returns one of them.
+func (o *Order) At(i int) *Entry {
+	if o.many != nil {
+		return &o.many[i]
+	}
+	return &o.entries[o.sorted[i]]
+}
+
+// Get returns the values of a key. With a usual number of keys, that is cheaper than to ask the map.
+func (o *Order) Get(name string) []string {
+	entries := o.many
+	if entries == nil {
+		entries = o.entries[:o.n]
+	}
+	for i := range entries {
+		if entries[i].Name == name {
+			return entries[i].Values
+		}
+	}
+	return nil
 }
 
 // place is only ever compared.

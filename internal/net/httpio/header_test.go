@@ -42,7 +42,13 @@ func keepsOrder(t *testing.T, last int) {
 	for range 2 {
 		h := maps.Clone(NewHeader(fields, 0))
 		_ = append(h["30"], "must not reach the next field")
-		if diff := cmp.Diff(want, Ordered(nil, h)); diff != "" {
+		var order Order
+		var got []Entry
+		order.Read(h)
+		for i := range order.Len() {
+			got = append(got, Entry{order.At(i).Name, order.Get(order.At(i).Name)})
+		}
+		if diff := cmp.Diff(want, got); diff != "" {
 			t.Errorf("(-want +got):\n%s", diff)
 		}
 		fields = append(fields, Field{"29", "second"})

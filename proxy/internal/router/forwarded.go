@@ -189,9 +189,13 @@ func newUUID() string {
 	binary.LittleEndian.PutUint64(id[:], rand.Uint64())
 	binary.LittleEndian.PutUint64(id[8:], rand.Uint64())
 	id[6], id[8] = id[6]&0x0f|0x40, id[8]&0x3f|0x80
-	text, rest := make([]byte, 0, 37), id[:]
-	for _, n := range [...]int{4, 2, 2, 2, 6} {
-		text, rest = append(hex.AppendEncode(text, rest[:n]), '-'), rest[n:]
-	}
-	return string(text[:36])
+	var h [32]byte
+	hex.Encode(h[:], id[:])
+	text := [36]byte{8: '-', 13: '-', 18: '-', 23: '-'}
+	copy(text[:8], h[:8])
+	copy(text[9:13], h[8:12])
+	copy(text[14:18], h[12:16])
+	copy(text[19:23], h[16:20])
+	copy(text[24:], h[20:])
+	return string(text[:])
 }
