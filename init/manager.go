@@ -54,6 +54,10 @@ type window struct {
 // Phases end only inside Next, so no batch can signal ready half way. On a Begin event the owner declares the entry's
 // waits with Await. Once Outcome is no longer Waiting, it calls Complete or Release. It calls Next again at Deadline.
 type Manager struct {
+	// LastError, if set, says what has kept an open wait from ending, or returns nil. It is asked when the manager stops
+	// waiting, for [Manager.TimedOut], and must not call the manager.
+	LastError func(Key, Wait) error
+
 	phase      Phase
 	generation uint64
 	entries    map[Key]*entry

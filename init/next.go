@@ -111,7 +111,13 @@ func (m *Manager) releaseLate() {
 
 func (m *Manager) leaveBehind(e *entry) {
 	m.Release(e.ticket)
-	m.timedOut[e.ticket.Key] = e.status()
+	s := e.status()
+	for i := range s.Waits {
+		if w := &s.Waits[i]; w.Err == nil {
+			w.Err = m.lastError(s.Key, w.Wait)
+		}
+	}
+	m.timedOut[s.Key] = s
 }
 
 func due(deadline, now time.Time) bool { return !deadline.IsZero() && !deadline.After(now) }

@@ -3,6 +3,7 @@ package initmgr
 import (
 	"container/heap"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 )
@@ -130,9 +131,20 @@ func (m *Manager) Resolve(t Ticket, number int, err error) {
 func (m *Manager) expire(w *wait) {
 	if w.Grace {
 		m.end(w, nil)
-	} else {
-		m.end(w, ErrTimeout)
+		return
 	}
+	err := ErrTimeout
+	if last := m.lastError(w.entry.ticket.Key, w.Wait); last != nil {
+		err = fmt.Errorf("%w (last error: %w)", err, last)
+	}
+	m.end(w, err)
+}
+
+func (m *Manager) lastError(key Key, what Wait) error {
+	if m.LastError == nil {
+		return nil
+	}
+	return m.LastError(key, what)
 }
 
 func (m *Manager) end(w *wait, err error) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/proxyless"
 	"github.com/hearth/hearth/server"
 )
@@ -90,6 +92,41 @@ func TestUnreachableControlPlaneIsNoSuccess(t *testing.T) {
 	is(t, err, proxyless.ErrIncomplete)
 }
 
+func TestStatusSaysWhyStartUpTimedOut(t *testing.T) {
+	boot, opts := new(server.Bootstrap), quiet
+	must(t, boot.Merge("test.yaml", []byte("{"+envoyBootstrap(refusing(t), "60s")+"}")))
+	opts.Server.StartTimeout = 500 * time.Millisecond
+	mesh, err := proxyless.New(boot, opts)
+	must(t, err)
+	defer mesh.Close()
+	must(t, mesh.Server.Start(t.Context()))
+	why := mesh.Status().TimedOut[0].Waits[0].Err
+	is(t, why, initmgr.ErrTimeout)
+	contains(t, why, "connection refused")
+}
+
+func TestWhatGRPCsBootstrapAsksInVainIsLogged(t *testing.T) {
+	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
+	must(t, err)
+	defer log.Close()
+	plane := newControlPlane(t)
+	plane.set(t, clientListener("web", "", `route_config: {virtual_hosts: [{domains: ["*"], routes: [`+to("/", "cluster: web")+`]}]}`),
+		edsCluster("web", "lrs_server: {self: {}}, ", locality("a", weighted, host(backend(t, func(http.ResponseWriter, *http.Request) {}), ""))))
+	at := `"server_uri": "` + plane.addr + `", "channel_creds": [{"type": "insecure"}]`
+	mesh, err := proxyless.NewGRPC([]byte(`{"node": {"id": "a"}, "novelty": 1, "certificate_providers": {"a": {"plugin_name": "meshca"}},
+		"authorities": {"a": {"client_listener_resource_name_template": "xdstp://a/%s"}}, "xds_servers": [
+		{`+at+`, "server_features": ["xds_v3", "fail_on_data_errors"], "call_creds": [{"type": "sts"}]},
+		{`+at+`, "server_features": ["ignore_resource_deletion"]}]}`), proxyless.Options{Server: server.Options{Logger: slog.New(slog.NewTextHandler(log, nil))}})
+	must(t, err)
+	equal(t, "answer", get(mesh, "http://web"), "200 ")
+	mesh.Close()
+	logged, err := os.ReadFile(log.Name())
+	must(t, err)
+	contains(t, errors.New(string(logged)), "novelty", "meshca", "client_listener_resource_name_template", "fail_on_data_errors", "call_creds: sts",
+		"xds_servers[1].server_features: ignore_resource_deletion", "lrs_server")
+	equal(t, "a word of xds_v3", strings.Contains(string(logged), "xds_v3"), false)
+}
+
 func TestServerWhosePolicyCannotBeEnforcedServesNobody(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "lds.yaml")
 	inbound := func(filters string) string {
@@ -126,11 +163,13 @@ func TestBadGRPCBootstrapNamesItsField(t *testing.T) {
 		"{}":                    "xds_servers: a control plane is required",
 		`{"xds_servers": 1}`:    "xds_servers",
 		`{"xds_servers": [{}]}`: "xds_servers[0].server_uri",
-		server(`"channel_creds": [{"type": "google_default"}, {"type": "insecure"}]`):                                                 "xds_servers[0].channel_creds",
-		server(`"channel_creds": [{"type": "tls", "config": {"certificate_file": "a"}}]`):                                             "channel_creds[0].config: certificate_file and",
-		server(`"channel_creds": [{"type": "tls"}], "call_creds": [{"type": "jwt_token_file"}]`):                                      "call_creds[0].config.jwt_token_file",
-		grpcBootstrap(plane, `"authorities": {"a": {"xds_servers": [{"server_uri": "b"}]}},`):                                         `authorities["a"]`,
-		grpcBootstrap(plane, `"certificate_providers": {"a": {"plugin_name": "file_watcher", "config": {"private_key_file": "k"}}},`): `certificate_providers["a"]`,
+		server(`"channel_creds": [{"type": "google_default"}, {"type": "insecure"}]`):                                                                      "xds_servers[0].channel_creds",
+		server(`"channel_creds": [{"type": "tls", "config": {"certificate_file": "a"}}]`):                                                                  "channel_creds[0].config: certificate_file and",
+		server(`"channel_creds": [{"type": "tls"}], "call_creds": [{"type": "jwt_token_file"}]`):                                                           "call_creds[0].config.jwt_token_file",
+		server(`"channel_creds": [{"type": "insecure"}], "call_creds": [{"type": "jwt_token_file", "config": {"jwt_token_file": "t"}}]`):                   "call_creds[0]: a token needs",
+		grpcBootstrap(plane, `"authorities": {"tls": {"xds_servers": [{"server_uri": "passthrough:///`+plane+`", "channel_creds": [{"type": "tls"}]}]}},`): `authorities["tls"]`,
+		grpcBootstrap(plane, `"authorities": {"a": {"xds_servers": [{"server_uri": "b"}]}},`):                                                              `authorities["a"]`,
+		grpcBootstrap(plane, `"certificate_providers": {"a": {"plugin_name": "file_watcher", "config": {"private_key_file": "k"}}},`):                      `certificate_providers["a"]`,
 	} {
 		t.Setenv("GRPC_XDS_BOOTSTRAP", "")
 		t.Setenv("GRPC_XDS_BOOTSTRAP_CONFIG", text)

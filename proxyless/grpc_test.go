@@ -185,6 +185,10 @@ func TestServerUnderGRPCsBootstrap(t *testing.T) {
 		{"mended", deprecated, []string{inbound(present("default"), "")}, "spiffe://mesh/rotated"},
 		{"removed", deprecated, nil, "Unavailable"},
 		{"back", deprecated, []string{inbound(present("default"), "")}, "spiffe://mesh/rotated"},
+		{"a server that would trust anybody", deprecated, []string{inbound(socket("DownstreamTlsContext, require_client_certificate: true", "tls_certificate_provider_instance: {instance_name: default}"), "")}, "Unavailable"},
+		{"mended again", deprecated, []string{inbound(present("default"), "")}, "spiffe://mesh/rotated"},
+		{"a client's checks without a CA", socket("UpstreamTlsContext", "tls_certificate_provider_instance: {instance_name: default}, validation_context: {allow_expired_certificate: true}"), []string{inbound(present("default"), "")}, "Unavailable"},
+		{"the client mended", deprecated, []string{inbound(present("default"), "")}, "spiffe://mesh/rotated"},
 		{"a client that would trust anybody", socket("UpstreamTlsContext", "tls_certificate_provider_instance: {instance_name: default}"), []string{inbound(present("default"), "")}, "Unavailable"},
 	} {
 		t.Log(step.what)

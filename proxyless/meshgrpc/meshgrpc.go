@@ -16,6 +16,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -56,7 +57,7 @@ func NewClient(through http.RoundTripper, target string, opts ...grpc.DialOption
 	if err != nil {
 		return nil, err
 	}
-	c.dialing = inspect(conn)
+	c.dialing = inspect(reflect.ValueOf(conn).Elem())
 	if c.dialing.foreignCredentials {
 		conn.Close()
 		return nil, errors.New("the cluster decides on TLS, so the options must set no transport credentials")

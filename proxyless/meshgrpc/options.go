@@ -3,6 +3,7 @@ package meshgrpc
 import (
 	"math"
 	"net/http"
+	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -27,16 +28,17 @@ var inert = strings.Fields(`unaryInt streamInt chainUnaryInts chainStreamInts ca
 
 // inspect reads private fields, since grpc-go shows an interceptor neither stats handlers nor credentials, and to pass them over
 // would be wrong. Whatever it does not recognise, as in a later grpc-go, makes the client not plain: slower, but right.
-func inspect(conn *grpc.ClientConn) (d dialing) {
-	all := field(reflect.ValueOf(conn).Elem(), "dopts")
+func inspect(conn reflect.Value) (d dialing) {
+	all := field(conn, "dopts")
 	transport := field(all, "copts")
 	agent, creds := field(transport, "UserAgent"), field(transport, "TransportCredentials")
 	if agent.Kind() != reflect.String || creds.Kind() != reflect.Interface {
 		return d
 	}
 	own := []reflect.Type{reflect.TypeFor[neverPlaintext](), reflect.TypeOf(insecure.NewCredentials())}
+	logged := os.Getenv("GRPC_BINARY_LOG_FILTER") != "" // the one such setting that is no dial option
 	return dialing{
-		plain: onlyInert(all) && onlyInert(transport), userAgent: agent.String(),
+		plain: !logged && onlyInert(all) && onlyInert(transport), userAgent: agent.String(),
 		foreignCredentials: creds.IsNil() || !slices.Contains(own, creds.Elem().Type()),
 	}
 }

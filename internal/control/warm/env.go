@@ -48,11 +48,13 @@ type Env struct {
 
 // NewEnv returns an environment in which nothing warms until [Env.Start]. It suits any goroutine.
 func NewEnv(l *loop.Loop, log *slog.Logger, rules config.Report) *Env {
-	return &Env{
+	e := &Env{
 		Loop: l, Log: log, Rules: rules, Ignored: config.NewLog(log), MaxHeld: defaultMaxHeld,
 		init: initmgr.New(), candidates: map[initmgr.Key]*Candidate{}, early: map[*Candidate]initmgr.Phase{},
 		board: newNoticeBoard(rules.Stats().NewScope()),
 	}
+	e.init.LastError = e.lastError
+	return e
 }
 
 // Start begins start-up, capped by timeout unless that is 0. It calls finish once, on the loop: with nil after the last

@@ -69,13 +69,18 @@ func (e *Env) explain(list []initmgr.Status) []initmgr.Status {
 	for _, s := range list {
 		for i := range s.Waits {
 			if w := &s.Waits[i]; w.Err == nil {
-				if n := e.candidates[s.Key].find(w.Wait); n != nil {
-					w.Err = n.lastError()
-				}
+				w.Err = e.lastError(s.Key, w.Wait)
 			}
 		}
 	}
 	return list
+}
+
+func (e *Env) lastError(key initmgr.Key, what initmgr.Wait) error {
+	if n := e.candidates[key].find(what); n != nil {
+		return n.lastError()
+	}
+	return nil
 }
 
 func (e *Env) remindLater() {

@@ -27,7 +27,7 @@ import (
 	"github.com/hearth/hearth/internal/proto/protoyaml"
 )
 
-// bootstrap has the fields that count. As in gRPC, others are passed over.
+// bootstrap has the fields that count. As in gRPC, others are no error.
 type bootstrap struct {
 	Servers        []xdsServer          `json:"xds_servers"`
 	Node           json.RawMessage      `json:"node"`
@@ -38,7 +38,8 @@ type bootstrap struct {
 }
 
 type authority struct {
-	Servers []xdsServer `json:"xds_servers"`
+	Servers        []xdsServer `json:"xds_servers"`
+	ClientTemplate string      `json:"client_listener_resource_name_template"`
 }
 
 type xdsServer struct {
@@ -85,6 +86,7 @@ type Dialect struct {
 	Log *slog.Logger
 
 	source  bootstrap
+	ignored []string // the fields that have no effect
 	members sync.Map // the []string of each aggregate cluster, by its name
 }
 
@@ -138,7 +140,10 @@ func Parse(data []byte) (*Dialect, error) {
 		}
 		ads.GrpcServices = append(ads.GrpcServices, &corev3.GrpcService{TargetSpecifier: &corev3.GrpcService_GoogleGrpc_{GoogleGrpc: service}})
 	}
-	return &Dialect{source: b, Envoy: &bootstrapv3.Bootstrap{Node: node, DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: ads}}}, nil
+	return &Dialect{
+		Envoy:  &bootstrapv3.Bootstrap{Node: node, DynamicResources: &bootstrapv3.Bootstrap_DynamicResources{AdsConfig: ads}},
+		source: b, ignored: append(unknownFields(data), b.ignored()...),
+	}, nil
 }
 
 func (b *bootstrap) check() error {
@@ -149,7 +154,7 @@ func (b *bootstrap) check() error {
 		return fmt.Errorf("xds_servers: more than one to fall back on: %w", errors.ErrUnsupported)
 	}
 	for _, name := range slices.Sorted(maps.Keys(b.Authorities)) {
-		if own := b.Authorities[name].Servers; len(own) > 0 && own[0].URI != b.Servers[0].URI {
+		if own := b.Authorities[name].Servers; len(own) > 0 && !slices.EqualFunc(own, b.Servers[:min(len(own), len(b.Servers))], xdsServer.sameAs) {
 			return fmt.Errorf("authorities[%q].xds_servers: a control plane of its own: %w", name, errors.ErrUnsupported)
 		}
 	}
@@ -159,6 +164,11 @@ func (b *bootstrap) check() error {
 		}
 	}
 	return nil
+}
+
+// sameAs reports whether two servers are reached in the same way.
+func (s xdsServer) sameAs(other xdsServer) bool {
+	return s.URI == other.URI && slices.Equal(s.Channel, other.Channel) && slices.Equal(s.Call, other.Call)
 }
 
 // service begins its error with the name of a field.
@@ -188,6 +198,9 @@ func (s xdsServer) service() (*corev3.GrpcService_GoogleGrpc, error) {
 		if c.Config.Token == "" {
 			return nil, fmt.Errorf("call_creds[%d].config.jwt_token_file: is required", i)
 		}
+		if g.GetChannelCredentials() == nil {
+			return nil, fmt.Errorf("call_creds[%d]: a token needs channel_creds of the type tls", i)
+		}
 		g.CallCredentials = append(g.CallCredentials, bearer(c.Config.Token))
 	}
 	return g, nil
@@ -210,13 +223,6 @@ func file(path string) *corev3.DataSource {
 		return nil
 	}
 	return &corev3.DataSource{Specifier: &corev3.DataSource_Filename{Filename: path}}
-}
-
-// NoteIgnored logs what the bootstrap asks for in vain.
-func (d *Dialect) NoteIgnored() {
-	if slices.Contains(d.source.Servers[0].Features, "ignore_resource_deletion") {
-		d.Log.Warn("the server feature ignore_resource_deletion has no effect: a listener or cluster that the control plane removes is gone")
-	}
 }
 
 // ClientListener names the listener of a target.

@@ -8,6 +8,20 @@ import (
 
 const fileWatcher = "file_watcher"
 
+// demandTrust closes a context that does not say whom it trusts. Envoy would trust anybody, where gRPC refuses the resource.
+func demandTrust(c *tlsv3.CommonTlsContext) {
+	v := c.GetValidationContext()
+	switch {
+	case v == nil && c.GetValidationContextType() != nil: // a provider or a secret
+	case v.GetCaCertificateProviderInstance() != nil, v.GetTrustedCa() != nil, v.GetSystemRootCerts() != nil, v.GetCustomValidatorConfig() != nil:
+	case len(v.GetVerifyCertificateSpki()) > 0, len(v.GetVerifyCertificateHash()) > 0:
+	default:
+		c.ValidationContextType = &tlsv3.CommonTlsContext_ValidationContextCertificateProviderInstance{
+			ValidationContextCertificateProviderInstance: &tlsv3.CommonTlsContext_CertificateProviderInstance{InstanceName: "(the resource names none)"},
+		}
+	}
+}
+
 // certificates puts the files of the providers in place of their names, in the present fields and the deprecated ones.
 func (d *Dialect) certificates(c *tlsv3.CommonTlsContext, resource string) {
 	find := func(instance, field string, path func(files) string) (files, bool) {

@@ -38,18 +38,17 @@ func (d *Dialect) cluster(c *clusterv3.Cluster) {
 	if o := c.GetOutlierDetection(); o != nil && o.GetConsecutive_5Xx() == nil { // gRPC goes by rates alone
 		o.EnforcingConsecutive_5Xx = cmp.Or(o.GetEnforcingConsecutive_5Xx(), wrapperspb.UInt32(0))
 	}
-	edit(c.GetTransportSocket().GetTypedConfig(), func(context *tlsv3.UpstreamTlsContext) {
+	secure := func(context *tlsv3.UpstreamTlsContext) {
 		context.CommonTlsContext = cmp.Or(context.GetCommonTlsContext(), new(tlsv3.CommonTlsContext))
 		common := context.GetCommonTlsContext()
-		// Envoy would trust anybody, where gRPC refuses the cluster.
-		if common.GetValidationContextType() == nil || common.GetValidationContext() != nil && proto.Size(common.GetValidationContext()) == 0 {
-			common.ValidationContextType = &tlsv3.CommonTlsContext_ValidationContextCertificateProviderInstance{
-				ValidationContextCertificateProviderInstance: &tlsv3.CommonTlsContext_CertificateProviderInstance{InstanceName: "(the cluster names none)"},
-			}
-		}
+		demandTrust(common)
 		d.certificates(common, c.GetName())
 		common.AlpnProtocols = nil // a request's version of HTTP decides
-	})
+	}
+	edit(c.GetTransportSocket().GetTypedConfig(), secure)
+	for _, match := range c.GetTransportSocketMatches() {
+		edit(match.GetTransportSocket().GetTypedConfig(), secure)
+	}
 }
 
 // balancing always weighs localities, and never panics.

@@ -33,6 +33,9 @@ func (d *Dialect) listener(l *listenerv3.Listener) {
 	for _, chain := range append(slices.Clip(l.GetFilterChains()), l.GetDefaultFilterChain()) {
 		edit(chain.GetTransportSocket().GetTypedConfig(), func(c *tlsv3.DownstreamTlsContext) {
 			if common := c.GetCommonTlsContext(); common != nil {
+				if c.GetRequireClientCertificate().GetValue() {
+					demandTrust(common)
+				}
 				d.certificates(common, l.GetName())
 				common.AlpnProtocols = []string{"h2", "http/1.1"}
 			}
