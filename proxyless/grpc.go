@@ -120,10 +120,20 @@ func (g *grpcMesh) build(ctx *filter.Context, _ *anypb.Any) *filter.Filter {
 			defer g.mu.RUnlock()
 			x.Request = x.Request.WithContext(context.WithValue(x.Context(), handlerKey{}, g.handlers[listener]))
 		default:
+			g.askForMirrors(x)
 			g.fetchCluster(x)
 		}
 		return nil
 	}}}
+}
+
+// askForMirrors does not wait, since a mirror must not delay the request.
+func (g *grpcMesh) askForMirrors(x *filter.Exchange) {
+	for name := range grpcxds.Mirrors(x.Route.Metadata) {
+		now, cancel := context.WithCancel(context.Background())
+		cancel()
+		_, _ = g.server.FetchCluster(now, name) // the server reports what is missing
+	}
 }
 
 // fetchCluster also fetches the members of an aggregate. It leaves a failure for the router to report.

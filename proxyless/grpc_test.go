@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -106,6 +107,16 @@ func TestCallsGoWhereGRPCsOwnXDSSendsThem(t *testing.T) {
 	plane.set(t, resources("{name: c, weight: 1}")...)
 	eventually(t, "c", places(theirs, "/split/M"))
 	eventually(t, "c", places(ours, "/split/M"))
+}
+
+func TestMirrorsClusterIsAskedFor(t *testing.T) {
+	var mirrored atomic.Bool
+	plane := newControlPlane(t)
+	plane.set(t, clientListener("web", "", `route_config: {virtual_hosts: [{domains: ["*"], request_mirror_policies: [{cluster: copy}], routes: [`+to("/", "cluster: web")+`]}]}`),
+		edsCluster("web", "", locality("a", weighted, host(backend(t, func(http.ResponseWriter, *http.Request) {}), ""))),
+		edsCluster("copy", "", locality("a", weighted, host(backend(t, func(http.ResponseWriter, *http.Request) { mirrored.Store(true) }), ""))))
+	mesh := grpcMesh(t, grpcBootstrap(plane.addr, ""), proxyless.Options{})
+	eventually(t, "200 true", func() string { return fmt.Sprint(get(mesh, "http://web"), mirrored.Load()) })
 }
 
 // issue writes a provider's files, and returns the bootstrap's field.

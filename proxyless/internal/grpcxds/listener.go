@@ -77,6 +77,7 @@ func routes(table *routev3.RouteConfiguration) {
 			}
 			if a := route.GetRoute(); a != nil {
 				action(a)
+				noteMirrors(route, a.GetRequestMirrorPolicies(), host.GetRequestMirrorPolicies(), table.GetRequestMirrorPolicies())
 			}
 		}
 	}
