@@ -44,6 +44,7 @@ func NewManagerOf(kind string, env *warm.Env, clusters *upstream.Manager, secret
 		Kind: kind, Service: "CDS", Message: message, Fetch: initmgr.FirstCDS, OnRejection: clusters.NoteRejection,
 	}, driver{m})
 	m.demands = m.set.OnDemand()
+	secrets.AddUser(sds.User{Kind: kind, Cut: clusters.CutDistrusted, CutByFiles: clusters.CutByFiles})
 	return m
 }
 

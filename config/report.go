@@ -20,6 +20,9 @@ type Env struct {
 	Stats *stats.Registry
 	// Logger takes what goes wrong after a resource has been built, such as a file that can no longer be read. It may be nil.
 	Logger *slog.Logger
+	// OnFileLack is called, on any goroutine, whenever a file of a resource that has been built is found to hold a lack. It
+	// must not block, and may be nil.
+	OnFileLack func()
 }
 
 // NewReport returns an empty report that judges by [Core] and the given fields. A nil Env is an empty one.
@@ -142,6 +145,14 @@ func (r Report) Valid() bool { return !r.all.invalid }
 
 // Ignored returns what was accepted but has no effect.
 func (r Report) Ignored() Findings { return r.all.ignored }
+
+// OnFileLack returns [Env.OnFileLack], or a function that does nothing.
+func (r Report) OnFileLack() func() {
+	if r.all.env == nil || r.all.env.OnFileLack == nil {
+		return func() {}
+	}
+	return r.all.env.OnFileLack
+}
 
 // Skipped reports whether the operator has named this filter as one to leave out.
 func (r Report) Skipped(name string) bool {

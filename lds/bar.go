@@ -5,12 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/control/warm"
-	"github.com/hearth/hearth/internal/net/secret"
 )
 
 // bar is a version of a listener that denies some connections, whether or not it serves. Only the parts of the version that
@@ -56,26 +53,6 @@ func (d driver) Review(p *warm.Pair[*listener]) (closed []config.Closed) {
 		})
 	}
 	return closed
-}
-
-// distrust cuts, when this batch ends, the connections of each chain that checks its clients against a validation context which
-// has closed. It goes by the secret's name and source, since the holders of a draining chain get no updates.
-func (m *Manager) distrust(closed *secret.Holder) {
-	if m.distrusted == nil {
-		m.env.Loop.At(loop.Release, func() {
-			m.barrier.sweep(func(a *arrival) bool { return slices.ContainsFunc(a.chain.tls.Secrets(), m.isDistrusted) })
-			m.distrusted = nil
-		})
-	}
-	if !m.isDistrusted(closed) {
-		m.distrusted = append(m.distrusted, closed)
-	}
-}
-
-func (m *Manager) isDistrusted(h *secret.Holder) bool {
-	return slices.ContainsFunc(m.distrusted, func(closed *secret.Holder) bool {
-		return closed.Name() == h.Name() && proto.Equal(closed.Source(), h.Source())
-	})
 }
 
 // withheldBar returns the bar of a withheld update and the parts that it closes, or nil.

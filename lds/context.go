@@ -8,6 +8,7 @@ import (
 
 	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/net/secret"
 	"github.com/hearth/hearth/lds/internal/rds"
 	"github.com/hearth/hearth/stats"
 	"github.com/hearth/hearth/upstream"
@@ -49,10 +50,11 @@ type FilterContext struct {
 // needs is what a filter chain waits for and is kept current with. Each listener version that has the chain declares
 // them anew.
 type needs struct {
-	routes  []*rds.Watch
-	secrets []sds.Needs
-	gates   []*gate
-	feeds   []fed
+	routes    []*rds.Watch
+	secrets   []sds.Needs
+	verifiers []*secret.Holder // of [FilterContext.Verifier]
+	gates     []*gate
+	feeds     []fed
 }
 
 // fed is a part of a filter that the control plane keeps current.
@@ -64,7 +66,7 @@ type fed interface {
 }
 
 func (n *needs) add(more needs) {
-	n.feeds = append(n.feeds, more.feeds...)
+	n.feeds, n.verifiers = append(n.feeds, more.feeds...), append(n.verifiers, more.verifiers...)
 	n.routes, n.secrets, n.gates = append(n.routes, more.routes...), append(n.secrets, more.secrets...), append(n.gates, more.gates...)
 }
 

@@ -288,3 +288,22 @@ func TestCompileThatHangsClosesTheTable(t *testing.T) {
 		r.matches(r.probe(one), "b ?true")
 	})
 }
+
+func TestClosedVerifierCutsItsChain(t *testing.T) {
+	checking := func(fc *lds.FilterContext, _ *anypb.Any) (lds.Filter, error) {
+		fc.Verifier(parse(new(tlsv3.SdsSecretConfig), "{name: trust, sds_config: {ads: {}}}"))
+		return fc.Next(), nil
+	}
+	inMemory(t, withCustom(checking), func(r *rig) {
+		ca := testcert.NewCA()
+		r.publish(resource.SecretType, ca.Secret("trust"))
+		r.serve(twoPorts(before(custom, say("private")), say("public")))
+		private, public := r.connected(one), r.connected(two)
+		stricter := ca.Secret("trust")
+		stricter.GetValidationContext().CustomValidatorConfig = &corev3.TypedExtensionConfig{
+			Name: "own", TypedConfig: &anypb.Any{TypeUrl: "type.googleapis.com/acme.Validator"},
+		}
+		r.matches(r.push(resource.SecretType, stricter), "unsupported")
+		equal(r, "answers", r.answer(private, public), "closed public")
+	})
+}

@@ -20,7 +20,6 @@ import (
 	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
-	"github.com/hearth/hearth/internal/net/secret"
 	"github.com/hearth/hearth/internal/share"
 	"github.com/hearth/hearth/lds/internal/overload"
 	"github.com/hearth/hearth/lds/internal/rds"
@@ -76,7 +75,6 @@ type Manager struct {
 
 	// The rest belongs to the loop.
 	accepting  bool
-	distrusted []*secret.Holder  // one for each validation context that has closed in this batch
 	sweeping   bool              // the barrier will be swept in this batch
 	handOvers  []<-chan struct{} // each is closed when a stopped socket has
 	claims     claims
@@ -97,7 +95,7 @@ func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manag
 		stopTimers: map[reach]*loop.Timer{}, stopping: newSignal(), barrier: newBarrier(),
 		limits: limits{runtime: env.Rules.Runtime()}, overload: new(overload.Manager),
 	}
-	secrets.OnClosed = m.distrust
+	secrets.AddUser(sds.User{Kind: "listener", Cut: m.cutDistrusted, CutByFiles: m.cutByFiles})
 	if opts.Bind == nil {
 		m.limits.places = clientPlaces()
 	}

@@ -23,9 +23,10 @@ func (fc *FilterContext) Certificate(from *tlsv3.SdsSecretConfig) func() (*tls.C
 }
 
 // Verifier is [FilterContext.Certificate] for a validation_context secret. The function checks a peer's certificates,
-// leaf first, against the current one.
+// leaf first, against the current one. When that closes, the connections of the filter's chain are cut.
 func (fc *FilterContext) Verifier(from *tlsv3.SdsSecretConfig) func(chain []*x509.Certificate, usage x509.ExtKeyUsage) error {
 	holder := fc.secret(from, secret.KindValidation)
+	fc.needs.verifiers = append(fc.needs.verifiers, holder)
 	return func(chain []*x509.Certificate, usage x509.ExtKeyUsage) error {
 		_, validation, err := holder.Get()
 		if err != nil {

@@ -69,6 +69,7 @@ func build(boot *Bootstrap, opts Options, validating bool) (*Server, config.Find
 		running: make(chan struct{}), settled: make(chan struct{}), closed: make(chan struct{}),
 	}
 	s.env = warm.NewEnv(s.loop, s.opts.Logger, r)
+	env.OnFileLack = func() { s.secrets.SurveyFiles() }
 	s.env.Rewrite, s.env.SocketGrace = opts.Rewrite, max(opts.SocketGrace, 0)
 	s.check(r)
 	s.buildManagers(r, validating)

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -373,4 +375,47 @@ func TestRestartFromTheCacheReopensNoCluster(t *testing.T) {
 			t.Error("the cluster serves in plaintext again")
 		}
 	})
+}
+
+func TestClosedValidationContextCutsConnectionsToHosts(t *testing.T) {
+	ca := testcert.NewCA()
+	for name, spoil := range map[string]func(r *rig, path string){
+		"by SDS": func(r *rig, _ string) {
+			stricter := ca.Secret("ca")
+			stricter.GetValidationContext().CustomValidatorConfig = parse(new(corev3.TypedExtensionConfig), `name: own, typed_config: {"@type": type.googleapis.com/acme.Validator}`)
+			r.push(sds, false, stricter)
+		},
+		"by its file": func(_ *rig, path string) { must(0, os.Truncate(path, 16<<20+1)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			deltaOnly(t, func(t *testing.T, r *rig) {
+				host := &http.Server{Handler: http.NotFoundHandler()}
+				secured := &tls.Config{Certificates: []tls.Certificate{ca.Issue("a").TLS()}, SessionTicketsDisabled: true}
+				listener := tls.NewListener(must(r.net.Listen("127.0.0.1:1")), secured)
+				go func() { _ = host.Serve(listener) }()
+				defer host.Close()
+				path := filepath.Join(t.TempDir(), "ca.pem")
+				replaceFile(path, []byte(ca.PEM))
+
+				r.boot("cds_config: "+ads("0s"), "")
+				r.set(cds, tlsCluster("api", ""))
+				r.add(eds, assignment("api", 1))
+				r.add(sds, parse(new(tlsv3.Secret), "name: ca, validation_context: {trusted_ca: {filename: %q}}", path))
+				conn := must(r.srv.Cluster("api").Dial(t.Context()))
+				defer conn.Close()
+
+				spoil(r, path)
+				pass(2 * time.Second)
+				if late, err := r.srv.Cluster("api").Dial(t.Context()); err == nil {
+					late.Close()
+					t.Error("a handshake succeeded")
+				}
+				pass(2 * time.Second)
+				r.wantStat("server.closed_parts", 1)
+				if _, err := conn.Write([]byte("GET")); err == nil {
+					t.Error("the connection from before is still open")
+				}
+			})
+		})
+	}
 }

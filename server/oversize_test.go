@@ -141,14 +141,20 @@ func TestValidationContextPastALimitCloses(t *testing.T) {
 		path, pem := filepath.Join(t.TempDir(), "ca.pem"), ca.PEM
 		replaceFile(path, []byte(pem))
 		r.add(sds, parse(new(tlsv3.Secret), "name: ca, validation_context: {trusted_ca: {filename: %q}}", path))
-		same(t, "the answer afterwards", "routed", r.keep(client)())
+		kept := r.keep(client)
+		same(t, "the answer afterwards", "routed", kept())
 
 		must(0, os.Truncate(path, 16<<20+1))
 		pass(2 * time.Second)
 		same(t, "the answer with too large a file", "refused", r.keep(client)())
+		pass(2 * time.Second)
+		same(t, "the answer on a connection from before", "refused", kept())
+		r.wantStat("server.closed_parts", 1)
+		mentions(t, r.page("/status"), "a validation context is closed")
 		replaceFile(path, []byte(pem))
 		pass(2 * time.Second)
 		same(t, "the answer with the file mended", "routed", r.keep(client)())
+		r.wantStat("server.closed_parts", 0)
 	})
 }
 

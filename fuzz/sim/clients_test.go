@@ -90,16 +90,19 @@ func isCut(conn net.Conn) bool { return conn.SetReadDeadline(time.Time{}) != nil
 // compareClients requires exactly the clients of closed parts to be cut, and then connects those that are missing.
 func (r *run) compareClients() {
 	m, before := r.model, len(r.clients)
+	held := m.held[key{sds, validation}]
+	distrusted := held != nil && held.value != nil && held.value.lack
 	for c, conn := range r.clients {
+		s := m.slots[c.listener]
+		draining, verified := s == nil || s.active != c.version, c.version.sds == validation
 		stopped, cut := m.stops(c), isCut(conn)
 		switch {
-		case stopped && !cut:
+		case !cut && (stopped || verified && !draining && distrusted && !m.distrusted):
 			r.fail("U8: %v is still connected", c)
+		case verified && (distrusted || m.mayDistrust): // each new user of a closed validation context cuts again
 		case cut && !stopped && !m.mayHaveCut:
 			r.fail("U1, U8: %v was cut", c)
 		}
-		s := m.slots[c.listener]
-		draining := s == nil || s.active != c.version
 		m.note("kept client is cut", stopped)
 		m.note("client that was passed through is cut", stopped && c.passedThrough())
 		m.note("client outlives its listener's version", draining && !cut)
@@ -109,7 +112,7 @@ func (r *run) compareClients() {
 			delete(r.clients, c)
 		}
 	}
-	m.mayHaveCut = false
+	m.mayHaveCut, m.mayDistrust, m.distrusted = false, distrusted, distrusted
 	if len(r.clients) < before {
 		synctest.Wait()
 	}

@@ -42,6 +42,9 @@ type model struct {
 	racy      bool // what comes next depends on the scheduler, or on a fault that nothing has looked for yet
 	// mayHaveCut says that a guard has inherited a missed deadline, and so closed its listener at least while it was built.
 	mayHaveCut bool
+	// mayDistrust says that the validation context has been closed at some time since clients were last compared, and distrusted
+	// that it was at that comparison.
+	mayDistrust, distrusted bool
 }
 
 // slot is a cluster, a listener, or (with no name) the first response of their type.
@@ -258,6 +261,7 @@ func (m *model) receiveNamed(k key, h *holding, value spec, removed bool) {
 	}
 	if !h.failed {
 		h.value = &value
+		m.mayDistrust = m.mayDistrust || k == key{sds, validation} && value.lack
 	}
 	for _, s := range m.slots {
 		if s.warming == nil {

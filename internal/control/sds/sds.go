@@ -30,8 +30,7 @@ type Manager struct {
 	feed   *warm.Feed[*delivered]
 	static map[string]static // fixed before anything is built
 
-	// OnClosed, if set before start-up, is told on the loop of each holder that is given a closed validation context.
-	OnClosed func(*secret.Holder)
+	closing closing
 
 	// The clusters of a mesh share the few messages that name their secrets' sources, so the latest are remembered.
 	sources recent.List[resolved]
@@ -160,8 +159,8 @@ func (m *Manager) Want(c *warm.Candidate, needs Needs) {
 
 func (m *Manager) fill(h *secret.Holder, s *secret.Secret) error {
 	err := h.Set(s)
-	if err == nil && s.IsClosed() && m.OnClosed != nil {
-		m.OnClosed(h)
+	if err == nil && s.IsClosed() {
+		m.distrust(h)
 	}
 	return err
 }

@@ -39,7 +39,18 @@ type Reviewer[V comparable] interface {
 	Review(p *Pair[V]) []config.Closed
 }
 
-// subject is a pair, a sequel, or the entry of a feed.
+// Posting holds notices that come from no update.
+type Posting struct{ notices []Notice }
+
+func (p *Posting) review() []Notice { return p.notices }
+
+// Post replaces the notices of p when this batch ends. Call it on the loop.
+func (e *Env) Post(p *Posting, notices []Notice) {
+	p.notices = notices
+	e.reconsider(p)
+}
+
+// subject is a pair, a sequel, the entry of a feed, or a posting.
 type subject interface{ review() []Notice }
 
 // noticeBoard holds the notices that are in force.

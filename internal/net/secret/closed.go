@@ -1,6 +1,9 @@
 package secret
 
-import "cmp"
+import (
+	"cmp"
+	"errors"
+)
 
 // ClosedValidation returns a validation context that fails every handshake, because of a lack.
 func ClosedValidation(lack error) *Secret {
@@ -24,6 +27,22 @@ func (v *rotating[T]) closure() error {
 	}
 	if lack := v.lack.Load(); lack != nil {
 		return *lack
+	}
+	return nil
+}
+
+// FileLack returns the lack for which the files of v close it, or nil. It may read them.
+func (v Validation) FileLack() error {
+	if closed, is := errors.AsType[closedError](v.closure()); is {
+		return closed.lack
+	}
+	return nil
+}
+
+// FileLack is [Validation.FileLack] for the validation context that h holds, if any.
+func (h *Holder) FileLack() error {
+	if _, v, _ := h.Get(); v != nil {
+		return v.FileLack()
 	}
 	return nil
 }

@@ -36,6 +36,7 @@ type rotating[T any] struct {
 	sources []source                    // nil if none is a file
 	parse   func(contents [][]byte) (*T, error)
 	log     *slog.Logger
+	onLack  func()
 
 	mu      sync.Mutex
 	checked time.Time     // when the last read ended, or the one under way began
@@ -49,7 +50,7 @@ type rotating[T any] struct {
 
 // load reads and parses the sources. It returns nil if it rejects them. Errors of parse may be [config.Findings].
 func load[T any](r config.Report, parse func([][]byte) (*T, error), sources ...source) *rotating[T] {
-	v := &rotating[T]{sources: sources, parse: parse, log: r.Logger(), checked: time.Now()}
+	v := &rotating[T]{sources: sources, parse: parse, log: r.Logger(), onLack: r.OnFileLack(), checked: time.Now()}
 	inFiles := slices.ContainsFunc(sources, func(s source) bool { return s.GetFilename() != "" })
 	if err := v.refresh(); err != nil {
 		if inFiles {
@@ -112,6 +113,7 @@ func (v *rotating[T]) refresh() error {
 func (v *rotating[T]) note(err error) {
 	if errors.Is(err, errors.ErrUnsupported) {
 		v.lack.Store(&closedError{err})
+		v.onLack()
 	} else if err == nil {
 		v.lack.Store(nil)
 	}
