@@ -419,3 +419,15 @@ func TestClosedValidationContextCutsConnectionsToHosts(t *testing.T) {
 		})
 	}
 }
+
+func TestFlushTimeoutOfARouteIsALack(t *testing.T) {
+	deltaOnly(t, func(t *testing.T, r *rig) {
+		r.boot(listenersOnly, "")
+		r.set(lds, httpFront(fromRDS("web"), ""))
+		r.add(rds, tableAnswering("web", "one", ""))
+		update := parse(new(routev3.RouteConfiguration),
+			`name: web, virtual_hosts: [{name: all, domains: ["*"], routes: [{match: {prefix: /}, route: {cluster: xds, flush_timeout: 1s}}]}]`)
+		mentions(t, r.push(rds, false, update), "flush_timeout", "unsupported")
+		r.wantStat("server.closed_parts", 1)
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
@@ -22,6 +23,7 @@ type Downstream struct {
 	holders     []secret.Holder
 	requireCert bool
 	noTickets   bool
+	ticketLife  time.Duration // 0 for Go's
 	fullScan    bool
 	rejected    bool
 
@@ -54,6 +56,7 @@ func newDownstreamTLS(ts *corev3.TransportSocket, r config.Report) *Downstream {
 		common:      newCommon(m.GetCommonTlsContext(), r.At("common_tls_context")),
 		requireCert: m.GetRequireClientCertificate().GetValue(),
 		noTickets:   m.GetDisableStatelessSessionResumption(),
+		ticketLife:  r.Duration("session_timeout", m.GetSessionTimeout(), 0).Truncate(time.Second),
 		fullScan:    m.GetFullScanCertsOnSniMismatch().GetValue(),
 		tickets:     sync.OnceValue(func() *tls.Config { return new(tls.Config) }),
 	}
@@ -124,7 +127,7 @@ func (d *Downstream) config(hello *tls.ClientHelloInfo, verified *[]*x509.Certif
 	cfg := d.params.config()
 	cfg.Certificates = []tls.Certificate{*choose(now.certs, hello, d.fullScan)}
 	cfg.SessionTicketsDisabled = d.noTickets || now.verifies // a ticket would hold on to a client's old certificate
-	cfg.WrapSession, cfg.UnwrapSession = d.tickets().EncryptTicket, d.tickets().DecryptTicket
+	cfg.WrapSession, cfg.UnwrapSession = d.wrapSession, d.unwrapSession
 
 	// Go refuses a client that shares no protocol. Envoy goes on without one, and Istio depends on that.
 	if i := slices.IndexFunc(d.alpn, func(p string) bool { return slices.Contains(hello.SupportedProtos, p) }); i >= 0 {

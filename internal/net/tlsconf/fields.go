@@ -25,7 +25,8 @@ var Fields = &config.Fields{
 		{Message: tlsPackage + "DownstreamTlsContext",
 			Works: `common_tls_context require_client_certificate disable_stateless_session_resumption
 			disable_stateful_session_resumption full_scan_certs_on_sni_mismatch`,
-			Ignored: "session_ticket_keys session_ticket_keys_sds_secret_config session_timeout prefer_client_ciphers",
+			Ignored: "session_ticket_keys session_ticket_keys_sds_secret_config prefer_client_ciphers",
+			Partly:  map[string]string{"session_timeout": "older tickets are refused, but the lifetime that a ticket announces is Go's"},
 			OffOnly: "require_sni ocsp_staple_policy"},
 		{Message: tlsPackage + "CommonTlsContext",
 			Works: `tls_params tls_certificates tls_certificate_sds_secret_configs validation_context

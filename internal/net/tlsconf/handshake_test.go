@@ -13,6 +13,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"go.uber.org/goleak"
@@ -226,6 +227,22 @@ func TestResumption(t *testing.T) {
 		}
 		if meetGo(cfg, downstream(t, "", cert)).server.DidResume {
 			t.Error("another socket took the ticket")
+		}
+	}
+}
+
+func TestTicketExpires(t *testing.T) {
+	ca := testcert.NewCA()
+	d := downstream(t, "session_timeout {seconds: 3600}", presents(ca.Issue("web")))
+	if d.ticketLife != time.Hour {
+		t.Fatalf("a ticket lives for %v", d.ticketLife)
+	}
+	for life, resumes := range map[time.Duration]bool{time.Hour: true, time.Nanosecond: false} {
+		d.ticketLife = life
+		cfg := &tls.Config{RootCAs: ca.Pool(), ServerName: "web", ClientSessionCache: tls.NewLRUClientSessionCache(1)}
+		meetGo(cfg, d)
+		if m := meetGo(cfg, d); m.err() != nil || m.server.DidResume != resumes {
+			t.Errorf("with a life of %v: resumed %t; error %v", life, m.server.DidResume, m.err())
 		}
 	}
 }

@@ -49,7 +49,7 @@ var Fields = &config.Fields{
 			append_x_forwarded_host timeout idle_timeout retry_policy request_mirror_policies priority hash_policy max_grpc_timeout
 			grpc_timeout_offset upgrade_configs max_stream_duration hedge_policy internal_redirect_policy internal_redirect_action
 			max_internal_redirects`,
-			Ignored: "flush_timeout early_data_policy cors rate_limits include_vh_rate_limits"},
+			Ignored: "early_data_policy cors rate_limits include_vh_rate_limits"},
 		{Message: routePackage + "HedgePolicy", Works: "hedge_on_per_try_timeout", Ignored: "initial_requests additional_request_chance"}, // as in Envoy
 		{Message: routePackage + "InternalRedirectPolicy", Works: "max_internal_redirects redirect_response_codes allow_cross_scheme_redirect response_headers_to_copy",
 			Partly: map[string]string{"predicates": "allow_listed_routes, filter_state, previous_routes and safe_cross_scheme"}},
