@@ -22,7 +22,7 @@ var peerFields = &config.Fields{Rules: []config.Rule{
 	{Message: peerConfig, Works: "downstream_discovery upstream_discovery downstream_propagation upstream_propagation additional_labels",
 		Ignored: "shared_with_upstream"},
 	{Message: peerConfig + ".DiscoveryMethod", Works: "istio_headers", Ignored: "baggage workload_discovery upstream_filter_state"},
-	{Message: peerConfig + ".PropagationMethod", Works: "istio_headers", Ignored: "baggage"},
+	{Message: peerConfig + ".PropagationMethod", Works: "istio_headers"},
 	{Message: peerConfig + ".IstioHeaders", Works: "skip_external_clusters"},
 }}
 
