@@ -59,6 +59,8 @@ type DryRun struct {
 	// Cluster is set by the filter that would forward the request, with the Hint of its pick.
 	Cluster *upstream.Cluster
 	Hint    upstream.Hint
+	// FetchesCluster says that a filter would ask for that cluster, whose absence is then no failure.
+	FetchesCluster bool
 	// Untried names the filters whose decision is not known.
 	Untried []string
 }

@@ -147,12 +147,7 @@ func (c *chain) explainHandshake(d *DryRun, a *asked, name, serverName string) {
 		return
 	}
 	own, err := c.tls.Describe()
-	for _, cert := range own.Leaves {
-		d.NoteCertificate(cert, "the listener's")
-	}
-	if own.Authority != nil {
-		d.NoteCertificate(own.Authority, "the first authority that the listener trusts")
-	}
+	own.List("listener", d.NoteCertificate)
 	switch {
 	case err != nil:
 		d.Fail("chain", name, "has no credentials for TLS: %v", err)

@@ -42,7 +42,7 @@ func (m *Manager) acquireStats(name string) (s *listenerStats, release func()) {
 // Stats returns the statistics of the manager, the listeners and their route tables.
 func (m *Manager) Stats() []stats.Table {
 	tables := []stats.Table{
-		m.managerTable(), m.listenerTable(), rds.Stats(m.routeUses), m.routes.HostStats(),
+		m.managerTable(), m.listenerTable(), m.secretsTable(), rds.Stats(m.routeUses), m.routes.HostStats(),
 		m.scopes.Stats("scoped_rds.%s"), m.extensions.Stats("extension_config_discovery.%s"),
 	}
 	if counters, ok := m.set.Counters(); ok {
@@ -122,6 +122,27 @@ func (m *Manager) listenerTable() stats.Table {
 			s.handshakes.Load(), s.handshakeErrors.Load(), s.handshakeTimeouts.Load(),
 			s.unconfiguredInspectors.Load(), s.unconfiguredFilters.Load(),
 		}})
+	}
+	return t
+}
+
+// secretsTable has a row for each active listener that SDS has given a secret.
+func (m *Manager) secretsTable() stats.Table {
+	t := stats.Table{
+		Pattern: "listener.%s", Labels: []string{"envoy_listener_address"},
+		Columns: []stats.Column{{Name: "server_ssl_socket_factory.ssl_context_update_by_sds"}},
+	}
+	for p := range m.set.All() {
+		if p.Active == nil {
+			continue
+		}
+		var updates uint64
+		for _, c := range p.Active.Value.chains {
+			updates += c.tls.SecretUpdates()
+		}
+		if updates > 0 {
+			t.Rows = append(t.Rows, stats.Row{Keys: []string{p.Active.Value.front.statName}, Values: []uint64{updates}})
+		}
 	}
 	return t
 }

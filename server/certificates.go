@@ -31,7 +31,7 @@ func fingerprint(d tlsconf.Description) string {
 		sum.Write(c.Signature)
 	}
 	sum.Write([]byte{0})
-	if d.Authority != nil {
+	if d.Authorities != nil {
 		for a := range d.Authorities {
 			sum.Write(a.Signature)
 		}
@@ -51,7 +51,7 @@ func (b backend) Certificates() *adminv3.Certificates {
 		for i, c := range d.Leaves {
 			entry.CertChain = append(entry.CertChain, certificateDetails(c, d.LeafPaths[i]))
 		}
-		if d.Authority != nil {
+		if d.Authorities != nil {
 			for a := range d.Authorities {
 				entry.CaCert = append(entry.CaCert, certificateDetails(a.Certificate, a.Path))
 			}
@@ -83,16 +83,15 @@ func daysLeft(c *x509.Certificate) uint64 {
 	return uint64(max(c.NotAfter.Unix()-time.Now().Unix(), 0) / (24 * 60 * 60))
 }
 
-// daysUntilFirstExpiry is the largest 32-bit number if there is no certificate. Only the first authority of a bundle counts:
-// a system's bundle often holds roots that have expired.
+// daysUntilFirstExpiry is the largest 32-bit number if there is no certificate.
 func (s *Server) daysUntilFirstExpiry() uint64 {
 	days := uint64(math.MaxUint32)
 	for _, d := range s.credentials() {
 		for _, c := range d.Leaves {
 			days = min(days, daysLeft(c))
 		}
-		if d.Authority != nil {
-			days = min(days, daysLeft(d.Authority))
+		if next := d.NextAuthority(); next != nil {
+			days = min(days, daysLeft(next))
 		}
 	}
 	return days

@@ -41,6 +41,10 @@ func (s *Server) explainCluster(d *lds.DryRun) {
 	survey := s.upstream.Survey(name, d.Hint)
 	waits := s.waitsOf(name)
 	switch {
+	case survey.Absent != nil && d.FetchesCluster:
+		d.Add(lds.Doubtful, "cluster", name, "%v%s", survey.Absent, waits)
+		d.Outcome = "goes to cluster " + name + " if the control plane sends it"
+		return
 	case survey.Absent != nil:
 		d.Fail("cluster", name, "%v%s", survey.Absent, waits)
 		return
@@ -175,12 +179,7 @@ func describeHost(h upstream.SurveyedHost, labelled bool) string {
 func (s *Server) explainCredentials(d *lds.DryRun, cluster string) {
 	sockets, missing := s.upstream.Credentials(cluster)
 	for _, own := range sockets {
-		for _, cert := range own.Leaves {
-			d.NoteCertificate(cert, "the cluster's")
-		}
-		if own.Authority != nil {
-			d.NoteCertificate(own.Authority, "the first authority that the cluster trusts")
-		}
+		own.List("cluster", d.NoteCertificate)
 	}
 	if missing != nil {
 		d.Uncertain = true

@@ -80,7 +80,7 @@ func TestEachCauseIsInTheLogOnTheStatusPageAndInExplain(t *testing.T) {
 		},
 		"an unknown authority": {
 			clusters: secured(testcert.NewCA().Issue("web")), status: 503, verdict: "May fail", everywhere: []string{"127.0.0.1:1", "unknown authority"},
-			inDryRun: "the first authority that the cluster trusts, and expires at 2099-01-01",
+			inDryRun: "the authority that the cluster trusts, and expires at 2099-01-01",
 		},
 		"an expired certificate": {
 			clusters: secured(ca.Sign(old, nil)), status: 503, verdict: "May fail", everywhere: []string{"127.0.0.1:1", "expired", "1999-06-01"},

@@ -15,7 +15,7 @@ func (m *Manager) Credentials(name string) (all []tlsconf.Description, err error
 	add := func(socket *tlsconf.Upstream) {
 		own, missing := socket.Describe()
 		err = cmp.Or(err, missing)
-		if len(own.Leaves) > 0 || own.Authority != nil {
+		if len(own.Leaves) > 0 || own.Authorities != nil {
 			all = append(all, own)
 		}
 	}
@@ -24,4 +24,13 @@ func (m *Manager) Credentials(name string) (all []tlsconf.Description, err error
 		add(match.socket)
 	}
 	return all, err
+}
+
+// secretUpdates counts the secrets that SDS has given the version's sockets.
+func (v *Version) secretUpdates() uint64 {
+	n := v.connector.socket.SecretUpdates()
+	for _, match := range v.connector.matches {
+		n += match.socket.SecretUpdates()
+	}
+	return n
 }

@@ -16,7 +16,15 @@ const maxDormant = 64
 // dormancy spares an EDS cluster its hosts until something asks for them. A proxy in a mesh never uses most of its clusters.
 type dormancy struct {
 	endpoints atomic.Pointer[assignment.Assignment] // nil unless dormant; no address comes twice
-	mu        sync.Mutex                            // held to change endpoints
+	changes   *healthChange                         // among those endpoints
+	mu        sync.Mutex                            // held to change endpoints, and to use changes
+}
+
+// read returns no endpoints unless the set is dormant.
+func (d *dormancy) read() (*assignment.Assignment, *healthChange) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.endpoints.Load(), d.changes
 }
 
 // assignDormant takes endpoints without making hosts, if there are none so far and none would have a state to keep from
@@ -75,7 +83,22 @@ func (b *balanced) swapDormant(a *assignment.Assignment) (old *assignment.Assign
 	if b.listed.Load() != nil {
 		return nil, false
 	}
-	return b.dormant.endpoints.Swap(a), true
+	old = b.dormant.endpoints.Swap(a)
+	b.dormant.changes = b.dormant.changes.carry(old, a)
+	return old, true
+}
+
+// succeedDormant takes over the changes of health of the serving set, if both are dormant. It reports whether it did.
+func (b *balanced) succeedDormant(old *balanced) bool {
+	was, changes := old.dormant.read()
+	b.dormant.mu.Lock()
+	defer b.dormant.mu.Unlock()
+	a := b.dormant.endpoints.Load()
+	if was == nil || a == nil {
+		return false
+	}
+	b.dormant.changes = changes.carry(was, a)
+	return true
 }
 
 func appendAddresses(list []assignment.Address, a *assignment.Assignment) []assignment.Address {
@@ -98,10 +121,11 @@ func (b *balanced) makeHosts() {
 	b.dormant.mu.Lock()
 	defer b.dormant.mu.Unlock()
 	if a := b.dormant.endpoints.Load(); a != nil {
-		made := &listing{blocks: lb.OneBlock(b.draft(a))}
+		made := &listing{blocks: lb.OneBlock(b.draft(a, b.dormant.changes))}
 		b.balancer.Update(made.blocks, a)
 		b.listed.Store(made)
 		b.dormant.endpoints.Store(nil)
+		b.dormant.changes = nil
 	}
 }
 
@@ -125,18 +149,23 @@ func (v *Version) madeMembers() []member {
 
 // peek is [Version.members] for a caller that keeps no host, and so need not wake the version.
 func (v *Version) peek() []member {
-	if a := v.dormantEndpoints(); a != nil {
-		return v.draft(a)
+	if b := v.balanced(); b != nil {
+		if a, changes := b.dormant.read(); a != nil {
+			return v.draft(a, changes)
+		}
 	}
 	return v.members()
 }
 
-func (v *Version) draft(a *assignment.Assignment) []member {
+func (v *Version) draft(a *assignment.Assignment, changes *healthChange) []member {
 	members := make([]member, 0, a.Len())
 	for g, e := range a.All() {
 		h := new(Host)
 		h.moveTo(v, e, g)
 		h.setStanding(standingOf(h))
+		if at := changes.timeOf(len(members)); !at.IsZero() {
+			h.usage().changed.Store(new(at))
+		}
 		members = append(members, member{Host: h, Endpoint: e, Group: g, Health: listedHealth(e)})
 	}
 	return members

@@ -3,6 +3,7 @@ package upstream
 import (
 	"sync"
 	"testing"
+	"time"
 )
 
 // A cluster that nobody has used must show the same as one that has had its hosts all along.
@@ -31,6 +32,7 @@ func TestDormancyDoesNotShow(t *testing.T) {
 		for i := range min(len(peeked), len(made)) {
 			wantEqual(t, "an address after "+step, ipOf(peeked[i].Host), ipOf(made[i].Host))
 			wantEqual(t, "health after "+step, peeked[i].Health, made[i].Health)
+			wantEqual(t, "having no time of change after "+step, peeked[i].Host.Since().IsZero(), made[i].Host.Since().IsZero())
 		}
 		got, want := r.status(idle).GetHostStatuses(), r.status(used).GetHostStatuses()
 		wantEqual(t, "hosts after "+step, len(got), len(want))
@@ -40,6 +42,41 @@ func TestDormancyDoesNotShow(t *testing.T) {
 	}
 	wantEqual(t, "idle has hosts", idle.balanced().listed.Load() != nil, false)
 	r.wantPicks("idle", c)
+}
+
+func TestDormantHostKnowsSinceWhen(t *testing.T) {
+	const down = "health_status: UNHEALTHY"
+	r := newRig(t, ManagerOptions{})
+	times := func(list []HostStatus) map[string]time.Time {
+		all := map[string]time.Time{}
+		for _, h := range list {
+			all[ipOf(h.Host)] = h.Host.Since()
+		}
+		return all
+	}
+	v := r.serve("idle", eds)
+	r.assign(v, hosts(at(a), at(b), at(c)))
+	began := time.Now()
+	r.assign(v, hosts(at(a, down), at(b), at(c)))
+	between := time.Now()
+	last := hosts(at(c), at(b, down), at(a, down))
+	r.assign(v, last)
+	want := times(r.Peek("idle"))
+	wantEqual(t, "the first change keeps its time", !want[a].Before(began) && !want[a].After(between), true)
+	wantEqual(t, "the second has its own", want[b].Before(between), false)
+	wantEqual(t, "a host that never changed has none", want[c].IsZero(), true)
+
+	next := r.build("idle", eds, "connect_timeout: 7s")
+	r.assign(next, last)
+	r.loop.Do(func() {
+		next.Activate()
+		v.Close()
+	})
+	wantEqual(t, "it has hosts", next.balanced().listed.Load() != nil, false)
+	got := times(r.Cluster("idle").Hosts())
+	for ip, since := range want {
+		wantEqual(t, "the time of "+ip+" after an update and the first use", got[ip].Equal(since), true)
+	}
 }
 
 func TestWakingRacesWithUpdates(t *testing.T) {

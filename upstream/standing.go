@@ -68,8 +68,8 @@ func (b *balanced) restand(h *Host) {
 	}
 }
 
-// Since returns when the host's [Host.Reason] last changed, or whether it is listed as degraded. It is zero if both have been
-// the same since the host was listed.
+// Since returns when the host's [Host.Reason] last changed, or whether it is listed as degraded. It is zero for a host that
+// has been serving, and not listed as degraded, all along.
 func (h *Host) Since() time.Time {
 	if u := h.used.Load(); u != nil && u.changed.Load() != nil {
 		return *u.changed.Load()

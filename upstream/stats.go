@@ -23,7 +23,7 @@ func (m *Manager) Stats() []stats.Table {
 	for _, v := range versions {
 		s.add(v)
 	}
-	tables := []stats.Table{s.common, s.remaining[0], s.remaining[1], s.lookups, s.checks, s.outliers, s.classes, s.statuses}
+	tables := []stats.Table{s.common, s.remaining[0], s.remaining[1], s.lookups, s.checks, s.outliers, s.classes, s.statuses, s.secrets}
 	for _, key := range slices.Sorted(maps.Keys(s.policies)) {
 		tables = append(tables, *s.policies[key])
 	}
@@ -38,7 +38,7 @@ type scrape struct {
 	common, lookups, checks, outliers stats.Table
 	policies                          map[string]*stats.Table // by the names of their gauges
 	remaining                         [routingPriorities]stats.Table
-	classes, statuses                 stats.Table
+	classes, statuses, secrets        stats.Table
 	values                            []uint64 // scratch
 }
 
@@ -79,6 +79,7 @@ func newScrape(clusters int) *scrape {
 		checks:    clusterTable(health.Columns()),
 		outliers: clusterTable(columns(stats.Gauge, "", "outlier_detection.ejections_active"),
 			columns(stats.Counter, "outlier_detection.ejections_", slices.Concat([]string{"overflow", "enforced_total"}, detected, enforced)...)),
+		secrets:  clusterTable(columns(stats.Counter, "client_ssl_socket_factory.", "ssl_context_update_by_sds")),
 		policies: map[string]*stats.Table{},
 		classes:  responseTable("%sxx", "envoy_response_code_class"),
 		statuses: responseTable("%s", "envoy_response_code"),
@@ -99,6 +100,9 @@ func (s *scrape) add(v *Version) {
 			room := v.room(priority)
 			row(&s.remaining[priority], room[:]...)
 		}
+	}
+	if n := v.secretUpdates(); n > 0 {
+		row(&s.secrets, n)
 	}
 	c, b := v.cluster.counters.Load(), v.balanced()
 	if c != nil {

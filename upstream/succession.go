@@ -11,9 +11,8 @@ func (b *balanced) succeed(before hostSet) {
 		b.watcher.start()
 	}
 	b.startChecks()
-	// Hosts that were never made have nothing to pass on, except that they are not new.
-	if old, ok := before.(*balanced); ok && b.assigned != nil && (old.listed.Load() != nil || b.policy.UsesSince) {
-		b.inherit(old)
+	if old, ok := before.(*balanced); ok && b.assigned != nil {
+		b.takeOver(old)
 	}
 	if b.checks != nil {
 		for _, m := range b.members() {
@@ -21,6 +20,17 @@ func (b *balanced) succeed(before hostSet) {
 		}
 	}
 	b.flush()
+}
+
+// takeOver keeps what the serving set knows of its hosts. Those that were never made have nothing to pass on, except when
+// their health changed, and that they are not new.
+func (b *balanced) takeOver(old *balanced) {
+	if b.succeedDormant(old) {
+		return
+	}
+	if _, changes := old.dormant.read(); changes != nil || old.listed.Load() != nil || b.policy.UsesSince {
+		b.inherit(old)
+	}
 }
 
 // inherit swaps the set's stand-ins for the hosts of the serving set that have their identities.

@@ -8,6 +8,8 @@ type Verdict struct {
 	Reply *Reply
 	// Unknown says that only a real request could tell.
 	Unknown bool
+	// FetchesCluster says that the filter would ask for the request's cluster, whose absence is then no failure.
+	FetchesCluster bool
 }
 
 // DryRun calls the Explain hook, or says what follows from its absence. A filter that wraps another calls it from its own.

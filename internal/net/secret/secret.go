@@ -90,8 +90,9 @@ type Ref struct {
 
 // Holder is the place where one TLS context finds one secret. It is safe for concurrent use.
 type Holder struct {
-	ref   *Ref
-	value atomic.Pointer[Secret]
+	ref     *Ref
+	value   atomic.Pointer[Secret]
+	updates atomic.Uint64 // by SDS
 }
 
 // NewHolders returns an empty holder for each reference.
@@ -118,8 +119,19 @@ func (h *Holder) Set(s *Secret) error {
 	if s.kind != h.ref.Kind {
 		return fmt.Errorf("secret %q holds a %s, but is used as a %s", h.ref.Name, s.kind, h.ref.Kind)
 	}
-	h.value.Store(s)
+	old := h.value.Swap(s)
+	if old != s && h.ref.Source != nil {
+		h.updates.Add(1)
+	}
 	return nil
+}
+
+// Updates counts the secrets that SDS has given the holders.
+func Updates(holders []Holder) (n uint64) {
+	for i := range holders {
+		n += holders[i].updates.Load()
+	}
+	return n
 }
 
 // Ready reports whether the holder has a value.

@@ -3,6 +3,7 @@ package tlsconf
 import (
 	"cmp"
 	"crypto/x509"
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -10,13 +11,13 @@ import (
 
 	"github.com/hearth/hearth/identity"
 	"github.com/hearth/hearth/internal/net/secret"
+	"github.com/hearth/hearth/internal/order"
 )
 
 // Description is what a socket would bring to a handshake now.
 type Description struct {
-	Leaves    []*x509.Certificate // its own certificates
-	Authority *x509.Certificate   // the first that it trusts; may be nil
-	// Authorities yields all that it trusts, which may be hundreds. It is nil if Authority is.
+	Leaves []*x509.Certificate // its own certificates
+	// Authorities yields all that it trusts, which may be hundreds. It is nil if there is none.
 	Authorities iter.Seq[secret.Authority]
 	// LeafPaths names the files of Leaves, and is empty where they are inline.
 	LeafPaths []string
@@ -32,14 +33,51 @@ func (d Description) Expired() bool {
 	})
 }
 
+// NextAuthority returns the next authority to expire, or one that has expired if all have. It is nil if there is none. Those
+// that have expired count last, since a system's bundle often holds some.
+func (d Description) NextAuthority() (next *x509.Certificate) {
+	if d.Authorities == nil {
+		return nil
+	}
+	now := time.Now()
+	for a := range d.Authorities {
+		if next == nil || now.After(next.NotAfter) || !now.After(a.NotAfter) && a.NotAfter.Before(next.NotAfter) {
+			next = a.Certificate
+		}
+	}
+	return next
+}
+
+// maxListed is how many authorities [Description.List] tells of.
+const maxListed = 10
+
+// List tells of the socket's own certificates, and then of the authorities that expire first. The owner is a noun, such as
+// "listener", and each role can follow the word "is".
+func (d Description) List(owner string, tell func(c *x509.Certificate, role string)) {
+	for _, c := range d.Leaves {
+		tell(c, "the "+owner+"'s")
+	}
+	if d.Authorities == nil {
+		return
+	}
+	all, role := slices.Collect(d.Authorities), "the authority that the "+owner+" trusts"
+	if len(all) > 1 {
+		role = fmt.Sprintf("one of %d authorities that the %s trusts", len(all), owner)
+	}
+	order.Sort(all, func(a, b secret.Authority) int { return a.NotAfter.Compare(b.NotAfter) })
+	for _, a := range all[:min(len(all), maxListed)] {
+		tell(a.Certificate, role)
+	}
+}
+
 func (c *common) describe(holders []secret.Holder, requireCert bool) (Description, error) {
 	now, err := c.credentials(holders)
 	if err != nil {
 		return Description{}, err
 	}
 	d := Description{Verifies: now.verifies, NeedsPeer: now.verifies && (requireCert || now.validation.NeedsCertificate())}
-	for first := range now.validation.Authorities {
-		d.Authority, d.Authorities = first.Certificate, now.validation.Authorities
+	for range now.validation.Authorities {
+		d.Authorities = now.validation.Authorities
 		break
 	}
 	own := slices.Clone(c.certs)
@@ -68,6 +106,22 @@ func (u *Upstream) Describe() (Description, error) {
 		return Description{}, nil
 	}
 	return u.client.describe(u.holders, false)
+}
+
+// SecretUpdates counts the secrets that SDS has given the socket.
+func (d *Downstream) SecretUpdates() uint64 {
+	if d == nil {
+		return 0
+	}
+	return secret.Updates(d.holders)
+}
+
+// SecretUpdates counts the secrets that SDS has given the socket.
+func (u *Upstream) SecretUpdates() uint64 {
+	if u == nil {
+		return 0
+	}
+	return secret.Updates(u.holders)
 }
 
 // NameOf names a certificate for an operator.

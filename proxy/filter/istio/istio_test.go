@@ -154,6 +154,17 @@ func TestOutbound(t *testing.T) {
 	}
 }
 
+func TestClusterThatAClientMakesUpIsNoLabel(t *testing.T) {
+	p := proxytest.Setup{
+		Definitions: istio.Definitions(), Routes: byHeader, Filters: statsFilter(""),
+		Clusters: []string{proxytest.Cluster("InboundPassthroughClusterIpv4", "", proxytest.Backend(t, echoPeer))},
+	}.Start(t)
+	p.Get("/", "To: InboundPassthroughClusterIpv4")
+	p.Get("/", "To: InboundPassthroughClusterMadeUp")
+	shows(t, p, "\nistio_requests_total{", `response_code="200"`, `destination_service_name="InboundPassthroughClusterIpv4"`)
+	shows(t, p, "\nistio_requests_total{", `response_flags="NC"`, "!MadeUp")
+}
+
 func TestGRPC(t *testing.T) {
 	const message = "\x00\x00\x00\x00\x02hi"
 	p := proxytest.Setup{Definitions: istio.Definitions(), Filters: statsFilter(""), Web: func(w http.ResponseWriter, r *http.Request) {

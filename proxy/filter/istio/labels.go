@@ -113,7 +113,8 @@ func serviceOf(info *stream.Info) service {
 	case info.Cluster == nil:
 		return service{}
 	}
-	if name := info.Cluster.Name(); name == blackHole || name == passthrough || strings.HasPrefix(name, "Inbound"+passthrough) {
+	// Under cluster_header a client chooses the name, so the prefix alone would not bound the label.
+	if name := info.Cluster.Name(); name == blackHole || name == passthrough || strings.HasPrefix(name, "Inbound"+passthrough) && info.Cluster.Exists() {
 		return service{name: name}
 	}
 	services := ofCluster(info.Cluster)["services"].GetListValue().GetValues()

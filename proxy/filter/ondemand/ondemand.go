@@ -61,5 +61,7 @@ func explain(x *filter.Exchange) filter.Verdict {
 	if x.Cluster == nil || x.Cluster.Exists() {
 		return filter.Verdict{Text: "has no cluster to fetch"}
 	}
-	return filter.Untried("ask the control plane for the cluster")(x)
+	v := filter.Untried("ask the control plane for the cluster")(x)
+	v.FetchesCluster = true
+	return v
 }

@@ -128,6 +128,7 @@ func (x *dryRun) runFilters() bool {
 			x.replies("filter", step.Name, v.Text, v.Reply)
 			return false
 		}
+		x.out.FetchesCluster = x.out.FetchesCluster || v.FetchesCluster
 		if v.Unknown {
 			x.out.Skip("filter", step.Name, v.Text)
 		} else {

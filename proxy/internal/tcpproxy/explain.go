@@ -14,6 +14,7 @@ func (p *proxy) explain(d *lds.DryRun, name string) {
 	}
 	d.Note("network filter", name, "relays the connection to cluster %s", d.Cluster.Name())
 	if p.fetch != nil && !d.Cluster.Exists() {
+		d.FetchesCluster = true
 		d.Skip("network filter", name, "would ask the control plane for the cluster")
 	}
 }
