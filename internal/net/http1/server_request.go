@@ -182,6 +182,8 @@ func parseAbsoluteURL(req *httpio.ServerRequest) bool {
 	path := "/"
 	if i := strings.IndexAny(host, "/?"); i >= 0 {
 		host, path = host[:i], host[i:]
+	} else if req.Method == http.MethodOptions { // it asks about the server as a whole
+		path = "*"
 	}
 	if path[0] == '?' {
 		path = "/" + path

@@ -98,6 +98,7 @@ func TestAcceptedRequests(t *testing.T) {
 		last  bool
 	}{
 		{input: "\r\n\r\nGET //100%|é? HTTP/1.1\nHost: a:1\n\n", want: seen{Line: "GET  a:1 //100%|é?", Header: none}},
+		{input: "OPTIONS http://a HTTP/1.1\r\nHost: a\r\n\r\n", want: seen{Line: "OPTIONS http a *", Header: none}},
 		{input: "OPTIONS * HTTP/1.2\r\nHost: a\r\n\r\n", want: seen{Line: "OPTIONS  a *", Header: none}},
 		{input: "GET HTTPS://b?q HTTP/1.1\r\nHost: a\r\n\r\n", want: seen{Line: "GET https b /?q", Header: none}},
 		{input: "CONNECT [::1]:443 HTTP/1.1\r\nHost: a\r\n\r\n", want: seen{Line: "CONNECT  [::1]:443 [::1]:443", Header: none}, last: true},

@@ -30,6 +30,7 @@ type pseudoFields struct {
 // block decodes the header block that is arriving, and checks what holds for every kind of message. The reader owns it.
 type block struct {
 	options *Options
+	request bool // or else a response
 	decoder *hpack.Decoder
 	table   tableSizes
 
@@ -65,8 +66,8 @@ func (t *tableSizes) fit(block []byte) bool {
 	return t.chosen <= t.allowed
 }
 
-func (b *block) init(o *Options) {
-	b.options, b.table = o, tableSizes{initialTableSize, max(o.tableSize, initialTableSize)}
+func (b *block) init(o *Options, request bool) {
+	b.options, b.request, b.table = o, request, tableSizes{initialTableSize, max(o.tableSize, initialTableSize)}
 	b.decoder = hpack.NewDecoder(initialTableSize, b.onField)
 	b.decoder.SetAllowedMaxDynamicTableSize(max(o.tableSize, initialTableSize))
 }
@@ -114,7 +115,7 @@ func (b *block) add(fragment []byte, last bool) *violation {
 func (b *block) reset() {
 	const keep = 64
 	clear(b.fields)
-	*b = block{options: b.options, decoder: b.decoder, table: b.table, fields: b.fields[:0]}
+	*b = block{options: b.options, request: b.request, decoder: b.decoder, table: b.table, fields: b.fields[:0]}
 	if cap(b.fields) > keep {
 		b.fields = nil
 	}
@@ -173,7 +174,7 @@ func (b *block) addPseudo(name, value string) *violation {
 
 func (b *block) addRegular(name, value string) *violation {
 	canonical, valid := httpio.CanonicalName(name)
-	if name == "grpc-message" {
+	if name == "grpc-message" && !b.request {
 		value = escapeOuterSpaces(value)
 	}
 	switch {
@@ -183,7 +184,7 @@ func (b *block) addRegular(name, value string) *violation {
 		return invalidField("a field's value has a control character, or white space at an end")
 	case b.options.asciiValues && hasByteIn(value, 0x80, 0xff):
 		return invalidField("a field's value is not ASCII")
-	case httpio.ConnectionSpecific(canonical), name == "te" && !strings.EqualFold(value, "trailers"):
+	case httpio.ConnectionSpecific(canonical), name == "te" && (!b.request || !strings.EqualFold(value, "trailers")):
 		return invalidField(canonical + " concerns only HTTP/1")
 	case name == "cookie":
 		b.cookies = append(b.cookies, value)
@@ -229,6 +230,7 @@ func hasOuterSpace(s string) bool {
 }
 
 // escapeOuterSpaces keeps the meaning of a grpc-message that HTTP/2 forbids, and that gRPC's libraries send all the same.
+// RFC 9113 calls such a response malformed, which would cost the call its status, and by default the host its connection.
 func escapeOuterSpaces(message string) string {
 	if rest, ok := strings.CutPrefix(message, " "); ok {
 		message = "%20" + rest

@@ -34,11 +34,17 @@ func (s *clientStream) appendRequest(fields []hpack.HeaderField, scheme string) 
 		method, s.protocol, s.key = http.MethodConnect, upgrade[0], req.Header.Get(keyHeader)
 	}
 	s.toHead, s.connect = method == http.MethodHead, method == http.MethodConnect
+	if s.connect && s.protocol == "" && !hasHostAndPort(authority) {
+		return nil, fmt.Errorf("CONNECT over HTTP/2 needs a host and a port, not %q", authority)
+	}
 
 	fields = append(fields, hpack.HeaderField{Name: ":method", Value: method}, hpack.HeaderField{Name: ":authority", Value: authority})
 	if !s.connect || s.protocol != "" {
 		target := httpio.Target(req)
-		if !httpio.ValidTarget(target) || target[0] != '/' && target != "*" {
+		if method == http.MethodOptions && target == "/" && req.URL.Path == "" && req.URL.Opaque == "" {
+			target = "*"
+		}
+		if !httpio.ValidTarget(target) || !validPath(method, target) {
 			return nil, errors.New("the request's path is invalid")
 		}
 		scheme = cmp.Or(req.URL.Scheme, scheme)

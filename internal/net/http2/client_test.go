@@ -52,13 +52,16 @@ func TestInvalidRequestsAreNotSent(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		p, c, _ := playServer(t, "")
 		for name, change := range map[string]func(*http.Request){
-			"method":  func(r *http.Request) { r.Method = "G T" },
-			"host":    func(r *http.Request) { r.Host = "a/b" },
-			"query":   func(r *http.Request) { r.URL.RawQuery = "a b" },
-			"name":    func(r *http.Request) { r.Header["a b"] = []string{"c"} },
-			"value":   func(r *http.Request) { r.Header.Set("A", "\r\n") },
-			"length":  func(r *http.Request) { r.ContentLength = 1 },
-			"upgrade": func(r *http.Request) { r.Header = http.Header{"Upgrade": {"websocket"}, "Connection": {"upgrade"}} },
+			"method":   func(r *http.Request) { r.Method = "G T" },
+			"host":     func(r *http.Request) { r.Host = "a/b" },
+			"query":    func(r *http.Request) { r.URL.RawQuery = "a b" },
+			"name":     func(r *http.Request) { r.Header["a b"] = []string{"c"} },
+			"value":    func(r *http.Request) { r.Header.Set("A", "\r\n") },
+			"length":   func(r *http.Request) { r.ContentLength = 1 },
+			"asterisk": func(r *http.Request) { httpio.SetTarget(r, "*") },
+			"no port":  func(r *http.Request) { r.Method = "CONNECT" },
+			"no host":  func(r *http.Request) { r.Method, r.Host = "CONNECT", ":1" },
+			"upgrade":  func(r *http.Request) { r.Header = http.Header{"Upgrade": {"websocket"}, "Connection": {"upgrade"}} },
 		} {
 			req := request(t, "GET", "/", nil)
 			change(req)

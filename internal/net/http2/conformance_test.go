@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -47,6 +48,7 @@ func TestFramesThatBothSidesJudgeAlike(t *testing.T) {
 		"5.1 a reset after a reset":    {times(2, func(p *peer) { _ = p.WriteRSTStream(1, 0xff) }), ""},
 		"5.1.1 even stream":            {func(p *peer) { p.get(2) }, protocol},
 		"5.3 depends on itself":        {func(p *peer) { _ = p.WritePriority(1, h2.PriorityParam{StreamDep: 1}) }, protocol},
+		"5.5 an extension's bad frame": {func(p *peer) { p.raw(h2.FramePriorityUpdate, 0, 1, 0) }, ""},
 		"6.1 DATA on stream 0":         {func(p *peer) { p.send(0, false, "x") }, protocol},
 		"6.1 padding too long":         {func(p *peer) { p.raw(h2.FrameData, 8, 1, 2, 0) }, protocol},
 		"6.1 no pad length":            {func(p *peer) { p.raw(h2.FrameData, 8, 1) }, size},
@@ -82,6 +84,14 @@ func TestFramesThatBothSidesJudgeAlike(t *testing.T) {
 		"10.5 fewer PRIORITY frames":   {times(200, func(p *peer) { _ = p.WritePriority(1, h2.PriorityParam{}) }), ""},
 		"10.5 WINDOW_UPDATE frames":    {times(8, func(p *peer) { _ = p.WriteWindowUpdate(0, 1) }), calm},
 		"10.5 many settings":           {func(p *peer) { p.raw(h2.FrameSettings, 0, 0, make([]byte, 6*33)...) }, calm},
+		"6.9.2 overflow by an earlier value": {func(p *peer) {
+			_ = p.WriteWindowUpdate(1, 1)
+			_ = p.WriteSettings(h2.Setting{ID: h2.SettingInitialWindowSize, Val: maxWindow}, h2.Setting{ID: h2.SettingInitialWindowSize, Val: 1})
+		}, flow},
+		"6.5.3 the last value stays": {func(p *peer) {
+			_ = p.WriteSettings(h2.Setting{ID: h2.SettingInitialWindowSize, Val: maxWindow}, h2.Setting{ID: h2.SettingInitialWindowSize, Val: 1})
+			_ = p.WriteWindowUpdate(1, maxWindow-1)
+		}, "SETTINGS 0 ack"},
 		"10.5.1 endless block": {func(p *peer) {
 			p.raw(h2.FrameHeaders, 1, 1, 0x82)
 			times(20, func(p *peer) { p.raw(h2.FrameContinuation, 0, 1, make([]byte, maxFrameLen)...) })(p)
@@ -187,6 +197,9 @@ func TestServerResetsMalformedRequests(t *testing.T) {
 		"URL as the path":              changed(3, ":path=http://b/"),
 		"asterisk without OPTIONS":     changed(3, ":path=*"),
 		"another Host":                 with("host=b"),
+		"Host with another port":       with("host=a:443"),
+		"space around grpc-message":    with("grpc-message= a "),
+		"CONNECT without a host":       whole(":method=CONNECT", ":authority=:1"),
 		"two Hosts":                    with("host=a", "host=a"),
 		"signed length":                with("content-length=+0"),
 		"two lengths":                  with("content-length=0", "content-length=0"),
@@ -226,6 +239,7 @@ func TestClientRefusesMalformedResponses(t *testing.T) {
 		"a request's field":     whole(":status=200", ":path=/"),
 		"connection":            whole(":status=200", "connection=close"),
 		"line break in a value": whole(":status=200", "a=x\nb: y"),
+		"te":                    whole(":status=200", "te=trailers"),
 		"too many fields":       whole(append([]string{":status=200"}, slices.Repeat([]string{"a=b"}, 100)...)...),
 		"too large":             whole(":status=200", "a="+strings.Repeat("x", 61<<10)),
 		"length without a body": whole(":status=200", "content-length=1"),
@@ -257,14 +271,73 @@ func (oldTLS) ConnectionState() tls.ConnectionState {
 	return tls.ConnectionState{HandshakeComplete: true, Version: tls.VersionTLS11}
 }
 
+// layered is a socket as a network filter passes it on.
+type layered struct{ net.Conn }
+
+func (l layered) NetConn() net.Conn { return l.Conn }
+
 func TestTLSBefore12IsInadequate(t *testing.T) {
+	for _, wrapped := range []bool{false, true} {
+		bubble.Test(t, func(t *testing.T) {
+			near, far := net.Pipe()
+			far = oldTLS{far}
+			if wrapped {
+				far = layered{far}
+			}
+			_, result := serveSocket(t, far, options(t, ""), hang)
+			p := newPeer(t, near, 0)
+			if _, refused := errors.AsType[*httpio.Refusal](<-result); !refused || !slices.Contains(p.frames(), "GOAWAY 0 INADEQUATE_SECURITY") {
+				t.Error("the connection is not refused")
+			}
+		})
+	}
+}
+
+func TestHostIsNormalizedBeforeItIsCompared(t *testing.T) {
+	for _, c := range [][3]string{{"http", "a", "A:80"}, {"https", "a:443", "a"}, {"http", "[::1]:", "[::1]:80"}, {"http", "a", "%61"}} {
+		bubble.Test(t, func(t *testing.T) {
+			p, _, _ := playClient(t, "", func(s httpio.ServerStream) {
+				equal(t, s.Request().Host, c[1])
+				echo(s)
+			})
+			p.headers(1, true, ":method=GET", ":scheme="+c[0], ":authority="+c[1], ":path=/", "host="+c[2])
+			p.expect("HEADERS 1 :status=200 end")
+		})
+	}
+}
+
+func TestResponseHasNoTEAndAConnectedStreamNoTrailers(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
-		near, far := net.Pipe()
-		_, result := serveSocket(t, oldTLS{far}, options(t, ""), hang)
-		p := newPeer(t, near, 0)
-		if _, refused := errors.AsType[*httpio.Refusal](<-result); !refused || !slices.Contains(p.frames(), "GOAWAY 0 INADEQUATE_SECURITY") {
-			t.Error("the connection is not refused")
-		}
+		p, _, _ := playClient(t, "", func(s httpio.ServerStream) {
+			h := http.Header{"Te": {"trailers"}}
+			_ = s.WriteInterim(http.StatusEarlyHints, h)
+			_ = s.WriteHead(http.StatusOK, h, false)
+			_ = s.End(http.Header{"A": {"b"}})
+		})
+		p.headers(1, true, ":method=CONNECT", ":authority=a:1")
+		p.expect("HEADERS 1 :status=103", "HEADERS 1 :status=200", `DATA 1 "" end`)
+	})
+}
+
+func TestOptionsWithoutAPathAsksForTheAsterisk(t *testing.T) {
+	for path, want := range map[string]string{"": "*", "/": "/", "?a": "/?a"} {
+		bubble.Test(t, func(t *testing.T) {
+			p, c, _ := playServer(t, "")
+			begin(c, request(t, "OPTIONS", path, nil))
+			p.expect("HEADERS 1 :method=OPTIONS :authority=a :scheme=http :path=" + want + " end")
+		})
+	}
+}
+
+func TestSpacesAroundAHostsGRPCMessageAreEscaped(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		p, c, _ := playServer(t, "")
+		result := begin(c, request(t, "POST", "/", nil))
+		p.headers(1, false, ":status=200")
+		p.headers(1, true, "grpc-message= a ")
+		got := <-result
+		must(t, got.err)
+		equal(t, got.resp.Trailer, http.Header{"Grpc-Message": {"%20a%20"}})
 	})
 }
 

@@ -110,7 +110,7 @@ func (c *conn) init(socket net.Conn, o *Options, s side) {
 	c.growth, c.goAwayID = int64(o.connectionWindow), maxStreamID
 	c.flush.L = &c.mu
 	c.in.read = c.readSocket
-	c.block.init(o)
+	c.block.init(o, c.server)
 	c.encoder.init(o.tableSize)
 	c.framer = h2.NewFramer(&c.out, &c.in)
 	c.framer.SetMaxReadFrameSize(maxFrameLen)

@@ -111,7 +111,7 @@ func FuzzAgainstNetHTTP(f *testing.F) {
 	f.Add("OPTIONS", "*", "[::1]", "content-length", "2", "hi")
 	f.Fuzz(func(t *testing.T, method, path, host, name, value, body string) {
 		if strings.Contains(name, "=") || len(body) > maxFrameLen || method == "CONNECT" ||
-			name == "expect" || name == "trailer" || name == "host" || name == "grpc-message" { // one of the two rewrites these
+			name == "expect" || name == "trailer" || name == "host" { // one of the two rewrites these
 			t.Skip()
 		}
 		bubble.Test(t, func(t *testing.T) {

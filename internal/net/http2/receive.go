@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"encoding/binary"
 	"errors"
+	"net"
 	"time"
 
 	h2 "golang.org/x/net/http2"
@@ -15,10 +16,8 @@ const maxSettings = 32
 
 // readLoop runs without the lock, and takes it for each frame. It returns a *violation, or the socket's error.
 func (c *conn) readLoop() error {
-	if secure, ok := c.socket.(interface{ ConnectionState() tls.ConnectionState }); ok {
-		if state := secure.ConnectionState(); state.HandshakeComplete && state.Version < tls.VersionTLS12 {
-			return protocolError(h2.ErrCodeInadequateSecurity, "HTTP/2 needs TLS 1.2 or later")
-		}
+	if usesOldTLS(c.socket) {
+		return protocolError(h2.ErrCodeInadequateSecurity, "HTTP/2 needs TLS 1.2 or later")
 	}
 	if c.server {
 		if err := c.readPreface(); err != nil {
@@ -37,6 +36,18 @@ func (c *conn) readLoop() error {
 			return v
 		}
 	}
+}
+
+// usesOldTLS looks below whatever a network filter has put around the socket.
+func usesOldTLS(socket net.Conn) bool {
+	switch layer := socket.(type) {
+	case interface{ ConnectionState() tls.ConnectionState }:
+		state := layer.ConnectionState()
+		return state.HandshakeComplete && state.Version < tls.VersionTLS12
+	case interface{ NetConn() net.Conn }:
+		return usesOldTLS(layer.NetConn())
+	}
+	return false
 }
 
 // awaitFrame returns when the next frame is in the input, or just its header if it is too long. It consumes nothing, so a
@@ -105,6 +116,8 @@ func (c *conn) onFrame(header h2.FrameHeader) *violation {
 	var v *violation
 	switch _, confined := errors.AsType[h2.StreamError](err); {
 	case c.ending:
+	case header.Type == h2.FramePriorityUpdate: // the framer knows this extension; this side lacks it, so its form is no fault
+		v = c.countPriority()
 	case confined && header.Type == h2.FrameWindowUpdate:
 		v = c.onWindowUpdate(header.StreamID, 0)
 	case err != nil:
@@ -143,8 +156,6 @@ func (c *conn) onControl(frame h2.Frame) *violation {
 			return protocolError(h2.ErrCodeProtocol, "a stream depends on itself")
 		}
 		return c.countPriority()
-	case *h2.PriorityUpdateFrame:
-		return c.countPriority()
 	case *h2.PushPromiseFrame:
 		return protocolError(h2.ErrCodeProtocol, "PUSH_PROMISE is not allowed")
 	}
@@ -162,7 +173,7 @@ func (c *conn) onSettings(f *h2.SettingsFrame) *violation {
 	if f.NumSettings() > maxSettings {
 		return flooded("http2.protocol_error", "too many settings in one frame")
 	}
-	window := c.peerWindow
+	window, widest := c.peerWindow, c.peerWindow
 	for i := range f.NumSettings() {
 		s := f.Setting(i)
 		if code, invalid := errors.AsType[h2.ConnectionError](s.Valid()); invalid {
@@ -179,6 +190,7 @@ func (c *conn) onSettings(f *h2.SettingsFrame) *violation {
 			c.peerStreams = s.Val
 		case h2.SettingInitialWindowSize:
 			window = int64(s.Val)
+			widest = max(widest, window)
 		case h2.SettingEnableConnectProtocol:
 			if s.Val == 0 && c.peerConnects {
 				return protocolError(h2.ErrCodeProtocol, "ENABLE_CONNECT_PROTOCOL may not be withdrawn")
@@ -186,7 +198,8 @@ func (c *conn) onSettings(f *h2.SettingsFrame) *violation {
 			c.peerConnects = s.Val == 1
 		}
 	}
-	if v := c.setPeerWindow(window); v != nil {
+	// Values count in their order, so any may overflow a window. If one does, the widest does: the streams need only two passes.
+	if v := cmp.Or(c.setPeerWindow(widest), c.setPeerWindow(window)); v != nil {
 		return v
 	}
 	c.greeted = true

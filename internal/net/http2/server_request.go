@@ -3,7 +3,6 @@ package http2
 import (
 	"cmp"
 	"net/http"
-	"net/url"
 	"strings"
 
 	"github.com/hearth/hearth/internal/net/httpio"
@@ -57,7 +56,7 @@ func checkPseudo(p *pseudoFields, o *Options) *violation {
 	case p.present&hasStatus != 0:
 		return invalidField("a request has :status")
 	case connect && p.present&hasProtocol == 0:
-		if p.present != hasMethod|hasAuthority || (&url.URL{Host: p.authority}).Port() == "" {
+		if p.present != hasMethod|hasAuthority || !hasHostAndPort(p.authority) {
 			return malformed("CONNECT takes only :authority, with a host and a port")
 		}
 	case p.present&hasProtocol != 0 && (!connect || !o.allowConnect):
@@ -68,7 +67,7 @@ func checkPseudo(p *pseudoFields, o *Options) *violation {
 		return invalidField(":protocol is not a protocol's name")
 	case !validScheme(p.scheme):
 		return invalidField(":scheme is not a scheme")
-	case p.path[0] != '/' && (p.path != "*" || p.method != http.MethodOptions):
+	case !validPath(p.method, p.path):
 		return invalidField(":path does not begin with a slash")
 	}
 	return nil
@@ -77,7 +76,7 @@ func checkPseudo(p *pseudoFields, o *Options) *violation {
 // readHost leaves one authority, in r.Host.
 func readHost(r *httpio.ServerRequest) *violation {
 	if hosts, sent := r.Header["Host"]; sent {
-		if len(hosts) > 1 || r.Host != "" && !strings.EqualFold(r.Host, hosts[0]) {
+		if len(hosts) > 1 || r.Host != "" && normalAuthority(r.Scheme, r.Host) != normalAuthority(r.Scheme, hosts[0]) {
 			return malformed("Host comes twice, or differs from :authority")
 		}
 		r.Host = cmp.Or(r.Host, hosts[0])
@@ -87,19 +86,4 @@ func readHost(r *httpio.ServerRequest) *violation {
 		return invalidField("the authority is missing, or is not a host and port")
 	}
 	return nil
-}
-
-func validProtocol(protocol string) bool {
-	name, version, versioned := strings.Cut(protocol, "/")
-	return httpio.ValidName(name) && (!versioned || httpio.ValidName(version))
-}
-
-func validScheme(scheme string) bool {
-	for i, c := range []byte(scheme) {
-		letter := 'a' <= c|0x20 && c|0x20 <= 'z'
-		if !letter && (i == 0 || strings.IndexByte("0123456789+-.", c) < 0) {
-			return false
-		}
-	}
-	return scheme != ""
 }

@@ -31,6 +31,7 @@ type serverStream struct {
 	abandoned error // what the watcher is told
 	headSent  bool
 	dropBody  bool
+	connected bool // WriteHead has accepted a CONNECT, so only DATA may follow
 }
 
 // begin opens the stream. A request that is too large can be answered; one that is malformed is reset at once, and its
@@ -109,6 +110,12 @@ func (s *serverStream) Reset() {
 	}
 }
 
+// appendResponse translates a head, but for Content-Length. Only a request may have TE. It needs no lock.
+func appendResponse(fields []hpack.HeaderField, status int, h http.Header) []hpack.HeaderField {
+	fields, _ = appendFields(append(fields, statusField(status)), h, false)
+	return slices.DeleteFunc(fields, func(f hpack.HeaderField) bool { return f.Name == "te" })
+}
+
 // sendHead queues an interim or a final head.
 func (s *serverStream) sendHead(fields []hpack.HeaderField, final, end bool) error {
 	defer s.c.wakeSenders()
@@ -130,7 +137,7 @@ func (s *serverStream) WriteInterim(status int, h http.Header) error {
 	if status/100 != 1 || status == http.StatusSwitchingProtocols {
 		return errOutOfOrder
 	}
-	fields, _ := appendFields([]hpack.HeaderField{statusField(status)}, h, false)
+	fields := appendResponse(nil, status, h)
 	s.c.mu.Lock()
 	defer s.c.mu.Unlock()
 	defer s.c.wakeWriter()
@@ -145,7 +152,7 @@ func (s *serverStream) WriteHead(status int, h http.Header, end bool) error {
 		status = http.StatusBadGateway
 	}
 	var room [usualFields]hpack.HeaderField
-	fields, _ := appendFields(append(room[:0], statusField(status)), h, false)
+	fields := appendResponse(room[:0], status, h)
 	length, values := int64(unknownLength), h["Content-Length"]
 	if n, ok := httpio.ContentLength(values); ok && status != http.StatusNoContent {
 		length, fields = n, append(fields, hpack.HeaderField{Name: "content-length", Value: values[0]})
@@ -156,7 +163,7 @@ func (s *serverStream) WriteHead(status int, h http.Header, end bool) error {
 	if s.headSent {
 		return errOutOfOrder
 	}
-	s.dropBody = bodiless(s.toHead, status)
+	s.dropBody, s.connected = bodiless(s.toHead, status), s.connect && status/100 == 2
 	if !s.dropBody {
 		s.sendLeft = length
 	}
@@ -211,6 +218,9 @@ func (s *serverStream) End(trailer http.Header) error {
 	if !s.headSent && s.sendErr == nil {
 		return errOutOfOrder
 	}
+	if s.connected {
+		fields = nil
+	}
 	return s.check(s.sendEnd(fields))
 }
 
@@ -221,7 +231,7 @@ func (s *serverStream) Tunnel(status int, h http.Header) (httpio.Tunnel, error) 
 	if !s.connect || status/100 != 2 {
 		return nil, errOutOfOrder
 	}
-	fields, _ := appendFields([]hpack.HeaderField{statusField(status)}, h, false)
+	fields := appendResponse(nil, status, h)
 	if s.madeKey {
 		fields = slices.DeleteFunc(fields, func(f hpack.HeaderField) bool { return f.Name == "sec-websocket-accept" })
 	}

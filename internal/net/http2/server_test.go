@@ -76,13 +76,13 @@ func TestRequestTakesTheFormOfHTTP1(t *testing.T) {
 			equal(t, []any{r.Method, r.RequestURI, r.Host, r.Scheme, r.ContentLength, string(body), err},
 				[]any{"POST", "//a|b/100%?", "shop", "https", int64(2), "hi", nil})
 			equal(t, r.Header, http.Header{"Cookie": {"a=1; b=2"}, "X-Two": {"1", "2"}, "Empty": {""}, "Content-Length": {"2"}, "Te": {"trailers"}})
-			equal(t, r.Trailer, http.Header{"Sum": {"3"}, "Grpc-Message": {"%20a%20"}})
+			equal(t, r.Trailer, http.Header{"Sum": {"3"}})
 			_ = s.WriteHead(204, nil, true)
 		})
 		p.headers(1, false, ":method=POST", ":scheme=HTTPS", ":path=//a|b/100%?", "host=shop", "cookie=a=1", "x-two=1", "empty=",
 			"cookie=b=2", "x-two=2", "content-length=2", "te=trailers")
 		_ = p.WriteDataPadded(1, false, []byte("hi"), make([]byte, 9))
-		p.headers(1, true, "sum=3", "host=other", "content-length=9", "grpc-message= a ")
+		p.headers(1, true, "sum=3", "host=other", "content-length=9")
 		p.expect("HEADERS 1 :status=204 end")
 	})
 }
