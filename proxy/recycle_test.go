@@ -12,10 +12,12 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/proxy"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/upstream"
+	"github.com/hearth/hearth/upstream/extension"
 )
 
 // tagged answers with the names and values of the request's tags, in the body and as headers.
@@ -124,5 +126,35 @@ func TestWhatALogOrOnAttemptMayKeepIsNeverReused(t *testing.T) {
 				equal(t, "kept", receive(t, headers).Get("Tag-A"), strconv.Itoa(i))
 			}
 		})
+	}
+}
+
+// keepingPolicy keeps the headers of each request for which it picks.
+type keepingPolicy chan http.Header
+
+func (k keepingPolicy) NewPicker(extension.Offer) extension.Picker { return k }
+
+func (k keepingPolicy) Pick(r extension.Request) int {
+	k <- r.HTTP.Header
+	return 0
+}
+
+func TestWhatAPolicyMayKeepIsNeverReused(t *testing.T) {
+	const requests = 50
+	const random = "type.googleapis.com/envoy.extensions.load_balancing_policies.random.v3.Random"
+	headers := make(keepingPolicy, requests)
+	f := setup{
+		clusters: []string{cluster("web", "lb_policy: RANDOM", backend(t, tagged))},
+		policies: map[string]upstream.Policy{random: {Build: func(extension.Context, config.Report) extension.Balancing {
+			return extension.Balancing{Algorithm: headers}
+		}}},
+	}.start(t)
+	w := f.dial()
+	for i := range requests {
+		w.send(request("GET", "/", "Tag-A: "+strconv.Itoa(i))).answer()
+	}
+	f.Close()
+	for i := range requests {
+		equal(t, "kept", receive[http.Header](t, headers).Get("Tag-A"), strconv.Itoa(i))
 	}
 }

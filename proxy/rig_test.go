@@ -51,6 +51,7 @@ type setup struct {
 	options   proxy.Options
 	skip      []string
 	onAttempt func(upstream.Attempt)
+	policies  map[string]upstream.Policy
 }
 
 func list(items ...string) string {
@@ -82,7 +83,7 @@ func (s setup) bootstrap(t testing.TB) *server.Bootstrap {
 }
 
 func (s setup) serverOptions() server.Options {
-	return server.Options{Filters: proxy.Filters(s.options), SkipFilters: s.skip, OnAttempt: s.onAttempt, Logger: slog.New(slog.DiscardHandler)}
+	return server.Options{Filters: proxy.Filters(s.options), SkipFilters: s.skip, OnAttempt: s.onAttempt, Policies: s.policies, Logger: slog.New(slog.DiscardHandler)}
 }
 
 type socket struct{ net.Listener }
