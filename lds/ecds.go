@@ -15,7 +15,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
-	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
 )

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/internal/net/listen"
 	"github.com/hearth/hearth/lds/internal/inspect"
 )

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/share"
+	"github.com/hearth/hearth/internal/base/share"
 )
 
 // Envoy's runtime keys.

@@ -16,11 +16,11 @@ import (
 
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/base/share"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
-	"github.com/hearth/hearth/internal/share"
 	"github.com/hearth/hearth/lds/internal/overload"
 	"github.com/hearth/hearth/lds/internal/rds"
 	"github.com/hearth/hearth/upstream"

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/internal/net/listen"
 	"github.com/hearth/hearth/internal/net/tcp"
 	"github.com/hearth/hearth/lds/internal/chainmatch"

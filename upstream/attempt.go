@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/base/guard"
 )
 
 // Attempt is one use of a pick by RoundTrip or Dial, once it is over. Each retry of a request is another.

@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/base/guard"
+	"github.com/hearth/hearth/internal/base/order"
 	"github.com/hearth/hearth/internal/control/loop"
-	"github.com/hearth/hearth/internal/order"
 	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/extension"
 	"github.com/hearth/hearth/upstream/internal/lb"

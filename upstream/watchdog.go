@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/base/guard"
 )
 
 // maxBlocked bounds the goroutines that a blocked policy can hold in one version of a cluster.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/extension"

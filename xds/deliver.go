@@ -6,7 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/base/guard"
 )
 
 // verdict is what a watch made of an update.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/config/match"
-	"github.com/hearth/hearth/internal/order"
+	"github.com/hearth/hearth/internal/base/order"
 )
 
 func (b builder[D, A]) tree(m *xdsmatcherv3.Matcher_MatcherTree, r config.Report) Matcher[D, A] {

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/hearth/hearth/internal/base/guard"
 )
 
 const (
@@ -115,12 +117,9 @@ func (q *Queue) next(freed int) (e entry, ok bool) {
 }
 
 func (q *Queue) handOn(e entry) {
-	defer func() {
-		if recover() != nil { // a handler is the embedder's code, and there is nowhere to log its fault
-			q.dropped.Add(1)
-		}
-	}()
-	if e.to.Handle(context.Background(), e.record) != nil {
+	// A handler is the embedder's code, and there is nowhere to log its fault.
+	var err error
+	if p := guard.Run(func() { err = e.to.Handle(context.Background(), e.record) }); p != nil || err != nil {
 		q.dropped.Add(1)
 	}
 }

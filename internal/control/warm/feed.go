@@ -11,9 +11,9 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/base/order"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/control/source"
-	"github.com/hearth/hearth/internal/order"
 	"github.com/hearth/hearth/xds"
 )
 

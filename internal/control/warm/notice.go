@@ -7,8 +7,8 @@ import (
 
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/base/order"
 	"github.com/hearth/hearth/internal/control/loop"
-	"github.com/hearth/hearth/internal/order"
 	"github.com/hearth/hearth/stats"
 )
 

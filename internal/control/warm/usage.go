@@ -7,7 +7,7 @@ import (
 	"time"
 
 	initmgr "github.com/hearth/hearth/init"
-	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/internal/control/source"
 )
 

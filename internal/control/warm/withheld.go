@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/internal/proto/xdstype"
 	"github.com/hearth/hearth/xds"
 )

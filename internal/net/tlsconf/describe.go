@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/hearth/hearth/identity"
+	"github.com/hearth/hearth/internal/base/order"
 	"github.com/hearth/hearth/internal/net/secret"
-	"github.com/hearth/hearth/internal/order"
 )
 
 // Description is what a socket would bring to a handshake now.

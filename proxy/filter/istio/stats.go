@@ -14,7 +14,7 @@ import (
 	statspb "istio.io/api/envoy/extensions/stats"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/share"
+	"github.com/hearth/hearth/internal/base/share"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/expr"
 	"github.com/hearth/hearth/proxy/filter"

@@ -15,7 +15,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/config/match"
-	"github.com/hearth/hearth/internal/share"
+	"github.com/hearth/hearth/internal/base/share"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/filter/internal/challenge"
 	"github.com/hearth/hearth/proxy/filter/internal/tally"

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/share"
+	"github.com/hearth/hearth/internal/base/share"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/filter"
 )

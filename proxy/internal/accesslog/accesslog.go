@@ -3,11 +3,10 @@
 package accesslog
 
 import (
-	"runtime/debug"
-
 	accesslogv3 "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/internal/telemetry"
 	"github.com/hearth/hearth/proxy/stream"
@@ -64,13 +63,12 @@ func (b Builder) log(r config.Report, cfg *accesslogv3.AccessLog) func(*stream.I
 	}
 	logger := b.Context.Logger
 	return func(info *stream.Info) {
-		defer func() {
-			if v := recover(); v != nil {
-				logger.Error("an access log panicked", "panic", v, "stack", string(debug.Stack()))
+		if p := guard.Run(func() {
+			if wanted(info) {
+				write(info)
 			}
-		}()
-		if wanted(info) {
-			write(info)
+		}); p != nil {
+			p.Log(logger, "an access log panicked")
 		}
 	}
 }

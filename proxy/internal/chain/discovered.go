@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/stream"
@@ -177,10 +178,9 @@ func (p *placement) perRoute(f *filter.Filter, r config.Report) *filter.Filter {
 		r.Invalid("", "the filter takes no per-route configuration")
 		return nil
 	}
-	defer func() {
-		if v := recover(); v != nil {
-			r.Invalid("", "panic: %v", v)
-		}
-	}()
-	return f.PerRoute(r, p.config, p.level)
+	var below *filter.Filter
+	if panicked := guard.Run(func() { below = f.PerRoute(r, p.config, p.level) }); panicked != nil {
+		r.Invalid("", "%v", panicked)
+	}
+	return below
 }

@@ -3,10 +3,10 @@ package hcm
 import (
 	"context"
 	"net/http"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/internal/router"
 	"github.com/hearth/hearth/proxy/stream"
@@ -42,10 +42,12 @@ func (c *conn) serveRequest(s httpio.ServerStream) (ended time.Time) {
 	x, r := c.begin(s)
 	defer x.end(&ended)
 
-	resp := x.answer(r)
-	x.answered.Store(true)
-	if resp != nil {
-		x.sent = x.respond(resp)
+	if p := guard.Run(func() { // the router guards against filters, but a cluster runs extensions too
+		resp := x.answer(r)
+		x.answered.Store(true)
+		x.sent = resp != nil && x.respond(resp)
+	}); p != nil {
+		p.Log(c.m.fc.Logger, "a request panicked, and is reset")
 	}
 	return ended
 }
@@ -93,9 +95,6 @@ func (x *exchange) answer(r *httpio.ServerRequest) *http.Response {
 
 // end is deferred, and gives the time.
 func (x *exchange) end(now *time.Time) {
-	if v := recover(); v != nil { // the router guards against filters, but a cluster runs extensions too
-		x.conn.m.fc.Logger.Error("a request panicked, and is reset", "panic", v, "stack", string(debug.Stack()))
-	}
 	if !x.sent {
 		x.stream.Reset()
 	}

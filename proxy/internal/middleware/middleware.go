@@ -16,12 +16,12 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
-	"runtime/debug"
 	"slices"
 
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/upstream"
 )
@@ -104,18 +104,17 @@ func (a *adapter) run(c *call, req *http.Request) {
 	defer close(c.returned)
 	finished := false
 	defer func() {
-		v := recover()
-		if v != nil && v != http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
-			a.logger.Error("an HTTP filter panicked", "panic", v, "stack", string(debug.Stack()))
-		}
 		if finished {
 			c.finish()
 		} else {
 			c.abort()
 		}
 	}()
-	a.handler.ServeHTTP(&c.writer, req)
-	finished = true
+	p := guard.Run(func() { a.handler.ServeHTTP(&c.writer, req) })
+	finished = p == nil
+	if p != nil && p.Cause != http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
+		p.Log(a.logger, "an HTTP filter panicked")
+	}
 }
 
 // next is the rest of the chain as the handler sees it.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"sync/atomic"
 
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/internal/net/httpio"
 )
 
@@ -76,42 +77,36 @@ type filteredBody struct {
 }
 
 func (b *filteredBody) Read(p []byte) (n int, err error) {
-	defer func() {
-		if v := recover(); v != nil {
-			n, err = 0, b.x.panicked("a filter's body", v)
-		}
-		if err == nil || err == io.EOF || b.closed.Load() { //nolint:errorlint // only the bare one ends a body
-			return
-		}
-		b.fail(err)
-		if b.request && !b.x.body.closed.Load() {
-			b.x.clock.abort(fmt.Errorf("%w: %w", errBadBody, err))
-		}
-	}()
-	return b.from.Read(p)
+	if panicked := guard.Run(func() { n, err = b.from.Read(p) }); panicked != nil {
+		err = b.x.panicked("a filter's body", panicked)
+	}
+	if err == nil || err == io.EOF || b.closed.Load() { //nolint:errorlint // only the bare one ends a body
+		return n, err
+	}
+	b.fail(err)
+	if b.request && !b.x.body.closed.Load() {
+		b.x.clock.abort(fmt.Errorf("%w: %w", errBadBody, err))
+	}
+	return n, err
 }
 
-// guard is deferred by the methods that have no error to return.
-func (b *filteredBody) guard() {
-	if v := recover(); v != nil {
-		b.x.clock.abort(b.x.panicked("a filter's body", v))
+// run is for the other methods, whose panic ends the exchange.
+func (b *filteredBody) run(method func()) {
+	if p := guard.Run(method); p != nil {
+		b.x.clock.abort(b.x.panicked("a filter's body", p))
 	}
 }
 
-func (b *filteredBody) Ready() bool {
-	defer b.guard()
-	return httpio.Ready(b.from)
+func (b *filteredBody) Ready() (ready bool) {
+	b.run(func() { ready = httpio.Ready(b.from) })
+	return ready
 }
 
-func (b *filteredBody) Wait() {
-	defer b.guard()
-	httpio.Wait(b.from)
-}
+func (b *filteredBody) Wait() { b.run(func() { httpio.Wait(b.from) }) }
 
-func (b *filteredBody) Close() error {
-	defer b.guard()
-	if b.closed.Swap(true) {
-		return nil
+func (b *filteredBody) Close() (err error) {
+	if !b.closed.Swap(true) {
+		b.run(func() { err = b.from.Close() })
 	}
-	return b.from.Close()
+	return err
 }

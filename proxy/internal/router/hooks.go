@@ -3,9 +3,8 @@ package router
 import (
 	"context"
 	"net/http"
-	"runtime/debug"
-	"slices"
 
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/proxy/filter"
 )
 
@@ -16,12 +15,14 @@ func (x *Exchange) runRequestHooks() (reply *filter.Reply) {
 		x.steps = nil
 		return reply
 	}
-	defer func() {
-		if v := recover(); v != nil {
-			reply = x.panicked(x.steps[x.step].Name, v)
-		}
-		x.step = len(x.steps)
-	}()
+	if p := guard.Run(func() { reply = x.runSteps() }); p != nil {
+		reply = x.panicked(x.steps[x.step].Name, p)
+	}
+	x.step = len(x.steps)
+	return reply
+}
+
+func (x *Exchange) runSteps() (reply *filter.Reply) {
 	x.control = true // a filter may add some
 	for ; x.step < len(x.steps); x.step++ {
 		hook := x.steps[x.step].Request
@@ -47,16 +48,12 @@ func (x *Exchange) runRequestHooks() (reply *filter.Reply) {
 }
 
 // runResponseHooks returns a reply if one of them panics. Those that follow it do not run.
-func (x *Exchange) runResponseHooks(resp *http.Response) (failure *filter.Reply) {
-	i := len(x.steps) - 1
-	defer func() {
-		if v := recover(); v != nil {
-			failure = x.panicked(x.steps[i].Name, v)
-		}
-	}()
-	for ; i >= 0; i-- {
-		if hook := x.steps[i].Response; hook != nil {
-			hook(&x.Exchange, resp)
+func (x *Exchange) runResponseHooks(resp *http.Response) *filter.Reply {
+	for i := len(x.steps) - 1; i >= 0; i-- {
+		if s := &x.steps[i]; s.Response != nil {
+			if p := guard.Run(func() { s.Response(&x.Exchange, resp) }); p != nil {
+				return x.panicked(s.Name, p)
+			}
 			x.Status, x.Response = resp.StatusCode, resp.Header
 		}
 	}
@@ -64,27 +61,20 @@ func (x *Exchange) runResponseHooks(resp *http.Response) (failure *filter.Reply)
 }
 
 func (x *Exchange) runEndHooks() {
-	for _, s := range slices.Backward(x.steps) {
-		if s.End != nil {
-			x.runEndHook(s.Name, s.End)
+	for i := len(x.steps) - 1; i >= 0; i-- {
+		if s := &x.steps[i]; s.End != nil {
+			if p := guard.Run(func() { s.End(&x.Exchange) }); p != nil {
+				_ = x.panicked(s.Name, p)
+			}
 		}
 	}
-}
-
-func (x *Exchange) runEndHook(name string, hook func(*filter.Exchange)) {
-	defer func() {
-		if v := recover(); v != nil {
-			_ = x.panicked(name, v)
-		}
-	}()
-	hook(&x.Exchange)
 }
 
 // panicked logs a filter's panic, and returns what the client gets. It suits any goroutine.
-func (x *Exchange) panicked(name string, value any) *filter.Reply {
-	if value == http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
+func (x *Exchange) panicked(name string, p *guard.PanicError) *filter.Reply {
+	if p.Cause == http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
 		return filterReset
 	}
-	x.rt.fc.Logger.Error("an HTTP filter panicked", "filter", name, "panic", value, "stack", string(debug.Stack()))
+	p.Log(x.rt.fc.Logger.With("filter", name), "an HTTP filter panicked")
 	return filterPanicked
 }

@@ -2,7 +2,7 @@ package router
 
 import "github.com/hearth/hearth/internal/net/httpio"
 
-// Recycle, after End, gives the memory of the host's response to later requests. It reports whether nothing refers to the
+// Recycle follows End, and gives the memory of the host's response to later requests. It reports whether nothing refers to the
 // exchange or its request any more, so that the caller can do the same with those.
 //
 // That is certain only of a request that had no body, went to one host once, and was seen by no extension that might keep it.

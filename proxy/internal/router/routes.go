@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/internal/chain"
 	"github.com/hearth/hearth/proxy/internal/route"
@@ -122,14 +123,12 @@ func (rs *routes) bind() *boundTable {
 // follow takes the router's filters down a table that another has compiled. It returns nil if they refuse it, or panic.
 func (rs *routes) follow(table *route.Table) (chains route.Chains) {
 	r := rs.rules.Fork()
-	defer func() {
-		if v := recover(); v != nil {
-			r.Invalid("", "panic: %v", v)
-		}
-		if !r.Valid() {
-			r.Logger().Error("the HTTP filters have refused a route table that they had accepted", "error", r.Err())
-			chains = nil
-		}
-	}()
-	return table.Chains(rs.own, r)
+	if p := guard.Run(func() { chains = table.Chains(rs.own, r) }); p != nil {
+		r.Invalid("", "%v", p)
+	}
+	if !r.Valid() {
+		r.Logger().Error("the HTTP filters have refused a route table that they had accepted", "error", r.Err())
+		return nil
+	}
+	return chains
 }

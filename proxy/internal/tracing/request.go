@@ -3,9 +3,9 @@ package tracing
 import (
 	"cmp"
 	"net/http"
-	"runtime/debug"
 	"time"
 
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/internal/telemetry"
 	"github.com/hearth/hearth/proxy/stream"
@@ -135,10 +135,9 @@ func (s *span) context() spanContext {
 }
 
 // start returns nil if the tracer declines the span.
-func (c *Config) start(described filter.Span) (s *span) {
+func (c *Config) start(described filter.Span) *span {
 	begun := &span{Span: described}
-	defer c.survive()
-	begun.end = c.tracer.Start(&begun.Span)
+	c.survive(func() { begun.end = c.tracer.Start(&begun.Span) })
 	if begun.end == nil {
 		return nil
 	}
@@ -146,14 +145,13 @@ func (c *Config) start(described filter.Span) (s *span) {
 }
 
 func (c *Config) finish(s *span) {
-	defer c.survive()
 	s.End = time.Now()
-	s.end()
+	c.survive(s.end)
 }
 
-func (c *Config) survive() {
-	if v := recover(); v != nil {
-		c.logger.Error("a tracer panicked", "panic", v, "stack", string(debug.Stack()))
+func (c *Config) survive(call func()) {
+	if p := guard.Run(call); p != nil {
+		p.Log(c.logger, "a tracer panicked")
 	}
 }
 

@@ -10,9 +10,9 @@ import (
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 
 	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/base/order"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
-	"github.com/hearth/hearth/internal/order"
 )
 
 // The overview stays the same size however large the mesh is.

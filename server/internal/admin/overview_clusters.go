@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hearth/hearth/internal/order"
+	"github.com/hearth/hearth/internal/base/order"
 	"github.com/hearth/hearth/upstream"
 )
 

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/order"
+	"github.com/hearth/hearth/internal/base/order"
 	"github.com/hearth/hearth/upstream/assignment"
 	"github.com/hearth/hearth/upstream/extension"
 	"github.com/hearth/hearth/upstream/internal/dns"

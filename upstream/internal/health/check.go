@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/upstream/extension"
 	"github.com/hearth/hearth/upstream/internal/pool"

@@ -21,7 +21,7 @@ type eventLog struct {
 // parseEventLog returns nil if no file is named.
 func parseEventLog(m *corev3.HealthCheck, r config.Report) *eventLog {
 	var paths []string
-	if path := m.GetEventLogPath(); path != "" { //nolint:staticcheck // deprecated, but Envoy still obeys it
+	if path := m.GetEventLogPath(); path != "" { // deprecated, but Envoy still obeys it
 		paths = append(paths, path)
 	}
 	for i, logger := range m.GetEventLogger() {

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hearth/hearth/internal/control/guard"
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/upstream/extension"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/hearth/hearth/internal/order"
+	"github.com/hearth/hearth/internal/base/order"
 )
 
 // randomSubset is the settings of random_subsetting.

@@ -10,7 +10,7 @@ import (
 	maglevv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/maglev/v3"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/internal/order"
+	"github.com/hearth/hearth/internal/base/order"
 	"github.com/hearth/hearth/upstream/extension"
 )
 

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/hearth/hearth/internal/order"
+	"github.com/hearth/hearth/internal/base/order"
 )
 
 // OutOfDescriptors reports whether a call failed because the process or the system can open no more files.

@@ -4,6 +4,7 @@ package guard
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"runtime/debug"
 	"time"
 )
@@ -18,10 +19,17 @@ var ErrSlow = errors.New("the callback did not return within " + Limit.String())
 type PanicError struct {
 	Value string
 	Stack []byte
+	// Cause is the value, if that is an error. It is not wrapped, so that a panic never passes for an ordinary failure.
+	Cause error
 }
 
 // Error gives the panic's value, without the stack.
 func (p *PanicError) Error() string { return "panic: " + p.Value }
+
+// Log writes an error with the panic's value and stack.
+func (p *PanicError) Log(logger *slog.Logger, message string) {
+	logger.Error(message, "panic", p.Value, "stack", string(p.Stack))
+}
 
 // Failed reports whether err tells of a callback that panicked or was abandoned, and so gave no answer.
 func Failed(err error) bool {
@@ -29,14 +37,24 @@ func Failed(err error) bool {
 	return panicked || errors.Is(err, ErrSlow)
 }
 
-// Call runs f on this goroutine and turns a panic into a [*PanicError].
-func Call[T any](f func() (T, error)) (result T, err error) {
+// Run runs f on this goroutine, and returns nil unless it panics.
+func Run(f func()) (panicked *PanicError) {
 	defer func() {
 		if v := recover(); v != nil {
-			err = &PanicError{Value: fmt.Sprint(v), Stack: debug.Stack()}
+			panicked = &PanicError{Value: fmt.Sprint(v), Stack: debug.Stack()}
+			panicked.Cause, _ = v.(error)
 		}
 	}()
-	return f()
+	f()
+	return nil
+}
+
+// Call is [Run] for a function with results. A panic becomes its error.
+func Call[T any](f func() (T, error)) (result T, err error) {
+	if panicked := Run(func() { result, err = f() }); panicked != nil {
+		return result, panicked
+	}
+	return result, err
 }
 
 // Timed is [Call] that returns [ErrSlow] after [Limit]. Go cannot stop f, so it runs on; when it does return, abandoned
