@@ -17,10 +17,13 @@ func isGRPC(h http.Header) bool {
 // A missing or unknown one is a server error.
 func grpcStatus(h http.Header) (status int, present bool) {
 	byCode := [...]int{200, 499, 500, 400, 504, 404, 409, 403, 429, 400, 409, 400, 501, 500, 503, 500, 401}
-	text := h.Get("Grpc-Status")
-	code, err := strconv.ParseUint(text, 10, 8)
+	values := h["Grpc-Status"]
+	if len(values) == 0 || values[0] == "" { // as in most headers, and the parser's error would be allocated
+		return http.StatusInternalServerError, false
+	}
+	code, err := strconv.ParseUint(values[0], 10, 8)
 	if err != nil || int(code) >= len(byCode) {
-		return http.StatusInternalServerError, text != ""
+		return http.StatusInternalServerError, true
 	}
 	return byCode[code], true
 }

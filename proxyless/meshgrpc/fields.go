@@ -96,11 +96,15 @@ func (f fields) status() error {
 	if err != nil {
 		return status.Errorf(codes.Unknown, "malformed grpc-status: %v", err)
 	}
+	details := f["Grpc-Status-Details-Bin"]
+	if code == int64(codes.OK) && len(details) == 0 {
+		return nil
+	}
 	message := f.last("Grpc-Message")
 	if decoded, err := url.PathUnescape(message); err == nil {
 		message = decoded
 	}
-	if details := f["Grpc-Status-Details-Bin"]; len(details) == 1 {
+	if len(details) == 1 {
 		wire, err := decodeBinary(details[0])
 		whole := new(statuspb.Status)
 		switch {

@@ -182,9 +182,6 @@ func (u *unary) finish(ctx context.Context, resp *http.Response, reply any) erro
 	}
 	body.Reset(nil)
 	readers.Put(body)
-	if _, judged := status.FromError(err); err != nil && judged {
-		return err
-	}
 	switch err { //nolint:errorlint // only the bare ones end a body
 	case nil:
 	case io.EOF:
@@ -192,6 +189,9 @@ func (u *unary) finish(ctx context.Context, resp *http.Response, reply any) erro
 	case io.ErrUnexpectedEOF:
 		return cmp.Or(ended(ctx, resp), errShortMessage)
 	default:
+		if _, judged := status.FromError(err); judged {
+			return err
+		}
 		return failure(ctx, err)
 	}
 	if err := u.codec.Unmarshal(mem.BufferSlice{mem.SliceBuffer(message)}, reply); err != nil {
