@@ -230,7 +230,7 @@ func FuzzUnaryResponse(f *testing.F) {
 			t.Errorf("%v has no status", err)
 		}
 		whole := len(body) >= 5 && len(body)-5 == int(body[1])<<24|int(body[2])<<16|int(body[3])<<8|int(body[4])
-		if err == nil && !(whole && strings.HasPrefix(kind, "application/grpc") && strings.HasSuffix(code, "0")) {
+		if err == nil && (!whole || !strings.HasPrefix(kind, "application/grpc") || !strings.HasSuffix(code, "0")) {
 			t.Error("the call has succeeded")
 		}
 	})

@@ -99,7 +99,9 @@ func Join(ctx context.Context, bootstrapPath string, opts Options) (*Mesh, error
 }
 
 func load(path string, opts Options) (*Mesh, error) {
-	name, data, err := path, []byte(nil), error(nil)
+	var data []byte
+	var err error
+	name := path
 	if path == "" {
 		name, data, err = grpcxds.FromEnvironment()
 	} else {

@@ -182,9 +182,9 @@ func (u *unary) finish(ctx context.Context, resp *http.Response, reply any) erro
 	}
 	body.Reset(nil)
 	readers.Put(body)
-	switch err { //nolint:errorlint // only the bare ones end a body
+	switch err {
 	case nil:
-	case io.EOF:
+	case io.EOF: //nolint:errorlint // only the bare ones end a body
 		return cmp.Or(ended(ctx, resp), errNoMessage)
 	case io.ErrUnexpectedEOF:
 		return cmp.Or(ended(ctx, resp), errShortMessage)
@@ -229,7 +229,7 @@ func (u *unary) readMessage(body io.Reader, compression string) ([]byte, error) 
 	for left := size; left > 0; left = size - int64(len(message)) {
 		start := len(message)
 		message = append(message, make([]byte, min(left, maxUnseen))...)
-		if _, err := io.ReadFull(body, message[start:]); err == io.EOF { //nolint:errorlint // only the bare one ends a body
+		if _, err := io.ReadFull(body, message[start:]); err == io.EOF {
 			return nil, io.ErrUnexpectedEOF
 		} else if err != nil {
 			return nil, err
@@ -266,7 +266,7 @@ func (u *unary) tooLarge() error {
 // readEnd returns nil if the body has nothing more.
 func (u *unary) readEnd(body io.Reader) error {
 	_, err := io.ReadFull(body, u.prefix[:1])
-	if err == io.EOF { //nolint:errorlint // only the bare one ends a body
+	if err == io.EOF {
 		return nil
 	}
 	return cmp.Or(err, errTwoMessages)

@@ -54,7 +54,9 @@ func (s *slot) abandon() {
 func (s *slot) close() {
 	s.timer.Stop()
 	s.unwatch()
-	s.bind(nil)
+	if s.unbind != nil {
+		s.unbind()
+	}
 	s.cancel(nil)
 }
 
