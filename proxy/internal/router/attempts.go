@@ -125,20 +125,34 @@ func (x *Exchange) try() (*http.Response, route.Attempt, error) {
 
 // pick chooses the host of an attempt, and completes the request for it.
 func (x *Exchange) pick(out *http.Request) (pick upstream.Pick, where route.Attempt, err error) {
-	f := &x.forwarding
-	if f.replay != nil {
-		if err := x.addBody(out); err != nil {
-			return pick, where, errors.Join(upstream.ErrReset, err)
-		}
+	if err := x.preparePick(out); err != nil {
+		return pick, where, err
 	}
-	x.Hint.Attempt = uint32(x.Attempts)
 	pick, err = x.Cluster.PickFor(out, x.Hint)
 	if err != nil {
 		return pick, where, err
 	}
+	where, err = x.acceptPick(pick, out)
+	return pick, where, err
+}
+
+// preparePick readies the request and the hint for the next attempt's pick.
+func (x *Exchange) preparePick(out *http.Request) error {
+	if x.forwarding.replay != nil {
+		if err := x.addBody(out); err != nil {
+			return errors.Join(upstream.ErrReset, err)
+		}
+	}
+	x.Hint.Attempt = uint32(x.Attempts)
+	return nil
+}
+
+// acceptPick counts the attempt, and completes the request for its host. After an error the pick has ended.
+func (x *Exchange) acceptPick(pick upstream.Pick, out *http.Request) (where route.Attempt, err error) {
+	f := &x.forwarding
 	if x.secure && !pick.IsTLS() {
 		pick.Done(upstream.Result{Err: context.Canceled})
-		return pick, where, fmt.Errorf("cluster %q: %w", x.Cluster.Name(), upstream.ErrPlaintext)
+		return where, fmt.Errorf("cluster %q: %w", x.Cluster.Name(), upstream.ErrPlaintext)
 	}
 	where.Host = pick.Host()
 	if f.retries > 0 {
@@ -151,7 +165,7 @@ func (x *Exchange) pick(out *http.Request) (pick upstream.Pick, where route.Atte
 		x.setHost(where.Host.Hostname())
 		out.Host = x.Request.Host
 	}
-	return pick, where, nil
+	return where, nil
 }
 
 // addBody gives an attempt the request's body. Once that has ended, each has a reader of its own.

@@ -13,11 +13,13 @@ import (
 )
 
 // race is the attempts of a request under hedge_on_per_try_timeout. One that outlasts its limit goes on beside the next, and
-// the first good response wins. Each waits for its host on a goroutine that touches nothing of the exchange.
+// the first good response wins. Each waits for its pick, and then for its host, on a goroutine that touches nothing of the
+// exchange: under a host's max_requests, the pick may wait for the very place that an earlier attempt holds.
 type race struct {
 	x       *Exchange
 	earlier []route.Attempt
 	running []*runner
+	picks   chan *runner
 	results chan *runner
 
 	latest *runner          // the attempt whose failure calls for another; nil once it has
@@ -32,6 +34,8 @@ type runner struct {
 	ctx   context.Context
 	end   context.CancelCauseFunc
 	retry upstream.Retry
+	out   *http.Request
+	pick  upstream.Pick
 	host  *upstream.Host
 	conn  net.Conn
 	resp  *http.Response
@@ -48,7 +52,7 @@ func (a *runner) discard() {
 
 // hedge is [Exchange.tryUntilDone] for a race.
 func (x *Exchange) hedge() (*http.Response, error) {
-	r := &race{x: x, results: make(chan *runner)}
+	r := &race{x: x, picks: make(chan *runner), results: make(chan *runner)}
 	last := r.run()
 	x.clock.clear(tryLimit)
 	r.retry.Done(false)
@@ -56,7 +60,14 @@ func (x *Exchange) hedge() (*http.Response, error) {
 		a.end(nil)
 	}
 	for range r.running {
-		a := <-r.results
+		var a *runner
+		select {
+		case a = <-r.results:
+		case a = <-r.picks:
+			if a.err == nil {
+				a.pick.Done(upstream.Result{Err: context.Canceled})
+			}
+		}
 		a.retry.Done(false)
 		a.discard()
 	}
@@ -78,6 +89,8 @@ func (r *race) run() *runner {
 			ended = r.x.Context().Done() // otherwise the attempts report that, and blame their hosts for a timeout
 		}
 		select {
+		case a := <-r.picks:
+			r.send(a)
 		case a := <-r.results:
 			if r.decides(a) {
 				return a
@@ -94,23 +107,39 @@ func (r *race) run() *runner {
 	}
 }
 
+// start begins the pick of another attempt.
 func (r *race) start() {
-	x, out, late := r.x, new(http.Request), make(chan struct{}, 1)
-	a := &runner{retry: r.retry}
+	x, a := r.x, &runner{retry: r.retry, out: new(http.Request)}
 	a.ctx, a.end = context.WithCancelCause(x.Context())
-	r.running, r.latest, r.late, r.due, r.retry = append(r.running, a), a, late, nil, upstream.Retry{}
+	r.running, r.latest, r.late, r.due, r.retry = append(r.running, a), a, nil, nil, upstream.Retry{}
 
-	x.copyHead(a.ctx, out, new(url.URL))
-	pick, where, err := x.pick(out)
-	a.host, a.err = x.Host, err
-	if err == nil {
-		r.earlier = append(r.earlier, where)
+	x.copyHead(a.ctx, a.out, new(url.URL))
+	a.err = x.preparePick(a.out)
+	go func(cluster *upstream.Cluster, hint upstream.Hint) {
+		if a.err == nil {
+			a.pick, a.err = cluster.PickFor(a.out, hint)
+		}
+		r.picks <- a
+	}(x.Cluster, x.Hint)
+}
+
+// send goes on with the latest attempt, whose pick has returned.
+func (r *race) send(a *runner) {
+	x := r.x
+	var where route.Attempt
+	if a.err == nil {
+		where, a.err = x.acceptPick(a.pick, a.out)
+	}
+	a.host = x.Host
+	if a.err == nil {
+		late := make(chan struct{}, 1)
+		r.earlier, r.late = append(r.earlier, where), late
 		x.clock.beginTry(func(error) { late <- struct{}{} }, x.forwarding.perTry, 0)
 	}
 	go func(hint upstream.Hint) {
 		if a.err == nil {
 			hint.UsedConn = &a.conn
-			a.resp, a.err = pick.RoundTrip(out, hint)
+			a.resp, a.err = a.pick.RoundTrip(a.out, hint)
 		}
 		r.results <- a
 	}(x.Hint)
