@@ -58,6 +58,33 @@ func TestHedging(t *testing.T) {
 	}
 }
 
+func TestHedgeThatWaitsForAHostHoldsUpNoResponse(t *testing.T) {
+	for status, want := range map[int]string{http.StatusOK: "200 1 body", http.StatusBadGateway: "200 2 body"} {
+		inMemory(t, func(t testing.TB) {
+			var count atomic.Int32
+			f := setup{
+				host: "hedge_policy: {hedge_on_per_try_timeout: true}",
+				routes: `{match: {prefix: /}, route: {cluster: web, timeout: 10s,
+					retry_policy: {retry_on: 5xx, per_try_timeout: 1s, retry_back_off: {base_interval: 0.001s}}}}`,
+				clusters: []string{cluster("web", oneAtATime, backend(t, func(w http.ResponseWriter, r *http.Request) {
+					n, body := count.Add(1), readAll(r.Body)
+					if n == 1 {
+						time.Sleep(2 * time.Second)
+						w.WriteHeader(status)
+					}
+					fmt.Fprint(w, n, " ", body)
+				}))},
+			}.start(t)
+			start := time.Now()
+			equal(t, "answer", f.dial().send(request("POST", "/", "Content-Length: 4")+"body").answer().String(), want)
+			equal(t, "time", time.Since(start).Truncate(time.Second), 2*time.Second)
+			f.counts("cluster.web.upstream_rq_pending_active", 0)
+			f.counts("cluster.web.upstream_rq_active", 0)
+			equal(t, "the host has room again", f.get("/").StatusCode, http.StatusOK)
+		})
+	}
+}
+
 func TestRouteTimeoutRunsWhileNoHostTakesTheBody(t *testing.T) {
 	inMemory(t, func(t testing.TB) {
 		busy := make(chan struct{})

@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/hearth/hearth/upstream"
 )
 
 func echo(c *net.TCPConn) { _, _ = io.Copy(c, c) }
@@ -83,6 +85,54 @@ func TestTCPConnectRetries(t *testing.T) {
 		got["hasty "+hasty.dial().rest()]++
 	}
 	equal(t, "answers", got, map[string]int{"patient up": 4, "hasty up": 2, "hasty ": 2})
+}
+
+func TestTCPRetriesOnTheNextClusterOfAComposite(t *testing.T) {
+	f := setup{tcp: "cluster: all, max_connect_attempts: 2", clusters: []string{
+		cluster("first", "", refusing(t)), cluster("second", "", greeter(t, "second")),
+		`{name: all, lb_policy: CLUSTER_PROVIDED, cluster_type: {name: composite, typed_config: {
+			"@type": ` + extensions + `clusters.composite.v3.ClusterConfig, clusters: [{name: first}, {name: second}]}}}`,
+	}}.start(t)
+	equal(t, "answer", f.dial().rest(), "second")
+	f.counts("cluster.first.upstream_cx_connect_fail", 1)
+}
+
+// oneAtATime is the fields of a cluster whose hosts each take one request or connection, and at which one more may wait.
+const oneAtATime = `circuit_breakers: {thresholds: [{max_pending_requests: 1}]},
+	typed_extension_protocol_options: {hearth.upstream.v1.HostOptions: {"@type": type.googleapis.com/xds.type.v3.TypedStruct,
+	type_url: type.googleapis.com/hearth.upstream.v1.HostOptions, value: {max_requests: 1}}}`
+
+func TestTCPQueuesWhileEveryHostIsFull(t *testing.T) {
+	f := setup{tcp: "cluster: web", clusters: []string{cluster("web", oneAtATime, tcpBackend(t, echo))}}.start(t)
+	first := f.dial().send("1")
+	_, err := first.in.ReadByte()
+	must(t, err)
+	second := f.dial()
+	must(t, second.send("sent while it waits").CloseWrite())
+	f.counts("cluster.web.upstream_rq_pending_active", 1)
+
+	equal(t, "past max_pending_requests", f.dial().rest(), "")
+	f.counts("cluster.web.upstream_rq_pending_overflow", 1)
+	f.counts("cluster.web.upstream_cx_total", 1)
+
+	must(t, first.CloseWrite())
+	equal(t, "once the first has ended", second.rest(), "sent while it waits")
+	f.counts("cluster.web.upstream_rq_pending_active", 0)
+	f.counts("cluster.web.upstream_rq_active", 0)
+}
+
+func TestTCPLeavesTheQueueAtItsIdleTimeout(t *testing.T) {
+	inMemory(t, func(t testing.TB) {
+		f := setup{tcp: "cluster: web, idle_timeout: 3s", clusters: []string{cluster("web", oneAtATime, refusing(t))}}.start(t)
+		held, err := f.Cluster("web").Pick(upstream.Hint{})
+		must(t, err)
+		defer held.Done(upstream.Result{})
+		start := time.Now()
+		equal(t, "bytes", f.dial().rest(), "")
+		equal(t, "the wait", time.Since(start), 3*time.Second)
+		f.counts("tcp.test.idle_timeout", 1)
+		f.counts("cluster.web.upstream_rq_pending_active", 0)
+	})
 }
 
 func TestTCPWeightsAndHashing(t *testing.T) {

@@ -149,6 +149,7 @@ func (p *proxy) choose(info *stream.Info) upstream.Hint {
 
 // try makes one attempt.
 func (p *proxy) try(ctx context.Context, hint upstream.Hint, info *stream.Info) (io.ReadWriteCloser, error) {
+	hint.Attempt = uint32(info.Attempts)
 	pick, err := info.Cluster.AwaitPick(ctx, hint)
 	if err != nil {
 		return nil, err
