@@ -250,6 +250,16 @@ func TestPreconnect(t *testing.T) {
 	}
 }
 
+func TestPreconnectRatioMustBeANumber(t *testing.T) {
+	r := newRig(t, ManagerOptions{})
+	for _, field := range []string{"per_upstream_preconnect_ratio", "predictive_preconnect_ratio"} {
+		_, report := r.buildWire(encode(t, "name: web, preconnect_policy: {"+field+`: "NaN"}`, new(clusterv3.Cluster)))
+		if !strings.Contains(fmt.Sprint(report.Err()), "preconnect_policy."+field) {
+			t.Errorf("%s: got %v", field, report.Err())
+		}
+	}
+}
+
 func hostOptionsOf(fields string) string {
 	return `typed_extension_protocol_options: {hearth.upstream.v1.HostOptions: {"@type": type.googleapis.com/xds.type.v3.TypedStruct,
 		type_url: type.googleapis.com/hearth.upstream.v1.HostOptions, value: {` + fields + "}}}"

@@ -24,9 +24,16 @@ type preconnect struct {
 }
 
 func parsePreconnect(m *clusterv3.Cluster_PreconnectPolicy, r config.Report) *preconnect {
+	ratio := func(field string, value float64) float64 {
+		if math.IsNaN(value) { // validation lets it through
+			r.Invalid(field, "is not a number")
+			return 0
+		}
+		return value
+	}
 	p := &preconnect{
-		ratio: m.GetPerUpstreamPreconnectRatio().GetValue(),
-		ahead: int(math.Ceil(m.GetPredictivePreconnectRatio().GetValue())) - 1,
+		ratio: ratio("per_upstream_preconnect_ratio", m.GetPerUpstreamPreconnectRatio().GetValue()),
+		ahead: int(math.Ceil(ratio("predictive_preconnect_ratio", m.GetPredictivePreconnectRatio().GetValue()))) - 1,
 	}
 	if only := m.GetPreconnectEnabledMetadata(); only != nil {
 		p.namespace, p.only = only.GetFilter(), new(match.NewMetadata(only, r.At("preconnect_enabled_metadata")))
