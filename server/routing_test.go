@@ -2,6 +2,8 @@ package server_test
 
 import (
 	"fmt"
+	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -107,6 +109,27 @@ func TestVirtualHostOnDemand(t *testing.T) {
 	})
 }
 
+func TestVirtualHostOnDemandOutlivesItsStreamUntilRemoved(t *testing.T) {
+	deltaOnly(t, func(t *testing.T, r *rig) {
+		r.boot(listenersOnly, "")
+		r.set(lds, httpFront(fromRDS("web"), onDemand))
+		r.add(rds, parse(new(routev3.RouteConfiguration), "name: web, %s", withVHDS))
+		r.add(vhds)
+		first := r.askLater("Host: shop.test")
+		shop := testplane.Wrap(vhds, "web/shop", "1", must(proto.Marshal(virtualHost("web/shop", "shop.test", "routed", ""))))
+		shop.Aliases = []string{"web/shop.test"}
+		same(t, "NACK", "", r.respond(testplane.Response{Type: vhds, Resources: []*discoveryv3.Resource{shop}}))
+		same(t, "the first request", "routed", <-first)
+
+		r.reconnect()
+		asked, _ := r.subscription(vhds)
+		same(t, "the new stream asks for the alias", true, slices.Contains(asked, "web/shop.test"))
+		r.wantReply("routed", "Host: shop.test")
+		r.named(vhds, map[string]proto.Message{"web/shop": nil})
+		r.wantReply("status 404", "Host: shop.test")
+	})
+}
+
 const scopeKey = `scope_key_builder: {fragments: [{header_value_extractor: {name: x-tenant, element_separator: ";", element: {key: id, separator: "="}}}]}`
 
 var fromSRDS = fmt.Sprintf("scoped_routes: {name: tenants, %s, rds_config_source: %s, scoped_rds: {scoped_rds_config_source: %[2]s}}", scopeKey, ads("15s"))
@@ -194,6 +217,39 @@ func TestScopeOnDemand(t *testing.T) {
 		r.wantReply("status 404", tenant("kb"))
 		r.add(rds, tableAnswering("two", "2", ""))
 		r.wantReply("2", tenant("kb"))
+
+		r.reconnect()
+		r.wantAsked(rds, "one", "two")
+		r.set(srds, scope("b", "kb", "two", "on_demand: true"))
+		r.wantReply("status 404", tenant("ka"))
+		r.wantReply("2", tenant("kb"))
+		pass(time.Second)
+		r.wantAsked(rds, "two")
+	})
+}
+
+func TestInternalRedirectIsJudgedInTheScopeThatItLeadsTo(t *testing.T) {
+	deltaOnly(t, func(t *testing.T, r *rig) {
+		r.host(1, nil, func(w http.ResponseWriter, req *http.Request) {
+			w.Header().Set("Location", "http://next.test/")
+			w.Header().Set("X-Tenant", "id="+req.Header.Get("X-To"))
+			w.WriteHeader(http.StatusFound)
+		})
+		r.boot(listenersOnly, "", staticCluster("red", 1))
+		r.set(lds, httpFront(fromSRDS, ""))
+		r.set(srds, scope("a", "ka", "one", ""), scope("b", "kb", "two", ""), scope("c", "kc", "three", ""))
+		r.add(rds,
+			parse(new(routev3.RouteConfiguration), `name: one, virtual_hosts: [{name: all, domains: ["*"], routes: [{name: listed, match: {prefix: /},
+				route: {cluster: red, internal_redirect_policy: {response_headers_to_copy: [x-tenant], predicates: [{name: p, typed_config: {
+				"@type": type.googleapis.com/envoy.extensions.internal_redirect.allow_listed_routes.v3.AllowListedRoutesConfig,
+				allowed_route_names: [listed]}}]}}}]}]`),
+			parse(new(routev3.RouteConfiguration), "name: two, virtual_hosts: [{%s}]", answering("all", "*", "2", "name: listed")),
+			parse(new(routev3.RouteConfiguration), "name: three, virtual_hosts: [{%s}]", answering("all", "*", "3", "name: unlisted")))
+		r.wantReply("2", tenant("ka"), "X-To: kb")
+		r.wantReply("status 302", tenant("ka"), "X-To: kc")
+		r.wantStat("http.http.passthrough_internal_redirect_predicate", 1)
+		r.wantReply("status 302", tenant("ka"), "X-To: nobody")
+		r.wantStat("http.http.passthrough_internal_redirect_no_route", 1)
 	})
 }
 

@@ -109,7 +109,14 @@ func (x *Exchange) judgeRedirect(next *http.Request, scheme string) *atomic.Uint
 	if x.normalize() != nil {
 		return passed.badLocation
 	}
-	to := x.table.Match(route.Query{Info: &x.Info, Head: x.Head(), Random: x.random})
+	table := x.table
+	if scopes := x.rt.routes.scopes; scopes != nil { // the next request may have another key
+		table, _ = scopes.find(x.Head())
+	}
+	if table == nil {
+		return passed.noRoute
+	}
+	to := table.Match(route.Query{Info: &x.Info, Head: x.Head(), Random: x.random})
 	if to == nil {
 		return passed.noRoute
 	}
