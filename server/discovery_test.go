@@ -6,21 +6,29 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	hdsv3 "github.com/envoyproxy/go-control-plane/envoy/service/health/v3"
 	runtimev3 "github.com/envoyproxy/go-control-plane/envoy/service/runtime/v3"
 	statusv3 "github.com/envoyproxy/go-control-plane/envoy/service/status/v3"
+	"github.com/envoyproxy/go-control-plane/pkg/cache/types"
+	"github.com/envoyproxy/go-control-plane/pkg/cache/v3"
+	planeserver "github.com/envoyproxy/go-control-plane/pkg/server/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/internal/test/bubble"
+	testplane "github.com/hearth/hearth/internal/test/plane"
 	"github.com/hearth/hearth/internal/test/testcert"
 )
 
@@ -104,6 +112,75 @@ func TestRESTSourceGoesThroughItsCluster(t *testing.T) {
 	})
 }
 
+func TestRESTFollowsRemovalsAcrossARestart(t *testing.T) {
+	deltaOnly(t, func(t *testing.T, r *rig) {
+		snapshots := cache.NewSnapshotCache(false, cache.IDHash{}, nil)
+		publish := func(version string, clusters ...types.Resource) {
+			wantErr(t, snapshots.SetSnapshot(t.Context(), "test", must(cache.NewSnapshot(version, map[string][]types.Resource{cds: clusters}))))
+		}
+		gateway := planeserver.HTTPGateway{Server: planeserver.NewServer(t.Context(), snapshots, nil)}
+		serve := func() *http.Server {
+			s := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+				body, code, _ := gateway.ServeHTTP(req) // the status says it
+				w.WriteHeader(code)
+				_, _ = w.Write(body)
+			})}
+			listener := must(r.net.Listen("127.0.0.1:18001"))
+			go func() { _ = s.Serve(listener) }()
+			t.Cleanup(func() { s.Close() })
+			return s
+		}
+		publish("1", staticCluster("red", 1), staticCluster("blue", 2))
+		first := serve()
+		r.boot("cds_config: {api_config_source: {api_type: REST, cluster_names: [rest], refresh_delay: 10s}}", "", staticCluster("rest", 18001))
+		r.wantReady(true)
+		same(t, "clusters", []string{"blue", "red", "rest", "xds"}, r.srv.Clusters())
+
+		publish("2", staticCluster("red", 1))
+		pass(20 * time.Second)
+		same(t, "clusters after a removal", []string{"red", "rest", "xds"}, r.srv.Clusters())
+
+		first.Close()
+		publish("3", staticCluster("green", 3))
+		pass(time.Minute)
+		r.wantPort("red", 1)
+		serve()
+		pass(20 * time.Second)
+		same(t, "clusters after a removal while it was down", []string{"green", "rest", "xds"}, r.srv.Clusters())
+		r.wantPort("green", 3)
+	})
+}
+
+func TestResourceErrorsEndWaitsAndRemoveOnlyWhatIsNotFound(t *testing.T) {
+	bothVariants(t, func(t *testing.T, r *rig) {
+		deny := func(typeURL string, byName map[string]codes.Code) {
+			t.Helper()
+			response := testplane.Response{Type: typeURL}
+			for name, code := range byName {
+				response.Errors = append(response.Errors, &discoveryv3.ResourceError{
+					ResourceName: &discoveryv3.ResourceName{Name: name}, ErrorDetail: status.New(code, "the plane's reason").Proto(),
+				})
+			}
+			same(t, "NACK", "", r.respond(response))
+		}
+		r.boot(clustersOnly, "")
+		r.set(cds, edsCluster("red", "0s", ""), edsCluster("blue", "0s", ""))
+		r.add(eds, assignment("red", 1))
+		r.wantReady(false)
+		deny(eds, map[string]codes.Code{"blue": codes.PermissionDenied})
+		r.wantReady(true)
+		mentions(t, r.page("/v3/discovery:client_status"), "RECEIVED_ERROR", "the plane's reason")
+
+		r.reconnect()
+		r.wantAsked(eds, "blue", "red")
+		r.add(eds, assignment("blue", 2))
+		r.wantPort("blue", 2)
+		deny(cds, map[string]codes.Code{"red": codes.Unavailable, "blue": codes.NotFound})
+		same(t, "clusters", []string{"red", "xds"}, r.srv.Clusters())
+		r.wantPort("red", 1)
+	})
+}
+
 func TestClientStatus(t *testing.T) {
 	bothVariants(t, func(t *testing.T, r *rig) {
 		r.boot(clustersOnly, "admin: {address: {socket_address: {address: 127.0.0.1, port_value: 9901}}}")
@@ -126,6 +203,18 @@ func TestClientStatus(t *testing.T) {
 		}
 		same(t, "resources", []string{"blue ACKED true", "red ACKED true", "blue REQUESTED false", "red NACKED true", "identity ACKED false"}, got)
 		mentions(t, r.page("/v3/discovery:client_status"), "REQUESTED", `"client_scope"`)
+
+		r.reconnect()
+		r.set(cds, edsCluster("red", "0s", sdsSocket))
+		pass(time.Second)
+		stream := must(statusv3.NewClientStatusDiscoveryServiceClient(conn).StreamClientStatus(t.Context()))
+		wantErr(t, stream.Send(new(statusv3.ClientStatusRequest)))
+		got = nil
+		for _, c := range must(stream.Recv()).GetConfig()[0].GetGenericXdsConfigs() {
+			got = append(got, c.GetName())
+		}
+		slices.Sort(got)
+		same(t, "resources after a removal on a new stream", []string{"identity", "red", "red"}, got)
 	})
 }
 

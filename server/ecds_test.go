@@ -124,6 +124,10 @@ func TestECDSNetworkFilterWaitsForItsRoutes(t *testing.T) {
 		pass(time.Second)
 		r.wantAsked(rds, "second")
 		r.wantPending()
+		r.reconnect()
+		r.wantAsked(ecds, "live")
+		r.wantAsked(rds, "second")
+		r.wantReply("two")
 		if r.delta {
 			r.named(ecds, map[string]proto.Message{"live": nil})
 			r.wantReply("refused")
@@ -173,6 +177,15 @@ func TestECDSSwapsAListenerFilter(t *testing.T) {
 		r.add(ecds, liveFilter(ofType(httpInspectorType)))
 		r.wantReply("http")
 		r.wantStat("server.closed_parts", 0)
+
+		r.reconnect()
+		r.wantReply("http")
+		r.add(ecds, liveFilter(ofType(tlsInspectorType)))
+		r.wantReply("routed")
+		if r.delta {
+			r.named(ecds, map[string]proto.Message{"live": nil})
+			r.wantReply("refused")
+		}
 	})
 }
 
