@@ -5,7 +5,10 @@ import (
 	"sync"
 )
 
-var clientStreams = sync.Pool{New: func() any { return new(clientStream) }}
+var (
+	serverStreams = sync.Pool{New: func() any { return new(serverStream) }}
+	clientStreams = sync.Pool{New: func() any { return new(clientStream) }}
+)
 
 // Recycle implements [httpio.Recycler]. It takes effect when the handler returns.
 func (s *serverStream) Recycle() bool {
@@ -13,15 +16,14 @@ func (s *serverStream) Recycle() bool {
 	return s.recycled
 }
 
-// successor returns the stream for the connection's next request. It follows finish.
-func (s *serverStream) successor() *serverStream {
-	if !s.recycled {
-		return new(serverStream)
+// retire follows finish.
+func (s *serverStream) retire() {
+	if s.recycled {
+		room := s.room.Cleared()
+		*s = serverStream{}
+		s.room = room
+		serverStreams.Put(s)
 	}
-	room := s.room.Cleared()
-	*s = serverStream{}
-	s.room = room
-	return s
 }
 
 // Recycle implements [httpio.Recycler]. A request's body or a failure may have left a goroutine or a timer behind.

@@ -38,10 +38,11 @@ func NewServerConn(conn net.Conn, early []byte, opts *Options, timeouts *httpio.
 // Serve hands each request to h, on the calling goroutine.
 func (c *ServerConn) Serve(h httpio.Handler) error {
 	defer c.stopWatching()
-	for s := new(serverStream); ; s = s.successor() {
+	for {
 		if begun, err := c.awaitRequest(); !begun {
 			return err
 		}
+		s := serverStreams.Get().(*serverStream)
 		s.conn = c
 		if !s.readHead() {
 			return httpio.ErrClientGone
@@ -51,6 +52,7 @@ func (c *ServerConn) Serve(h httpio.Handler) error {
 		if reusable, err := s.finish(); !reusable {
 			return err
 		}
+		s.retire()
 	}
 }
 

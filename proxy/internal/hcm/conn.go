@@ -32,7 +32,6 @@ type conn struct {
 	stats *versionCounters
 
 	// What one HTTP/1 request leaves to the next.
-	spare  *exchange // a zero value, or nil
 	timer  router.Timer
 	shared context.Context
 	cancel context.CancelCauseFunc

@@ -3,6 +3,7 @@ package hcm
 import (
 	"context"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,6 +29,8 @@ type exchange struct {
 
 	answered atomic.Bool // the filters and the router have returned
 }
+
+var exchanges = sync.Pool{New: func() any { return new(exchange) }}
 
 // ServeStream serves one request.
 func (c *conn) ServeStream(s httpio.ServerStream) {
@@ -55,12 +58,7 @@ func (c *conn) serveRequest(s httpio.ServerStream) (ended time.Time) {
 // begin is apart from serveRequest so that its copies of the request leave the stack, which must fit 8 KiB, before the request goes on.
 func (c *conn) begin(s httpio.ServerStream) (*exchange, *httpio.ServerRequest) {
 	c.stats.requests.Add(1)
-	x, r := c.spare, s.Request()
-	if x == nil {
-		x = new(exchange)
-	} else {
-		c.spare = nil
-	}
+	x, r := exchanges.Get().(*exchange), s.Request()
 	x.conn, x.stream = c, s
 	ctx, cancel := c.context()
 	x.cancel, r.Request = cancel, *r.WithContext(ctx)
@@ -111,8 +109,8 @@ func (x *exchange) end(now *time.Time) {
 	}
 	// Only an HTTP/1 stream agrees. It has no timer of its own, and nothing aborts it once it has been sent.
 	if x.sent && x.reset == nil && x.Recycle() && httpio.Recycle(x.stream) {
-		x.conn.spare = x
 		*x = exchange{}
+		exchanges.Put(x)
 	}
 }
 
