@@ -1,10 +1,7 @@
 package upstream
 
 import (
-	"bytes"
 	"log/slog"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -31,27 +28,9 @@ func (s stalling) NewPicker(extension.Offer) extension.Picker { s.stall("NewPick
 func (s stalling) Pick(extension.Request) int                 { s.stall("Pick"); return 0 }
 func (s stalling) Observe(extension.Host, extension.Outcome)  { s.stall("Observe") }
 
-// guardedLog is a log that a test may read while others write.
-type guardedLog struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (l *guardedLog) Write(b []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(b)
-}
-
-func (l *guardedLog) count(text string) int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return strings.Count(l.text.String(), text)
-}
-
 // withStalling serves "odd" under the policy, and "web" under a built-in one.
-func withStalling(t *testing.T, method string) (r rig, log *guardedLog, release func()) {
-	policy, log := stalling{method, make(chan struct{})}, new(guardedLog)
+func withStalling(t *testing.T, method string) (r rig, log *logLines, release func()) {
+	policy, log := stalling{method, make(chan struct{})}, new(logLines)
 	r = newRig(t, ManagerOptions{Logger: slog.New(slog.NewTextHandler(log, nil)), Extensions: Extensions{Policies: map[string]Policy{
 		lb.Random: {Build: func(extension.Context, config.Report) extension.Balancing {
 			return extension.Balancing{Algorithm: policy}
@@ -73,9 +52,9 @@ func TestBlockedPolicyIsReportedAndBounded(t *testing.T) {
 				}()
 			}
 			pass(guard.Limit)
-			wantEqual(t, "early reports", log.count("policy blocks"), 0)
+			wantEqual(t, "early reports", log.with("policy blocks"), 0)
 			pass(guard.Limit)
-			wantEqual(t, "reports", log.count("a cluster's policy blocks"), 1)
+			wantEqual(t, "reports", log.with("a cluster's policy blocks"), 1)
 			_, err := r.Cluster("odd").Pick(Hint{})
 			wantError(t, err, ErrExtension, errPolicyBlocked)
 			r.wantPicks("web", b)
@@ -84,7 +63,7 @@ func TestBlockedPolicyIsReportedAndBounded(t *testing.T) {
 			pass(0)
 			r.wantPicks("odd", a)
 			pass(time.Minute)
-			wantEqual(t, "reports in all", log.count("a cluster's policy blocks"), 1)
+			wantEqual(t, "reports in all", log.with("a cluster's policy blocks"), 1)
 			wantEqual(t, "timer runs", r.Cluster("odd").serving.Load().balanced().watchdog.Load().armed.Load(), false)
 		})
 	}
