@@ -32,19 +32,14 @@ type Manager struct {
 	own         sync.Mutex // held through each change from code
 }
 
-// NewManager returns a manager with no clusters.
-func NewManager(env *warm.Env, clusters *upstream.Manager, secrets *sds.Manager) *Manager {
-	return NewManagerOf("cluster", env, clusters, secrets)
-}
-
-// NewManagerOf is [NewManager] for clusters with names of their own, which logs and status pages call by that kind.
-func NewManagerOf(kind string, env *warm.Env, clusters *upstream.Manager, secrets *sds.Manager) *Manager {
+// NewManager returns a manager with no clusters. Logs and status pages call them by the kind, such as "cluster".
+func NewManager(kind string, env *warm.Env, clusters *upstream.Manager, secrets *sds.Manager) *Manager {
 	m := &Manager{env: env, upstream: clusters, secrets: secrets, assignments: eds.NewManager(env)}
 	m.set = warm.NewSet(env, warm.SetOptions{
 		Kind: kind, Service: "CDS", Message: message, Fetch: initmgr.FirstCDS, OnRejection: clusters.NoteRejection,
 	}, driver{m})
 	m.demands = m.set.OnDemand()
-	secrets.AddUser(sds.User{Kind: kind, Cut: clusters.CutDistrusted, CutByFiles: clusters.CutByFiles})
+	secrets.AddUser(kind, clusters.Dependents())
 	return m
 }
 

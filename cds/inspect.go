@@ -106,3 +106,6 @@ func (m *Manager) Stats() []stats.Table {
 	}
 	return append(tables, m.assignments.CollectionStats())
 }
+
+// Has reports whether a cluster is active or warming. Call it off the control goroutine.
+func (m *Manager) Has(name string) bool { return m.set.Has(name) }

@@ -42,15 +42,21 @@ func (ms *models) build(clusters *upstream.Manager, name string, wire []byte, r 
 	if !o.read(wire) || string(o.name) != name || len(o.key) > maxKey {
 		return buildInFull(clusters, name, wire, r)
 	}
-	if m := ms.find(o.key); m != nil && m.version.FilesPresent() {
+	if m := ms.find(o.key); m != nil {
 		source := m.source
 		source.ServiceName = text(o.serviceName, name)
-		r.Merge(m.findings)
-		return built{version: m.version.Copy(name, text(o.statName, name), source.ServiceName, o.sockets), source: source, model: m}
+		if version := m.version.Copy(name, text(o.statName, name), source.ServiceName, o.sockets); version != nil {
+			r.Merge(m.findings)
+			return built{version: version, source: source, model: m}
+		}
 	}
 	b := buildInFull(clusters, name, wire, r)
-	if source, ok := b.source.(extension.Assigned); ok && r.Err() == nil && b.version.CanCopy() {
-		m := &model{b.version.Copy(name, "", "", o.sockets), source, r.Fork()}
+	source, assigned := b.source.(extension.Assigned)
+	if !assigned || r.Err() != nil {
+		return b
+	}
+	if version := b.version.Copy(name, "", "", o.sockets); version != nil {
+		m := &model{version, source, r.Fork()}
 		m.findings.Merge(r)
 		ms.keep(o.key, m)
 	}

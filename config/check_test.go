@@ -1,9 +1,7 @@
 package config
 
 import (
-	"bytes"
 	"errors"
-	"log/slog"
 	"maps"
 	"slices"
 	"strings"
@@ -187,18 +185,6 @@ func TestFailKeepsNestedPaths(t *testing.T) {
 	outer.At("a").Index("b", 1).Fail("", inner.Err())
 	if want := "a.b[1].c: unsupported: feature; a.b[1]: wrong"; outer.Err().Error() != want || !errors.Is(outer.Err(), errors.ErrUnsupported) {
 		t.Errorf("got %v, want %s", outer.Err(), want)
-	}
-}
-
-func TestLogNotesEachFeatureOnce(t *testing.T) {
-	var out bytes.Buffer
-	log, r := NewLog(slog.New(slog.NewTextHandler(&out, nil))), NewReport()
-	r.Ignore("a", "one")
-	r.Ignore("b", "two")
-	log.Note("cluster", "first", r.Ignored())
-	log.Note("cluster", "second", r.Ignored())
-	if text := out.String(); strings.Count(text, "name=first") != 2 || strings.Contains(text, "second") {
-		t.Error(text)
 	}
 }
 

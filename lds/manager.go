@@ -21,6 +21,7 @@ import (
 	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/net/secret"
 	"github.com/hearth/hearth/lds/internal/overload"
 	"github.com/hearth/hearth/lds/internal/rds"
 	"github.com/hearth/hearth/upstream"
@@ -95,7 +96,7 @@ func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manag
 		stopTimers: map[reach]*loop.Timer{}, stopping: newSignal(), barrier: newBarrier(),
 		limits: limits{runtime: env.Rules.Runtime()}, overload: new(overload.Manager),
 	}
-	secrets.AddUser(sds.User{Kind: "listener", Cut: m.cutDistrusted, CutByFiles: m.cutByFiles})
+	secrets.AddUser("listener", secret.Dependents{Cut: m.cutDistrusted, CutByFiles: m.cutByFiles})
 	if opts.Bind == nil {
 		m.limits.places = clientPlaces()
 	}

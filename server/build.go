@@ -98,9 +98,10 @@ func (s *Server) buildManagers(r config.Report, validating bool) {
 			Discovery: maps.Clone(s.opts.Discovery), Policies: maps.Clone(s.opts.Policies), Checkers: maps.Clone(s.opts.Checkers),
 			ProtocolOptions: maps.Clone(s.opts.ProtocolOptions),
 		},
-		Locality: s.node.GetLocality(), LocalCluster: manager.GetLocalClusterName(), Bind: manager.GetUpstreamBindConfig(),
-		OnAttempt: s.opts.OnAttempt, Stats: r.Stats(), DNS: upstream.NewDNSDefaults(s.config, r), EventLogs: s.eventLogs, OutlierLog: outlierLog,
+		Locality: s.node.GetLocality(), LocalCluster: manager.GetLocalClusterName(),
+		OnAttempt: s.opts.OnAttempt, Stats: r.Stats(), EventLogs: s.eventLogs, OutlierLog: outlierLog,
 	}
+	clusterOptions.ReadDefaults(s.config, r)
 	s.upstream = upstream.NewManager(s.loop, clusterOptions)
 	s.env.Sources = source.New(source.Options{
 		Node: s.node, ADS: dynamic.GetAdsConfig(), Clusters: s.config.GetStaticResources().GetClusters(),
@@ -115,7 +116,7 @@ func (s *Server) buildManagers(r config.Report, validating bool) {
 	}
 
 	s.secrets = sds.New(s.env)
-	s.clusters = cds.NewManager(s.env, s.upstream, s.secrets)
+	s.clusters = cds.NewManager("cluster", s.env, s.upstream, s.secrets)
 	s.buildServices(clusterOptions, r)
 	s.listeners = lds.NewManager(s.env, s.secrets, lds.ManagerOptions{
 		Cluster: s.upstream.Cluster, ClusterExists: s.clusters.Has, ClusterDemands: s.clusters.Demands(), Node: s.node, Filters: s.opts.Filters,

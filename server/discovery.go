@@ -50,7 +50,7 @@ func (s *Server) buildServices(opts upstream.ManagerOptions, r config.Report) {
 		opts.LocalCluster, opts.ReportsLoad = "", false
 		hosts := upstream.NewManager(s.loop, opts)
 		s.services.health = &hds.Delegate{
-			Conn: conn, Node: s.node, Log: s.opts.Logger, Hosts: hosts, Clusters: cds.NewManagerOf("HDS cluster", s.env, hosts, s.secrets),
+			Conn: conn, Node: s.node, Log: s.opts.Logger, Hosts: hosts, Clusters: cds.NewManager("HDS cluster", s.env, hosts, s.secrets),
 		}
 	}
 }

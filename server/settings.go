@@ -9,7 +9,6 @@ import (
 	"github.com/hearth/hearth/server/internal/admin"
 	"github.com/hearth/hearth/server/internal/layers"
 	"github.com/hearth/hearth/server/internal/statsconfig"
-	"github.com/hearth/hearth/upstream"
 )
 
 const re2 = "envoy.extensions.regex_engines.v3.GoogleRE2"
@@ -26,7 +25,6 @@ func (s *Server) check(r config.Report) {
 		r.Index("bootstrap_extensions", i).Skip(e.GetName(), e.GetTypedConfig(), false)
 	}
 	manager := s.config.GetClusterManager()
-	upstream.CheckBind(manager.GetUpstreamBindConfig(), r.At("cluster_manager.upstream_bind_config"))
 	if local := manager.GetLocalClusterName(); local != "" && !slices.Contains(names(static.GetClusters()), local) {
 		r.Invalid("cluster_manager.local_cluster_name", "there is no static cluster named %q", local)
 	}

@@ -98,7 +98,7 @@ func (b *builder) discover(r config.Report) extension.Source {
 		return nil
 	}
 	if listed := c.GetLoadAssignment(); listed != nil && c.GetType() != clusterv3.Cluster_EDS {
-		endpoints := assignment.FromProto(listed, assignment.Names(d.ResolvesNames), r.At("load_assignment"))
+		endpoints := assignment.FromProto(listed, d.ResolvesNames, r.At("load_assignment"))
 		if endpoints == nil {
 			return nil
 		}

@@ -2,7 +2,9 @@ package upstream
 
 import (
 	"cmp"
+	"slices"
 
+	"github.com/hearth/hearth/internal/net/secret"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 )
 
@@ -33,4 +35,31 @@ func (v *Version) secretUpdates() uint64 {
 		n += match.socket.SecretUpdates()
 	}
 	return n
+}
+
+// Dependents returns the means to cut the connections of a validation context that has closed.
+func (m *Manager) Dependents() secret.Dependents {
+	return secret.Dependents{Cut: m.cutDistrusted, CutByFiles: m.cutByFiles}
+}
+
+// cutDistrusted cuts the connections whose hosts are checked against a secret of which closed is true. It suits any goroutine.
+func (m *Manager) cutDistrusted(closed func(*secret.Holder) bool) {
+	m.cutConnections(func(c *Conn) bool { return slices.ContainsFunc(c.host.route().socket().Secrets(), closed) })
+}
+
+// cutByFiles cuts the connections whose hosts are checked against a validation context that its files have closed, and returns
+// a lack for each cluster that has one. It may read those files, so do not call it on the loop.
+func (m *Manager) cutByFiles() map[string]error {
+	m.cutConnections(func(c *Conn) bool { return c.host.route().socket().FileLack() != nil })
+	lacks := map[string]error{}
+	for _, v := range m.serving() {
+		lack := v.connector.socket.FileLack()
+		for _, match := range v.connector.matches {
+			lack = cmp.Or(lack, match.socket.FileLack())
+		}
+		if lack != nil {
+			lacks[v.cluster.Name()] = lack
+		}
+	}
+	return lacks
 }

@@ -1,12 +1,10 @@
 package upstream
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/loop"
-	"github.com/hearth/hearth/internal/net/secret"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 )
 
@@ -84,28 +82,6 @@ func (v *Version) cutIfClosed() {
 		m.cutting = false
 		m.cutConnections(func(c *Conn) bool { return c.host.version.Load().cluster.isClosed() })
 	})
-}
-
-// CutDistrusted cuts the connections whose hosts are checked against a secret of which closed is true. It suits any goroutine.
-func (m *Manager) CutDistrusted(closed func(*secret.Holder) bool) {
-	m.cutConnections(func(c *Conn) bool { return slices.ContainsFunc(c.host.route().socket().Secrets(), closed) })
-}
-
-// CutByFiles cuts the connections whose hosts are checked against a validation context that its files have closed, and returns
-// a lack for each cluster that has one. It may read those files, so do not call it on the loop.
-func (m *Manager) CutByFiles() map[string]error {
-	m.cutConnections(func(c *Conn) bool { return c.host.route().socket().FileLack() != nil })
-	lacks := map[string]error{}
-	for _, v := range m.serving() {
-		lack := v.connector.socket.FileLack()
-		for _, match := range v.connector.matches {
-			lack = cmp.Or(lack, match.socket.FileLack())
-		}
-		if lack != nil {
-			lacks[v.cluster.Name()] = lack
-		}
-	}
-	return lacks
 }
 
 // AddedGuard names what v's transport sockets protect and those of the serving version do not, or returns "". A nil v stands

@@ -71,7 +71,7 @@ func (m *Manager) parseConnector(c *clusterv3.Cluster, r config.Report) connecto
 	k := connector{
 		timeout:   r.Duration("connect_timeout", c.GetConnectTimeout(), 5*time.Second),
 		keepalive: tcp.KeepAlive(c.GetUpstreamConnectionOptions().GetTcpKeepalive()),
-		sources:   m.sources,
+		sources:   m.options.sources,
 		socket:    m.sockets.Upstream(c.GetTransportSocket(), r.At("transport_socket")),
 		rare:      parseRareSettings(c, r),
 	}

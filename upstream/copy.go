@@ -8,22 +8,24 @@ import (
 	"github.com/hearth/hearth/upstream/internal/lb"
 )
 
-// CanCopy reports whether this is an EDS cluster of which no setting depends on its names or metadata, and none has state.
-// Call it, and Copy, where Build was called or on a version that never serves.
-func (v *Version) CanCopy() bool {
+// canCopy reports whether this is an EDS cluster of which no setting depends on its names or metadata, and none has state.
+func (v *Version) canCopy() bool {
 	b, k := v.balanced(), &v.connector
-	return v.ordinary && b != nil && b.subscribed && b.checks == nil && v.hash == nil && k.rare == nil && k.sources == v.manager.sources
+	return v.ordinary && b != nil && b.subscribed && b.checks == nil && v.hash == nil && k.rare == nil && k.sources == v.manager.options.sources
 }
 
-// FilesPresent reports whether the files that the transport sockets name still exist, as Build would demand.
-func (v *Version) FilesPresent() bool {
-	k := &v.connector
+// filesPresent reports whether the files that the transport sockets name still exist, as Build would demand.
+func (k *connector) filesPresent() bool {
 	return k.socket.FilesPresent() && !slices.ContainsFunc(k.matches, func(m socketMatch) bool { return !m.socket.FilesPresent() })
 }
 
-// Copy returns what Build would for the same configuration under other names. The sockets are those of transport_socket,
-// and then of each of transport_socket_matches.
+// Copy returns what Build would for the same configuration under other names, or nil if only Build can tell. The sockets are
+// those of transport_socket, and then of each of transport_socket_matches. Call it where Build was called, or on a version
+// that never serves.
 func (v *Version) Copy(name, altStatName, serviceName string, sockets []tlsconf.Own) *Version {
+	if !v.canCopy() || !v.connector.filesPresent() {
+		return nil
+	}
 	c := &Version{
 		name: name, statName: cmp.Or(altStatName, name),
 		manager: v.manager, policy: v.policy, limits: v.limits, connector: v.connector, http: v.http,

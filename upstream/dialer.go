@@ -19,9 +19,6 @@ import (
 // sourceAddresses is the local address of connections, with at most one for each IP version.
 type sourceAddresses []netip.AddrPort
 
-// CheckBind reports what is wrong with the bootstrap's upstream_bind_config, at which r stands.
-func CheckBind(bind *corev3.BindConfig, r config.Report) { parseBind(bind, r) }
-
 func parseBind(bind *corev3.BindConfig, r config.Report) *sourceAddresses {
 	var sources sourceAddresses
 	add := func(a *corev3.SocketAddress, r config.Report) {

@@ -12,6 +12,7 @@ import (
 	"time"
 	"weak"
 
+	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
 	"github.com/hearth/hearth/config"
@@ -22,6 +23,7 @@ import (
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/stats"
 	"github.com/hearth/hearth/upstream/assignment"
+	"github.com/hearth/hearth/upstream/internal/dns"
 	"github.com/hearth/hearth/upstream/internal/lb"
 	"github.com/hearth/hearth/upstream/internal/pool"
 )
@@ -33,8 +35,6 @@ type ManagerOptions struct {
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Resolve replaces the resolver of DNS clusters. A name without addresses is an empty answer, not an error.
 	Resolve func(ctx context.Context, name string) (addrs []netip.Addr, ttl time.Duration, err error)
-	// DNS is for DNS clusters without resolver settings of their own.
-	DNS DNSDefaults
 	// EDS is the cluster type of that name, which a package above this one has.
 	EDS Discovery
 	// Extensions are the program's own.
@@ -44,8 +44,6 @@ type ManagerOptions struct {
 	// Locality is the node's, and LocalCluster the cluster that it belongs to. Zone-aware routing needs both.
 	Locality     *corev3.Locality
 	LocalCluster string
-	// Bind is for clusters without an upstream_bind_config of their own. Judge it first with [CheckBind].
-	Bind *corev3.BindConfig
 	// OnAttempt is told of each attempt.
 	OnAttempt func(Attempt)
 	// Stats takes the statistics of TLS.
@@ -54,13 +52,22 @@ type ManagerOptions struct {
 	// Without it no event is written.
 	EventLogs  *logfile.Set
 	OutlierLog string
+
+	dns     *dns.Config // nil to follow resolv.conf
+	sources *sourceAddresses
+}
+
+// ReadDefaults takes the resolver's settings and the upstream_bind_config of a bootstrap, at which r stands, for the clusters that
+// have none of their own.
+func (o *ManagerOptions) ReadDefaults(b *bootstrapv3.Bootstrap, r config.Report) {
+	o.dns = dns.Parse(b, nil, r)
+	o.sources = parseBind(b.GetClusterManager().GetUpstreamBindConfig(), r.At("cluster_manager.upstream_bind_config"))
 }
 
 // Manager holds the clusters of one server. Package server makes and drives it; other programs need only [Cluster].
 type Manager struct {
 	loop    *loop.Loop
 	options ManagerOptions
-	sources *sourceAddresses
 	zones   *lb.Zones
 	sockets tlsconf.Builder
 	pools   pool.Group
@@ -108,7 +115,6 @@ func NewManager(l *loop.Loop, o ManagerOptions) *Manager {
 	m := &Manager{
 		loop:        l,
 		options:     o,
-		sources:     parseBind(o.Bind, config.NewReport()),
 		zones:       newZones(assignment.LocalityOf(o.Locality)),
 		made:        time.Now(),
 		builtIn:     builtIn(o.EDS, o.lookup()),

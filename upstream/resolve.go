@@ -5,9 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
-
-	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/upstream/internal/discovery"
 	"github.com/hearth/hearth/upstream/internal/dns"
 )
@@ -20,7 +17,7 @@ type resolvers struct {
 
 // lookup fits an embedder's resolver to the clusters' look-up families. It knows only addresses, so SRV records come from DNS.
 func (o ManagerOptions) lookup() resolvers {
-	own := dns.New(dns.Options{Dial: o.Dial, Default: o.DNS.config})
+	own := dns.New(dns.Options{Dial: o.Dial, Default: o.dns})
 	if o.Resolve == nil {
 		return resolvers{own.Lookup, own.LookupSRV}
 	}
@@ -35,12 +32,4 @@ func (o ManagerOptions) lookup() resolvers {
 		return dns.Answer{Addrs: family.Choose(distinct), TTL: ttl}, err
 	}
 	return resolvers{names, own.LookupSRV}
-}
-
-// DNSDefaults are the resolver's settings for clusters that have none. The zero value follows resolv.conf.
-type DNSDefaults struct{ config *dns.Config }
-
-// NewDNSDefaults reads the resolver fields of a bootstrap, at which r stands.
-func NewDNSDefaults(b *bootstrapv3.Bootstrap, r config.Report) DNSDefaults {
-	return DNSDefaults{dns.Parse(b, nil, r)}
 }

@@ -3,15 +3,14 @@ package xds
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
-	"sync"
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/hearth/hearth/internal/base/parallel"
 	"github.com/hearth/hearth/internal/proto/packed"
 	"github.com/hearth/hearth/internal/proto/xdstp"
 	"github.com/hearth/hearth/internal/proto/xdstype"
@@ -94,31 +93,22 @@ func newWatch[T any](opts WatchOptions[T]) *watch {
 	}
 }
 
-// decode parses and validates resources, in parallel if they are many, and leaves out those that fail.
+// decode parses and validates resources, in parallel, and leaves out those that fail.
 func decode[T proto.Message](raw []Resource[Packed], parse func([]byte) (T, error), refuse func(*ResourceError)) []Resource[T] {
 	if len(raw) == 0 {
 		return nil
 	}
 	out, errs := make([]Resource[T], len(raw)), make([]error, len(raw))
-	workers := min(runtime.GOMAXPROCS(0), 1+len(raw)/64)
-	work := func(worker int) {
-		for i := worker * len(raw) / workers; i < (worker+1)*len(raw)/workers; i++ {
-			errs[i] = protect(func() error {
-				m, err := parse(raw[i].Value.Bytes())
-				if v, ok := proto.Message(m).(interface{ ValidateAll() error }); ok && err == nil {
-					err = v.ValidateAll()
-				}
-				out[i] = Resource[T]{Name: raw[i].Name, Version: raw[i].Version, Value: m}
-				return err
-			})
-		}
-	}
-	var wg sync.WaitGroup
-	for worker := 1; worker < workers; worker++ {
-		wg.Go(func() { work(worker) })
-	}
-	work(0)
-	wg.Wait()
+	parallel.For(len(raw), func(i int) {
+		errs[i] = protect(func() error {
+			m, err := parse(raw[i].Value.Bytes())
+			if v, ok := proto.Message(m).(interface{ ValidateAll() error }); ok && err == nil {
+				err = v.ValidateAll()
+			}
+			out[i] = Resource[T]{Name: raw[i].Name, Version: raw[i].Version, Value: m}
+			return err
+		})
+	})
 	good := out[:0]
 	for i, err := range errs {
 		if err != nil {

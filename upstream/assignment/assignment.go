@@ -7,6 +7,7 @@ package assignment
 
 import (
 	"cmp"
+	"iter"
 	"net/netip"
 	"slices"
 	"time"
@@ -192,4 +193,33 @@ func equalEndpoints(a, b []Endpoint) bool {
 		}
 	}
 	return true
+}
+
+// All yields each endpoint with its group, in order.
+func (a *Assignment) All() iter.Seq2[*Group, *Endpoint] {
+	return func(yield func(*Group, *Endpoint) bool) {
+		for g, endpoints := range a.lists() {
+			for i := range endpoints {
+				if !yield(g, &endpoints[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// lists yields the endpoints of each part, or else of each group.
+func (a *Assignment) lists() iter.Seq2[*Group, []Endpoint] {
+	return func(yield func(*Group, []Endpoint) bool) {
+		for _, p := range a.Parts() {
+			if !yield(&a.Groups[p.Group], p.Endpoints) {
+				return
+			}
+		}
+		for i := 0; i < len(a.Groups) && a.parts == nil; i++ {
+			if !yield(&a.Groups[i], a.Groups[i].Endpoints) {
+				return
+			}
+		}
+	}
 }

@@ -81,7 +81,7 @@ func TestEveryFieldIsRead(t *testing.T) {
 	wire := encode(t, full)
 	for name, a := range map[string]*Assignment{
 		"wire":  readWire(wire, nil),
-		"proto": FromProto(fromYAML(t, full, new(endpointv3.ClusterLoadAssignment)), RejectNames, config.NewReport(Fields)),
+		"proto": FromProto(fromYAML(t, full, new(endpointv3.ClusterLoadAssignment)), false, config.NewReport(Fields)),
 	} {
 		if a == nil || len(a.Groups) != 3 || a.Len() != 3 {
 			t.Fatalf("%s: got %+v", name, a)
@@ -200,16 +200,16 @@ func TestLimitsRefuseBeforeAllocating(t *testing.T) {
 
 func TestNamesAreForDNSClusters(t *testing.T) {
 	m := fromYAML(t, one("endpoint: {address: {socket_address: {address: web.test, port_value: 80}}}, load_balancing_weight: 2"), new(endpointv3.ClusterLoadAssignment))
-	if FromProto(m, RejectNames, config.NewReport(Fields)) != nil {
+	if FromProto(m, false, config.NewReport(Fields)) != nil {
 		t.Error("a name was accepted")
 	}
-	e := &FromProto(m, AllowNames, config.NewReport(Fields)).Groups[0].Endpoints[0]
+	e := &FromProto(m, true, config.NewReport(Fields)).Groups[0].Endpoints[0]
 	resolved := e.Resolved(IPAddress(netip.MustParseAddrPort("[fe80::1%lo]:80")))
 	got := []any{e.Address.IsName(), e.Address.String(), e.Hostname(), resolved.Address.String(), resolved.Address.Host(), resolved.Hostname(), resolved.Weight}
 	if diff := cmp.Diff([]any{true, "web.test:80", "", "[fe80::1%lo]:80", "fe80::1%lo", "web.test", uint32(2)}, got); diff != "" {
 		t.Error(diff)
 	}
-	if empty := FromProto(nil, RejectNames, config.NewReport(Fields)); !empty.Equal(Empty("")) {
+	if empty := FromProto(nil, false, config.NewReport(Fields)); !empty.Equal(Empty("")) {
 		t.Errorf("no assignment gave %+v", empty)
 	}
 }
@@ -254,5 +254,17 @@ func TestMetadataIsComparedByMeaning(t *testing.T) {
 		if test.other.Matches("x", labels) == test.other.IsZero() || test.other.Matches("y", labels) || !test.other.Matches("z", nil) {
 			t.Errorf("%s: labels match wrongly", name)
 		}
+	}
+}
+
+func TestCheckedKeepsTheEndpointsOfParts(t *testing.T) {
+	want := Of(netip.MustParseAddrPort("127.0.0.1:1"), netip.MustParseAddrPort("127.0.0.1:2"))
+	endpoints := want.Groups[0].Endpoints
+	filled, err := Of().Filled([]*Part{NewPart(0, endpoints[:1]), NewPart(0, endpoints[1:])})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := filled.Checked(); err != nil || !got.Equal(want) {
+		t.Errorf("got %+v, %v; want %+v", got, err, want)
 	}
 }

@@ -3,7 +3,6 @@ package assignment
 import (
 	"cmp"
 	"fmt"
-	"iter"
 	"net/netip"
 	"slices"
 
@@ -24,35 +23,6 @@ func Of(addresses ...netip.AddrPort) *Assignment {
 	return a
 }
 
-// All yields each endpoint with its group, in order.
-func (a *Assignment) All() iter.Seq2[*Group, *Endpoint] {
-	return func(yield func(*Group, *Endpoint) bool) {
-		for g, endpoints := range a.lists() {
-			for i := range endpoints {
-				if !yield(g, &endpoints[i]) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// lists yields the endpoints of each part, or else of each group.
-func (a *Assignment) lists() iter.Seq2[*Group, []Endpoint] {
-	return func(yield func(*Group, []Endpoint) bool) {
-		for _, p := range a.Parts() {
-			if !yield(&a.Groups[p.Group], p.Endpoints) {
-				return
-			}
-		}
-		for i := 0; i < len(a.Groups) && a.parts == nil; i++ {
-			if !yield(&a.Groups[i], a.Groups[i].Endpoints) {
-				return
-			}
-		}
-	}
-}
-
 // Checked returns a copy of an assignment that a program has made, with the defaults in place of weights and an
 // overprovisioning factor of 0, or else what is wrong with it. Nil is an empty assignment.
 func (a *Assignment) Checked() (*Assignment, error) {
@@ -62,14 +32,13 @@ func (a *Assignment) Checked() (*Assignment, error) {
 	if err := checkCounts(len(a.Groups), a.Len()); err != nil {
 		return nil, err
 	}
-	c := &Assignment{Name: a.Name, Groups: slices.Clone(a.Groups), Policy: a.Policy}
+	c := &Assignment{Name: a.Name, Groups: a.cloneGroups(), Policy: a.Policy}
 	c.Overprovisioning = cmp.Or(c.Overprovisioning, DefaultOverprovisioning)
 	for i := range c.Groups {
 		g := &c.Groups[i]
 		if g.Priority > MaxPriority {
 			return nil, fmt.Errorf("group %d: priority %d exceeds the limit of %d", i, g.Priority, MaxPriority)
 		}
-		g.Endpoints = slices.Clone(g.Endpoints)
 		for j := range g.Endpoints {
 			e := &g.Endpoints[j]
 			if e.Address.IsZero() || e.Address.IsName() {
@@ -82,4 +51,20 @@ func (a *Assignment) Checked() (*Assignment, error) {
 		return nil, r.Err()
 	}
 	return c, nil
+}
+
+// cloneGroups gives each group its own copy of its endpoints, also of those that are in parts.
+func (a *Assignment) cloneGroups() []Group {
+	groups := slices.Clone(a.Groups)
+	for i := range groups {
+		if a.parts == nil {
+			groups[i].Endpoints = slices.Clone(groups[i].Endpoints)
+		} else {
+			groups[i].Endpoints = nil
+		}
+	}
+	for _, p := range a.Parts() {
+		groups[p.Group].Endpoints = append(groups[p.Group].Endpoints, p.Endpoints...)
+	}
+	return groups
 }

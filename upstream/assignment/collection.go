@@ -28,7 +28,7 @@ func DecodeEndpoint(wire []byte, r config.Report) Endpoint {
 	if !r.Decode(wire, m) {
 		return Endpoint{}
 	}
-	return endpointOf(m, RejectNames, r)
+	return endpointOf(m, false, r)
 }
 
 // Part is endpoints that follow each other in one group. A cluster does no work for a part that it already has, so a part

@@ -3,7 +3,7 @@ package assignment
 import (
 	"fmt"
 
-	"google.golang.org/protobuf/encoding/protowire"
+	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
 func checkCounts(groups, endpoints int) error {
@@ -28,16 +28,9 @@ func checkSize(wire []byte) error {
 
 // eachSecondField visits field 2, which holds an assignment's localities and a locality's endpoints.
 func eachSecondField(wire []byte, visit func(body []byte)) {
-	for len(wire) > 0 {
-		number, typ, size := protowire.ConsumeField(wire)
-		if size < 0 {
-			return
+	for f, rest, ok := xdswire.ReadField(wire); ok; f, rest, ok = xdswire.ReadField(rest) {
+		if f.Number == 2 && f.Delimited {
+			visit(f.Value)
 		}
-		if number == 2 && typ == protowire.BytesType {
-			_, _, n := protowire.ConsumeTag(wire)
-			body, _ := protowire.ConsumeBytes(wire[n:])
-			visit(body)
-		}
-		wire = wire[size:]
 	}
 }

@@ -9,7 +9,6 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
-	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
@@ -26,19 +25,11 @@ const (
 	maxPath       = 107 // what fits sockaddr_un on Linux
 )
 
-// Names says whether endpoints may have host names in place of IP addresses.
-type Names bool
-
-// Only DNS clusters resolve names.
-const (
-	RejectNames Names = false
-	AllowNames  Names = true
-)
-
 // FromProto converts the load_assignment of a cluster, which the caller has validated and checked against the support
-// table. Nil gives an empty assignment. The result is nil if it is rejected, and never points into m.
-func FromProto(m *endpointv3.ClusterLoadAssignment, names Names, r config.Report) *Assignment {
-	return apart(r, func(r config.Report) *Assignment { return convert(m, names, r) })
+// table. With allowNames an endpoint may have a host name in place of an IP address. Nil gives an empty assignment. The result
+// is nil if it is rejected, and never points into m.
+func FromProto(m *endpointv3.ClusterLoadAssignment, allowNames bool, r config.Report) *Assignment {
+	return apart(r, func(r config.Report) *Assignment { return convert(m, allowNames, r) })
 }
 
 func decodeProto(wire []byte, r config.Report) *Assignment {
@@ -58,7 +49,7 @@ func decodeProto(wire []byte, r config.Report) *Assignment {
 				group.LbConfig, group.LbEndpoints = nil, nil
 			}
 		}
-		a := convert(m, RejectNames, r)
+		a := convert(m, false, r)
 		if a != nil {
 			a.Collections = collections
 		}
@@ -70,17 +61,14 @@ func decodeProto(wire []byte, r config.Report) *Assignment {
 func apart(r config.Report, build func(config.Report) *Assignment) *Assignment {
 	own := r.Fork()
 	a := build(own)
-	for _, f := range own.Ignored() {
-		r.Ignore(f.Path, f.Err.Error())
-	}
-	if err := own.Err(); err != nil {
-		r.Fail("", err)
+	r.Merge(own)
+	if own.Err() != nil {
 		return nil
 	}
 	return a
 }
 
-func convert(m *endpointv3.ClusterLoadAssignment, names Names, r config.Report) *Assignment {
+func convert(m *endpointv3.ClusterLoadAssignment, allowNames bool, r config.Report) *Assignment {
 	a := &Assignment{Name: m.GetClusterName(), Policy: policyOf(m.GetPolicy(), r.At("policy")), Groups: make([]Group, len(m.GetEndpoints()))}
 	for i, group := range m.GetEndpoints() {
 		r := r.Index("endpoints", i)
@@ -99,7 +87,7 @@ func convert(m *endpointv3.ClusterLoadAssignment, names Names, r config.Report) 
 			return nil
 		}
 		for j, e := range group.GetLbEndpoints() {
-			a.Groups[i].Endpoints[j] = endpointOf(e, names, r.Index("lb_endpoints", j))
+			a.Groups[i].Endpoints[j] = endpointOf(e, allowNames, r.Index("lb_endpoints", j))
 		}
 	}
 	r.Fail("endpoints", checkCounts(len(a.Groups), a.Len()))
@@ -120,26 +108,19 @@ func policyOf(m *endpointv3.ClusterLoadAssignment_Policy, r config.Report) Polic
 	case len(drops) > 1:
 		r.Unsupported("drop_overloads", "more than one category of drops")
 	case len(drops) == 1:
-		share := drops[0].GetDropPercentage()
-		perMillion := uint64(share.GetNumerator())
-		switch share.GetDenominator() {
-		case typev3.FractionalPercent_HUNDRED:
-			perMillion *= 10_000
-		case typev3.FractionalPercent_TEN_THOUSAND:
-			perMillion *= 100
-		}
-		if perMillion > 1_000_000 {
+		share := config.Fraction(drops[0].GetDropPercentage(), 0)
+		if share > config.Always {
 			r.Invalid("drop_overloads[0].drop_percentage", "must be at most 100%%")
 		}
-		p.DropPerMillion, p.DropCategory = uint32(perMillion), drops[0].GetCategory()
+		p.DropPerMillion, p.DropCategory = uint32(share), drops[0].GetCategory()
 	}
 	return p
 }
 
-func endpointOf(m *endpointv3.LbEndpoint, names Names, r config.Report) Endpoint {
+func endpointOf(m *endpointv3.LbEndpoint, allowNames bool, r config.Report) Endpoint {
 	host := m.GetEndpoint()
 	e := Endpoint{
-		Address:  addressOf(host.GetAddress(), names, r.At("endpoint.address")),
+		Address:  addressOf(host.GetAddress(), allowNames, r.At("endpoint.address")),
 		Metadata: metadataOf(m.GetMetadata(), r),
 		Weight:   max(1, m.GetLoadBalancingWeight().GetValue()),
 		Health:   m.GetHealthStatus(),
@@ -150,10 +131,10 @@ func endpointOf(m *endpointv3.LbEndpoint, names Names, r config.Report) Endpoint
 	cfg := host.GetHealthCheckConfig()
 	check := HealthCheck{Port: uint16(cfg.GetPortValue()), Disabled: cfg.GetDisableActiveHealthCheck(), Hostname: cfg.GetHostname()}
 	if cfg.GetAddress() != nil {
-		check.Address = addressOf(cfg.GetAddress(), RejectNames, r.At("endpoint.health_check_config.address"))
+		check.Address = addressOf(cfg.GetAddress(), false, r.At("endpoint.health_check_config.address"))
 	}
 	e.setRare(host.GetHostname(), check)
-	if additional := host.GetAdditionalAddresses(); len(additional) > 0 && names == AllowNames {
+	if additional := host.GetAdditionalAddresses(); len(additional) > 0 && allowNames {
 		r.Ignore("endpoint.additional_addresses", "the hosts of a DNS cluster have the addresses that their names resolve to")
 	} else {
 		e.SetAdditionalAddresses(additionalOf(additional, e.Address, r))
@@ -171,7 +152,7 @@ func additionalOf(list []*endpointv3.Endpoint_AdditionalAddress, first Address, 
 	}
 	for i, m := range list {
 		at := r.Index("endpoint.additional_addresses", i).At("address")
-		address := addressOf(m.GetAddress(), RejectNames, at)
+		address := addressOf(m.GetAddress(), false, at)
 		if address.IsUnix() || first.IsUnix() {
 			at.Invalid("", "a host with several addresses can have only IP addresses")
 		}
@@ -194,7 +175,7 @@ func metadataOf(m *corev3.Metadata, r config.Report) Metadata {
 	return encoded
 }
 
-func addressOf(m *corev3.Address, names Names, r config.Report) Address {
+func addressOf(m *corev3.Address, allowNames bool, r config.Report) Address {
 	switch {
 	case m.GetPipe() != nil:
 		r.Fail("pipe.path", checkPath(m.GetPipe().GetPath()))
@@ -208,7 +189,7 @@ func addressOf(m *corev3.Address, names Names, r config.Report) Address {
 		if ip, err := netip.ParseAddr(socket.GetAddress()); err == nil {
 			return IPAddress(netip.AddrPortFrom(ip, port))
 		}
-		if names == RejectNames {
+		if !allowNames {
 			r.Unsupported("socket_address.address", fmt.Sprintf("host name %q outside a DNS cluster, where an IP address belongs", socket.GetAddress()))
 		}
 		return NamedAddress(socket.GetAddress(), port)

@@ -16,20 +16,15 @@ import (
 
 const surveyInterval = time.Second
 
-// User has connections whose peers were checked against validation contexts.
-type User struct {
-	Kind string // of its resources
-	// Cut cuts the connections that depend on a holder of which closed is true. It is called on the loop.
-	Cut func(closed func(*secret.Holder) bool)
-	// CutByFiles cuts those whose validation context is closed by its files, and returns the lack of each resource that has
-	// such a context. It is called off the loop.
-	CutByFiles func() map[string]error
+type user struct {
+	secret.Dependents
+	kind string // of its resources
 }
 
 // closing is what the manager keeps to end the connections of closed validation contexts.
 type closing struct {
 	mu        sync.Mutex
-	users     []User
+	users     []user
 	surveying bool
 	again     bool // a lack was found since the last survey began
 
@@ -38,14 +33,14 @@ type closing struct {
 	byFiles    warm.Posting
 }
 
-// AddUser has u told of closed validation contexts. It suits any goroutine.
-func (m *Manager) AddUser(u User) {
+// AddUser has the connections of one kind of resource cut when their validation contexts close. It suits any goroutine.
+func (m *Manager) AddUser(kind string, d secret.Dependents) {
 	m.closing.mu.Lock()
 	defer m.closing.mu.Unlock()
-	m.closing.users = append(m.closing.users, u)
+	m.closing.users = append(m.closing.users, user{d, kind})
 }
 
-func (c *closing) listUsers() []User {
+func (c *closing) listUsers() []user {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.users
@@ -94,7 +89,7 @@ func (m *Manager) survey(ctx context.Context) {
 		for _, u := range c.listUsers() {
 			for name, lack := range u.CutByFiles() {
 				notices = append(notices, warm.Notice{
-					Resource: initmgr.Key{Kind: u.Kind, Name: name}, Closed: true, Part: "a validation context", Cause: lack.Error(),
+					Resource: initmgr.Key{Kind: u.kind, Name: name}, Closed: true, Part: "a validation context", Cause: lack.Error(),
 				})
 			}
 		}

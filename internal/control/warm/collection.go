@@ -12,6 +12,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/base/guard"
+	"github.com/hearth/hearth/internal/base/parallel"
 	"github.com/hearth/hearth/internal/proto/xdstp"
 	"github.com/hearth/hearth/xds"
 )
@@ -169,7 +170,7 @@ func (c *collections[M]) update(u update) error {
 		errs: map[string]error{}, changes: map[string]map[string]*Member[M]{}, offers: map[*Usage[*Members[M]]]struct{}{},
 	}
 	errs, now := make([]error, len(u.Changed)), time.Now()
-	parallel(len(u.Changed), func(i int) {
+	parallel.For(len(u.Changed), func(i int) {
 		res, r := u.Changed[i], env.Rules.Fork()
 		g.arrivals[i] = &Member[M]{Name: res.Name, Version: cmp.Or(res.Version, u.Version), Value: c.opts.Decode(res.Value, r), Wire: res.Value, Updated: now}
 		errs[i] = r.Err()

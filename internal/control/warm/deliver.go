@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/hearth/hearth/internal/base/parallel"
 )
 
 // round is one update on its way to the users of a feed. Once it is decoded, only the loop touches it.
@@ -35,7 +37,7 @@ type delivery[T any] struct {
 func (s *stream[T]) update(u update) error {
 	f := s.feed
 	r := &round[T]{stream: s, deliveries: make([]delivery[T], len(u.Changed))}
-	parallel(len(r.deliveries), func(i int) {
+	parallel.For(len(r.deliveries), func(i int) {
 		d, report := &r.deliveries[i], f.env.Rules.Fork()
 		d.resource = u.Changed[i]
 		d.value = f.opts.Decode(d.Value, report)

@@ -18,7 +18,7 @@ import (
 type Env struct {
 	Loop    *loop.Loop
 	Log     *slog.Logger
-	Ignored *config.Log
+	Ignored *IgnoredLog
 	Rules   config.Report // fork it to judge a resource
 	Sources *source.Set   // set it before anything is built
 	MaxHeld int           // limits the sum of the encoded sizes of all resources; set it before Start
@@ -49,7 +49,7 @@ type Env struct {
 // NewEnv returns an environment in which nothing warms until [Env.Start]. It suits any goroutine.
 func NewEnv(l *loop.Loop, log *slog.Logger, rules config.Report) *Env {
 	e := &Env{
-		Loop: l, Log: log, Rules: rules, Ignored: config.NewLog(log), MaxHeld: defaultMaxHeld,
+		Loop: l, Log: log, Rules: rules, Ignored: &IgnoredLog{logger: log, seen: map[string]struct{}{}}, MaxHeld: defaultMaxHeld,
 		init: initmgr.New(), candidates: map[initmgr.Key]*Candidate{}, early: map[*Candidate]initmgr.Phase{},
 		board: newNoticeBoard(rules.Stats().NewScope()),
 	}

@@ -183,3 +183,22 @@ func (s *Set[V]) discard(v V) {
 		s.driver.Discard(v)
 	}
 }
+
+// Rebinder is a driver's value that shares its encoding with the set. The bytes that it is built from are only lent.
+type Rebinder interface {
+	// Rebind gives it an encoding to keep: the first after Build, and later others of the same meaning.
+	Rebind(wire packed.Bytes)
+}
+
+func bind[V comparable](value V, wire packed.Bytes) {
+	var none V
+	if r, ok := any(value).(Rebinder); ok && value != none {
+		r.Rebind(wire)
+	}
+}
+
+// rebind lets go of the version's bytes for equal ones that the client keeps anyway.
+func (v *Version[V]) rebind(wire packed.Bytes) {
+	v.Wire = wire
+	bind(v.Value, wire)
+}

@@ -55,7 +55,7 @@ type merger struct {
 }
 
 // merge is [Watch.prepare] for a table with its virtual hosts. One that is invalid keeps the version that the watch had.
-func (w *Watch) merge(t *table, all *hosts, ignored *config.Log) (warm.Prepared, error) {
+func (w *Watch) merge(t *table, all *hosts, ignored *warm.IgnoredLog) (warm.Prepared, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	edition := edition{t.serial, all.Serial}
@@ -91,7 +91,7 @@ func (m *merger) choose(all *hosts) {
 	m.chosen = slices.Concat(m.chosen, changed, added)
 }
 
-func (m *merger) run(c *compilation, ignored *config.Log) {
+func (m *merger) run(c *compilation, ignored *warm.IgnoredLog) {
 	for range maxMergeRounds {
 		cfg := new(routev3.RouteConfiguration)
 		c.err = proto.Unmarshal(m.table.wire, cfg)

@@ -113,7 +113,7 @@ func (m *Manager) Mention(c *warm.Candidate, w *Watch) {
 	}
 }
 
-func (w *Watch) prepare(t *table, ignored *config.Log) (warm.Prepared, error) {
+func (w *Watch) prepare(t *table, ignored *warm.IgnoredLog) (warm.Prepared, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	c := w.latest
@@ -157,7 +157,7 @@ func (t *table) compilation(share Share) *compilation {
 	return c
 }
 
-func (c *compilation) run(t *table, w *Watch, ignored *config.Log) {
+func (c *compilation) run(t *table, w *Watch, ignored *warm.IgnoredLog) {
 	cfg := t.spare.Swap(nil)
 	if cfg == nil {
 		cfg = new(routev3.RouteConfiguration)

@@ -1,4 +1,5 @@
-package warm
+// Package parallel spreads the resources of one update over the processors.
+package parallel
 
 import (
 	"runtime"
@@ -6,8 +7,8 @@ import (
 	"sync/atomic"
 )
 
-// parallel calls f for each index below n, on all processors, and returns when every call has.
-func parallel(n int, f func(i int)) {
+// For calls f for each index below n, on all processors, and returns when every call has.
+func For(n int, f func(i int)) {
 	var next atomic.Int64
 	work := func() {
 		for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
