@@ -37,7 +37,8 @@ type Link struct {
 	Reused bool
 	// Spent is for the check to set if the connection cannot serve another.
 	Spent bool
-	// Session is for the check to keep whatever belongs to this connection.
+	// Session is for the check to keep whatever belongs to this connection. If it is an [io.Closer], Hearth closes it after
+	// the connection, and never during a check.
 	Session any
 }
 

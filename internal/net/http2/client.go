@@ -25,7 +25,6 @@ type ClientConn struct {
 	greeting chan struct{}   // closed for AwaitCapacity
 	greet    func()
 	done     chan struct{} // closed when the socket is, and the observer knows
-	paused   chan struct{} // made by Pause
 	hostCode h2.ErrCode    // of the host's GOAWAY
 }
 
@@ -45,10 +44,6 @@ func NewClientConn(socket net.Conn, observer httpio.ClientObserver, o *Options) 
 
 func (c *ClientConn) serve() {
 	cause := c.run()
-	if cause == errPaused { //nolint:errorlint // never wrapped
-		c.paused <- struct{}{}
-		return
-	}
 	defer close(c.done)
 	closeSocket(c.socket)
 	c.observer.Closed(c.connectionError(cause))
@@ -105,7 +100,6 @@ func (c *ClientConn) capacity() int {
 
 // Close implements [httpio.ClientConn]. It returns when the observer has been told, so that must not call it.
 func (c *ClientConn) Close() error {
-	c.Resume()
 	c.mu.Lock()
 	if !c.ending {
 		c.goAway(0, h2.ErrCodeNo, "")

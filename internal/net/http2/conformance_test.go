@@ -1,6 +1,7 @@
 package http2
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -44,7 +45,7 @@ func TestFramesThatBothSidesJudgeAlike(t *testing.T) {
 		"5.1 RST_STREAM while idle":    {func(p *peer) { _ = p.WriteRSTStream(3, 0) }, protocol},
 		"5.1 WINDOW_UPDATE while idle": {func(p *peer) { _ = p.WriteWindowUpdate(3, 1) }, protocol},
 		"5.1 PRIORITY while idle":      {func(p *peer) { _ = p.WritePriority(9, h2.PriorityParam{}) }, ""},
-		"5.1 DATA after a reset":       {func(p *peer) { _ = p.WriteRSTStream(1, 8); p.send(1, false, "x") }, "RST_STREAM 1 STREAM_CLOSED"},
+		"5.1 DATA after a reset":       {func(p *peer) { _ = p.WriteRSTStream(1, 8); p.send(1, false, "x") }, "GOAWAY STREAM_CLOSED"},
 		"5.1 a reset after a reset":    {times(2, func(p *peer) { _ = p.WriteRSTStream(1, 0xff) }), ""},
 		"5.1.1 even stream":            {func(p *peer) { p.get(2) }, protocol},
 		"5.3 depends on itself":        {func(p *peer) { _ = p.WritePriority(1, h2.PriorityParam{StreamDep: 1}) }, protocol},
@@ -159,6 +160,78 @@ func TestServerJudgesTheStatesOfAStream(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestDataOnAClosedStreamEndsTheConnectionAfterItsOtherStreams(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		p, _, result := playClient(t, "", echo)
+		p.post(1)
+		p.get(3)
+		p.frames()
+		p.send(3, false, "x")
+		p.send(3, false, "x")
+		p.expect("GOAWAY 3 NO_ERROR")
+		p.send(1, true, "whole")
+		p.frames()
+		equal(t, p.received(1), len("whole"))
+		if refusal, _ := errors.AsType[*httpio.Refusal](<-result); refusal != &errDataAfterClose.Refusal {
+			t.Errorf("got %v", refusal)
+		}
+	})
+	bubble.Test(t, func(t *testing.T) {
+		p, c, o := playServer(t, "")
+		begin(c, request(t, "GET", "/", nil))
+		other := begin(c, request(t, "GET", "/", nil))
+		p.headers(1, true, ":status=200")
+		p.frames()
+		p.send(1, false, "x")
+		p.expect()
+		_, open := c.Capacity()
+		equal(t, open, false)
+		p.headers(3, false, ":status=200")
+		p.send(3, true, "whole")
+		p.expect("GOAWAY 0 STREAM_CLOSED")
+		got := <-other
+		must(t, got.err)
+		equal(t, got.body, "whole")
+		equal(t, errors.Is(<-o.closed, httpio.ErrProtocol), true)
+	})
+}
+
+func TestFramesThatCrossThisSidesResetAreDropped(t *testing.T) {
+	late := func(p *peer) {
+		p.frames()
+		p.send(1, false, "x")
+		_ = p.WriteWindowUpdate(1, 1)
+		p.headers(1, true, "a=b")
+		_ = p.WriteRSTStream(1, h2.ErrCodeCancel)
+		_ = p.WritePing(false, [8]byte{})
+		p.expect("PING 0 ack")
+	}
+	for name, h := range map[string]handler{
+		"a handler's reset": httpio.ServerStream.Reset,
+		"an early answer":   func(s httpio.ServerStream) { _ = s.WriteHead(http.StatusOK, nil, true) },
+		"no answer":         func(httpio.ServerStream) {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
+				p, _, _ := playClient(t, "", h)
+				p.post(1)
+				late(p)
+			})
+		})
+	}
+	t.Run("a caller that gives up", func(t *testing.T) {
+		bubble.Test(t, func(t *testing.T) {
+			p, c, _ := playServer(t, "")
+			ctx, cancel := context.WithCancel(t.Context())
+			result := begin(c, request(t, "GET", "/", nil).WithContext(ctx))
+			cancel()
+			<-result
+			p.headers(1, false, ":status=200")
+			late(p)
+		})
+	})
 }
 
 func TestServerResetsMalformedRequests(t *testing.T) {

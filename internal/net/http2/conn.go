@@ -36,7 +36,7 @@ type side interface {
 	// onHead handles a header block that is not trailers.
 	onHead(b *block) *violation
 	onGoAway(last uint32, code h2.ErrCode)
-	// onMalformed follows the reset of a stream whose message was malformed, unless the options confine that to the stream.
+	// onMalformed retires the connection for a fault that has cost at most one stream.
 	onMalformed(v *violation)
 	// afterFrame follows each frame that is not DATA.
 	afterFrame(h2.FrameType)
@@ -52,7 +52,7 @@ type conn struct {
 	framer  *h2.Framer // its reading half belongs to the reader, and its writing half to the lock
 	count   func(read, written int)
 	began   time.Time
-	written chan struct{} // closed when the writer has returned
+	written chan struct{} // closed when the writer has written its last
 
 	headTimeouts httpio.HeadTimeouts // a server's
 
@@ -80,6 +80,7 @@ type conn struct {
 
 	out        output
 	flush      sync.Cond // wakes the writer
+	noWriter   bool      // that has returned for lack of work, and the next batch starts another
 	encoder    encoder
 	sendWindow int64
 	credits    uint64    // how often the peer has added to sendWindow
@@ -90,11 +91,11 @@ type conn struct {
 	growth  int64 // what the windows of streams may still grow by, in sum
 
 	fatalHead *httpio.Refusal // of the request whose head has ended the connection
+	lateFault *violation      // is told to the peer when the last stream has ended
 
 	flood     floodCounts
 	keepalive keepalive
 
-	pausing  bool   // the reader and the writer are to return, and leave the connection as it is
 	retired  bool   // no stream will be added, and the connection ends with its last
 	goAwayID uint32 // the last stream of the latest GOAWAY that this side has sent
 	ending   bool   // every stream is closed, and nothing more is queued
@@ -125,8 +126,7 @@ func (c *conn) init(socket net.Conn, o *Options, s side) {
 	c.out.wanted = true
 }
 
-// run is the reader, and takes the lock itself. It returns the cause, or errPaused, when the reader and the writer have both
-// ended.
+// run is the reader, and takes the lock itself. It returns the cause when the reader and the writer have both ended.
 func (c *conn) run() error {
 	c.mu.Lock()
 	c.schedulePing()
@@ -134,10 +134,6 @@ func (c *conn) run() error {
 	go c.writeLoop()
 
 	err := c.readLoop()
-	if c.pausedBy(err) {
-		<-c.written
-		return errPaused
-	}
 	c.in.release()
 	c.mu.Lock()
 	if v, ok := err.(*violation); ok { //nolint:errorlint // never wrapped
@@ -188,12 +184,27 @@ func (c *conn) finishIfDone() {
 	if !c.retired || len(c.streams) > 0 || c.ending {
 		return
 	}
+	if v := c.lateFault; v != nil {
+		c.cause = v
+		c.goAway(c.lastID, v.code, v.Reason)
+	} else if !c.server {
+		c.goAway(0, h2.ErrCodeNo, "")
+	}
 	if c.server {
 		c.end(c.cause, cmp.Or(c.options.FlushTimeout, math.MaxInt64))
-		return
+	} else {
+		c.end(c.cause, goodbyeTimeout)
 	}
-	c.goAway(0, h2.ErrCodeNo, "")
-	c.end(c.cause, goodbyeTimeout)
+}
+
+// failLate is fail for a fault that harms no other stream. Those that are under way end first, and none is added.
+func (c *conn) failLate(v *violation) {
+	c.lateFault = cmp.Or(c.lateFault, v)
+	if len(c.streams) == 0 {
+		c.retire()
+	} else {
+		c.side.onMalformed(v)
+	}
 }
 
 // fail ends the connection for the peer's fault, and tells it so.

@@ -12,8 +12,8 @@
 // one call carries the frames of many. Only the writer blocks on the socket, and so a reset can free any stream.
 //
 // A server gives each handler a goroutine to itself, and keeps that for the next stream for a second. A client runs a
-// request on its caller's goroutine, with one more only for a body that is not at hand. A client that seldom has a request, such as a health
-// check, can pause its connection in between, which then has no goroutine.
+// request on its caller's goroutine, with one more only for a body that is not at hand. A connection that is mostly
+// idle, such as a health check's, has a writer only while something is queued.
 //
 // # Streams
 //
@@ -23,7 +23,8 @@
 // every other way out is RST_STREAM.
 //
 // Of closed streams nothing is kept but the highest that this side has reset. Frames up to that one may have crossed the
-// reset, and are dropped; later ones are errors.
+// reset, and are dropped; later ones are errors of the connection. DATA there harms no other stream, so its error waits
+// until those have ended.
 //
 // # Flow control and memory
 //
@@ -47,7 +48,8 @@
 //
 // # Ending
 //
-// A connection is retired when it will get no more streams: by GOAWAY, a malformed message, a failed write, or the last
-// stream number. It is ending when it has none left, or has failed. The writer then sends what is queued, and interrupts
-// the reader. After that a server's Serve returns with the socket open, and a client closes its socket.
+// A connection is retired when it will get no more streams: by GOAWAY, a malformed message, DATA on a closed stream, a
+// failed write, or the last stream number. It is ending when it has none left, or has failed. The writer then sends what
+// is queued, and interrupts the reader. After that a server's Serve returns with the socket open, and a client closes
+// its socket.
 package http2

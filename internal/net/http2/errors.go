@@ -55,7 +55,6 @@ func (e *lostError) Error() string { return e.err.Error() }
 
 var (
 	errClosed      = errors.New("this side closed the connection")
-	errPaused      = errors.New("the connection is paused")
 	errPingTimeout = errors.New("no answer to a keepalive PING")
 	errBodyLength  = errors.New("the body differs from its Content-Length")
 )

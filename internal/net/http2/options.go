@@ -20,6 +20,8 @@ type Options struct {
 	StreamErrors bool
 	// FlushTimeout is how long a server that ends in good form may take to write what its streams have left. 0 is no limit.
 	FlushTimeout time.Duration
+	// MostlyIdle keeps no goroutine for writing. Each burst of frames then starts one.
+	MostlyIdle bool
 
 	tableSize        uint32
 	maxStreams       uint32

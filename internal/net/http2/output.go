@@ -106,33 +106,49 @@ func (c *conn) outputFull() bool {
 }
 
 func (c *conn) wakeWriter() {
-	if !c.out.wanted {
-		c.out.wanted = true
+	if c.out.wanted {
+		return
+	}
+	c.out.wanted = true
+	if c.noWriter {
+		c.noWriter = false
+		go c.writeLoop()
+	} else {
 		c.flush.Signal()
 	}
 }
 
 // writeLoop is the writer, and takes the lock itself.
 func (c *conn) writeLoop() {
-	defer close(c.written)
 	for last := false; !last; {
-		var batch *[]byte
-		batch, last = c.nextBatch()
+		c.mu.Lock()
+		if !c.awaitBatch() {
+			c.mu.Unlock()
+			return
+		}
+		batch := c.takeBatch()
+		last = c.ending
+		c.mu.Unlock()
 		if batch != nil {
 			c.write(*batch)
 			recycle(batch)
 		}
 	}
 	_ = c.socket.SetReadDeadline(past)
+	close(c.written)
 }
 
-// nextBatch takes the lock itself.
-func (c *conn) nextBatch() (batch *[]byte, last bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for !c.out.wanted {
+// awaitBatch reports false if the writer is to return instead of waiting.
+func (c *conn) awaitBatch() bool {
+	for !c.out.wanted && !c.options.MostlyIdle {
 		c.flush.Wait()
 	}
+	c.noWriter = !c.out.wanted
+	return c.out.wanted
+}
+
+// takeBatch may let go of the lock for a moment. The batch may be nil.
+func (c *conn) takeBatch() (batch *[]byte) {
 	if c.othersMaySend() && c.out.len() < outputLimit/2 {
 		// Streams that are ready to run go first, so that their frames share this system call.
 		c.mu.Unlock()
@@ -145,7 +161,7 @@ func (c *conn) nextBatch() (batch *[]byte, last bool) {
 		batch = c.out.take()
 	}
 	c.wakeSenders()
-	return batch, c.ending || c.pausing
+	return batch
 }
 
 // othersMaySend guesses whether more than the stream that woke the writer is active. A client's is still open.

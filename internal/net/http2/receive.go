@@ -11,6 +11,8 @@ import (
 	h2 "golang.org/x/net/http2"
 )
 
+var errDataAfterClose = protocolError(h2.ErrCodeStreamClosed, "DATA on a stream that its sender has closed")
+
 // maxSettings is how many one frame may hold.
 const maxSettings = 32
 
@@ -50,8 +52,7 @@ func usesOldTLS(socket net.Conn) bool {
 	return false
 }
 
-// awaitFrame returns when the next frame is in the input, or just its header if it is too long. It consumes nothing, so a
-// pause may interrupt it.
+// awaitFrame returns when the next frame is in the input, or just its header if it is too long.
 func (c *conn) awaitFrame() error {
 	if err := c.in.need(frameHeaderLen); err != nil {
 		return err
@@ -235,8 +236,8 @@ func (c *conn) onData(header h2.FrameHeader, payload []byte) *violation {
 	c.creditConnection(int64(header.Length))
 	if s := c.streams[id]; s != nil {
 		s.onData(payload, int64(header.Length), end)
-	} else if id > c.lastReset {
-		c.refuse(id, h2.ErrCodeStreamClosed)
+	} else if id > c.lastReset { // RFC 9113 wants an error, and forbids RST_STREAM on a closed stream
+		c.failLate(errDataAfterClose)
 	}
 	return c.checkOutput()
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"sync"
 	"time"
 
@@ -58,19 +59,21 @@ type attempt struct {
 // probe does.
 func (a *attempt) run(ctx context.Context) (outcome, *extension.Link) {
 	var o outcome
+	var kept *extension.Link
 	go func() {
 		defer close(a.ended)
 		o = a.probe(ctx)
+		kept = a.finish(o.err == nil && a.checker.config.reuse)
 	}()
 	select {
 	case <-a.ended:
-		return o, a.finish(o.err == nil && a.checker.config.reuse)
+		return o, kept
 	case <-ctx.Done():
 	}
-	a.finish(false)
+	a.interrupt()
 	select {
 	case <-a.ended:
-		return o, nil
+		return o, kept
 	case <-time.After(patience):
 		return outcome{err: errStuck, timedOut: true}, nil
 	}
@@ -93,9 +96,10 @@ func (a *attempt) probe(ctx context.Context) outcome {
 			return outcome{err: err, timedOut: !time.Now().Before(deadline)} // a dialer may see the deadline before the context does
 		}
 		a.mu.Lock()
-		closeLink(a.link)
+		dead := a.link
 		a.link = nil
 		a.mu.Unlock()
+		closeLink(dead)
 	}
 }
 
@@ -115,20 +119,28 @@ func (a *attempt) connect(ctx context.Context) (*extension.Link, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.over || a.link != nil {
-		closeLink(l)
+		closeSocket(l)
 		return nil, fmt.Errorf("the check is over: %w", context.Canceled)
 	}
 	a.link = l
 	return l, nil
 }
 
-// finish returns the connection if it may be kept, and otherwise closes it.
-func (a *attempt) finish(keep bool) *extension.Link {
+// interrupt ends the calls in which the probe is blocked.
+func (a *attempt) interrupt() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	l := a.link
+	a.over = true
+	closeSocket(a.link)
+}
+
+// finish follows the probe. It returns the connection if that may be kept, and otherwise closes it.
+func (a *attempt) finish(keep bool) *extension.Link {
+	a.mu.Lock()
+	l, interrupted := a.link, a.over
 	a.link, a.over = nil, true
-	if l == nil || !keep || l.Spent {
+	a.mu.Unlock()
+	if l == nil || !keep || interrupted || l.Spent {
 		closeLink(l)
 		return nil
 	}
@@ -136,8 +148,28 @@ func (a *attempt) finish(keep bool) *extension.Link {
 	return l
 }
 
-// closeLink never blocks, and so leaves out TLS's closing alert. A nil link does nothing.
+// closeLink closes a link that no probe is using, and what the probe keeps with it. It must not run on the loop. A nil link
+// does nothing.
 func closeLink(l *extension.Link) {
+	if l == nil {
+		return
+	}
+	closeSocket(l)
+	if session, ok := l.Session.(io.Closer); ok {
+		_ = guard.Run(func() { _ = session.Close() }) // the link is given up either way
+	}
+}
+
+// dropLink is closeLink for the loop. The socket is closed when it returns.
+func (c *Checker) dropLink(l *extension.Link) {
+	closeSocket(l)
+	if l != nil && l.Session != nil && !c.Loop.Go(func(context.Context) { closeLink(l) }) {
+		go closeLink(l)
+	}
+}
+
+// closeSocket never blocks, and so leaves out TLS's closing alert. A nil link does nothing.
+func closeSocket(l *extension.Link) {
 	if l == nil {
 		return
 	}

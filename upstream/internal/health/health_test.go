@@ -17,6 +17,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"github.com/google/go-cmp/cmp"
 	"go.uber.org/goleak"
+	"golang.org/x/net/http2"
 	"google.golang.org/grpc"
 	grpchealth "google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
@@ -327,23 +328,24 @@ func TestStopDuringACheck(t *testing.T) {
 	})
 }
 
-func TestIdleHostsHaveNoGoroutines(t *testing.T) {
+func TestBetweenChecksOnlyAnHTTP2ConnectionHasAGoroutine(t *testing.T) {
+	const hosts = 10_000
 	bothCodecs(t, func(t *testing.T, codec string) {
-		r, greeting, reply := newRig(t, "http_health_check {"+codec+"}"), "", canned.OKInHTTP1
+		r, greeting, reply, readers := newRig(t, "http_health_check {"+codec+"}"), "", canned.OKInHTTP1, 0
 		if strings.Contains(codec, "HTTP2") {
-			greeting, reply = canned.HTTP2Greeting, canned.OKInHTTP2
+			greeting, reply, readers = canned.HTTP2Greeting, canned.OKInHTTP2, hosts
 		}
 		dial := func(context.Context, tlsconf.Peer) (net.Conn, error) {
 			return canned.New(greeting, reply), nil
 		}
-		before, sessions := runtime.NumGoroutine(), make([]*Session, 10_000)
+		before, sessions := runtime.NumGoroutine(), make([]*Session, hosts)
 		r.Loop.Do(func() {
 			for i := range sessions {
 				sessions[i] = r.Start(Target{Locate: through(dial), OnResult: func(Result) {}})
 			}
 		})
 		time.Sleep(time.Second)
-		if more := runtime.NumGoroutine() - before; more > 10 || r.Stats.healthy.Load() != 10_000 {
+		if more := runtime.NumGoroutine() - before; more > readers+10 || r.Stats.healthy.Load() != hosts {
 			t.Errorf("%d more goroutines for %d healthy hosts", more, r.Stats.healthy.Load())
 		}
 		r.Loop.Do(func() {
@@ -354,6 +356,51 @@ func TestIdleHostsHaveNoGoroutines(t *testing.T) {
 				s.Stop()
 			}
 		})
+	})
+}
+
+func TestHTTP2ConnectionIsReadBetweenChecks(t *testing.T) {
+	const http2Check = `http_health_check {path: "/" codec_client_type: HTTP2}`
+	bubble.Test(t, func(t *testing.T) {
+		r := newRig(t, http2Check).serve(t, &http.Server{
+			Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
+			HTTP2:   &http.HTTP2Config{SendPingTimeout: time.Second, PingTimeout: time.Second},
+		}).start(t)
+		r.expect(t, 0, up)
+		r.expect(t, 10*time.Second, up)
+		if r.dials.Load() != 1 {
+			t.Errorf("a host that pings needed %d connections", r.dials.Load())
+		}
+	})
+	bubble.Test(t, func(t *testing.T) {
+		r := newRig(t, http2Check).start(t)
+		conn, _ := r.Accept()
+		_, _ = io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
+		host := http2.NewFramer(conn, conn)
+		await := func(kind http2.FrameType, flags http2.Flags) {
+			t.Helper()
+			for {
+				if f, err := host.ReadFrame(); err != nil {
+					t.Fatalf("waiting for %v: %v", kind, err)
+				} else if f.Header().Type == kind && f.Header().Flags.Has(flags) {
+					return
+				}
+			}
+		}
+		_ = host.WriteSettings()
+		await(http2.FrameHeaders, 0)
+		_, _ = io.WriteString(conn, canned.OKInHTTP2)
+		r.expect(t, 0, up)
+
+		start := time.Now()
+		_ = host.WriteSettings(http2.Setting{ID: http2.SettingMaxConcurrentStreams, Val: 7})
+		await(http2.FrameSettings, http2.FlagSettingsAck)
+		_ = host.WriteGoAway(1, http2.ErrCodeNo, nil)
+		await(http2.FrameGoAway, 0)
+		if _, err := host.ReadFrame(); !errors.Is(err, io.EOF) || time.Since(start) != 0 {
+			t.Errorf("got %v after %v, want the connection's end at once", err, time.Since(start))
+		}
+		r.handle(t, func(http.ResponseWriter, *http.Request) {}).expect(t, 10*time.Second, up)
 	})
 }
 

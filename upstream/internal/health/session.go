@@ -139,14 +139,14 @@ func (s *Session) Stop() {
 	if s.cancel != nil {
 		s.cancel()
 	}
-	closeLink(s.link)
+	s.checker.dropLink(s.link)
 	s.link = nil
 	s.setState(Result{})
 }
 
 // Reconnect makes the next check dial again, because the host's address has changed. Its time and the state stay.
 func (s *Session) Reconnect() {
-	closeLink(s.link)
+	s.checker.dropLink(s.link)
 	s.link, s.moved = nil, true
 }
 
@@ -184,7 +184,7 @@ func (s *Session) check() {
 	})
 	if !started {
 		cancel()
-		a.finish(false)
+		c.dropLink(a.link)
 	}
 }
 
@@ -203,7 +203,7 @@ func (s *Session) stuck() bool {
 
 func (s *Session) finish(o outcome, next *extension.Link) {
 	if s.stopped {
-		closeLink(next)
+		s.checker.dropLink(next)
 		return
 	}
 	s.cancel, s.link = nil, next

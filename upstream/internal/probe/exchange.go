@@ -22,7 +22,11 @@ import (
 // Checks speak HTTP with the defaults, whatever the cluster's traffic does.
 var (
 	http1Options http1.Options
-	http2Options = sync.OnceValue(func() *http2.Options { return http2.ReadOptions(config.NewReport(), nil) })
+	http2Options = sync.OnceValue(func() *http2.Options {
+		o := http2.ReadOptions(config.NewReport(), nil)
+		o.MostlyIdle = true
+		return o
+	})
 )
 
 // unobserved keeps checks out of the statistics of traffic.
@@ -51,15 +55,13 @@ func exchangeHTTP1(ctx context.Context, l *extension.Link, req *request, authori
 	return got, err
 }
 
-// exchangeHTTP2 keeps its codec with the link, paused until the next check.
+// exchangeHTTP2 keeps its codec with the link, where it answers the host's PING, SETTINGS and GOAWAY between checks.
 func exchangeHTTP2(ctx context.Context, l *extension.Link, req *request, authority string) (reply, error) {
 	codec, ok := l.Session.(*http2.ClientConn)
 	if !ok {
 		codec = http2.NewClientConn(l.Conn, unobserved{}, http2Options())
 		l.Session = codec
 	}
-	codec.Resume()
-	defer codec.Pause()
 	if err := codec.AwaitCapacity(ctx); err != nil {
 		return reply{}, err
 	}
