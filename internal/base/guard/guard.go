@@ -41,12 +41,18 @@ func Failed(err error) bool {
 func Run(f func()) (panicked *PanicError) {
 	defer func() {
 		if v := recover(); v != nil {
-			panicked = &PanicError{Value: fmt.Sprint(v), Stack: debug.Stack()}
-			panicked.Cause, _ = v.(error)
+			panicked = Recovered(v)
 		}
 	}()
 	f()
 	return nil
+}
+
+// Recovered describes what recover has just returned, for a caller that cannot afford the frames of [Run].
+func Recovered(v any) *PanicError {
+	p := &PanicError{Value: fmt.Sprint(v), Stack: debug.Stack()}
+	p.Cause, _ = v.(error)
+	return p
 }
 
 // Call is [Run] for a function with results. A panic becomes its error.

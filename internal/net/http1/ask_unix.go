@@ -25,18 +25,20 @@ func (a *asker) ask(in *reader, out *writer) {
 	if a.try == nil {
 		a.try = func(fd uintptr) bool {
 			if a.asked {
-				return s.readIntoPooled(fd)
+				return s.tryPooled(fd)
 			}
-			if _, errno := peek(fd); errno == syscall.EAGAIN {
-				n, _ := tcp.Send(fd, out.data) // the next write meets the same error
-				out.taken(n)
+			var b [1]byte
+			if _, errno := tcp.Recv(fd, b[:], syscall.MSG_PEEK); errno == syscall.EAGAIN {
+				if n, errno := tcp.Send(fd, out.data); errno == 0 { // else the next write meets the same error
+					out.taken(int(n))
+				}
 			}
 			a.asked = len(out.data) == 0
 			return !a.asked
 		}
 	}
 	a.asked = false
-	switch err := s.await(a.try); {
+	switch err := s.outcome(s.raw.Read(a.try)); {
 	case !a.asked:
 		_ = in.leave(0, nil)
 	case err != nil:

@@ -43,7 +43,10 @@ func (s *clientStream) writeHead(req *http.Request, length int64) error {
 	needsLength := length > 0 || length == 0 && (req.Method == http.MethodPost || req.Method == http.MethodPut || req.Method == http.MethodPatch)
 	for i := range order.Len() {
 		e := order.At(i)
-		name, lower, ok := spellings(e.Name)
+		if w.ordinary(e) {
+			continue
+		}
+		name, ok := httpio.CanonicalName(e.Name)
 		switch {
 		case !ok && isNote(e.Name), name == "Host", name == "Transfer-Encoding":
 			continue
@@ -62,7 +65,7 @@ func (s *clientStream) writeHead(req *http.Request, length int64) error {
 		case name == "Expect":
 			s.expects = length != 0 && hasTokenIn(e.Values, "100-continue")
 		}
-		if !w.fields(e, lower) {
+		if !w.fields(e) {
 			return fmt.Errorf("invalid value of header %q", e.Name) // the value may be a secret
 		}
 	}

@@ -65,15 +65,6 @@ func cutLine(block string) (line, rest string) {
 	return line, rest
 }
 
-// cutPlainLine is cutLine, and also reports whether the line is known to have no control character.
-func cutPlainLine(block string) (line, rest string, plain bool) {
-	if n := httpio.PlainLength(block); strings.HasPrefix(block[n:], "\r\n") {
-		return block[:n], block[n+2:], true
-	}
-	line, rest = cutLine(block)
-	return line, rest, false
-}
-
 func isSpace(c byte) bool { return c == ' ' || c == '\t' }
 
 func trimSpace(s string) string {
@@ -93,23 +84,31 @@ func equalFold(s, lower string) bool { return len(s) == len(lower) && strings.Eq
 // Transfer-Encoding and a request's Host. Size is what counts towards the limit already.
 func (p *parser) parseFields(h *framing, block string, fields []httpio.Field, size int, request bool) ([]httpio.Field, *httpio.Refusal) {
 	for count := 1; size <= p.maxBytes; count++ {
-		line, rest, plain := cutPlainLine(block)
-		block = rest
-		if line == "" {
+		if block[0] == '\n' || block[0] == '\r' && block[1] == '\n' {
 			return fields, nil
 		}
 		if count > p.maxCount {
 			return fields, errTooManyHeaders
 		}
-		colon := strings.IndexByte(line, ':')
-		if colon < 0 {
+		name := httpio.CutName(block)
+		if name == "" {
+			name = uncommonName(block)
+		}
+		if name == "" {
 			return fields, errFieldLine
 		}
-		name, ok := httpio.CanonicalName(line[:colon])
-		if !ok {
-			return fields, errFieldLine
+		if p.opts.PreserveCase {
+			h.spelling = append(h.spelling, block[:len(name)])
 		}
-		value := trimSpace(line[colon+1:])
+		value := block[len(name)+1:]
+		end := httpio.PlainLength(value)
+		plain := value[end] == '\r' && value[end+1] == '\n'
+		if plain {
+			value, block = value[:end], value[end+2:]
+		} else {
+			value, block = cutLine(value)
+		}
+		value = trimSpace(value)
 		if p.unfold && isSpace(block[0]) && name != "Content-Length" && name != "Transfer-Encoding" {
 			value, block = unfold(value, block)
 			plain = false
@@ -118,14 +117,18 @@ func (p *parser) parseFields(h *framing, block string, fields []httpio.Field, si
 			return fields, errFieldValue
 		}
 		size += len(name) + len(value)
-		if p.opts.PreserveCase {
-			h.spelling = append(h.spelling, line[:colon])
-		}
 		if h.note(name, value, request) {
 			fields = append(fields, httpio.Field{Name: name, Value: value})
 		}
 	}
 	return fields, errTooLarge
+}
+
+// uncommonName returns the canonical name of the field with which a block starts, or "" if it has no valid one.
+func uncommonName(block string) string {
+	name, _, _ := strings.Cut(block, ":") // without a colon in its line, the name has a line's end
+	name, _ = httpio.CanonicalName(name)
+	return name
 }
 
 func unfold(value, block string) (joined, rest string) {
@@ -157,6 +160,10 @@ func (h *framing) note(name, value string, request bool) bool {
 		h.hopByHop = true
 	case "Connection":
 		h.hopByHop = true
+		if value == "keep-alive" { // the commonest
+			h.keepAlive = true
+			break
+		}
 		h.close = h.close || hasToken(value, "close")
 		h.keepAlive = h.keepAlive || hasToken(value, "keep-alive")
 		h.upgrade = h.upgrade || hasToken(value, "upgrade")

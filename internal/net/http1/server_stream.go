@@ -3,7 +3,6 @@ package http1
 import (
 	"errors"
 	"net/http"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -131,22 +130,24 @@ func (s *serverStream) WriteInterim(status int, h http.Header) error {
 func (s *serverStream) writeFields(status int, h *httpio.Order, length, connection bool) {
 	w := &s.conn.out
 	w.beginHead(h)
-	w.text(protoName(s.minor))
-	w.data = append(strconv.AppendInt(append(w.data, ' '), int64(status), 10), ' ')
-	if reason := h.Get(httpio.ReasonKey); len(reason) == 1 && httpio.ValidValue(reason[0]) {
-		w.text(reason[0])
+	if reason := h.Note(httpio.ReasonKey); len(reason) == 1 && httpio.ValidValue(reason[0]) {
+		w.statusLine(s.minor, status, reason[0])
+	} else if status == http.StatusOK && s.minor == 1 {
+		w.text("HTTP/1.1 200 OK\r\n")
 	} else {
-		w.text(http.StatusText(status))
+		w.statusLine(s.minor, status, http.StatusText(status))
 	}
-	w.text("\r\n")
 	for i := range h.Len() {
 		e := h.At(i)
-		switch name, lower, ok := spellings(e.Name); {
+		if w.ordinary(e) {
+			continue
+		}
+		switch name, ok := httpio.CanonicalName(e.Name); {
 		case !ok || name == "Transfer-Encoding":
 		case name == "Content-Length" && (!length || e.Name != name):
 		case name == "Connection" && !connection:
 		default:
-			w.fields(e, lower)
+			w.fields(e)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package http1
 
 import (
+	"io"
 	"net"
 	"sync"
 	"syscall"
@@ -23,12 +24,13 @@ type socket struct {
 	bottom net.Conn        // below TLS
 	raw    syscall.RawConn // of bottom; nil unless that is the system's
 	plain  bool            // raw carries the very bytes of HTTP
+	direct io.Writer       // the cheapest way to write; it takes one call at a time
 	meter  func(read, written int)
 	system
 }
 
 func (s *socket) init(conn net.Conn) {
-	s.Conn, s.bottom = conn, conn
+	s.Conn, s.bottom, s.direct = conn, conn, conn
 	for {
 		layer, ok := s.bottom.(interface{ NetConn() net.Conn })
 		if !ok {

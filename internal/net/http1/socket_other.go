@@ -16,5 +16,3 @@ func (*socket) initSystem()                       {}
 func (*socket) readPooled() (*buffer, int, error) { return nil, 0, errors.ErrUnsupported }
 func (*socket) awaitBytes() error                 { return errors.ErrUnsupported }
 func (*socket) pending() bool                     { return false }
-
-func (s *socket) writePlain(p []byte) (int, error) { return s.write(p) }

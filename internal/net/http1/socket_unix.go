@@ -18,8 +18,6 @@ type system struct {
 	n         int
 	errno     syscall.Errno
 
-	direct io.Writer
-
 	probe  func(fd uintptr)
 	silent bool
 }
@@ -34,7 +32,22 @@ func (s *socket) initSystem() {
 		return
 	}
 	s.plain = s.Conn == s.bottom
-	s.tryPooled, s.direct = s.readIntoPooled, tcp.Direct(s.Conn)
+	if s.plain {
+		s.direct = tcp.Direct(s.Conn)
+	}
+	s.tryPooled = func(fd uintptr) bool {
+		b := buffers.Get().(*buffer)
+		for s.errno = syscall.EINTR; s.errno == syscall.EINTR; {
+			n, errno := tcp.Recv(fd, b[:], 0)
+			s.n, s.errno = int(n), errno
+		}
+		if s.errno == 0 && s.n > 0 {
+			s.filled = b
+		} else {
+			buffers.Put(b)
+		}
+		return s.errno != syscall.EAGAIN
+	}
 	s.tryPeek = func(fd uintptr) bool {
 		s.n, s.errno = peek(fd)
 		return s.errno != syscall.EAGAIN
@@ -50,34 +63,14 @@ func peek(fd uintptr) (int, syscall.Errno) {
 	for {
 		n, errno := tcp.Recv(fd, b[:], syscall.MSG_PEEK)
 		if errno != syscall.EINTR {
-			return n, errno
+			return int(n), errno
 		}
 	}
 }
 
-func (s *socket) readIntoPooled(fd uintptr) bool {
-	b := buffers.Get().(*buffer)
-	for s.errno = syscall.EINTR; s.errno == syscall.EINTR; {
-		s.n, s.errno = tcp.Recv(fd, b[:], 0)
-	}
-	if s.n > 0 {
-		s.filled = b
-	} else {
-		buffers.Put(b)
-	}
-	return s.errno != syscall.EAGAIN
-}
-
-// writePlain is Write for a plain socket. It must not be called beside itself.
-func (s *socket) writePlain(p []byte) (int, error) {
-	n, err := s.direct.Write(p)
-	s.count(0, n)
-	return n, err
-}
-
-// await runs a callback until the socket is readable, and returns what a Read would.
-func (s *socket) await(try func(fd uintptr) bool) error {
-	switch err := s.raw.Read(try); {
+// outcome returns what a Read would, from the error of the raw connection's.
+func (s *socket) outcome(err error) error {
+	switch {
 	case err != nil:
 		return err
 	case s.errno != 0:
@@ -90,14 +83,14 @@ func (s *socket) await(try func(fd uintptr) bool) error {
 
 // readPooled reads a plain socket into a buffer that it takes from the pool only once there are bytes.
 func (s *socket) readPooled() (*buffer, int, error) {
-	if err := s.await(s.tryPooled); err != nil {
+	if err := s.outcome(s.raw.Read(s.tryPooled)); err != nil {
 		return nil, 0, err
 	}
 	b, n := s.takeFilled()
 	return b, n, nil
 }
 
-// takeFilled returns what readIntoPooled has read.
+// takeFilled returns what tryPooled has read.
 func (s *socket) takeFilled() (*buffer, int) {
 	b := s.filled
 	s.filled = nil
@@ -106,7 +99,7 @@ func (s *socket) takeFilled() (*buffer, int) {
 }
 
 // awaitBytes waits until a plain socket has bytes, and leaves them there.
-func (s *socket) awaitBytes() error { return s.await(s.tryPeek) }
+func (s *socket) awaitBytes() error { return s.outcome(s.raw.Read(s.tryPeek)) }
 
 // pending reports whether the system holds bytes, or the connection's end. It may be called beside a read.
 func (s *socket) pending() bool {

@@ -19,6 +19,7 @@ type writer struct {
 	err     error // of the first write that failed
 
 	spelling map[string]string // of the head that is being written, by canonical name
+	lower    bool              // that head has all its names in lower case
 	pieces   [3][]byte
 	vector   net.Buffers
 }
@@ -57,15 +58,12 @@ func (w *writer) flushAllButLast() error {
 }
 
 func (w *writer) send(p []byte) {
-	var n int
-	switch {
-	case w.err != nil:
-	case w.socket.plain:
-		n, w.err = w.socket.writePlain(p)
-	default:
-		n, w.err = w.socket.write(p)
+	if w.err == nil {
+		var n int
+		n, w.err = w.socket.direct.Write(p)
+		w.written += int64(n)
+		w.socket.count(0, n)
 	}
-	w.written += int64(n)
 }
 
 // taken drops the first n bytes of what waits, which somebody else has sent.
@@ -152,8 +150,8 @@ func (w *writer) lastChunk(trailer http.Header) {
 		order.Read(trailer)
 		for i := range order.Len() {
 			e := order.At(i)
-			if name, lower, ok := spellings(e.Name); ok && httpio.AllowedInTrailer(name) {
-				w.fields(e, lower)
+			if name, ok := httpio.CanonicalName(e.Name); ok && httpio.AllowedInTrailer(name) {
+				w.fields(e)
 			}
 		}
 	}
@@ -164,7 +162,7 @@ func (w *writer) lastChunk(trailer http.Header) {
 func (w *writer) beginHead(h *httpio.Order) {
 	w.open()
 	w.spelling = nil
-	if names := h.Get(httpio.SpellingKey); names != nil {
+	if names := h.Note(httpio.SpellingKey); names != nil {
 		w.spelling = make(map[string]string, len(names))
 		for _, name := range names {
 			if canonical, ok := httpio.CanonicalName(name); ok && w.spelling[canonical] == "" {
@@ -172,6 +170,14 @@ func (w *writer) beginHead(h *httpio.Order) {
 			}
 		}
 	}
+	w.lower = w.spelling == nil && !w.opts.ProperCase
+}
+
+func (w *writer) statusLine(minor, status int, reason string) {
+	w.text(protoName(minor))
+	w.data = append(strconv.AppendInt(append(w.data, ' '), int64(status), 10), ' ')
+	w.text(reason)
+	w.text("\r\n")
 }
 
 func (w *writer) endHead() {
@@ -227,26 +233,17 @@ func (w *writer) lengthField(n int64) {
 	w.data = append(strconv.AppendInt(w.data, n, 10), '\r', '\n')
 }
 
-// spellings returns a header's key in canonical form, in lower case if it is a common one, and whether it is a valid name.
-func spellings(key string) (canonical, lower string, ok bool) {
-	if lower, ok := httpio.CommonLower(key); ok {
-		return key, lower, true
-	}
-	canonical, ok = httpio.CanonicalName(key)
-	return canonical, "", ok
-}
+// ordinary writes an entry if it needs no judging, and reports whether it has.
+func (w *writer) ordinary(e *httpio.Entry) bool { return w.lower && e.AppendOrdinary(&w.data) }
 
-// fields writes those values of a valid name that are valid, and reports whether all are. Lower is from spellings.
-func (w *writer) fields(e *httpio.Entry, lower string) bool {
+// fields writes those values of a valid name that are valid, and reports whether all are.
+func (w *writer) fields(e *httpio.Entry) bool {
 	all := true
 	for _, value := range e.Values {
-		switch {
-		case !httpio.ValidValue(value):
-			all = false
-		case lower != "" && w.spelling == nil && !w.opts.ProperCase:
-			w.data = append(append(append(append(w.data, lower...), ':', ' '), value...), '\r', '\n')
-		default:
+		if httpio.ValidValue(value) {
 			w.field(e.Name, value)
+		} else {
+			all = false
 		}
 	}
 	return all

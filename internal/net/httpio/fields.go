@@ -3,7 +3,6 @@ package httpio
 import (
 	"encoding/binary"
 	"math/bits"
-	"net/textproto"
 	"strconv"
 	"strings"
 )
@@ -64,9 +63,9 @@ func ValidValue(s string) bool {
 	if len(s) < 8 {
 		return allIn(s, inValue)
 	}
-	found := controls(s[len(s)-8:])
+	found := controls(word(s[len(s)-8:]))
 	for rest := s; len(rest) > 8; rest = rest[8:] {
-		found |= controls(rest)
+		found |= controls(word(rest))
 	}
 	return found == 0 || allIn(s, inValue)
 }
@@ -75,7 +74,7 @@ func ValidValue(s string) bool {
 func PlainLength(s string) int {
 	i := 0
 	for ; i+8 <= len(s); i += 8 {
-		if found := controls(s[i:]); found != 0 {
+		if found := controls(word(s[i:])); found != 0 {
 			return i + bits.TrailingZeros64(found)/8
 		}
 	}
@@ -85,10 +84,14 @@ func PlainLength(s string) int {
 	return i
 }
 
-// controls looks at the first eight bytes of s. The lowest bit set, if any, is in the first that is below a space or is DEL.
-func controls(s string) uint64 {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
-	w := binary.LittleEndian.Uint64([]byte(s[:8]))
+// The lowest and the highest bit of each byte of a word.
+const ones, highs = 0x0101010101010101, 0x8080808080808080
+
+// word returns the first eight bytes of s.
+func word(s string) uint64 { return binary.LittleEndian.Uint64([]byte(s[:8])) }
+
+// controls has its lowest bit set, if any, in the first byte of w that is below a space or is DEL.
+func controls(w uint64) uint64 {
 	return ((w - ' '*ones) | ((w ^ 0x7f*ones) - ones)) &^ w & highs
 }
 
@@ -124,80 +127,4 @@ func AllowedInTrailer(name string) bool {
 		return false
 	}
 	return !ConnectionSpecific(name)
-}
-
-// CanonicalName returns a field's name as a key of [http.Header], and whether it is valid. It allocates only for an
-// uncommon name that is not canonical already.
-func CanonicalName(name string) (canonical string, ok bool) {
-	if common := findCommon(name); common != nil && common.is(name) {
-		return common.canonical, true
-	}
-	if !ValidName(name) {
-		return "", false
-	}
-	return textproto.CanonicalMIMEHeaderKey(name), true
-}
-
-// LowerName returns a key of [http.Header] in lower case, and whether it is a valid name. It allocates only for an
-// uncommon name.
-func LowerName(name string) (lower string, ok bool) {
-	if lower, ok := CommonLower(name); ok {
-		return lower, true
-	}
-	if !ValidName(name) {
-		return "", false
-	}
-	return strings.ToLower(name), true
-}
-
-// CommonLower is [LowerName] for a common name in its canonical form, and reports false for any other.
-func CommonLower(name string) (lower string, ok bool) {
-	if common := findCommon(name); common != nil && name == common.canonical {
-		return common.lower, true
-	}
-	return "", false
-}
-
-type commonName struct{ lower, canonical string }
-
-// is ignores case. With equal lengths, only ASCII can fold to ASCII.
-func (n *commonName) is(name string) bool {
-	usual := n.lower
-	if name[0] < 'a' {
-		usual = n.canonical
-	}
-	return name == usual || len(name) == len(usual) && strings.EqualFold(name, usual)
-}
-
-// commonNames is a hash table without a map's cost. Where names collide, the earlier in the list has the slot.
-var commonNames = func() (table [1024]*commonName) {
-	for name := range strings.FieldsSeq(`host content-length content-type date server user-agent accept connection
-		x-request-id x-forwarded-proto x-forwarded-for x-envoy-expected-rq-timeout-ms x-envoy-upstream-service-time
-		cookie te grpc-status grpc-message grpc-timeout grpc-encoding grpc-accept-encoding accept-encoding accept-language
-		accept-ranges etag last-modified cache-control authorization traceparent tracestate transfer-encoding keep-alive
-		content-encoding set-cookie location vary referer origin expires age via upgrade expect trailer pragma range link
-		if-none-match if-modified-since content-range content-disposition content-language strict-transport-security
-		content-security-policy x-content-type-options x-frame-options access-control-allow-origin baggage priority b3
-		x-b3-traceid x-b3-spanid x-b3-parentspanid x-b3-sampled x-forwarded-host x-forwarded-port x-forwarded-client-cert
-		x-real-ip x-envoy-attempt-count x-envoy-internal x-envoy-external-address x-envoy-original-path
-		x-envoy-decorator-operation x-envoy-peer-metadata x-envoy-peer-metadata-id sec-fetch-dest sec-fetch-mode
-		sec-fetch-site sec-fetch-user sec-ch-ua sec-ch-ua-mobile sec-ch-ua-platform upgrade-insecure-requests`) {
-		if slot := &table[slotOf(name)]; *slot == nil {
-			*slot = &commonName{name, textproto.CanonicalMIMEHeaderKey(name)}
-		}
-	}
-	return table
-}()
-
-// slotOf ignores case. The name is not empty.
-func slotOf(name string) int {
-	n := len(name)
-	return (n*131 + int(name[0]|0x20)*31 + int(name[n/2]|0x20)*7 + int(name[n-1]|0x20)*61) & 1023
-}
-
-func findCommon(name string) *commonName {
-	if name == "" {
-		return nil
-	}
-	return commonNames[slotOf(name)]
 }

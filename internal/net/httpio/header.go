@@ -80,6 +80,7 @@ type Order struct {
 	entries [24]Entry
 	sorted  [24]uint8 // indexes of entries
 	n       int
+	notes   bool    // it may have one
 	many    []Entry // takes the place of both, if they are too small
 }
 
@@ -91,23 +92,29 @@ func (o *Order) Read(h http.Header) {
 		return
 	}
 	var places [len(o.entries)]uint64
-	n := 0
+	n, notes := 0, false
 	for name, values := range h {
 		if len(values) > 0 {
-			o.entries[n] = Entry{name, values}
-			places[n] = uint64(o.entries[n].place())<<5 | uint64(n) // no two are equal, and the highest bit is clear
+			e := &o.entries[n]
+			e.Name, e.Values = name, values              // a literal would be built on the stack, and copied
+			places[n] = uint64(e.place())<<5 | uint64(n) // no two are equal, and the highest bit is clear
+			notes = notes || name != "" && name[0] == ':'
 			n++
 		}
 	}
 	// For so few it is cheaper to count each one's rank, which takes no branch that the processor could mispredict.
+	var ranks [len(o.entries)]uint8
 	for i, place := range places[:n] {
 		var rank uint64
-		for _, other := range places[:n] {
-			rank += (other - place) >> 63
+		for j := 0; j < n && j+4 <= len(places); j += 4 { // an unused place is 0, and counts for nothing
+			rank += (place-places[j])>>63 + (place-places[j+1])>>63 + (place-places[j+2])>>63 + (place-places[j+3])>>63
 		}
-		o.sorted[rank] = uint8(i)
+		ranks[i] = uint8(rank) // how many come after it
 	}
-	o.n, o.many = n, nil
+	for i, rank := range ranks[:n] {
+		o.sorted[n-1-int(rank)] = uint8(i)
+	}
+	o.n, o.notes, o.many = n, notes, nil
 }
 
 func (o *Order) readMany(h http.Header) {
@@ -118,7 +125,7 @@ func (o *Order) readMany(h http.Header) {
 		}
 	}
 	slices.SortFunc(o.many, func(a, b Entry) int { return cmp.Compare(a.place(), b.place()) })
-	o.n = len(o.many)
+	o.n, o.notes = len(o.many), true
 }
 
 // Len is the number of keys.
@@ -146,5 +153,13 @@ func (o *Order) Get(name string) []string {
 	return nil
 }
 
+// Note is Get for a key that starts with a colon, which few headers have.
+func (o *Order) Note(key string) []string {
+	if !o.notes {
+		return nil
+	}
+	return o.Get(key)
+}
+
 // place is only ever compared.
-func (e Entry) place() uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(e.Values))) }
+func (e *Entry) place() uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(e.Values))) }

@@ -57,7 +57,7 @@ func keepsOrder(t *testing.T, last int) {
 }
 
 func FuzzFieldChecks(f *testing.F) {
-	for _, seed := range []string{"", "host", "Content-Type", "CONTENT-type", "a b", "\x7f", "é", "[::1]:80"} {
+	for _, seed := range []string{"", "host", "Content-Type", "CONTENT-type", "a b", "\x7f", "é", "[::1]:80", "eTag: \"1\"\r\n"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, s string) {
@@ -66,10 +66,44 @@ func FuzzFieldChecks(f *testing.F) {
 		if valid != httpguts.ValidHeaderFieldName(s) || valid && (canonical != http.CanonicalHeaderKey(s) || lower != strings.ToLower(s)) {
 			t.Errorf("the name %q gives %q, %q and %t", s, canonical, lower, valid)
 		}
+		if name := CutName(s); name != "" && !strings.HasPrefix(http.CanonicalHeaderKey(s[:len(name)])+s[len(name):], name+":") {
+			t.Errorf("%q is taken to start with the name %q", s, name)
+		}
 		if ValidValue(s) != httpguts.ValidHeaderFieldValue(s) || ValidHost(s) != (s != "" && httpguts.ValidHostHeader(s)) {
 			t.Errorf("%q is judged differently by net/http", s)
 		}
 	})
+}
+
+func TestCutNameIgnoresOnlyCase(t *testing.T) {
+	for _, common := range commonNames {
+		for place := range len(common.lower) {
+			for c := range 256 {
+				line := []byte(common.lower + ": value\r\n\r\n")
+				line[place] = byte(c)
+				name, _, _ := strings.Cut(string(line), ":")
+				want := http.CanonicalHeaderKey(name)
+				if _, ok := CommonLower(want); !ok {
+					want = ""
+				}
+				if got := CutName(string(line)); got != want {
+					t.Fatalf("%q starts with %q, want %q", line, got, want)
+				}
+			}
+		}
+	}
+}
+
+func TestOnlyOrdinaryEntriesAreAppendedUnjudged(t *testing.T) {
+	for _, e := range []Entry{
+		{"Host", []string{"a"}}, {"Content-Length", []string{"1"}}, {"Transfer-Encoding", []string{"chunked"}}, {"Connection", []string{"close"}},
+		{"Upgrade", []string{"a"}}, {"Expect", []string{"a"}}, {"etag", []string{"a"}}, {"Etag", []string{"a", "b"}}, {"", []string{"a"}},
+	} {
+		var line []byte
+		if e.AppendOrdinary(&line) || len(line) > 0 {
+			t.Errorf("%v is appended as %q", e, line)
+		}
+	}
 }
 
 func TestValidValueJudgesEveryByteAtEveryPlace(t *testing.T) {
@@ -80,6 +114,13 @@ func TestValidValueJudgesEveryByteAtEveryPlace(t *testing.T) {
 				value[place] = byte(c)
 				if want := c == '\t' || c >= ' ' && c != 0x7f; ValidValue(string(value)) != want {
 					t.Fatalf("%q: want %v", value, want)
+				}
+				for _, v := range []string{string(value), string(value[:place+1])} {
+					line, plain := []byte("before"), c >= ' ' && c != 0x7f
+					want := map[bool]string{false: "before", true: "beforeetag: " + v + "\r\n"}[plain]
+					if ok := (&Entry{"Etag", []string{v}}).AppendOrdinary(&line); ok != plain || string(line) != want {
+						t.Fatalf("%q is appended as %q, %t", v, line, ok)
+					}
 				}
 				if got, control := PlainLength(string(value)), c < ' ' || c == 0x7f; control && got != place || !control && got != len(value) {
 					t.Fatalf("%q: the plain length is %d", value, got)

@@ -19,7 +19,30 @@ func Direct(conn net.Conn) io.ReadWriter {
 	default:
 		return conn
 	}
-	d.in.try, d.out.try = d.receiveSome, d.sendSome
+	// The value of a method would add a frame to each call.
+	in, out := &d.in, &d.out
+	in.try = func(fd uintptr) bool {
+		for in.errno = syscall.EINTR; in.errno == syscall.EINTR; {
+			n, errno := Recv(fd, in.bytes, 0)
+			in.n, in.errno = int(n), errno
+		}
+		return in.errno != syscall.EAGAIN
+	}
+	out.try = func(fd uintptr) bool {
+		for out.n < len(out.bytes) {
+			switch n, errno := Send(fd, out.bytes[out.n:]); errno {
+			case 0:
+				out.n += int(n)
+			case syscall.EINTR:
+			case syscall.EAGAIN:
+				return false
+			default:
+				out.errno = errno
+				return true
+			}
+		}
+		return true
+	}
 	return d
 }
 
@@ -55,19 +78,6 @@ func (d *directConn) Read(p []byte) (int, error) {
 	return d.in.n, nil
 }
 
-func (d *directConn) receiveSome(fd uintptr) bool {
-	for {
-		switch n, errno := Recv(fd, d.in.bytes, 0); errno {
-		case syscall.EINTR:
-		case syscall.EAGAIN:
-			return false
-		default:
-			d.in.n, d.in.errno = n, errno
-			return true
-		}
-	}
-}
-
 func (d *directConn) Write(p []byte) (int, error) {
 	d.out.bytes, d.out.n, d.out.errno = p, 0, 0
 	err := d.raw.Write(d.out.try)
@@ -76,22 +86,6 @@ func (d *directConn) Write(p []byte) (int, error) {
 		err = OpError(d.conn, "write", d.out.errno)
 	}
 	return d.out.n, err
-}
-
-func (d *directConn) sendSome(fd uintptr) bool {
-	for t := &d.out; t.n < len(t.bytes); {
-		switch n, errno := Send(fd, t.bytes[t.n:]); errno {
-		case 0:
-			t.n += n
-		case syscall.EINTR:
-		case syscall.EAGAIN:
-			return false
-		default:
-			t.errno = errno
-			return true
-		}
-	}
-	return true
 }
 
 // OpError describes a system call's error as package net would.

@@ -7,19 +7,19 @@ import (
 	"syscall"
 )
 
-// Recv receives from a socket that does not block.
-func Recv(fd uintptr, p []byte, flags int) (int, syscall.Errno) {
+// Recv receives from a socket that does not block. After an error the count means nothing.
+func Recv(fd uintptr, p []byte, flags uintptr) (uintptr, syscall.Errno) {
 	if flags == 0 {
 		return result(syscall.Read(int(fd), p)) // which the race detector knows to follow a write
 	}
-	n, _, err := syscall.Recvfrom(int(fd), p, flags)
+	n, _, err := syscall.Recvfrom(int(fd), p, int(flags))
 	return result(n, err)
 }
 
-// Send sends to a socket that does not block.
-func Send(fd uintptr, p []byte) (int, syscall.Errno) { return result(syscall.Write(int(fd), p)) }
+// Send sends to a socket that does not block. After an error the count means nothing.
+func Send(fd uintptr, p []byte) (uintptr, syscall.Errno) { return result(syscall.Write(int(fd), p)) }
 
-func result(n int, err error) (int, syscall.Errno) {
+func result(n int, err error) (uintptr, syscall.Errno) {
 	errno, _ := errors.AsType[syscall.Errno](err)
-	return max(n, 0), errno
+	return uintptr(n), errno
 }

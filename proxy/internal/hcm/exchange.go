@@ -44,14 +44,14 @@ func (c *conn) recordRefused(s httpio.ServerStream) { c.serveRequest(s) }
 func (c *conn) serveRequest(s httpio.ServerStream) (ended time.Time) {
 	x, r := c.begin(s)
 	defer x.end(&ended)
-
-	if p := guard.Run(func() { // the router guards against filters, but a cluster runs extensions too
-		resp := x.answer(r)
-		x.answered.Store(true)
-		x.sent = resp != nil && x.respond(resp)
-	}); p != nil {
-		p.Log(c.m.fc.Logger, "a request panicked, and is reset")
-	}
+	defer func() {
+		if v := recover(); v != nil { // the router guards against filters, but a cluster runs extensions too
+			guard.Recovered(v).Log(c.m.fc.Logger, "a request panicked, and is reset")
+		}
+	}()
+	resp := x.answer(r)
+	x.answered.Store(true)
+	x.sent = resp != nil && x.respond(resp)
 	return ended
 }
 

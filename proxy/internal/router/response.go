@@ -74,8 +74,10 @@ func (x *Exchange) finish(resp *http.Response) *http.Response {
 		x.extend(h, "Via", ", ", rt.trust.via)
 	}
 	x.trace.Respond(&x.Info, x.set)
-	if ids := x.Request.Header["X-Request-Id"]; rt.echoRequestID && len(ids) > 0 {
-		x.set(h, "X-Request-Id", ids[0])
+	if rt.echoRequestID {
+		if ids := x.Request.Header["X-Request-Id"]; len(ids) > 0 {
+			x.set(h, "X-Request-Id", ids[0])
+		}
 	}
 	return resp
 }
