@@ -4,29 +4,83 @@ import (
 	"bytes"
 	"encoding/binary"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
+	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/grpc_stats/v3" // for /config_dump
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/stats"
 )
 
+func newTestReporter(registry *stats.Registry) *reporter {
+	scope := registry.NewScope()
+	return &reporter{
+		overrides: overrides{metrics: standardMetrics()}, registry: registry, scope: scope, overflows: scope.Counter("overflows"), sets: map[traits]*series{},
+	}
+}
+
+// fill takes the reporter to its limit with sets that have no statistics.
+func fill(r *reporter, now time.Time) {
+	for i := 0; len(r.sets) < maxLabelSets; i++ {
+		s := &series{scope: r.registry.NewScope()}
+		s.use(now)
+		r.sets[traits{status: i}] = s
+	}
+}
+
+func TestStaleLabelsGiveWayToNewOnes(t *testing.T) {
+	registry := new(stats.Registry)
+	r, start := newTestReporter(registry), time.Now()
+	use := func(service string, after time.Duration) *series {
+		return r.series(traits{protocol: "http", authority: service}, start.Add(after))
+	}
+	shown := func() string {
+		var services []string
+		for _, f := range registry.Snapshot() {
+			for _, s := range f.Series {
+				if strings.Contains(f.Parts[0], "requests_total") {
+					services = append(services, s.Values[14])
+				}
+			}
+		}
+		slices.Sort(services)
+		return strings.Join(services, " ")
+	}
+	use("gone", 0)
+	use("busy", 0)
+	use("connected", 0).connections.Add(1)
+	fill(r, start)
+
+	use("busy", 50*time.Minute)
+	use("early", 50*time.Minute)
+	if got := shown(); got != "busy connected gone overflow" {
+		t.Errorf("within the hour: %s", got)
+	}
+	use("new", 62*time.Minute)
+	if got := shown(); got != "busy connected new overflow" || r.overflows.Load() != 1 {
+		t.Errorf("after an hour: %s, and %d overflows", got, r.overflows.Load())
+	}
+	r.close()
+	if left := registry.Snapshot(); len(left) > 0 {
+		t.Errorf("%d statistics outlast the reporter", len(left))
+	}
+}
+
 func TestPeersCannotAddLabelsWithoutEnd(t *testing.T) {
 	registry := new(stats.Registry)
-	scope := registry.NewScope()
-	r := &reporter{overrides: overrides{metrics: standardMetrics()}, scope: scope, overflows: scope.Counter("overflows"), sets: map[traits]*series{}}
+	r, now := newTestReporter(registry), time.Now()
 	known := traits{protocol: "http", authority: strings.Repeat("a", 255) + "é"}
-	before := r.series(known)
-	for i := range maxLabelSets - 1 {
-		r.sets[traits{status: i}] = nil
-	}
+	before := r.series(known, now)
+	fill(r, now)
 	for i := range 50 {
-		r.series(traits{protocol: "http", authority: strconv.Itoa(i), principal: strconv.Itoa(i)}).counters[requests].Add(1)
+		r.series(traits{protocol: "http", authority: strconv.Itoa(i), principal: strconv.Itoa(i)}, now).counters[requests].Add(1)
 	}
-	if r.series(known) != before || len(r.sets) != maxLabelSets+1 || r.overflows.Load() != 50 {
+	if r.series(known, now) != before || len(r.sets) != maxLabelSets+1 || r.overflows.Load() != 50 {
 		t.Errorf("%d sets and %d overflows", len(r.sets), r.overflows.Load())
 	}
 	counts := map[string]uint64{}

@@ -2,143 +2,22 @@ package istio
 
 import (
 	"cmp"
-	"maps"
-	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
-	statspb "istio.io/api/envoy/extensions/stats"
+	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/grpc_stats/v3" // for /config_dump
 
-	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/proxy/expr"
-	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/stats"
 )
 
 const (
 	// maxLabelSets is how many sets of labels a reporter keeps before it leaves out what peers choose.
 	maxLabelSets = 10_000
-	maxLabelSize = 256
+	// staleMinutes is how long a set must have gone unused before it gives way to a new one.
+	staleMinutes = 60
 )
-
-// metric is one of the standard metrics, as the overrides have left it.
-type metric struct {
-	name    string
-	labels  []label
-	dropped bool
-}
-
-type label struct {
-	name       string
-	expression int // its index, or -1 for the standard value
-}
-
-// The standard metrics.
-const (
-	requests = iota
-	duration
-	requestBytes
-	responseBytes
-	requestMessages
-	responseMessages
-	opened
-	closed
-	sentBytes
-	receivedBytes
-)
-
-func standardMetrics() []metric {
-	var all []metric
-	for _, group := range []struct {
-		names  string
-		labels []string
-	}{
-		{"requests_total request_duration_milliseconds request_bytes response_bytes", requestLabels},
-		{"request_messages_total response_messages_total", peerLabels},
-		{"tcp_connections_opened_total tcp_connections_closed_total tcp_sent_bytes_total tcp_received_bytes_total", tcpLabels},
-	} {
-		for name := range strings.FieldsSeq(group.names) {
-			m := metric{name: name}
-			for _, l := range group.labels {
-				m.labels = append(m.labels, label{l, -1})
-			}
-			all = append(all, m)
-		}
-	}
-	return all
-}
-
-// overrides is the metrics with the expressions that their labels use.
-type overrides struct {
-	metrics     []metric
-	expressions []*expr.Program
-}
-
-var labelName = regexp.MustCompile(`\A[A-Za-z_][A-Za-z0-9_]*\z`)
-
-// newOverrides rejects nothing, as in Istio: a fault in telemetry must not cost a listener.
-func newOverrides(cfg *statspb.PluginConfig, env expr.Env, r config.Report) overrides {
-	o, indexes := overrides{metrics: standardMetrics()}, map[string]int{}
-	for i, override := range cfg.GetMetrics() {
-		r := r.Index("metrics", i)
-		var added []label
-		for _, name := range slices.Sorted(maps.Keys(override.GetDimensions())) {
-			text, at := override.GetDimensions()[name], r.At("dimensions["+name+"]")
-			if !labelName.MatchString(name) || name == "le" || strings.HasPrefix(name, "__") {
-				at.Ignore("", "a dimension whose name cannot be a label's")
-				continue
-			}
-			if _, known := indexes[text]; !known {
-				own := r.Fork()
-				indexes[text], o.expressions = len(o.expressions), append(o.expressions, env.Parse(text, own))
-				if err := own.Err(); err != nil {
-					at.Ignore("", "the dimension is always unknown: "+err.Error())
-				}
-			}
-			added = append(added, label{name, indexes[text]})
-		}
-		found := false
-		for j := range o.metrics {
-			if m := &o.metrics[j]; override.GetName() == "" || override.GetName() == m.name {
-				m.apply(override, added)
-				found = true
-			}
-		}
-		if !found {
-			r.Ignore("name", "an override of a metric that is not a standard one")
-		}
-	}
-	return o
-}
-
-func (m *metric) apply(override *statspb.MetricConfig, added []label) {
-	m.dropped = m.dropped || override.GetDrop()
-	m.labels = slices.DeleteFunc(m.labels, func(l label) bool { return slices.Contains(override.GetTagsToRemove(), l.name) })
-	for _, l := range added {
-		if i := slices.IndexFunc(m.labels, func(old label) bool { return old.name == l.name }); i >= 0 {
-			m.labels[i] = l
-		} else {
-			m.labels = append(m.labels, l)
-		}
-	}
-}
-
-func (o *overrides) dimensions(info *stream.Info) string {
-	var joined strings.Builder
-	for _, e := range o.expressions {
-		text, ok := e.Text(info)
-		if !ok {
-			text = unknown
-		}
-		joined.WriteString(strings.ReplaceAll(clip(text), "\x00", ""))
-		joined.WriteByte(0)
-	}
-	return joined.String()
-}
-
-func clip(text string) string { return text[:min(len(text), maxLabelSize)] }
 
 // reporter keeps the metrics of all the filters of a server that are configured alike.
 type reporter struct {
@@ -146,41 +25,94 @@ type reporter struct {
 	role         role
 	hostFallback bool
 	self         workload
-	scope        *stats.Scope
+	registry     *stats.Registry
+	scope        *stats.Scope // of what has no set of labels
 	overflows    *atomic.Uint64
 
-	mu   sync.RWMutex
-	sets map[traits]*series
+	mu    sync.RWMutex
+	sets  map[traits]*series
+	swept int64 // the minute in which stale sets were last dropped
 }
 
 // series is the statistics of one set of labels. Only those of its protocol are set.
 type series struct {
 	counters   [receivedBytes + 1]*atomic.Uint64
 	histograms [responseBytes + 1]*stats.Histogram
+
+	scope       *stats.Scope
+	used        atomic.Int64 // the minute of its last use
+	connections atomic.Int64 // that are open, and count into it
 }
 
-func (r *reporter) series(t traits) *series {
+func minuteOf(t time.Time) int64 { return t.Unix() / 60 }
+
+// use notes a use. Most only read, so that requests do not contend.
+func (s *series) use(now time.Time) {
+	if minute := minuteOf(now); s.used.Load() < minute {
+		s.used.Store(minute)
+	}
+}
+
+func (r *reporter) series(t traits, now time.Time) *series {
 	t.authority, t.principal = clip(t.authority), clip(t.principal)
 	r.mu.RLock()
-	s, full := r.sets[t], len(r.sets) >= maxLabelSets
-	r.mu.RUnlock()
-	switch {
-	case s != nil:
-		return s
-	case full && !t.overflowed:
-		r.overflows.Add(1)
-		return r.series(t.withoutPeers())
+	s, full := r.sets[t], len(r.sets) >= maxLabelSets && r.swept == minuteOf(now)
+	if s != nil {
+		s.use(now) // under the lock, or it might be dropped first
 	}
-	t.authority = strings.Clone(t.authority) // or it would hold on to the whole head of a request
-	s = r.declare(t)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.sets[t] = s
+	r.mu.RUnlock()
+	if s == nil && (!full || t.overflowed) {
+		s = r.add(t, now)
+	}
+	if s == nil {
+		r.overflows.Add(1)
+		return r.series(t.withoutPeers(), now)
+	}
 	return s
 }
 
+// add returns nil if there is no room for another set.
+func (r *reporter) add(t traits, now time.Time) *series {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := r.sets[t]
+	if s == nil {
+		if !t.overflowed && !r.makeRoom(minuteOf(now)) {
+			return nil
+		}
+		t.authority = strings.Clone(t.authority) // or it would hold on to the whole head of a request
+		s = r.declare(t)
+		r.sets[t] = s
+	}
+	s.use(now)
+	return s
+}
+
+// makeRoom reports whether another set fits. At the limit it drops the stale ones, at most once a minute.
+func (r *reporter) makeRoom(minute int64) bool {
+	if len(r.sets) >= maxLabelSets && r.swept != minute {
+		r.swept = minute
+		for t, s := range r.sets {
+			if s.connections.Load() == 0 && minute-s.used.Load() > staleMinutes {
+				s.scope.Close()
+				delete(r.sets, t)
+			}
+		}
+	}
+	return len(r.sets) < maxLabelSets
+}
+
+func (r *reporter) close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range r.sets {
+		s.scope.Close()
+	}
+	r.scope.Close()
+}
+
 func (r *reporter) declare(t traits) *series {
-	s, standard, dimensions := new(series), r.labels(&t), strings.Split(t.dimensions, "\x00")
+	s, standard, dimensions := &series{scope: r.registry.NewScope()}, r.labels(&t), strings.Split(t.dimensions, "\x00")
 	from, to := requests, responseBytes
 	switch t.protocol {
 	case "grpc":
@@ -189,7 +121,7 @@ func (r *reporter) declare(t traits) *series {
 		from, to = opened, receivedBytes
 	}
 	for i := from; i <= to; i++ {
-		m, scope := &r.metrics[i], r.scope
+		m, scope := &r.metrics[i], s.scope
 		if m.dropped {
 			scope = (*stats.Registry)(nil).NewScope()
 		}

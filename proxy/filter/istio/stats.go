@@ -7,7 +7,9 @@ import (
 	"net"
 	"net/http"
 	"sync/atomic"
+	"time"
 
+	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/grpc_stats/v3" // for /config_dump
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -61,7 +63,7 @@ func (all *reporters) acquire(fc *lds.FilterContext, typed *anypb.Any) *reporter
 		scope := r.Stats().NewScope()
 		made := &reporter{
 			overrides: changes, hostFallback: !cfg.GetDisableHostHeaderFallback(), self: newPeer(node, nil).workload.Value(),
-			scope: scope, overflows: scope.Counter("istiocustom.istio_label_overflows_total"), sets: map[traits]*series{},
+			registry: r.Stats(), scope: scope, overflows: scope.Counter("istiocustom.istio_label_overflows_total"), sets: map[traits]*series{},
 		}
 		if cfg.GetReporter() == statspb.Reporter_SERVER_GATEWAY {
 			made.role = waypoint
@@ -69,7 +71,7 @@ func (all *reporters) acquire(fc *lds.FilterContext, typed *anypb.Any) *reporter
 			made.role = server
 		}
 		made.declareBuild(node.GetFields()["ISTIO_VERSION"].GetStringValue())
-		return made, scope.Close
+		return made, made.close
 	})
 	fc.OnClose(release)
 	return found
@@ -123,7 +125,7 @@ func (h *httpStats) end(x *filter.Exchange) {
 			t.grpcStatus = int(codes.Unknown)
 		}
 	}
-	s := h.series(t)
+	s := h.series(t, x.Start.Add(x.Duration))
 	s.counters[requests].Add(1)
 	s.histograms[duration].Record(uint64(x.Duration.Milliseconds()))
 	s.histograms[requestBytes].Record(uint64(x.RequestHeadSize() + x.Received))
@@ -145,7 +147,8 @@ func (all *reporters) buildNetwork(fc *lds.FilterContext, typed *anypb.Any) (lds
 		open := func(info *stream.Info, host io.Closer) {
 			t := r.observe(info, tlsOf(host))
 			t.protocol = "tcp"
-			s = r.series(t)
+			s = r.series(t, time.Now())
+			s.connections.Add(1)
 			s.counters[opened].Add(1)
 			conn.Conn = &meteredConn{conn.Conn, s.counters[receivedBytes], s.counters[sentBytes]}
 		}
@@ -154,6 +157,8 @@ func (all *reporters) buildNetwork(fc *lds.FilterContext, typed *anypb.Any) (lds
 			open(stream.NewInfo(conn), nil)
 		}
 		s.counters[closed].Add(1)
+		s.use(time.Now())
+		s.connections.Add(-1)
 	}, nil
 }
 
