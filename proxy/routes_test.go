@@ -1,7 +1,9 @@
 package proxy_test
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -141,18 +143,76 @@ func TestMirroring(t *testing.T) {
 	for _, body := range []string{"over the limit of ten", "small", ""} {
 		got := f.dial().send(request("POST", "http://site.test:81/a", fmt.Sprint("Content-Length: ", len(body))) + body).answer()
 		equal(t, "original", got.String()+receive(t, originals).Body, "200"+body)
-		if len(body) <= 10 {
-			equal(t, "copy", receive(t, copies), seen{Target: "/new/a", Host: "site.test-shadow:81", Body: body})
-		}
+		equal(t, "copy", receive(t, copies), seen{Target: "/new/a", Host: "site.test-shadow:81", Body: body})
 	}
-	f.counts("cluster.shadow.upstream_rq_total", 2)
+	f.counts("cluster.shadow.upstream_rq_total", 3)
+}
+
+const mirrored = `{match: {prefix: /}, route: {cluster: web, request_mirror_policies: [{cluster: shadow}]}}`
+
+func TestBodyPastTheBufferLimitIsMirrored(t *testing.T) {
+	bothVersions(t, func(t *testing.T, major int, clusterFields string) {
+		addr, originals := recorder(t)
+		shadow, copies := recorder(t)
+		f := setup{routes: mirrored, clusters: []string{cluster("web", "", addr), cluster("shadow", clusterFields, shadow)}}.start(t)
+		text := strings.Repeat("0123456789", 300_000)
+		for framing, body := range map[string]io.Reader{"declared": strings.NewReader(text), "unknown": io.MultiReader(strings.NewReader(text))} {
+			resp, err := f.client(major).Post(f.url("/"), "text/plain", body)
+			equal(t, framing, whole(t, resp, err).StatusCode, 200)
+			if receive(t, originals).Body != text || receive(t, copies).Body != text {
+				t.Errorf("a body of %s length has changed", framing)
+			}
+		}
+		f.counts("http.test.rq_mirror_abandoned", 0)
+	})
+}
+
+func TestMirrorThatFallsBehindIsAbandoned(t *testing.T) {
+	const size = 48 << 20
+	resume, outcome := make(chan struct{}), make(chan error, 1)
+	f := setup{routes: mirrored, clusters: []string{
+		cluster("web", "", backend(t, func(w http.ResponseWriter, r *http.Request) {
+			n, _ := io.Copy(io.Discard, r.Body)
+			fmt.Fprint(w, n)
+		})),
+		cluster("shadow", "", backend(t, func(_ http.ResponseWriter, r *http.Request) {
+			<-resume
+			_, err := io.Copy(io.Discard, r.Body)
+			outcome <- err
+		})),
+	}}.start(t)
+	resp, err := f.client(1).Post(f.url("/"), "text/plain", io.MultiReader(bytes.NewReader(make([]byte, size))))
+	close(resume)
+	equal(t, "original", whole(t, resp, err).String(), fmt.Sprint("200 ", size))
+	f.counts("http.test.rq_mirror_abandoned", 1)
+	if receive(t, outcome) == nil {
+		t.Error("the mirror took a part of the body for the whole")
+	}
+}
+
+func TestMirrorOfABrokenRequestBreaksToo(t *testing.T) {
+	begun, outcome := make(chan struct{}), make(chan error, 1)
+	f := setup{routes: mirrored, clusters: []string{
+		cluster("web", "", backend(t, func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) })),
+		cluster("shadow", "", backend(t, func(_ http.ResponseWriter, r *http.Request) {
+			close(begun)
+			_, err := io.Copy(io.Discard, r.Body)
+			outcome <- err
+		})),
+	}}.start(t)
+	w := f.dial().send(request("POST", "/", "Transfer-Encoding: chunked") + "4\r\npart\r\n")
+	receive(t, begun)
+	w.Close()
+	if receive(t, outcome) == nil {
+		t.Error("the mirror took a part of the body for the whole")
+	}
 }
 
 func TestMirrorsGetTrailers(t *testing.T) {
 	addr, _ := recorder(t)
 	shadow, copies := recorder(t)
 	c := openHTTP2(setup{
-		routes:   `{match: {prefix: /}, route: {cluster: web, request_mirror_policies: [{cluster: shadow}]}}`,
+		routes:   mirrored,
 		clusters: []string{cluster("web", "", addr), cluster("shadow", "http_protocol_options: {enable_trailers: true}", shadow)},
 	}.start(t))
 	c.post(1, "trailer", "sum")

@@ -176,15 +176,21 @@ func (x *Exchange) addBody(out *http.Request) (err error) {
 	} else {
 		out.GetBody = replay.Body
 	}
-	out.Trailer, out.ContentLength = x.Request.Trailer, x.Request.ContentLength
+	out.Trailer = x.Request.Trailer
+	setLength(out, x.Request.ContentLength)
+	out.Body, err = out.GetBody()
+	return err
+}
+
+// setLength frames a request that has a body as the client's was framed.
+func setLength(out *http.Request, length int64) {
+	out.ContentLength = length
 	if out.ContentLength == 0 {
 		out.TransferEncoding = httpio.Identity
 	}
 	if out.ContentLength <= 0 && !httpio.DeclaredEmpty(out) {
 		out.ContentLength, out.TransferEncoding = -1, chunked
 	}
-	out.Body, err = out.GetBody()
-	return err
 }
 
 // copyHead makes out the request as it goes upstream, without a body.

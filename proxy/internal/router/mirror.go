@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hearth/hearth/internal/net/httpio"
@@ -20,6 +21,7 @@ type mirrors struct {
 	ctx     context.Context
 	mu      sync.Mutex // orders the start of a request and the end of ctx
 	running sync.WaitGroup
+	lent    atomic.Int64 // of mirrorSlack
 }
 
 func (m *mirrors) open(fc *lds.FilterContext) {
@@ -33,13 +35,24 @@ func (m *mirrors) open(fc *lds.FilterContext) {
 	})
 }
 
-// copies are the mirrored requests of one exchange, which go out once the body is complete. Nil has none.
+// start runs f on a goroutine of its own, unless the router has closed.
+func (m *mirrors) start(f func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.ctx.Err() == nil {
+		m.running.Go(f)
+	}
+}
+
+// copies are the mirrored requests of one exchange. Nil has none.
 type copies struct {
-	owner    *mirrors
-	requests map[*http.Request]*upstream.Cluster
-	trailer  http.Header // the original's, which is filled before its body ends
-	hint     upstream.Hint
-	timeout  time.Duration
+	owner     *mirrors
+	requests  map[*http.Request]*upstream.Cluster
+	trailer   http.Header // the original's, which is filled before its body ends
+	hint      upstream.Hint
+	timeout   time.Duration
+	limit     int64 // the route's buffer limit
+	abandoned *atomic.Uint64
 }
 
 // prepareMirrors copies the request's head for each mirror that wants it.
@@ -66,16 +79,12 @@ func (x *Exchange) prepareMirrors() *copies {
 	if len(requests) == 0 {
 		return nil
 	}
-	return &copies{&x.rt.mirrors, requests, x.Request.Trailer, x.Hint, cmp.Or(f.timeout, route.DefaultTimeout)}
+	return &copies{&x.rt.mirrors, requests, x.Request.Trailer, x.Hint, cmp.Or(f.timeout, route.DefaultTimeout), x.Route.BufferLimit, x.rt.stats.abandonedMirrors}
 }
 
+// send sends the copies of a request whose body is complete.
 func (c *copies) send(body []byte) {
 	if c == nil {
-		return
-	}
-	c.owner.mu.Lock()
-	defer c.owner.mu.Unlock()
-	if c.owner.ctx.Err() != nil {
 		return
 	}
 	for req, cluster := range c.requests {
@@ -87,15 +96,33 @@ func (c *copies) send(body []byte) {
 		if len(c.trailer) > 0 {
 			req.Trailer, req.ContentLength, req.TransferEncoding = c.trailer.Clone(), -1, chunked
 		}
-		c.owner.running.Go(func() { c.roundTrip(cluster, req) })
+		c.owner.start(func() {
+			ctx, cancel := context.WithTimeout(c.owner.ctx, c.timeout)
+			defer cancel()
+			c.roundTrip(ctx, cluster, req)
+		})
 	}
 }
 
+// stream begins the copies of a request whose body is still arriving, and returns where that is to go.
+func (c *copies) stream(length int64) (backlogs []*backlog) {
+	for req, cluster := range c.requests {
+		ctx, cancel := context.WithCancelCause(c.owner.ctx)
+		b := newBacklog(c, cancel)
+		req.Body, req.Trailer = b, b.trailer
+		setLength(req, length)
+		backlogs = append(backlogs, b)
+		c.owner.start(func() {
+			defer b.finish()
+			c.roundTrip(ctx, cluster, req)
+		})
+	}
+	return backlogs
+}
+
 // roundTrip discards the outcome, which the cluster's statistics have.
-func (c *copies) roundTrip(cluster *upstream.Cluster, req *http.Request) {
-	ctx, cancel := context.WithTimeout(upstream.WithHint(c.owner.ctx, c.hint), c.timeout)
-	defer cancel()
-	if resp, err := cluster.RoundTrip(req.WithContext(ctx)); err == nil {
+func (c *copies) roundTrip(ctx context.Context, cluster *upstream.Cluster, req *http.Request) {
+	if resp, err := cluster.RoundTrip(req.WithContext(upstream.WithHint(ctx, c.hint))); err == nil {
 		if resp.StatusCode != http.StatusSwitchingProtocols { // that body would not heed the timeout
 			_, _ = io.Copy(io.Discard, resp.Body)
 		}
@@ -106,42 +133,65 @@ func (c *copies) roundTrip(cluster *upstream.Cluster, req *http.Request) {
 // maxReadAhead is the length up to which a body is read before the first attempt, so that the mirrors get it even if no host does.
 const maxReadAhead = 16 << 10
 
-// watch returns a body that sends the copies when it has been read to its end, unless it outgrows the limit.
-func (c *copies) watch(body io.ReadCloser, length, limit int64) io.ReadCloser {
-	if c == nil || length > limit {
+// watch returns a body that gives the mirrors all that is read of it.
+func (c *copies) watch(body io.ReadCloser, length int64) io.ReadCloser {
+	if c == nil {
 		return body
 	}
-	watched := &mirroredBody{ReadCloser: body, copies: c, limit: limit}
 	if length <= 0 || length > maxReadAhead {
-		return watched
+		return &mirroredBody{from: body, copies: c, length: length}
 	}
-	whole, err := io.ReadAll(watched)
+	whole, err := io.ReadAll(body)
 	if err != nil {
 		return body // the exchange has been ended
 	}
+	c.send(whole)
 	return &localBody[[]byte]{whole}
 }
 
+// mirroredBody begins its copies at the first read. They are complete only if it is read to its end.
 type mirroredBody struct {
-	io.ReadCloser
-	copies *copies // nil once they have been sent or given up
-	kept   []byte
-	limit  int64
+	from   io.ReadCloser
+	length int64
+
+	mu       sync.Mutex
+	copies   *copies // nil once they have begun, or been given up
+	backlogs []*backlog
 }
 
 func (b *mirroredBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if b.copies == nil || int64(len(b.kept)+n) > b.limit {
-		b.copies, b.kept = nil, nil
+	n, err := b.from.Read(p)
+	if err != nil && err != io.EOF { //nolint:errorlint // only the bare one ends a body
+		b.abort()
 		return n, err
 	}
-	b.kept = append(b.kept, p[:n]...)
-	if err == io.EOF {
-		b.copies.send(b.kept)
-		b.copies = nil
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.copies != nil {
+		b.backlogs, b.copies = b.copies.stream(b.length), nil
+	}
+	for _, to := range b.backlogs {
+		to.add(p[:n], err != nil)
+	}
+	if err != nil {
+		b.backlogs = nil
 	}
 	return n, err
 }
 
-func (b *mirroredBody) Ready() bool { return httpio.Ready(b.ReadCloser) }
-func (b *mirroredBody) Wait()       { httpio.Wait(b.ReadCloser) }
+func (b *mirroredBody) abort() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, to := range b.backlogs {
+		to.finish()
+	}
+	b.copies, b.backlogs = nil, nil
+}
+
+func (b *mirroredBody) Close() error {
+	b.abort()
+	return b.from.Close()
+}
+
+func (b *mirroredBody) Ready() bool { return httpio.Ready(b.from) }
+func (b *mirroredBody) Wait()       { httpio.Wait(b.from) }

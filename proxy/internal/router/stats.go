@@ -11,7 +11,7 @@ type counters struct {
 	requests, completed, routed, noRoute, noCluster, redirects, direct *atomic.Uint64
 	sentResets, receivedResets, badPaths, redirectedPaths              *atomic.Uint64
 	idleTimeouts, requestTimeouts, durationTimeouts, headerTimeouts    *atomic.Uint64
-	overloaded                                                         *atomic.Uint64
+	overloaded, abandonedMirrors                                       *atomic.Uint64
 	byClass                                                            [6]*atomic.Uint64 // by a status's first digit
 	active                                                             *atomic.Int64
 }
@@ -26,6 +26,7 @@ func newCounters(fc *lds.FilterContext, prefix string) counters {
 		idleTimeouts: counter("downstream_rq_idle_timeout"), requestTimeouts: counter("downstream_rq_timeout"),
 		durationTimeouts: counter("downstream_rq_max_duration_reached"), headerTimeouts: counter("downstream_rq_header_timeout"),
 		overloaded: counter("downstream_rq_overload_close"), active: fc.Gauge("http", prefix, "downstream_rq_active"),
+		abandonedMirrors: counter("rq_mirror_abandoned"),
 	}
 	for class := 1; class < len(c.byClass); class++ {
 		c.byClass[class] = counter("downstream_rq_" + strconv.Itoa(class) + "xx")
