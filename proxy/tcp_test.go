@@ -40,6 +40,13 @@ func TestTCPCarriesBulkAcrossBursts(t *testing.T) {
 	f.counts("tcp.test.downstream_cx_tx_bytes_total", len(data))
 }
 
+func TestTCPBytesCountWhileTheConnectionIsOpen(t *testing.T) {
+	f := setup{tcp: "cluster: web", clusters: web(tcpBackend(t, echo))}.start(t)
+	f.dial().send("hello")
+	f.counts("tcp.test.downstream_cx_rx_bytes_total", 5)
+	f.counts("tcp.test.downstream_cx_tx_bytes_total", 5)
+}
+
 func TestTCPHalfCloseByServer(t *testing.T) {
 	late := make(chan string, 1)
 	f := setup{tcp: "cluster: web", clusters: web(tcpBackend(t, func(c *net.TCPConn) {

@@ -19,6 +19,9 @@ type Result struct {
 	Idle           bool  // the idle timeout ended it
 }
 
+// Meters count the bytes from and to the client as they pass. Either may be nil.
+type Meters struct{ Received, Sent *atomic.Uint64 }
+
 type relay struct {
 	start    time.Time
 	busyTill atomic.Int64  // since start: when data last moved, or the end of the burst under way
@@ -33,7 +36,7 @@ var errIdle = errors.New("idle timeout")
 // so that neither peer takes a cut stream for a whole one.
 //
 // An end that is not a socket needs a method Abort(), and one that wraps a socket needs NetConn() net.Conn.
-func Run(ctx context.Context, client, server io.ReadWriteCloser, idle time.Duration) Result {
+func Run(ctx context.Context, client, server io.ReadWriteCloser, idle time.Duration, meters Meters) Result {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
 	r := &relay{start: time.Now(), burst: time.Second, abort: abort}
@@ -45,17 +48,22 @@ func Run(ctx context.Context, client, server io.ReadWriteCloser, idle time.Durat
 	var running atomic.Int32
 	running.Store(2)
 	finished := make(chan struct{})
-	direction := func(total *int64, dst, src *end) {
+	direction := func(total *int64, meter *atomic.Uint64, dst, src *end) {
 		copies.Go(func() {
-			*total = r.copy(dst, src)
+			r.copy(dst, src, func(n int64) {
+				*total += n
+				if meter != nil {
+					meter.Add(uint64(n))
+				}
+			})
 			if running.Add(-1) == 0 {
 				close(finished)
 			}
 		})
 	}
 	near, far := &end{ReadWriteCloser: client}, &end{ReadWriteCloser: server}
-	direction(&result.Received, far, near)
-	direction(&result.Sent, near, far)
+	direction(&result.Received, meters.Received, far, near)
+	direction(&result.Sent, meters.Sent, near, far)
 	if err := r.wait(ctx, finished, idle); err != nil {
 		result.Idle = errors.Is(err, errIdle)
 		tcp.Abort(client)
@@ -98,7 +106,7 @@ var buffers = sync.Pool{New: func() any { return new([16 << 10]byte) }}
 
 // copy moves small amounts through a buffer, and bulk in bursts of io.Copy, which splices between plain sockets.
 // Splicing all the time would hide activity from the idle timeout, and hold two pipes for each quiet connection.
-func (r *relay) copy(dst, src *end) (total int64) {
+func (r *relay) copy(dst, src *end, count func(bytes int64)) {
 	buf := buffers.Get().(*[16 << 10]byte)
 	defer buffers.Put(buf)
 	socket, _ := src.ReadWriteCloser.(net.Conn)
@@ -107,24 +115,24 @@ func (r *relay) copy(dst, src *end) (total int64) {
 		if n > 0 {
 			r.busyFor(0)
 			written, err := dst.write(buf[:n])
-			total += int64(written)
+			count(int64(written))
 			if err != nil {
-				return total // what dst sent before it went away is still delivered
+				return // what dst sent before it went away is still delivered
 			}
 		}
 		if errors.Is(err, io.EOF) {
 			err = passEnd(dst, src)
 			if err == nil {
-				return total
+				return
 			}
 		}
 		if err != nil {
 			r.abort(err)
-			return total
+			return
 		}
 		if n == len(buf) && socket != nil && socket.SetReadDeadline(time.Now().Add(r.burst)) == nil {
 			r.busyFor(r.burst)
-			total += dst.copyFrom(src) // the loop then meets the end, or the failure, again
+			count(dst.copyFrom(src)) // the loop then meets the end, or the failure, again
 			r.busyFor(0)
 			_ = socket.SetReadDeadline(time.Time{}) // fails only once closed, and then so does the read
 		}

@@ -313,7 +313,7 @@ func (x *Exchange) Tunnel() bool { return x.tunnel != nil }
 // Relay copies between the client's end of a tunnel and the host's, as [relay.Run] does.
 func (x *Exchange) Relay(client io.ReadWriteCloser) {
 	x.clock.clear(streamIdle) // the clock no longer sees the traffic
-	result := relay.Run(x.ctx, client, x.tunnel, x.idle)
+	result := relay.Run(x.ctx, client, x.tunnel, x.idle, relay.Meters{})
 	x.Received, x.Sent = result.Received, result.Sent
 	switch {
 	case result.Idle:

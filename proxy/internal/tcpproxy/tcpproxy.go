@@ -114,10 +114,8 @@ func (p *proxy) serve(ctx context.Context, client *lds.Conn) {
 	stream.Observe(ctx, info, server)
 	if server != nil {
 		defer server.Close()
-		result := relay.Run(ctx, client.Conn, server, p.idle)
+		result := relay.Run(ctx, client.Conn, server, p.idle, relay.Meters{Received: p.received, Sent: p.sent})
 		info.Received, info.Sent = result.Received, result.Sent
-		p.received.Add(uint64(result.Received))
-		p.sent.Add(uint64(result.Sent))
 		if result.Idle {
 			p.idleTimeouts.Add(1)
 		}
