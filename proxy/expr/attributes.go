@@ -1,7 +1,6 @@
 package expr
 
 import (
-	"crypto/tls"
 	"crypto/x509"
 	"net"
 	"net/netip"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/hearth/hearth/config/match"
 	"github.com/hearth/hearth/identity"
+	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/proxy/stream"
 )
 
@@ -173,7 +173,7 @@ func tlsVersion(a *activation) ref.Val {
 	if a.Peer.TLS == nil {
 		return nil
 	}
-	return types.String(strings.Replace(tls.VersionName(a.Peer.TLS.Version), " ", "v", 1))
+	return types.String(tlsconf.VersionName(a.Peer.TLS.Version))
 }
 
 func upstreamAddress(a *activation) ref.Val {

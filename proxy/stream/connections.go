@@ -5,12 +5,12 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/hex"
-	"net"
 	"net/netip"
 	"strconv"
 	"strings"
 
 	"github.com/hearth/hearth/identity"
+	"github.com/hearth/hearth/internal/net/tlsconf"
 )
 
 // ends are those of the two connections, by how the names of their operators begin.
@@ -73,31 +73,18 @@ func withoutPort(length string) func(netip.AddrPort) string {
 	}
 }
 
-// hostTLS returns nil unless the connection to the host has TLS.
-func (i *Info) hostTLS() *tls.ConnectionState {
-	for conn := i.HostConn; ; {
-		switch layer := conn.(type) {
-		case interface{ ConnectionState() tls.ConnectionState }:
-			return new(layer.ConnectionState())
-		case interface{ NetConn() net.Conn }:
-			conn = layer.NetConn()
-		default:
-			return nil
-		}
-	}
-}
-
 func tlsOperator(name string) func(*Info) string {
 	side, rest, _ := strings.Cut(name, "_")
 	session := map[string]func(*Info) *tls.ConnectionState{
-		"DOWNSTREAM": func(i *Info) *tls.ConnectionState { return i.Peer.TLS }, "UPSTREAM": (*Info).hostTLS,
+		"DOWNSTREAM": func(i *Info) *tls.ConnectionState { return i.Peer.TLS },
+		"UPSTREAM":   func(i *Info) *tls.ConnectionState { return tlsconf.StateOf(i.HostConn) },
 	}[side]
 	switch owner, detail, _ := strings.Cut(rest, "_"); {
 	case session == nil:
 	case rest == "TLS_VERSION":
-		return ifPresent(session, func(s *tls.ConnectionState) string { return strings.Replace(tls.VersionName(s.Version), " ", "v", 1) })
+		return ifPresent(session, func(s *tls.ConnectionState) string { return tlsconf.VersionName(s.Version) })
 	case rest == "TLS_CIPHER":
-		return ifPresent(session, func(s *tls.ConnectionState) string { return tls.CipherSuiteName(s.CipherSuite) })
+		return ifPresent(session, func(s *tls.ConnectionState) string { return tlsconf.CipherName(s.CipherSuite) })
 	case owner == "PEER":
 		return ifPresent(func(i *Info) *x509.Certificate {
 			if s := session(i); s != nil && len(s.PeerCertificates) > 0 {

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"crypto/tls"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/hearth/hearth/internal/net/httpio"
 )
 
 func sample() *Info {
@@ -45,6 +48,25 @@ func TestFormat(t *testing.T) {
 		if _, err := parseFormat(format, operator); err == nil {
 			t.Errorf("%s was accepted", format)
 		}
+	}
+}
+
+func TestTLSHasEnvoysNames(t *testing.T) {
+	f, _ := parseFormat("%DOWNSTREAM_TLS_VERSION% %DOWNSTREAM_TLS_CIPHER%", operator)
+	for want, state := range map[string]*tls.ConnectionState{
+		"TLSv1.2 ECDHE-RSA-AES128-GCM-SHA256": {Version: tls.VersionTLS12, CipherSuite: tls.TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256},
+		"TLSv1.3 TLS_AES_128_GCM_SHA256":      {Version: tls.VersionTLS13, CipherSuite: tls.TLS_AES_128_GCM_SHA256},
+	} {
+		if got := f.String(&Info{Peer: &Peer{TLS: state}}); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestNotesOfCodecsHaveNoSize(t *testing.T) {
+	info := &Info{Response: http.Header{"Ab": {"c"}, httpio.ReasonKey: {"Fine"}}}
+	if got, want := info.ResponseHeadSize(), int64(len(":status200Abc")); got != want {
+		t.Errorf("got %d, want %d", got, want)
 	}
 }
 

@@ -1,6 +1,9 @@
 package stream
 
-import "net/http"
+import (
+	"net/http"
+	"strings"
+)
 
 // RequestHeadSize counts the bytes of the names and values of a request's headers and pseudo-headers, as Envoy does.
 func (i *Info) RequestHeadSize() int64 {
@@ -24,6 +27,9 @@ func (i *Info) TrailerSize() int64 { return headerBytes(i.Trailer) }
 
 func headerBytes(h http.Header) (n int64) {
 	for name, values := range h {
+		if strings.HasPrefix(name, ":") { // a codec's note, such as the spelling of names
+			continue
+		}
 		for _, value := range values {
 			n += int64(len(name) + len(value))
 		}

@@ -1,15 +1,17 @@
 package tlsconf
 
 import (
-	"cmp"
+	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"io"
 	"iter"
+	"net"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/hearth/hearth/identity"
+	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/raw_buffer/v3" // so that files and dumps can name it
+
 	"github.com/hearth/hearth/internal/base/order"
 	"github.com/hearth/hearth/internal/net/secret"
 )
@@ -124,18 +126,16 @@ func (u *Upstream) SecretUpdates() uint64 {
 	return secret.Updates(u.holders)
 }
 
-// NameOf names a certificate for an operator.
-func NameOf(c *x509.Certificate) string {
-	return cmp.Or(strings.Join(slices.Concat(identity.URIs(c), identity.DNSNames(c)), ", "), identity.Subject(c))
-}
-
-// Expiry says when a certificate's time is, as the end of a sentence.
-func Expiry(c *x509.Certificate) string {
-	switch now := time.Now(); {
-	case now.After(c.NotAfter):
-		return "expired at " + c.NotAfter.UTC().Format(time.RFC3339)
-	case now.Before(c.NotBefore):
-		return "is not valid before " + c.NotBefore.UTC().Format(time.RFC3339)
+// StateOf looks for TLS in a connection, through each method NetConn() net.Conn. It returns nil for nil and for plaintext.
+func StateOf(conn io.Closer) *tls.ConnectionState {
+	for {
+		switch layer := conn.(type) {
+		case interface{ ConnectionState() tls.ConnectionState }:
+			return new(layer.ConnectionState())
+		case interface{ NetConn() net.Conn }:
+			conn = layer.NetConn()
+		default:
+			return nil
+		}
 	}
-	return "expires at " + c.NotAfter.UTC().Format(time.RFC3339)
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"strings"
 
+	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/raw_buffer/v3" // so that files and dumps can name it
+
 	"github.com/hearth/hearth/internal/net/secret"
 	"github.com/hearth/hearth/stats"
 )
@@ -24,10 +26,10 @@ func (s Stats) Succeeded(state *tls.ConnectionState) {
 	if len(state.PeerCertificates) == 0 {
 		s.add("no_certificate")
 	}
-	s.add("versions.{envoy_ssl_version}", strings.Replace(tls.VersionName(state.Version), " ", "v", 1))
-	s.add("ciphers.{envoy_ssl_cipher}", nameIn(ciphers, state.CipherSuite, tls.CipherSuiteName(state.CipherSuite)))
+	s.add("versions.{envoy_ssl_version}", VersionName(state.Version))
+	s.add("ciphers.{envoy_ssl_cipher}", CipherName(state.CipherSuite))
 	if state.CurveID != 0 {
-		s.add("curves.{envoy_ssl_curve}", nameIn(curves, state.CurveID, state.CurveID.String()))
+		s.add("curves.{envoy_ssl_curve}", curveName(state.CurveID))
 	}
 }
 
@@ -48,13 +50,4 @@ func (s Stats) Failed(err error) {
 
 func (s Stats) add(name string, values ...string) {
 	s.Scope.Counter(s.Prefix+name, append([]string{s.Owner}, values...)...).Add(1)
-}
-
-func nameIn[V comparable](names map[string]V, value V, otherwise string) string {
-	for name, v := range names {
-		if v == value {
-			return name
-		}
-	}
-	return otherwise
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/base/share"
+	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/expr"
 	"github.com/hearth/hearth/proxy/filter"
@@ -145,7 +146,7 @@ func (all *reporters) buildNetwork(fc *lds.FilterContext, typed *anypb.Any) (lds
 	return func(ctx context.Context, conn *lds.Conn) {
 		var s *series
 		open := func(info *stream.Info, host io.Closer) {
-			t := r.observe(info, tlsOf(host))
+			t := r.observe(info, tlsconf.StateOf(host))
 			t.protocol = "tcp"
 			s = r.series(t, time.Now())
 			s.connections.Add(1)
@@ -160,20 +161,6 @@ func (all *reporters) buildNetwork(fc *lds.FilterContext, typed *anypb.Any) (lds
 		s.use(time.Now())
 		s.connections.Add(-1)
 	}, nil
-}
-
-// tlsOf returns nil for a connection that is nil or plaintext.
-func tlsOf(conn io.Closer) *tls.ConnectionState {
-	for {
-		switch c := conn.(type) {
-		case *tls.Conn:
-			return new(c.ConnectionState())
-		case interface{ NetConn() net.Conn }:
-			conn = c.NetConn()
-		default:
-			return nil
-		}
-	}
 }
 
 // meteredConn counts bytes as they pass, so that a connection which lasts for days shows its traffic.
