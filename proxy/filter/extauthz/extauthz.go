@@ -75,7 +75,7 @@ type settings struct {
 
 	responseEdits filter.Slot[[]edit]
 	log           *callout.FailureLog
-	group         tally.Group
+	clusters      *tally.Clusters
 	counters      map[string]*atomic.Uint64
 }
 
@@ -93,6 +93,7 @@ func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 		return nil
 	}
 	callout.CheckVersion(cfg.GetTransportApiVersion(), r)
+	group := tally.Group{Scope: ctx.Stats(), Filter: "ext_authz", Label: "envoy_ext_authz_prefix", Prefix: cfg.GetStatPrefix()}
 	s := &settings{
 		cluster: ctx.Cluster, limits: ctx.HeaderLimits, enabled: r.RuntimeChance(cfg.GetFilterEnabled(), config.Always),
 		disclosure: newDisclosure(cfg, ctx.Node()), defaultBody: cfg.GetWithRequestBody(), rawHeaders: cfg.GetEncodeRawHeaders(),
@@ -103,13 +104,13 @@ func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 		ingest: config.Or(cfg.GetEnableDynamicMetadataIngestion(), true), maxDeniedBody: int(cfg.GetMaxDeniedResponseBodyBytes()),
 		failOpen: cfg.GetFailureModeAllow(), markFailOpen: cfg.GetFailureModeAllowHeaderAdd(), errorStatus: http.StatusForbidden,
 		log:      callout.NewFailureLog(ctx.Logger.With("filter", ctx.Name), "an authorization check failed"),
-		group:    tally.Group{Scope: ctx.Stats(), Filter: "ext_authz", Label: "envoy_ext_authz_prefix", Prefix: cfg.GetStatPrefix()},
+		clusters: group.Clusters(ctx.FilterContext),
 		counters: map[string]*atomic.Uint64{},
 	}
 	for _, name := range []string{
 		"ok", "denied", "error", "invalid", "disabled", "failure_mode_allowed", "ignored_dynamic_metadata", "request_header_limits_reached",
 	} {
-		s.counters[name] = s.group.Manager(ctx.StatPrefix, name)
+		s.counters[name] = group.Manager(ctx.StatPrefix, name)
 	}
 	if status := int(cfg.GetStatusOnError().GetCode()); status >= 200 {
 		s.errorStatus = status
@@ -173,7 +174,7 @@ func (a *authz) perRoute(r config.Report, typed *anypb.Any, _ filter.Level) *fil
 
 func (s *settings) count(x *filter.Exchange, name string) {
 	s.counters[name].Add(1)
-	s.group.CountCluster(x.Cluster, name)
+	s.clusters.Count(x.Cluster, name)
 }
 
 func (a *authz) request(x *filter.Exchange) *filter.Reply {

@@ -13,6 +13,7 @@ import (
 	"github.com/hearth/hearth/config/match"
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/filter"
+	"github.com/hearth/hearth/proxy/filter/internal/tally"
 	"github.com/hearth/hearth/proxy/filter/internal/transform"
 	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/stats"
@@ -32,9 +33,9 @@ func Definition() filter.Definition {
 }
 
 type bridge struct {
-	calls   filter.Slot[call]
-	scope   *stats.Scope
-	methods stats.Bounded
+	calls    filter.Slot[call]
+	clusters *tally.Clusters
+	methods  stats.Bounded
 }
 
 // call is what is kept of a gRPC-Web request.
@@ -45,7 +46,10 @@ type call struct {
 
 func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 	ctx.Report.Unpack(typed, new(grpcwebv3.GrpcWeb))
-	b := &bridge{scope: ctx.Stats(), methods: stats.Bounded{Max: maxMethods}}
+	b := &bridge{
+		clusters: tally.NewClusters(ctx.FilterContext, "grpc-web.{envoy_grpc_bridge_service}.{envoy_grpc_bridge_method}"),
+		methods:  stats.Bounded{Max: maxMethods},
+	}
 	return &filter.Filter{Hooks: filter.Hooks{Request: b.request, Response: b.response, Explain: filter.Edits(b.request)}}
 }
 
@@ -124,6 +128,6 @@ func (b *bridge) count(x *filter.Exchange, c call, fields http.Header) {
 		outcome = "success"
 	}
 	for _, name := range []string{"total", outcome, strconv.FormatUint(code, 10)} {
-		b.scope.Counter("cluster.{envoy_cluster_name}.grpc-web.{envoy_grpc_bridge_service}.{envoy_grpc_bridge_method}."+name, x.Cluster.Name(), service, method).Add(1)
+		b.clusters.Count(x.Cluster, name, service, method)
 	}
 }

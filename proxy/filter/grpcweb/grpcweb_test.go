@@ -2,15 +2,16 @@ package grpcweb_test
 
 import (
 	"encoding/base64"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/health"
-	"google.golang.org/grpc/health/grpc_health_v1"
 	"net"
 	"net/http"
+	"strconv"
 	"strings"
 	"testing"
 
 	"go.uber.org/goleak"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/filter/grpcweb"
@@ -55,6 +56,26 @@ func TestBrowserCallsAGRPCServer(t *testing.T) {
 	answer = p.Do("POST", check, strings.NewReader(text(empty[:1])+text(empty[1:])), binary+"-text", "Accept: application/grpc-web-text")
 	proxytest.Same(t, "text", text(serving)+text(ended), answer.Text)
 	p.Counts("cluster.rpc.grpc-web.grpc.health.v1.Health.Check.success", 2)
+}
+
+func TestCountersOfClustersThatHaveGoneAreDropped(t *testing.T) {
+	p := proxytest.Setup{
+		Definitions: []filter.Definition{grpcweb.Definition()}, Filters: proxytest.Filter("web", "filters.http.grpc_web.v3.GrpcWeb", ""),
+		Routes: "{match: {prefix: /}, route: {cluster_header: to}}",
+	}.Start(t)
+	call := func(cluster string) {
+		proxytest.Same(t, "error", nil, p.SetHosts(cluster))
+		p.Do("POST", check, strings.NewReader(empty), binary, "To: "+cluster)
+	}
+	call("stays")
+	for i := range 20 {
+		call("job" + strconv.Itoa(i))
+		proxytest.Same(t, "error", nil, p.RemoveCluster("job"+strconv.Itoa(i)))
+	}
+	p.Counts("cluster.stays.grpc-web.grpc.health.v1.Health.Check.total", 1)
+	if page := p.Admin("GET", "/stats?filter=job.*Check.total"); strings.Count(page, "\n") > 2 {
+		t.Errorf("these are left:\n%s", page)
+	}
 }
 
 func TestFailuresBecomeStatuses(t *testing.T) {

@@ -77,9 +77,9 @@ func (l *limiter) request(x *filter.Exchange) *filter.Reply {
 	addHeaders(h, resp.GetResponseHeadersToAdd())
 	addQuota(h, resp.GetStatuses(), used, l.cfg.GetEnableXRatelimitHeaders() == limitv3.RateLimit_DRAFT_VERSION_03)
 	if resp.GetOverallCode() == rlsv3.RateLimitResponse_OK {
-		l.group.CountCluster(x.Cluster, "ok")
+		l.clusters.Count(x.Cluster, "ok")
 	} else {
-		l.group.CountCluster(x.Cluster, "over_limit")
+		l.clusters.Count(x.Cluster, "over_limit")
 		if l.enforced.Hit() {
 			return l.refuse(x, resp, h)
 		}
@@ -94,11 +94,11 @@ func (s *settings) failed(x *filter.Exchange, err error) *filter.Reply {
 		return &s.onError
 	}
 	s.log.Note(err)
-	s.group.CountCluster(x.Cluster, "error")
+	s.clusters.Count(x.Cluster, "error")
 	if s.failClosed.Hit() {
 		return &s.onError
 	}
-	s.group.CountCluster(x.Cluster, "failure_mode_allowed")
+	s.clusters.Count(x.Cluster, "failure_mode_allowed")
 	return nil
 }
 

@@ -59,9 +59,9 @@ type settings struct {
 	overLimit, onError            filter.Reply
 	additions                     stream.Edits
 
-	state filter.Slot[*state]
-	group tally.Group
-	log   *callout.FailureLog
+	state    filter.Slot[*state]
+	clusters *tally.Clusters
+	log      *callout.FailureLog
 
 	// These are for the calls that outlive their exchange.
 	ctx     context.Context
@@ -86,6 +86,7 @@ func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 	}
 	service, at := cfg.GetRateLimitService(), r.At("rate_limit_service")
 	callout.CheckVersion(service.GetTransportApiVersion(), at)
+	group := tally.Group{Filter: "ratelimit", Label: "envoy_ratelimit_prefix", Prefix: cfg.GetStatPrefix()}
 	s := &settings{
 		cfg: cfg, source: ctx.Node().GetCluster(), runtime: r.Runtime(),
 		service:   callout.NewGRPC(service.GetGrpcService(), 0, ctx.Cluster, at.At("grpc_service")),
@@ -94,7 +95,7 @@ func build(ctx *filter.Context, typed *anypb.Any) *filter.Filter {
 		overLimit: descriptor.OverLimit(cfg.GetRateLimitedStatus(), cfg.GetRateLimitedAsResourceExhausted(), "request_rate_limited"),
 		onError:   filter.Reply{Status: http.StatusInternalServerError, Details: "rate_limiter_error", Flag: stream.RateLimitServiceError},
 		additions: stream.NewAdditions(cfg.GetResponseHeadersToAdd(), r, "response_headers_to_add"),
-		group:     tally.Group{Scope: ctx.Stats(), Filter: "ratelimit", Label: "envoy_ratelimit_prefix", Prefix: cfg.GetStatPrefix()},
+		clusters:  group.Clusters(ctx.FilterContext),
 		log:       callout.NewFailureLog(ctx.Logger.With("filter", ctx.Name), "a call to the rate limit service failed"),
 	}
 	s.service.Timeout = r.Duration("timeout", cfg.GetTimeout(), 20*time.Millisecond) // Envoy does not read the service's

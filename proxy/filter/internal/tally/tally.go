@@ -2,11 +2,10 @@
 package tally
 
 import (
-	"sync"
 	"sync/atomic"
 
+	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/stats"
-	"github.com/hearth/hearth/upstream"
 )
 
 // Group names statistics "<owner>.<Filter>.<Prefix>.<name>". An empty prefix is left out.
@@ -15,35 +14,24 @@ type Group struct {
 	Filter string // such as "ext_authz"
 	Label  string // of the prefix, in Prometheus
 	Prefix string
-
-	clusters sync.Map // of clusterKey to *atomic.Uint64
 }
 
-type clusterKey struct{ cluster, name string }
-
-func (g *Group) counter(pattern, owner, name string) *atomic.Uint64 {
+// stem returns the part of a name after its owner, with the values of its labels.
+func (g *Group) stem() (pattern string, values []string) {
 	if g.Prefix == "" {
-		return g.Scope.Counter(pattern+"."+g.Filter+"."+name, owner)
+		return g.Filter, nil
 	}
-	return g.Scope.Counter(pattern+"."+g.Filter+".{"+g.Label+"}."+name, owner, g.Prefix)
+	return g.Filter + ".{" + g.Label + "}", []string{g.Prefix}
 }
 
 // Manager returns a counter of the connection manager that has this stat_prefix.
 func (g *Group) Manager(statPrefix, name string) *atomic.Uint64 {
-	return g.counter("http.{envoy_http_conn_manager_prefix}", statPrefix, name)
+	stem, values := g.stem()
+	return g.Scope.Counter("http.{envoy_http_conn_manager_prefix}."+stem+"."+name, append([]string{statPrefix}, values...)...)
 }
 
-// CountCluster adds one to a counter of a cluster. It counts nothing for nil, or for a name that has no cluster and so
-// may be a client's invention.
-func (g *Group) CountCluster(cluster *upstream.Cluster, name string) {
-	if cluster == nil || !cluster.Exists() {
-		return
-	}
-	key := clusterKey{cluster.Name(), name}
-	counter, ok := g.clusters.Load(key)
-	if !ok {
-		counter = g.counter("cluster.{envoy_cluster_name}", key.cluster, name)
-		g.clusters.Store(key, counter)
-	}
-	counter.(*atomic.Uint64).Add(1)
+// Clusters is [NewClusters] for the group's names.
+func (g *Group) Clusters(fc *lds.FilterContext) *Clusters {
+	stem, values := g.stem()
+	return NewClusters(fc, stem, values...)
 }
