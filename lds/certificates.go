@@ -9,9 +9,7 @@ import (
 
 // Credentials describes the TLS sockets of the active listeners, by the listeners' names. It suits any goroutine.
 func (m *Manager) Credentials() (all []tlsconf.Description) {
-	m.callable.mu.RLock()
-	listeners := maps.Clone(m.callable.byName)
-	m.callable.mu.RUnlock()
+	listeners := m.callable.all()
 	for _, name := range slices.Sorted(maps.Keys(listeners)) {
 		for _, c := range listeners[name].chains {
 			if own, _ := c.tls.Describe(); len(own.Leaves) > 0 { // one that lacks a secret has nothing to show

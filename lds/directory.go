@@ -1,6 +1,7 @@
 package lds
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -21,6 +22,13 @@ func (d *directory) named(name string) *listener {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	return d.byName[name]
+}
+
+// all returns a copy of the listeners, by name.
+func (d *directory) all() map[string]*listener {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return maps.Clone(d.byName)
 }
 
 // replace swaps two versions of a name in one step. Either may be nil.

@@ -2,7 +2,6 @@ package lds
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 
 	"github.com/hearth/hearth/internal/net/secret"
@@ -19,9 +18,7 @@ func (m *Manager) cutDistrusted(closed func(*secret.Holder) bool) {
 // that has one.
 func (m *Manager) cutByFiles() map[string]error {
 	m.cutChains(func(f *front, c *chain) bool { return fileLack(f, c) != nil })
-	m.callable.mu.RLock()
-	listeners := maps.Clone(m.callable.byName)
-	m.callable.mu.RUnlock()
+	listeners := m.callable.all()
 	lacks := map[string]error{}
 	for name, l := range listeners {
 		for _, c := range l.chains {

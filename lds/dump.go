@@ -35,20 +35,11 @@ func (m *Manager) Listeners() *adminv3.Listeners {
 			if a.Ephemeral() && i < len(active.Value.sockets) {
 				a.IP = listen.IPOf(active.Value.sockets[i].Addr())
 			}
-			all = append(all, addressProto(a.Address))
+			all = append(all, a.Proto())
 		}
 		list.ListenerStatuses = append(list.ListenerStatuses, &adminv3.ListenerStatus{Name: p.Name, LocalAddress: all[0], AdditionalLocalAddresses: all[1:]})
 	}
 	return list
-}
-
-func addressProto(a listen.Address) *corev3.Address {
-	if a.Path != "" {
-		return &corev3.Address{Address: &corev3.Address_Pipe{Pipe: &corev3.Pipe{Path: a.Path}}}
-	}
-	return &corev3.Address{Address: &corev3.Address_SocketAddress{SocketAddress: &corev3.SocketAddress{
-		Address: a.IP.Addr().String(), PortSpecifier: &corev3.SocketAddress_PortValue{PortValue: uint32(a.IP.Port())},
-	}}}
 }
 
 // ListenersDump returns every listener, sorted by name. It is not redacted, and the bytes in its Anys must not be changed.

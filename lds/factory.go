@@ -3,6 +3,7 @@ package lds
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 
 	"google.golang.org/protobuf/types/known/anypb"
@@ -89,5 +90,19 @@ func (fc *FilterContext) close() {
 	}
 	if len(fc.closers) > 0 && !managerOf(fc).env.Loop.Go(run) {
 		run(context.Background())
+	}
+}
+
+// protect runs an embedder's code, and logs a panic.
+func protect(log *slog.Logger, message string, f func()) {
+	if p := guard.Run(f); p != nil {
+		p.Log(log, message)
+	}
+}
+
+// logPanic does nothing unless err tells of a panic.
+func logPanic(log *slog.Logger, message string, err error) {
+	if p, ok := errors.AsType[*guard.PanicError](err); ok {
+		p.Log(log, message)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/config/match/tree"
 	"github.com/hearth/hearth/internal/net/tlsconf"
+	"github.com/hearth/hearth/internal/proto/xdswire"
 	"github.com/hearth/hearth/lds/internal/overload"
 )
 
@@ -64,13 +65,4 @@ var Fields = &config.Fields{
 // mongoDelay is the number of the field by which mongo_proxy injects faults.
 const mongoDelay = 3
 
-func withoutDelay(wire []byte) bool {
-	for len(wire) > 0 {
-		number, _, size := protowire.ConsumeField(wire)
-		if size < 0 || number == mongoDelay {
-			return false
-		}
-		wire = wire[size:]
-	}
-	return true
-}
+func withoutDelay(wire []byte) bool { return !xdswire.Has(wire, mongoDelay) }

@@ -10,7 +10,6 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -84,17 +83,10 @@ func (c *Conn) NetConn() net.Conn { return c.Conn }
 func Abort(conn net.Conn) { tcp.Abort(conn) }
 
 // CloseWrite tells the client that no more data follows. It returns [errors.ErrUnsupported] if c.Conn cannot.
-func (c *Conn) CloseWrite() error { return closeWrite(c.Conn) }
+func (c *Conn) CloseWrite() error { return tcp.CloseWrite(c.Conn) }
 
 // ReadFrom lets [io.Copy] reach the kernel's zero-copy path.
 func (c *Conn) ReadFrom(r io.Reader) (int64, error) { return io.Copy(c.Conn, r) }
 
 // WriteTo lets [io.Copy] reach the kernel's zero-copy path.
 func (c *Conn) WriteTo(w io.Writer) (int64, error) { return io.Copy(w, c.Conn) }
-
-func closeWrite(c net.Conn) error {
-	if half, ok := c.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return errors.ErrUnsupported
-}

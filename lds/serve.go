@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"os"
 	"strings"
 	"time"
 
-	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/internal/net/listen"
 	"github.com/hearth/hearth/internal/net/tcp"
 	"github.com/hearth/hearth/lds/internal/chainmatch"
@@ -235,16 +233,4 @@ func (c *chain) handshake(ctx context.Context, f *front, conn *Conn) error {
 		conn.ServerName = strings.ToLower(conn.TLS.ServerName)
 	}
 	return nil
-}
-
-// protect runs an embedder's code, and logs a panic.
-func protect(log *slog.Logger, message string, f func()) {
-	_, err := guard.Call(func() (struct{}, error) { f(); return struct{}{}, nil })
-	logPanic(log, message, err)
-}
-
-func logPanic(log *slog.Logger, message string, err error) {
-	if p, ok := errors.AsType[*guard.PanicError](err); ok {
-		log.Error(message, "panic", p.Value, "stack", string(p.Stack))
-	}
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/config/match"
-	"github.com/hearth/hearth/internal/net/httpio"
+	"github.com/hearth/hearth/proxy/internal/headername"
 )
 
 // Edits are changes to headers. They cannot touch the host or a pseudo-header. Lists may be joined with append.
@@ -30,7 +30,7 @@ type edit struct {
 func NewRemovals(names []string, r config.Report, field string) Edits {
 	var edits Edits
 	for i, name := range names {
-		edits = append(edits, edit{name: EditableName(name, r.Index(field, i)), remove: true})
+		edits = append(edits, edit{name: headername.Editable(name, r.Index(field, i)), remove: true})
 	}
 	return edits
 }
@@ -51,7 +51,7 @@ func NewMutations(mutations []*mutationv3.HeaderMutation, r config.Report, field
 		r := r.Index(field, i)
 		switch action := m.GetAction().(type) {
 		case *mutationv3.HeaderMutation_Remove:
-			edits = append(edits, edit{name: EditableName(action.Remove, r.At("remove")), remove: true})
+			edits = append(edits, edit{name: headername.Editable(action.Remove, r.At("remove")), remove: true})
 		case *mutationv3.HeaderMutation_Append:
 			edits = append(edits, newAddition(action.Append, r.At("append")))
 		case *mutationv3.HeaderMutation_RemoveOnMatch_:
@@ -65,17 +65,9 @@ func NewMutations(mutations []*mutationv3.HeaderMutation, r config.Report, field
 func newAddition(option *corev3.HeaderValueOption, r config.Report) edit {
 	header := option.GetHeader()
 	return edit{
-		name: EditableName(header.GetKey(), r.At("header.key")), action: config.AppendAction(option, r), keepEmpty: option.GetKeepEmptyValue(),
+		name: headername.Editable(header.GetKey(), r.At("header.key")), action: config.AppendAction(option, r), keepEmpty: option.GetKeepEmptyValue(),
 		value: NewHeaderFormat(cmp.Or(header.GetValue(), string(header.GetRawValue())), r.At("header.value")),
 	}
-}
-
-// EditableName returns the canonical form of a header's name. It rejects the host, a pseudo-header and what is no name.
-func EditableName(name string, r config.Report) string {
-	if !httpio.ValidName(name) || strings.EqualFold(name, "host") {
-		r.Invalid("", "%q is not a header that may be edited", name)
-	}
-	return http.CanonicalHeaderKey(name)
 }
 
 // Apply edits h as a route does: it removes, then renders every value, and then adds them.

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/identity"
+	"github.com/hearth/hearth/internal/net/listen"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/upstream"
 )
@@ -73,11 +74,8 @@ func NewPeer(conn *lds.Conn) *Peer {
 }
 
 func addrPort(addr net.Addr) netip.AddrPort {
-	tcp, ok := addr.(*net.TCPAddr)
-	if !ok {
-		return netip.AddrPort{}
-	}
-	return netip.AddrPortFrom(tcp.AddrPort().Addr().Unmap().WithZone(""), tcp.AddrPort().Port())
+	ip := listen.IPOf(addr)
+	return netip.AddrPortFrom(ip.Addr().WithZone(""), ip.Port())
 }
 
 // Hint returns what a cluster may want to know about the connection.

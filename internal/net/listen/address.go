@@ -40,6 +40,19 @@ func (a Address) String() string {
 // Ephemeral says whether the system chooses the port.
 func (a Address) Ephemeral() bool { return a.Path == "" && a.IP.Port() == 0 }
 
+// Proto is the address as Envoy's message, or nil if it is zero.
+func (a Address) Proto() *corev3.Address {
+	switch {
+	case a.Path != "":
+		return &corev3.Address{Address: &corev3.Address_Pipe{Pipe: &corev3.Pipe{Path: a.Path}}}
+	case !a.IP.IsValid():
+		return nil
+	}
+	return &corev3.Address{Address: &corev3.Address_SocketAddress{SocketAddress: &corev3.SocketAddress{
+		Address: a.IP.Addr().String(), PortSpecifier: &corev3.SocketAddress_PortValue{PortValue: uint32(a.IP.Port())},
+	}}}
+}
+
 func (a Address) isFile() bool { return a.Path != "" && !strings.HasPrefix(a.Path, "@") }
 
 // IPOf returns the IP address and port of a connection's end, with IPv4 never in IPv6 form. It is zero for other kinds.

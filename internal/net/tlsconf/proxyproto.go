@@ -9,8 +9,10 @@ import (
 	"net/netip"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/raw_buffer/v3" // so that files and dumps can name it
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/net/listen"
 )
 
 const (
@@ -45,7 +47,7 @@ func newProxyHeader(m *corev3.ProxyProtocolConfig, r config.Report) *proxyHeader
 func (p *proxyHeader) write(ctx context.Context, conn net.Conn, peer Peer) error {
 	src, dst := peer.Source, peer.Destination
 	if !p.v2 && (!src.IsValid() || !dst.IsValid()) { // version 1 has no LOCAL command: the connection speaks for itself
-		src, dst = addrPort(conn.LocalAddr()), addrPort(conn.RemoteAddr())
+		src, dst = listen.IPOf(conn.LocalAddr()), listen.IPOf(conn.RemoteAddr())
 	}
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
 	_, err := conn.Write(p.encode(src, dst))
@@ -53,11 +55,6 @@ func (p *proxyHeader) write(ctx context.Context, conn net.Conn, peer Peer) error
 		return ctx.Err()
 	}
 	return err
-}
-
-func addrPort(addr net.Addr) netip.AddrPort {
-	tcp, _ := addr.(*net.TCPAddr)
-	return tcp.AddrPort()
 }
 
 func (p *proxyHeader) encode(src, dst netip.AddrPort) []byte {

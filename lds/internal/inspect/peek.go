@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/hearth/hearth/internal/net/tcp"
 )
 
 // ErrTooLong is returned by [Peek] when the limit is reached without a verdict.
@@ -122,9 +124,4 @@ func (c *replay) Read(p []byte) (int, error) {
 func (c *replay) NetConn() net.Conn { return c.Conn }
 
 // CloseWrite passes a half-close on.
-func (c *replay) CloseWrite() error {
-	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return errors.ErrUnsupported
-}
+func (c *replay) CloseWrite() error { return tcp.CloseWrite(c.Conn) }

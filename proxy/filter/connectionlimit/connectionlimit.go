@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/net/backoff"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/filter"
 )
@@ -76,10 +77,7 @@ func (l *limiter) serve(ctx context.Context, conn *lds.Conn) {
 	}
 	l.limited.Add(1)
 	l.fc.NoteDenial(conn, "connection_limit")
-	select {
-	case <-time.After(l.delay):
-	case <-ctx.Done():
-	}
+	backoff.Sleep(ctx, l.delay)
 }
 
 func (l *limiter) admit() bool {

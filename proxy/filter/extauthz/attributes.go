@@ -1,13 +1,12 @@
 package extauthz
 
 import (
-	"net/netip"
-
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	authv3 "github.com/envoyproxy/go-control-plane/envoy/service/auth/v3"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/identity"
+	"github.com/hearth/hearth/internal/net/listen"
 	"github.com/hearth/hearth/proxy/internal/telemetry"
 	"github.com/hearth/hearth/proxy/stream"
 )
@@ -38,9 +37,9 @@ func newDisclosure(cfg disclosureConfig, node *corev3.Node) disclosure {
 func (d *disclosure) attributes(info *stream.Info) *authv3.AttributeContext {
 	peer := info.Peer
 	a := &authv3.AttributeContext{
-		Source: &authv3.AttributeContext_Peer{Address: address(info.Client)},
+		Source: &authv3.AttributeContext_Peer{Address: listen.Address{IP: info.Client}.Proto()},
 		Destination: &authv3.AttributeContext_Peer{
-			Address: address(peer.Local), Principal: telemetry.Text(identity.Principal(peer.Certificate)), Labels: d.labels,
+			Address: listen.Address{IP: peer.Local}.Proto(), Principal: telemetry.Text(identity.Principal(peer.Certificate)), Labels: d.labels,
 		},
 		MetadataContext: &corev3.Metadata{FilterMetadata: choose(d.namespaces, peer.Metadata, info.Metadata)},
 	}
@@ -54,15 +53,6 @@ func (d *disclosure) attributes(info *stream.Info) *authv3.AttributeContext {
 		a.TlsSession = &authv3.AttributeContext_TLSSession{Sni: telemetry.Text(peer.ServerName)}
 	}
 	return a
-}
-
-func address(end netip.AddrPort) *corev3.Address {
-	if !end.IsValid() {
-		return nil
-	}
-	return &corev3.Address{Address: &corev3.Address_SocketAddress{SocketAddress: &corev3.SocketAddress{
-		Address: end.Addr().String(), PortSpecifier: &corev3.SocketAddress_PortValue{PortValue: uint32(end.Port())},
-	}}}
 }
 
 // choose returns the named entries of the sources. A later source wins.

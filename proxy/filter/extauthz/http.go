@@ -17,6 +17,7 @@ import (
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/filter/internal/callout"
+	"github.com/hearth/hearth/proxy/internal/headername"
 	"github.com/hearth/hearth/proxy/internal/route"
 	"github.com/hearth/hearth/proxy/internal/telemetry"
 	"github.com/hearth/hearth/proxy/stream"
@@ -79,7 +80,7 @@ func (s *httpService) check(a *authz, x *filter.Exchange, body *requestBody) *ve
 	for name, values := range head.Header {
 		lower := match.Lower(name)
 		wanted := lower == "authorization" || a.allowed.has(lower) || s.allowed.has(lower)
-		if !wanted || !travels(name) || lower == "expect" || lower == partialBodyHeader || a.disallowed.has(lower) {
+		if !wanted || !headername.Travels(name) || lower == "expect" || lower == partialBodyHeader || a.disallowed.has(lower) {
 			continue
 		}
 		switch {
@@ -132,7 +133,7 @@ func (s *httpService) read(resp *callout.Response) *verdict {
 	for name, values := range resp.Header {
 		lower := match.Lower(name)
 		switch {
-		case !travels(name) || len(values) == 0:
+		case !headername.Travels(name) || len(values) == 0:
 			continue
 		case name == removeHeader:
 			for listed := range strings.SplitSeq(strings.Join(values, ","), ",") {

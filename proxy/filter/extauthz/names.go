@@ -2,13 +2,11 @@ package extauthz
 
 import (
 	"slices"
-	"strings"
 
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/config/match"
-	"github.com/hearth/hearth/internal/net/httpio"
 )
 
 // names matches the names of headers, in lower case.
@@ -24,10 +22,4 @@ func newNames(list *matcherv3.ListStringMatcher, r config.Report) (all names) {
 
 func (n names) has(lower string) bool {
 	return slices.ContainsFunc(n, func(m match.String) bool { return m.Match(lower) })
-}
-
-// travels reports whether a key of an http.Header can be copied to another message: it is no codec's note, and says
-// nothing of one message's framing or connection.
-func travels(canonical string) bool {
-	return !strings.HasPrefix(canonical, ":") && canonical != "Content-Length" && !httpio.ConnectionSpecific(canonical)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/filter/internal/query"
+	"github.com/hearth/hearth/proxy/internal/headername"
 )
 
 type outcome uint8
@@ -73,7 +74,7 @@ func (e edit) valid() bool {
 }
 
 func (e edit) apply(h http.Header) {
-	if name := http.CanonicalHeaderKey(e.name); travels(name) && name != "Host" {
+	if name, ok := headername.Settable(e.name); ok {
 		config.AddHeader(h, name, slices.Clip(e.values), e.action)
 	}
 }
@@ -131,7 +132,7 @@ func (v *verdict) editRequest(x *filter.Exchange) {
 		e.applyToRequest(x)
 	}
 	for _, name := range v.remove {
-		if name := http.CanonicalHeaderKey(name); travels(name) {
+		if name := http.CanonicalHeaderKey(name); headername.Travels(name) {
 			delete(x.Request.Header, name)
 		}
 	}
@@ -150,15 +151,11 @@ func (v *verdict) editRequest(x *filter.Exchange) {
 
 // fits counts a request's headers as Envoy does, with its four pseudo-headers.
 func fits(x *filter.Exchange, limits filter.HeaderLimits) bool {
-	head := x.Head()
-	fields, size := 4, len(":method:authority:path:scheme")+len(head.Method)+len(head.Host)+len(head.Path)+len(x.Scheme)
-	for name, values := range x.Request.Header {
+	fields := 4
+	for _, values := range x.Request.Header {
 		fields += len(values)
-		for _, value := range values {
-			size += len(name) + len(value)
-		}
 	}
-	return fields <= limits.Fields && size <= limits.Bytes
+	return fields <= limits.Fields && x.RequestHeadSize() <= int64(limits.Bytes)
 }
 
 func (v *verdict) editsQuery() bool { return len(v.setQuery)+len(v.removeQuery) > 0 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/hearth/hearth/config/match"
 	"github.com/hearth/hearth/identity"
+	"github.com/hearth/hearth/internal/net/listen"
 	"github.com/hearth/hearth/proxy/internal/telemetry"
 	"github.com/hearth/hearth/proxy/stream"
 )
@@ -90,20 +91,13 @@ func reason(err error) string {
 	return telemetry.Text(err.Error())
 }
 
-func address(a netip.AddrPort) *corev3.Address {
-	if !a.IsValid() {
-		return nil
-	}
-	return &corev3.Address{Address: &corev3.Address_SocketAddress{SocketAddress: &corev3.SocketAddress{
-		Address: a.Addr().String(), PortSpecifier: &corev3.SocketAddress_PortValue{PortValue: uint32(a.Port())},
-	}}}
-}
+func address(a netip.AddrPort) *corev3.Address { return listen.Address{IP: a}.Proto() }
 
 func socket(a net.Addr) *corev3.Address {
 	if ip, err := netip.ParseAddrPort(a.String()); err == nil {
 		return address(ip)
 	}
-	return &corev3.Address{Address: &corev3.Address_Pipe{Pipe: &corev3.Pipe{Path: telemetry.Text(a.String())}}}
+	return listen.Address{Path: telemetry.Text(a.String())}.Proto()
 }
 
 func describeTLS(p *stream.Peer) *datav3.TLSProperties {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"unique"
 
+	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/grpc_stats/v3" // for /config_dump
+
 	"github.com/hearth/hearth/identity"
 	"github.com/hearth/hearth/proxy/stream"
 )
@@ -59,7 +61,7 @@ type service struct{ host, name, namespace string }
 
 // observe fills in all but the protocol and the statuses. The state of the connection to the host may be nil.
 func (r *reporter) observe(info *stream.Info, host *tls.ConnectionState) traits {
-	t := traits{service: serviceOf(info), flags: flagsOf(info), dimensions: r.dimensions(info), grpcStatus: -1}
+	t := traits{service: serviceOf(info), flags: info.FlagText(), dimensions: r.dimensions(info), grpcStatus: -1}
 	if r.hostFallback && t.service.host == "" && info.Request != nil {
 		t.authority = info.Request.Host
 	}
@@ -92,16 +94,6 @@ func first(list []string) string {
 		return ""
 	}
 	return list[0]
-}
-
-func flagsOf(info *stream.Info) (text string) {
-	for i, f := range info.Flags {
-		if i > 0 {
-			text += ","
-		}
-		text += string(f)
-	}
-	return text
 }
 
 func serviceOf(info *stream.Info) service {

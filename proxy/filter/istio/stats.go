@@ -17,6 +17,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/base/share"
+	"github.com/hearth/hearth/internal/net/tcp"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/expr"
@@ -183,4 +184,4 @@ func (c *meteredConn) Write(p []byte) (int, error) {
 
 func (c *meteredConn) NetConn() net.Conn { return c.Conn }
 
-func (c *meteredConn) CloseWrite() error { return (&lds.Conn{Conn: c.Conn}).CloseWrite() }
+func (c *meteredConn) CloseWrite() error { return tcp.CloseWrite(c.Conn) }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/net/httpio"
+	"github.com/hearth/hearth/proxy/internal/headername"
 )
 
 // export is what a provider passes on from a good token.
@@ -63,8 +64,8 @@ func newExport(cfg *jwtv3.JwtProvider, r config.Report) export {
 }
 
 func headerName(name string, r config.Report) string {
-	canonical, ok := httpio.CanonicalName(name)
-	if !ok || canonical == "Host" || canonical == "Content-Length" || httpio.ConnectionSpecific(canonical) {
+	canonical, ok := headername.Settable(name)
+	if !ok {
 		r.Unsupported("", "a claim in the header "+strconv.Quote(name))
 	}
 	return canonical

@@ -14,6 +14,7 @@ import (
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/filter/internal/descriptor"
+	"github.com/hearth/hearth/proxy/internal/headername"
 )
 
 const (
@@ -118,9 +119,9 @@ func (s *settings) refuse(x *filter.Exchange, resp *rlsv3.RateLimitResponse, h h
 // addHeaders leaves out those that would break the message.
 func addHeaders(h http.Header, headers []*corev3.HeaderValue) {
 	for _, header := range headers {
-		name, ok := httpio.CanonicalName(header.GetKey())
+		name, ok := headername.Settable(header.GetKey())
 		value := cmp.Or(header.GetValue(), string(header.GetRawValue()))
-		if ok && httpio.ValidValue(value) && name != "Host" && name != "Content-Length" && !httpio.ConnectionSpecific(name) {
+		if ok && httpio.ValidValue(value) {
 			h.Add(name, value)
 		}
 	}

@@ -67,8 +67,7 @@ func passEnd(dst, src *end) error {
 	if src.wasReset() {
 		return errReset
 	}
-	half, ok := dst.ReadWriteCloser.(interface{ CloseWrite() error })
-	if !ok || errors.Is(half.CloseWrite(), errors.ErrUnsupported) {
+	if errors.Is(tcp.CloseWrite(dst.ReadWriteCloser), errors.ErrUnsupported) {
 		return errors.ErrUnsupported
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/proxy/internal/headername"
 	"github.com/hearth/hearth/proxy/stream"
 )
 
@@ -53,7 +54,7 @@ func newFollow(r config.Report, action *routev3.RouteAction) *Follow {
 		f.statuses = []uint32{http.StatusFound}
 	}
 	for i, name := range cfg.GetResponseHeadersToCopy() {
-		f.Copied = append(f.Copied, stream.EditableName(name, r.Index("response_headers_to_copy", i)))
+		f.Copied = append(f.Copied, headername.Editable(name, r.Index("response_headers_to_copy", i)))
 	}
 	for i, predicate := range cfg.GetPredicates() {
 		f.predicates = append(f.predicates, newPredicate(r.Index("predicates", i).At("typed_config"), predicate.GetTypedConfig()))

@@ -7,6 +7,7 @@ import (
 	"github.com/hearth/hearth/internal/net/http1"
 	"github.com/hearth/hearth/internal/net/http2"
 	"github.com/hearth/hearth/internal/net/httpio"
+	"github.com/hearth/hearth/internal/proto/xdswire"
 	"github.com/hearth/hearth/proxy/internal/accesslog"
 	"github.com/hearth/hearth/proxy/internal/route"
 )
@@ -88,28 +89,10 @@ var Fields = &config.Fields{
 const requestDirection = 7
 
 // sparesRequests reports whether a Compressor leaves requests' bodies alone. A host is not asked, and may need the coding.
-func sparesRequests(wire []byte) bool { return !hasNested(wire, requestDirection) }
+func sparesRequests(wire []byte) bool { return !xdswire.Has(wire, requestDirection) }
 
 // injectsNoFault reports whether an HTTPFault's delay, abort and response_rate_limit all have a percentage of 0.
 func injectsNoFault(wire []byte) bool {
 	const numerator = 1
-	return !hasNested(wire, 1, 4, numerator) && !hasNested(wire, 2, 3, numerator) && !hasNested(wire, 7, 2, numerator)
-}
-
-// hasNested reports whether a message has the field that a path of field numbers leads to, or cannot be read.
-func hasNested(wire []byte, path ...protowire.Number) bool {
-	for len(wire) > 0 {
-		number, _, size := protowire.ConsumeField(wire)
-		if size < 0 {
-			return true
-		}
-		if number == path[0] {
-			_, _, tag := protowire.ConsumeTag(wire)
-			if inner, _ := protowire.ConsumeBytes(wire[tag:]); len(path) == 1 || hasNested(inner, path[1:]...) {
-				return true
-			}
-		}
-		wire = wire[size:]
-	}
-	return false
+	return !xdswire.Has(wire, 1, 4, numerator) && !xdswire.Has(wire, 2, 3, numerator) && !xdswire.Has(wire, 7, 2, numerator)
 }
