@@ -15,7 +15,7 @@ import (
 )
 
 // FilterContext is what a [Factory] may ask of the server. Cluster, ClusterExists, Node, Draining, Stopping, Unhealthy
-// and Overloaded may be called at any time; the rest only until the factory returns.
+// and the methods that say so may be called at any time; the rest only until the factory returns.
 type FilterContext struct {
 	// Report stands at the filter's typed_config.
 	Report Report
@@ -75,14 +75,12 @@ func (fc *FilterContext) Cluster(name string) *upstream.Cluster {
 	return fc.owner.settings().Cluster(name)
 }
 
-// ClusterExists reports whether a cluster of this name is active or warming. It is for checking configuration, as
-// validate_clusters does, and too slow for a request.
-func (fc *FilterContext) ClusterExists(name string) bool {
-	return fc.owner.settings().ClusterExists(name)
+// ClusterExists reports whether a cluster of this name is active or warming, and whether one may yet come: from a control plane, or
+// from the program. It is for checking configuration, as validate_clusters does, and too slow for a request.
+func (fc *FilterContext) ClusterExists(name string) (exists, mayCome bool) {
+	settings := fc.owner.settings()
+	return settings.ClusterExists(name), !settings.ClustersFixed
 }
-
-// ClustersFixed reports whether the bootstrap has all the clusters that there will be, so that an unknown name is a mistake.
-func (fc *FilterContext) ClustersFixed() bool { return fc.owner.settings().ClustersFixed }
 
 // Node returns the server's identity, which must not be changed.
 func (fc *FilterContext) Node() *corev3.Node { return fc.owner.settings().Node }

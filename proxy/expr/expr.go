@@ -18,7 +18,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/config/match/tree"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/stream"
 )
@@ -71,8 +70,8 @@ func (e Env) Compile(syntax *exprpb.Expr, r config.Report) *Program {
 	return e.compile(ast.NewAST(root, nil), r)
 }
 
-// CompileXDS compiles an expression in any of the forms that xDS has for one.
-func (e Env) CompileXDS(m *xdstypev3.CelExpression, r config.Report) *Program {
+// compileXDS compiles an expression in any of the forms that xDS has for one.
+func (e Env) compileXDS(m *xdstypev3.CelExpression, r config.Report) *Program {
 	if current := cmp.Or(m.GetCelExprChecked().GetExpr(), m.GetCelExprParsed().GetExpr()); current != nil {
 		var syntax exprpb.Expr // which has the same wire format
 		wire, err := proto.Marshal(current)
@@ -86,15 +85,6 @@ func (e Env) CompileXDS(m *xdstypev3.CelExpression, r config.Report) *Program {
 		return e.Compile(older, r)
 	}
 	return e.Parse(m.GetCelExprString(), r)
-}
-
-// Inputs is [stream.Inputs] with CEL matchers.
-func (e Env) Inputs(request bool) tree.Inputs[*stream.Info] {
-	in := stream.Inputs(request)
-	in.Expression = func(m *xdstypev3.CelExpression, r config.Report) func(*stream.Info) bool {
-		return e.CompileXDS(m, r).Holds
-	}
-	return in
 }
 
 func (e Env) compile(syntax *ast.AST, r config.Report) *Program {

@@ -95,7 +95,7 @@ func TestSyntaxTree(t *testing.T) {
 	for syntax, want := range map[*celpb.Expr]bool{yes: true, {}: false, broken: false} {
 		r, m := config.NewReport(expr.Fields), &xdstypev3.CelExpression{CelExprParsed: &celpb.ParsedExpr{Expr: syntax}}
 		r.Check(m)
-		if got := env.CompileXDS(m, r).Holds(new(stream.Info)); got != want || (r.Err() == nil) != want {
+		if got := env.Inputs(true).Expression(m, r)(new(stream.Info)); got != want || (r.Err() == nil) != want {
 			t.Errorf("%v: %t, %v", syntax, got, r.Err())
 		}
 	}

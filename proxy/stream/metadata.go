@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 
+	metadatav3 "github.com/envoyproxy/go-control-plane/envoy/type/metadata/v3"
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/config/match"
@@ -16,11 +17,11 @@ func metadataOperator(name, arg string) (part, bool) {
 	}
 	switch path := strings.Split(arg, ":"); name {
 	case "DYNAMIC_METADATA":
-		return metadataPart(DynamicMetadata, path), true
+		return metadataPart(dynamicMetadata, path), true
 	case "UPSTREAM_METADATA":
-		return metadataPart(HostMetadata, path), true
+		return metadataPart(hostMetadata, path), true
 	case "CLUSTER_METADATA":
-		return metadataPart(ClusterMetadata, path), true
+		return metadataPart(clusterMetadata, path), true
 	case "METADATA":
 		if source := metadataSources[path[0]]; source != nil && len(path) > 1 {
 			return metadataPart(source, path[1:]), true
@@ -31,34 +32,34 @@ func metadataOperator(name, arg string) (part, bool) {
 	return part{}, false
 }
 
-// MetadataSource returns one namespace of some metadata, or nil.
-type MetadataSource func(i *Info, namespace string) *structpb.Struct
+// metadataSource returns one namespace of some metadata, or nil.
+type metadataSource func(i *Info, namespace string) *structpb.Struct
 
-var metadataSources = map[string]MetadataSource{
-	"DYNAMIC": DynamicMetadata, "CLUSTER": ClusterMetadata, "ROUTE": RouteMetadata, "UPSTREAM_HOST": HostMetadata, "VIRTUAL_HOST": virtualHostMetadata,
+var metadataSources = map[string]metadataSource{
+	"DYNAMIC": dynamicMetadata, "CLUSTER": clusterMetadata, "ROUTE": routeMetadata, "UPSTREAM_HOST": hostMetadata, "VIRTUAL_HOST": virtualHostMetadata,
 }
 
-// DynamicMetadata is the [MetadataSource] for what filters have noted.
-func DynamicMetadata(i *Info, namespace string) *structpb.Struct { return i.Metadata[namespace] }
+// dynamicMetadata is the [metadataSource] for what filters have noted.
+func dynamicMetadata(i *Info, namespace string) *structpb.Struct { return i.Metadata[namespace] }
 
-// HostMetadata is the [MetadataSource] for the host of the latest attempt.
-func HostMetadata(i *Info, namespace string) *structpb.Struct {
+// hostMetadata is the [metadataSource] for the host of the latest attempt.
+func hostMetadata(i *Info, namespace string) *structpb.Struct {
 	if i.Host == nil {
 		return nil
 	}
 	return i.Host.Metadata(namespace)
 }
 
-// ClusterMetadata is the [MetadataSource] for the cluster.
-func ClusterMetadata(i *Info, namespace string) *structpb.Struct {
+// clusterMetadata is the [metadataSource] for the cluster.
+func clusterMetadata(i *Info, namespace string) *structpb.Struct {
 	if i.Cluster == nil {
 		return nil
 	}
 	return i.Cluster.Metadata().GetFilterMetadata()[namespace]
 }
 
-// RouteMetadata is the [MetadataSource] for the route.
-func RouteMetadata(i *Info, namespace string) *structpb.Struct {
+// routeMetadata is the [metadataSource] for the route.
+func routeMetadata(i *Info, namespace string) *structpb.Struct {
 	if i.Route == nil {
 		return nil
 	}
@@ -72,13 +73,27 @@ func virtualHostMetadata(i *Info, namespace string) *structpb.Struct {
 	return i.Route.HostMetadata.GetFilterMetadata()[namespace]
 }
 
-// MetadataText returns a reader of the value at a path, which is a namespace and then keys. A string stands as it is, and
-// anything else as JSON.
-func MetadataText(of MetadataSource, path []string) func(*Info) string {
+// MetadataText returns a reader of the value that a key names in one kind of metadata, by default the dynamic. A string stands as
+// it is, and anything else as JSON.
+func MetadataText(kind *metadatav3.MetadataKind, key *metadatav3.MetadataKey) func(*Info) string {
+	of := dynamicMetadata
+	switch {
+	case kind.GetRoute() != nil:
+		of = routeMetadata
+	case kind.GetCluster() != nil:
+		of = clusterMetadata
+	case kind.GetHost() != nil:
+		of = hostMetadata
+	}
+	path := []string{key.GetKey()}
+	for _, segment := range key.GetPath() {
+		path = append(path, segment.GetKey())
+	}
 	return metadataPart(of, path).value
 }
 
-func metadataPart(of MetadataSource, path []string) part {
+// metadataPart reads the value at a path, which is a namespace and then keys.
+func metadataPart(of metadataSource, path []string) part {
 	typed := func(i *Info) *structpb.Value {
 		fields := of(i, path[0])
 		switch {

@@ -35,7 +35,6 @@ const (
 
 // Secret is a decoded Secret resource. Many holders may share one.
 type Secret struct {
-	name        string
 	kind        Kind
 	certificate *Certificate
 	validation  *Validation
@@ -52,7 +51,7 @@ func Decode(wire []byte, r config.Report) *Secret {
 	case own.Err() == nil:
 		return s
 	case own.Valid() && s != nil && s.kind == KindValidation:
-		return &Secret{name: s.name, kind: s.kind, closed: closedError{own.Err()}}
+		return &Secret{kind: s.kind, closed: closedError{own.Err()}}
 	}
 	return nil
 }
@@ -62,7 +61,7 @@ func decode(wire []byte, r config.Report) *Secret {
 	if !r.Decode(wire, &m) {
 		return nil
 	}
-	s := &Secret{name: m.GetName()}
+	s := new(Secret)
 	switch t := m.GetType().(type) {
 	case *tlsv3.Secret_TlsCertificate:
 		s.kind, s.certificate = KindCertificate, NewCertificate(t.TlsCertificate, r.At("tls_certificate"))
@@ -77,9 +76,6 @@ func decode(wire []byte, r config.Report) *Secret {
 	}
 	return s
 }
-
-// Name is the name of the resource.
-func (s *Secret) Name() string { return s.name }
 
 // Ref says which secret a holder wants. Many holders may share one.
 type Ref struct {
@@ -133,9 +129,6 @@ func Updates(holders []Holder) (n uint64) {
 	}
 	return n
 }
-
-// Ready reports whether the holder has a value.
-func (h *Holder) Ready() bool { return h.value.Load() != nil }
 
 // Get returns the current value: a certificate or a validation context, according to the holder's kind.
 func (h *Holder) Get() (*Certificate, *Validation, error) {

@@ -57,7 +57,7 @@ func TestHolder(t *testing.T) {
 	leaf := ca.Issue("a.test")
 	t.Setenv("TEST_KEY", leaf.KeyPEM)
 	h := &NewHolders([]Ref{{Name: "id", Kind: KindCertificate}})[0]
-	if _, _, err := h.Get(); !errors.Is(err, ErrAbsent) || h.Ready() {
+	if _, _, err := h.Get(); !errors.Is(err, ErrAbsent) {
 		t.Errorf("an empty holder gave %v", err)
 	}
 	if err := h.Set(mustBuild(t, `tls_certificate {%s private_key {environment_variable: "TEST_KEY"}}`, inline("certificate_chain", leaf.PEM))); err != nil {

@@ -31,7 +31,9 @@ func (c *compiler) checkCluster(r config.Report, name string) {
 	}
 	exists, known := c.exists[name]
 	if !known {
-		exists = c.ClusterExists(name)
+		var mayCome bool
+		exists, mayCome = c.ClusterExists(name)
+		c.mustExist = c.mustExist || !mayCome
 		c.exists[name] = exists
 	}
 	switch {

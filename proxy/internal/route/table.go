@@ -25,9 +25,7 @@ import (
 type Env struct {
 	Cluster func(name string) *upstream.Cluster
 	// ClusterExists is for validate_clusters. If it is nil, nothing is checked.
-	ClusterExists func(name string) bool
-	// ClustersFixed says that a cluster which does not exist never will.
-	ClustersFixed bool
+	ClusterExists func(name string) (exists, mayCome bool)
 	// BufferLimit is that of the routes that name none.
 	BufferLimit int64
 	// Inline says that the table is part of its listener.
@@ -84,7 +82,7 @@ func Compile(r config.Report, env Env, cfg *routev3.RouteConfiguration) (*Table,
 		maxBody: min(config.Count(cfg.GetMaxDirectResponseBodySizeBytes(), defaultDirectBody), maxDirectBody),
 	}
 	c.validate = config.Or(cfg.GetValidateClusters(), env.Inline) && env.ClusterExists != nil
-	c.mustExist = config.Or(cfg.GetValidateClusters(), env.ClustersFixed)
+	c.mustExist = cfg.GetValidateClusters().GetValue()
 	top := level{compiler: c, bufferLimit: min(env.BufferLimit, maxBufferLimit)}.below(r, cfg, filter.Level{Kind: filter.RouteTable})
 	top.mirrors = top.newMirrors(r, cfg.GetRequestMirrorPolicies())
 	for i, hostConfig := range cfg.GetVirtualHosts() {

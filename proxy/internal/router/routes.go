@@ -40,7 +40,7 @@ type routes struct {
 func (rs *routes) open(fc *lds.FilterContext, cfg *hcmv3.HttpConnectionManager, own *chain.Chain) {
 	rds := cfg.GetRds()
 	env := route.Env{
-		Cluster: fc.Cluster, ClusterExists: fc.ClusterExists, ClustersFixed: fc.ClustersFixed(),
+		Cluster: fc.Cluster, ClusterExists: fc.ClusterExists,
 		BufferLimit: fc.BufferLimit, Inline: rds == nil, Chain: own,
 	}
 	if cfg.GetScopedRoutes() != nil {

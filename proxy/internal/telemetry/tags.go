@@ -5,7 +5,6 @@ import (
 	"os"
 	"slices"
 
-	metadatav3 "github.com/envoyproxy/go-control-plane/envoy/type/metadata/v3"
 	tracingv3 "github.com/envoyproxy/go-control-plane/envoy/type/tracing/v3"
 
 	"github.com/hearth/hearth/config"
@@ -58,29 +57,12 @@ func newValue(cfg *tracingv3.CustomTag, operators stream.Operators, r config.Rep
 		name, unset := match.NewName(kind.RequestHeader.GetName()), kind.RequestHeader.GetDefaultValue()
 		return func(i *stream.Info) string { return cmp.Or(i.Head().First(name), unset) }
 	case *tracingv3.CustomTag_Metadata_:
-		key := kind.Metadata.GetMetadataKey()
-		path := []string{key.GetKey()}
-		for _, segment := range key.GetPath() {
-			path = append(path, segment.GetKey())
-		}
-		read, unset := stream.MetadataText(source(kind.Metadata.GetKind()), path), kind.Metadata.GetDefaultValue()
+		read, unset := stream.MetadataText(kind.Metadata.GetKind(), kind.Metadata.GetMetadataKey()), kind.Metadata.GetDefaultValue()
 		return func(i *stream.Info) string { return cmp.Or(read(i), unset) }
 	case *tracingv3.CustomTag_Value:
 		return stream.NewLogFormat(kind.Value, operators, r.At("value")).String
 	}
 	return func(*stream.Info) string { return constant }
-}
-
-func source(kind *metadatav3.MetadataKind) stream.MetadataSource {
-	switch {
-	case kind.GetRoute() != nil:
-		return stream.RouteMetadata
-	case kind.GetCluster() != nil:
-		return stream.ClusterMetadata
-	case kind.GetHost() != nil:
-		return stream.HostMetadata
-	}
-	return stream.DynamicMetadata
 }
 
 // Apply adds the tags that have a value. Each replaces one with its key.
