@@ -6,10 +6,6 @@ import (
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 
-	"github.com/hearth/hearth/internal/control/sds"
-	"github.com/hearth/hearth/internal/control/warm"
-	"github.com/hearth/hearth/internal/net/secret"
-	"github.com/hearth/hearth/lds/internal/rds"
 	"github.com/hearth/hearth/stats"
 	"github.com/hearth/hearth/upstream"
 )
@@ -45,29 +41,6 @@ type FilterContext struct {
 	needs     needs
 	guards    []string
 	closers   []func()
-}
-
-// needs is what a filter chain waits for and is kept current with. Each listener version that has the chain declares
-// them anew.
-type needs struct {
-	routes    []*rds.Watch
-	secrets   []sds.Needs
-	verifiers []*secret.Holder // of [FilterContext.Verifier]
-	gates     []*gate
-	feeds     []fed
-}
-
-// fed is a part of a filter that the control plane keeps current.
-type fed interface {
-	// want makes c wait for it, and delivers its updates for as long as c's version lives.
-	want(c *warm.Candidate)
-	// mention has a follower ask for it, and builds nothing.
-	mention(c *warm.Candidate)
-}
-
-func (n *needs) add(more needs) {
-	n.feeds, n.verifiers = append(n.feeds, more.feeds...), append(n.verifiers, more.verifiers...)
-	n.routes, n.secrets, n.gates = append(n.routes, more.routes...), append(n.secrets, more.secrets...), append(n.gates, more.gates...)
 }
 
 // Cluster returns the handle for a cluster name, whether or not such a cluster exists yet.

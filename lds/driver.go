@@ -4,7 +4,6 @@ import (
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/control/warm"
-	"github.com/hearth/hearth/lds/internal/rds"
 )
 
 // driver is the manager as a [warm.Driver], which keeps these methods out of the public API.
@@ -47,29 +46,6 @@ func (d driver) Admit(c *warm.Candidate, l, active, warming *listener, _ bool) (
 	return initmgr.Listeners, nil
 }
 
-// keepCurrent has c get the updates that a filter follows after it has left service, for as long as connections use it.
-func (m *Manager) keepCurrent(c *warm.Candidate, n needs) (routes []rds.Use) {
-	for _, w := range n.routes {
-		routes = append(routes, m.routes.Want(c, w))
-	}
-	for _, f := range n.feeds {
-		f.want(c)
-	}
-	return routes
-}
-
-// await makes c wait for what a part of a listener needs.
-func (m *Manager) await(c *warm.Candidate, n needs) []rds.Use {
-	routes := m.keepCurrent(c, n)
-	for _, secrets := range n.secrets {
-		m.secrets.Want(c, secrets)
-	}
-	for _, g := range n.gates {
-		g.declare(c)
-	}
-	return routes
-}
-
 func (d driver) Follow(c *warm.Candidate, l *listener) initmgr.Phase {
 	parts := []needs{l.front.needs}
 	for _, chain := range l.chains {
@@ -77,21 +53,6 @@ func (d driver) Follow(c *warm.Candidate, l *listener) initmgr.Phase {
 	}
 	d.mention(c, parts)
 	return initmgr.Listeners
-}
-
-// mention has a follower ask for what these parts name, although they will not serve.
-func (m *Manager) mention(c *warm.Candidate, parts []needs) {
-	for _, part := range parts {
-		for _, w := range part.routes {
-			m.routes.Mention(c, w)
-		}
-		for _, f := range part.feeds {
-			f.mention(c)
-		}
-		for _, needs := range part.secrets {
-			m.secrets.Want(c, needs)
-		}
-	}
 }
 
 func (d driver) Activate(l, old *listener) error {
@@ -130,70 +91,4 @@ func (d driver) Remove(l *listener) {
 	d.serving.replace(l, nil)
 	d.callable.replace(l, nil)
 	d.retire(l, nil)
-}
-
-// retire takes l out of service. What its successor, if it has one, does not share begins to drain.
-func (m *Manager) retire(l, successor *listener) {
-	l.detach(successor)
-	r := &retired{name: l.name, version: l.version, inPlace: successor != nil && successor.front == l.front}
-	if r.inPlace {
-		m.counts.inPlace++
-	} else {
-		for _, c := range l.chains { // connections that are still being inspected will want them
-			c.enter()
-			l.front.onEnd(c.leave)
-		}
-	}
-	m.release(l, func(s *scope) {
-		r.left++
-		m.draining[r] = struct{}{}
-		s.onEnd(func() {
-			m.env.Loop.Post(func() {
-				r.left--
-				if r.left == 0 {
-					delete(m.draining, r)
-				}
-			})
-		})
-	})
-	for _, c := range l.chains {
-		m.followWhileDraining(c)
-	}
-}
-
-// followWhileDraining keeps the route tables and discovered filters of a chain current if no version has it any more, but connections do.
-func (m *Manager) followWhileDraining(c *chain) {
-	if c.closed || c.unfollow != nil || len(c.needs.routes)+len(c.needs.feeds) == 0 || !c.enter() {
-		return
-	}
-	defer c.leave()
-	if c.owned() {
-		return
-	}
-	c.unfollow = m.env.Follow(func(follower *warm.Candidate) { m.keepCurrent(follower, c.needs) })
-	c.onEnd(func() { m.env.Loop.Post(c.unfollow) })
-}
-
-// retired is a version that still has connections. It belongs to the loop.
-type retired struct {
-	name    string
-	version *warm.Version[*listener]
-	inPlace bool // only some of its chains are draining
-	left    int  // scopes that have not ended
-}
-
-// release gives up all that l holds. It touches the loop's state only if l was admitted.
-func (m *Manager) release(l *listener, draining func(*scope)) {
-	if l.admitted {
-		m.unclaim(l)
-		m.letGo(l)
-		l.routes = nil
-		if l.unfollow != nil {
-			l.unfollow()
-		}
-	}
-	for _, c := range l.chains {
-		c.disown(draining)
-	}
-	l.front.disown(draining)
 }

@@ -2,13 +2,16 @@ package lds
 
 import (
 	"maps"
+	"net"
 	"slices"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/net/listen"
+	"github.com/hearth/hearth/internal/net/tlsconf"
 )
 
 // states returns the versions to show as active and as warming. None is active until the ports accept.
@@ -88,3 +91,61 @@ func dumpState(v *warm.Version[*listener]) *adminv3.ListenersConfigDump_DynamicL
 
 // RoutesDump is [Manager.ListenersDump] for the route tables that filters watch.
 func (m *Manager) RoutesDump() *adminv3.RoutesConfigDump { return m.routes.Dump() }
+
+// ExtensionsDump is [Manager.ListenersDump] for the filters that come by ECDS. It is nil if there are none.
+func (m *Manager) ExtensionsDump() (dump *adminv3.EcdsConfigDump) {
+	for _, res := range m.extensions.Sorted() {
+		wire := res.Wire
+		if wire == nil {
+			wire, _ = proto.Marshal(&corev3.TypedExtensionConfig{Name: res.Name}) // the name came from a valid message
+		}
+		entry := &adminv3.EcdsConfigDump_EcdsFilterConfig{
+			EcdsFilter: warm.Pack(extensionMessage, wire), VersionInfo: res.Version, LastUpdated: warm.Timestamp(res.Updated),
+		}
+		entry.ClientStatus, entry.ErrorState = res.ClientStatus()
+		if dump == nil {
+			dump = new(adminv3.EcdsConfigDump)
+		}
+		dump.EcdsFilters = append(dump.EcdsFilters, entry)
+	}
+	return dump
+}
+
+// ScopesDump is [Manager.ListenersDump] for the scopes that filters watch. It is nil if there are none.
+func (m *Manager) ScopesDump() (dump *adminv3.ScopedRoutesConfigDump) {
+	for res, all := range m.scopes.Values() {
+		entry := &adminv3.ScopedRoutesConfigDump_DynamicScopedRouteConfigs{Name: res.Name, VersionInfo: res.Version, LastUpdated: warm.Timestamp(res.Updated)}
+		entry.ClientStatus, entry.ErrorState = res.ClientStatus()
+		for scope := range all.All() {
+			entry.ScopedRouteConfigs = append(entry.ScopedRouteConfigs, warm.Pack(scopeMessage, scope.Wire))
+		}
+		if dump == nil {
+			dump = new(adminv3.ScopedRoutesConfigDump)
+		}
+		dump.DynamicScopedRouteConfigs = append(dump.DynamicScopedRouteConfigs, entry)
+	}
+	return dump
+}
+
+// Credentials describes the TLS sockets of the active listeners, by the listeners' names. It suits any goroutine.
+func (m *Manager) Credentials() (all []tlsconf.Description) {
+	listeners := m.callable.all()
+	for _, name := range slices.Sorted(maps.Keys(listeners)) {
+		for _, c := range listeners[name].chains {
+			if own, _ := c.tls.Describe(); len(own.Leaves) > 0 { // one that lacks a secret has nothing to show
+				all = append(all, own)
+			}
+		}
+	}
+	return all
+}
+
+// Addrs returns the addresses of an active listener's sockets.
+func (m *Manager) Addrs(name string) (addrs []net.Addr) {
+	if p := m.set.Get(name); p != nil && p.Active != nil && m.accepting {
+		for _, s := range p.Active.Value.sockets {
+			addrs = append(addrs, s.Addr())
+		}
+	}
+	return addrs
+}

@@ -8,7 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -303,23 +302,4 @@ func (e *Extension[T]) retire(v *ExtensionVersion[T]) {
 
 func (e *Extension[T]) mention(c *warm.Candidate) {
 	managerOf(&e.context).extensions.Want(c, warm.Use[extensionConfig]{Source: e.from, Name: e.name, Apply: func(extensionConfig) error { return nil }})
-}
-
-// ExtensionsDump is [Manager.ListenersDump] for the filters that come by ECDS. It is nil if there are none.
-func (m *Manager) ExtensionsDump() (dump *adminv3.EcdsConfigDump) {
-	for _, res := range m.extensions.Sorted() {
-		wire := res.Wire
-		if wire == nil {
-			wire, _ = proto.Marshal(&corev3.TypedExtensionConfig{Name: res.Name}) // the name came from a valid message
-		}
-		entry := &adminv3.EcdsConfigDump_EcdsFilterConfig{
-			EcdsFilter: warm.Pack(extensionMessage, wire), VersionInfo: res.Version, LastUpdated: warm.Timestamp(res.Updated),
-		}
-		entry.ClientStatus, entry.ErrorState = res.ClientStatus()
-		if dump == nil {
-			dump = new(adminv3.EcdsConfigDump)
-		}
-		dump.EcdsFilters = append(dump.EcdsFilters, entry)
-	}
-	return dump
 }

@@ -106,3 +106,20 @@ func logPanic(log *slog.Logger, message string, err error) {
 		p.Log(log, message)
 	}
 }
+
+// role is the place in a listener for which a factory is called.
+type role string
+
+const (
+	networkFilter  role = "a network filter"
+	listenerFilter role = "a listener filter"
+	accessLog      role = "an access log"
+)
+
+// placeholder stands for what a factory has left in its context.
+func placeholder(built bool) Filter {
+	if !built {
+		return nil
+	}
+	return func(context.Context, *Conn) {}
+}

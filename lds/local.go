@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/net/listen"
 )
 
@@ -51,21 +50,6 @@ func (m *Manager) Connect(to Target, conn net.Conn, ended func(error)) error {
 
 // Generation changes whenever a [Target] might lead elsewhere. It suits any goroutine.
 func (m *Manager) Generation() uint64 { return m.callable.generation.Load() }
-
-// Fetch asks for a listener by name on the ADS stream, unless that has been done, and waits until it is active. It suits any goroutine.
-func (m *Manager) Fetch(ctx context.Context, name string) error {
-	return m.demands.Ask(ctx, source.ADS(), name, source.ADS().Timeout)
-}
-
-// Addrs returns the addresses of an active listener's sockets.
-func (m *Manager) Addrs(name string) (addrs []net.Addr) {
-	if p := m.set.Get(name); p != nil && p.Active != nil && m.accepting {
-		for _, s := range p.Active.Value.sockets {
-			addrs = append(addrs, s.Addr())
-		}
-	}
-	return addrs
-}
 
 // enterFor enters the front that a target names, or returns nil.
 func (d *directory) enterFor(to Target) *front {

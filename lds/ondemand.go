@@ -6,6 +6,7 @@ import (
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/upstream"
 )
@@ -30,4 +31,9 @@ func (fc *FilterContext) OnDemandClusters(r Report, field string, cfg *corev3.Co
 		}
 		return demands.Ask(ctx, from, c.Name(), limit)
 	}
+}
+
+// Fetch asks for a listener by name on the ADS stream, unless that has been done, and waits until it is active. It suits any goroutine.
+func (m *Manager) Fetch(ctx context.Context, name string) error {
+	return m.demands.Ask(ctx, source.ADS(), name, source.ADS().Timeout)
 }

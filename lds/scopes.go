@@ -9,10 +9,8 @@ import (
 	"strconv"
 	"sync"
 
-	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
@@ -21,11 +19,6 @@ import (
 	"github.com/hearth/hearth/internal/proto/xdstype"
 	"github.com/hearth/hearth/lds/internal/rds"
 )
-
-// allScopes is the one collection of a source's scopes, unless a locator names another.
-const allScopes = "scopes"
-
-var scopeMessage = (*routev3.ScopedRouteConfiguration)(nil).ProtoReflect().Descriptor()
 
 // ScopeSource says where routing scopes and their tables come from.
 type ScopeSource struct {
@@ -46,64 +39,6 @@ func (s ScopeSource) resolve(sources *source.Set, r config.Report) source.Ref {
 // AppendScopeKey adds a fragment to the key of a scope, which starts empty.
 func AppendScopeKey(key []byte, fragment string) []byte {
 	return append(append(strconv.AppendInt(key, int64(len(fragment)), 10), ':'), fragment...)
-}
-
-// routeScope is one version of a ScopedRouteConfiguration.
-type routeScope struct {
-	name, key, table string
-	onDemand         bool
-}
-
-// closedTable is what a closed scope has in place of its table's name.
-const closedTable = ""
-
-// scopeOf returns a member's scope. One that is closed keeps its key, or has one that no request does.
-func scopeOf(m *warm.Member[routeScope]) routeScope {
-	switch {
-	case m.Lack == nil:
-		return m.Value
-	case m.Wire == nil:
-		return routeScope{key: "closed " + m.Name, table: closedTable}
-	}
-	return routeScope{key: m.Value.key, table: closedTable}
-}
-
-// closedScopes returns nil if there are none. Their NACKs are the feed's.
-func closedScopes(all *warm.Members[routeScope]) *warm.Verdict {
-	if all.Lack != nil {
-		return &warm.Verdict{Closed: []config.Closed{{Part: "every scope", Cause: config.Finding{Err: all.Lack}}}}
-	}
-	var closed []config.Closed
-	for m := range all.All() {
-		if m.Lack != nil {
-			closed = append(closed, config.Closed{Part: "scope " + strconv.Quote(m.Name), Cause: config.Finding{Err: m.Lack}})
-		}
-	}
-	if closed == nil {
-		return nil
-	}
-	return &warm.Verdict{Closed: closed}
-}
-
-func newScopeFeed(env *warm.Env) *warm.Feed[*warm.Members[routeScope]] {
-	return warm.NewCollections(env, warm.CollectionOptions[routeScope]{
-		Kind: "routing scopes", Service: "SRDS", Message: scopeMessage, Of: func(string) string { return allScopes },
-		Matching: []protoreflect.Name{"name", "key", "route_configuration_name"}, Verdict: closedScopes,
-		Decode: func(wire []byte, r config.Report) routeScope {
-			cfg := new(routev3.ScopedRouteConfiguration)
-			if !r.With(Fields).Decode(wire, cfg) {
-				return routeScope{}
-			}
-			if cfg.GetRouteConfigurationName() == "" {
-				r.Invalid("route_configuration_name", "a scope from SRDS must name its route table")
-			}
-			var key []byte
-			for _, fragment := range cfg.GetKey().GetFragments() {
-				key = AppendScopeKey(key, fragment.GetStringKey())
-			}
-			return routeScope{key: string(key), table: cfg.GetRouteConfigurationName(), onDemand: cfg.GetOnDemand()}
-		},
-	})
 }
 
 // Scopes is the route tables of a filter's scopes, which the control plane keeps current.
@@ -333,20 +268,4 @@ func (f *followedScope) close() {
 		f.sequel.Close()
 		f.sequel = nil
 	}
-}
-
-// ScopesDump is [Manager.ListenersDump] for the scopes that filters watch. It is nil if there are none.
-func (m *Manager) ScopesDump() (dump *adminv3.ScopedRoutesConfigDump) {
-	for res, all := range m.scopes.Values() {
-		entry := &adminv3.ScopedRoutesConfigDump_DynamicScopedRouteConfigs{Name: res.Name, VersionInfo: res.Version, LastUpdated: warm.Timestamp(res.Updated)}
-		entry.ClientStatus, entry.ErrorState = res.ClientStatus()
-		for scope := range all.All() {
-			entry.ScopedRouteConfigs = append(entry.ScopedRouteConfigs, warm.Pack(scopeMessage, scope.Wire))
-		}
-		if dump == nil {
-			dump = new(adminv3.ScopedRoutesConfigDump)
-		}
-		dump.DynamicScopedRouteConfigs = append(dump.DynamicScopedRouteConfigs, entry)
-	}
-	return dump
 }

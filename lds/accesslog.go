@@ -1,7 +1,6 @@
 package lds
 
 import (
-	"context"
 	"errors"
 	"time"
 
@@ -9,46 +8,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/lds/internal/inspect"
 )
-
-// role is the place in a listener for which a factory is called.
-type role string
-
-const (
-	networkFilter  role = "a network filter"
-	listenerFilter role = "a listener filter"
-	accessLog      role = "an access log"
-)
-
-// Inspector is a listener filter. It runs before the filter chain is chosen, within listener_filters_timeout, and may
-// read from the connection and set its Source, OriginalDst, ServerName, Protocols, Metadata and FilterState. An error or
-// a panic closes the connection. Return the error of a read or of [Conn.Peek] as it is, so that a timeout counts as one.
-type Inspector func(conn *Conn) error
-
-// ListenerFilter returns the [Factory] for a type that stands in listener_filters.
-func ListenerFilter(build func(fc *FilterContext, config *anypb.Any) (Inspector, error)) Factory {
-	return func(fc *FilterContext, config *anypb.Any) (_ Filter, err error) {
-		fc.role = listenerFilter
-		fc.inspector, err = build(fc, config)
-		return placeholder(fc.inspector != nil), err
-	}
-}
-
-// placeholder stands for what a factory has left in its context.
-func placeholder(built bool) Filter {
-	if !built {
-		return nil
-	}
-	return func(context.Context, *Conn) {}
-}
-
-// Peek calls enough with ever longer beginnings of what the client has sent, until that returns true, and leaves it all to
-// be read. It fails if limit bytes are not enough. It is for an [Inspector].
-func (c *Conn) Peek(limit int, enough func(data []byte) bool) (err error) {
-	c.Conn, err = inspect.Peek(c.Conn, limit, enough)
-	return err
-}
 
 // AccessLogType is the key among a server's filters for the result of [AccessLog].
 const AccessLogType = "type.googleapis.com/envoy.config.accesslog.v3.AccessLog"
