@@ -67,10 +67,7 @@ func (d driver) Build(name string, wire []byte, r config.Report) *cluster {
 	}
 	c := &cluster{Version: b.version, model: b.model, needs: new(needs)}
 	if assigned, ok := b.source.(extension.Assigned); ok {
-		own := r.Fork()
-		c.needs.assignment = d.assignments.Resolve(name, assigned, own)
-		c.needs.assigned = own.Err() == nil
-		r.Merge(own)
+		c.needs.assigned = passes(r, func(r config.Report) { c.needs.assignment = d.assignments.Resolve(name, assigned, r) })
 	}
 	c.needs.secrets = d.resolveSecrets(b.version, r)
 	c.CloseForLackingSockets(r)
@@ -78,14 +75,22 @@ func (d driver) Build(name string, wire []byte, r config.Report) *cluster {
 }
 
 // resolveSecrets returns none if some cannot be asked for.
-func (d driver) resolveSecrets(v *upstream.Version, r config.Report) sds.Needs {
-	own := r.Fork()
-	secrets := d.secrets.Resolve(v.Secrets(), own.At("transport_socket"))
-	r.Merge(own)
-	if own.Err() != nil {
+func (d driver) resolveSecrets(v *upstream.Version, r config.Report) (secrets sds.Needs) {
+	if !passes(r, func(r config.Report) { secrets = d.secrets.Resolve(v.Secrets(), r.At("transport_socket")) }) {
 		return nil
 	}
 	return secrets
+}
+
+// passes adds the findings of a check to r, and reports whether it found no fault. Only a report with faults needs a fork for that.
+func passes(r config.Report, check func(config.Report)) bool {
+	own := r
+	if r.Err() != nil {
+		own = r.Fork()
+		defer r.Merge(own)
+	}
+	check(own)
+	return own.Err() == nil
 }
 
 // remains is what Follow needs of a cluster that is not well formed, or nil.

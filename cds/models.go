@@ -1,7 +1,9 @@
 package cds
 
 import (
+	"maps"
 	"sync"
+	"sync/atomic"
 	"weak"
 
 	"github.com/hearth/hearth/config"
@@ -20,10 +22,14 @@ const (
 //
 // It is safe for concurrent use.
 type models struct {
-	mu       sync.RWMutex
-	byKey    map[string]weak.Pointer[model] // a model lasts as long as a copy does, and so do the files that it has read
-	outlines sync.Pool                      // of *outline
+	mu       sync.Mutex // held to replace byKey
+	byKey    atomic.Pointer[modelMap]
+	outlines sync.Pool // of *outline
 }
+
+// modelMap never changes, so that builds on many processors need share no lock. A model lasts as long as a copy does, and so
+// do the files that it has read.
+type modelMap map[string]weak.Pointer[model]
 
 // model is what came of building a cluster that had no fault.
 type model struct {
@@ -71,17 +77,22 @@ func text(wire []byte, name string) string {
 	return string(wire)
 }
 
-func (ms *models) find(key []byte) *model {
-	ms.mu.RLock()
-	defer ms.mu.RUnlock()
-	return ms.byKey[string(key)].Value()
+func (ms *models) known() modelMap {
+	if known := ms.byKey.Load(); known != nil {
+		return *known
+	}
+	return nil
 }
+
+func (ms *models) find(key []byte) *model { return ms.known()[string(key)].Value() }
 
 func (ms *models) keep(key []byte, m *model) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
-	if ms.byKey == nil || len(ms.byKey) >= maxModels {
-		ms.byKey = map[string]weak.Pointer[model]{}
+	next := maps.Clone(ms.known())
+	if next == nil || len(next) >= maxModels {
+		next = modelMap{}
 	}
-	ms.byKey[string(key)] = weak.Make(m)
+	next[string(key)] = weak.Make(m)
+	ms.byKey.Store(&next)
 }

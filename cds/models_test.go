@@ -144,8 +144,8 @@ func TestShapesAreBounded(t *testing.T) {
 	for i := range 3 * maxModels {
 		key := fmt.Append(nil, i)
 		ms.keep(key, m)
-		if found := ms.find(key); found != m || len(ms.byKey) > maxModels {
-			t.Fatalf("shape %d gives %p, want %p; %d are remembered", i, found, m, len(ms.byKey))
+		if found := ms.find(key); found != m || len(ms.known()) > maxModels {
+			t.Fatalf("shape %d gives %p, want %p; %d are remembered", i, found, m, len(ms.known()))
 		}
 	}
 }

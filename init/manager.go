@@ -7,6 +7,8 @@ package initmgr
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"time"
 )
 
@@ -21,6 +23,16 @@ type Key struct{ Kind, Name string }
 type Ticket struct {
 	Key
 	Generation uint64
+
+	entry *entry // spares each call a look-up
+}
+
+// current returns the ticket's entry, or nil if its generation is over.
+func (t Ticket) current() *entry {
+	if t.entry == nil || t.entry.generation != t.Generation {
+		return nil
+	}
+	return t.entry
 }
 
 // role says whether an entry holds up start-up.
@@ -33,14 +45,26 @@ const (
 )
 
 type entry struct {
-	ticket  Ticket
-	phase   Phase
-	role    role
-	started bool
-	since   time.Time // when the name became pending; replacement keeps it
-	waits   []*wait   // of this generation
-	clocks  []clock   // of all generations, one for each kind of wait
+	key        Key
+	generation uint64 // 0 once it is no longer pending
+	phase      Phase
+	role       role
+	started    bool
+	slot       int32     // place in Manager.holding, unless its role is free
+	since      time.Time // when the name became pending; replacement keeps it
+	waits      []wait    // of this generation
+	clocks     []clock   // of earlier generations, one for each kind of wait
 }
+
+func (e *entry) ticket() Ticket { return Ticket{e.key, e.generation, e} }
+
+// turn is a generation's place in the line for Begin events.
+type turn struct {
+	entry      *entry
+	generation uint64
+}
+
+func (t turn) stale() bool { return t.entry.generation != t.generation }
 
 // window is the time for which a phase waits for the names that join it late.
 type window struct {
@@ -61,9 +85,8 @@ type Manager struct {
 	phase      Phase
 	generation uint64
 	entries    map[Key]*entry
-	latest     *entry                  // the last that was looked up, if it is still pending: calls come in runs about one entry
-	holding    [Ready]map[Key]struct{} // by phase, the entries whose role is not free
-	unstarted  [Ready + 1][]Ticket     // by the phase that opens them; may hold stale tickets
+	holding    [Ready][]*entry   // by phase, the entries whose role is not free
+	unstarted  [Ready + 1][]turn // by the phase that opens them; some may be stale
 	deadlines  deadlineHeap
 	windows    [Ready]window // by closing phase
 	capped     time.Time     // the end of the start timeout; zero without one
@@ -92,37 +115,41 @@ func (m *Manager) Phase() Phase { return m.phase }
 // Opened reports whether the entries of a phase may have begun.
 func (m *Manager) Opened(phase Phase) bool { return m.phase >= phase.opens() }
 
+// Grow makes room for n more entries, ahead of a large batch.
+func (m *Manager) Grow(n int) {
+	entries := make(map[Key]*entry, len(m.entries)+n)
+	maps.Copy(entries, m.entries)
+	m.entries = entries
+}
+
 // Add makes key pending in a phase, in place of any earlier generation. The fetch timeout counts only if this is the
 // first name to join the phase late: it then limits the wait for all such names.
 func (m *Manager) Add(key Key, phase Phase, fetchTimeout time.Duration, now time.Time) Ticket {
 	phase = min(max(phase, StaticPrimary), Ready)
 	e := m.entries[key]
 	if e == nil {
-		e = &entry{since: now, role: m.join(phase, fetchTimeout, now)}
+		e = &entry{key: key, since: now, role: m.join(phase, fetchTimeout, now)}
 		m.entries[key] = e
 	} else {
 		e.fixClocks()
 		m.detach(e)
 	}
 	m.generation++
-	e.ticket, e.phase, e.started = Ticket{key, m.generation}, phase, false
+	e.generation, e.phase, e.started = m.generation, phase, false
 	if m.over(phase) {
 		e.role = free
 	}
 	if e.role != free {
-		if m.holding[phase] == nil {
-			m.holding[phase] = map[Key]struct{}{}
-		}
-		m.holding[phase][key] = struct{}{}
+		e.slot, m.holding[phase] = int32(len(m.holding[phase])), append(m.holding[phase], e)
 	}
 	m.enqueue(e)
-	return e.ticket
+	return e.ticket()
 }
 
 // AddAside is [Manager.Add] for work that begins at once, and holds up no phase.
 func (m *Manager) AddAside(key Key, now time.Time) Ticket {
 	if m.entries[key] == nil {
-		m.entries[key] = &entry{since: now, role: free}
+		m.entries[key] = &entry{key: key, since: now, role: free}
 	}
 	return m.Add(key, m.phase, 0, now)
 }
@@ -151,49 +178,36 @@ func (m *Manager) join(phase Phase, fetchTimeout time.Duration, now time.Time) r
 func (m *Manager) enqueue(e *entry) {
 	queue := &m.unstarted[e.phase.opens()]
 	if len(*queue) > 2*len(m.entries) {
-		var live []Ticket
-		for _, t := range *queue {
-			if m.current(t) != nil {
-				live = append(live, t)
-			}
-		}
-		*queue = live
+		*queue = slices.DeleteFunc(*queue, turn.stale)
 	}
-	*queue = append(*queue, e.ticket)
-}
-
-func (m *Manager) current(t Ticket) *entry {
-	if e := m.latest; e != nil && e.ticket == t {
-		return e
-	}
-	if e := m.entries[t.Key]; e != nil && e.ticket.Generation == t.Generation {
-		m.latest = e
-		return e
-	}
-	return nil
+	*queue = append(*queue, turn{e, e.generation})
 }
 
 // detach ends the waits of e's generation, and its hold on its phase.
 func (m *Manager) detach(e *entry) {
-	for _, w := range e.waits {
-		m.disarm(w)
+	for i := range e.waits {
+		m.disarm(&e.waits[i])
 	}
 	e.waits = nil
 	m.unhold(e)
 }
 
 func (m *Manager) unhold(e *entry) {
-	if e.role != free {
-		delete(m.holding[e.phase], e.ticket.Key)
+	if e.role == free {
+		return
 	}
+	held := m.holding[e.phase]
+	last := len(held) - 1
+	held[e.slot], held[last].slot = held[last], e.slot
+	held[last], m.holding[e.phase] = nil, held[:last]
 }
 
 func (m *Manager) drop(e *entry) {
 	m.detach(e)
-	delete(m.entries, e.ticket.Key)
-	m.latest = nil
+	delete(m.entries, e.key)
+	e.generation = 0
 	if len(m.entries) == 0 { // a map never shrinks, and a cold start may have made these large
-		m.entries, m.holding, m.deadlines = map[Key]*entry{}, [Ready]map[Key]struct{}{}, nil
+		m.entries, m.holding, m.deadlines = map[Key]*entry{}, [Ready][]*entry{}, nil
 	}
 }
 
@@ -207,7 +221,7 @@ func (m *Manager) Remove(key Key) {
 
 // Complete ends the ticket's entry. It reports whether the ticket was current.
 func (m *Manager) Complete(t Ticket) bool {
-	e := m.current(t)
+	e := t.current()
 	if e != nil {
 		m.drop(e)
 	}
@@ -216,7 +230,7 @@ func (m *Manager) Complete(t Ticket) bool {
 
 // Release keeps the ticket's entry pending, but lets start-up go on without it.
 func (m *Manager) Release(t Ticket) {
-	if e := m.current(t); e != nil {
+	if e := t.current(); e != nil {
 		m.unhold(e)
 		e.role = free
 	}

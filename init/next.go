@@ -31,15 +31,15 @@ func (m *Manager) Next(now time.Time) (Event, bool) {
 	}
 	if e := m.nextUnstarted(); e != nil {
 		e.started = true
-		return Event{Kind: Begin, Ticket: e.ticket}, true
+		return Event{Kind: Begin, Ticket: e.ticket()}, true
 	}
 	if m.phase < Ready && due(m.capped, now) {
 		m.applyCap()
 	}
-	if len(m.deadlines) > 0 && due(m.deadlines[0].deadline, now) {
-		w := m.deadlines[0]
-		m.expire(w)
-		return Event{Kind: Expired, Ticket: w.entry.ticket, Wait: w.Wait}, true
+	if len(m.deadlines) > 0 && due(m.deadlines[0].wait().deadline, now) {
+		first := m.deadlines[0]
+		m.expire(first.entry, first.wait())
+		return Event{Kind: Expired, Ticket: first.entry.ticket(), Wait: first.wait().Wait}, true
 	}
 	if m.phase == Ready {
 		return Event{}, false
@@ -47,8 +47,8 @@ func (m *Manager) Next(now time.Time) (Event, bool) {
 	if due(m.windows[m.phase.closes()].until, now) {
 		m.releaseLate()
 	}
-	for _, keys := range m.holding[:m.phase+1] {
-		if len(keys) > 0 {
+	for _, held := range m.holding[:m.phase+1] {
+		if len(held) > 0 {
 			return Event{}, false
 		}
 	}
@@ -64,8 +64,8 @@ func (m *Manager) nextUnstarted() *entry {
 			if len(*queue) == 0 {
 				*queue = nil
 			}
-			if e := m.current(t); e != nil {
-				return e
+			if !t.stale() {
+				return t.entry
 			}
 		}
 	}
@@ -75,21 +75,20 @@ func (m *Manager) nextUnstarted() *entry {
 // applyCap brings forward the deadline of every wait that holds up start-up. A late entry in a grace is released
 // instead: it may be replacing a serving version, which the start timeout must not displace.
 func (m *Manager) applyCap() {
-	if len(m.deadlines) > 0 && !m.deadlines[0].deadline.After(m.capped) {
+	if len(m.deadlines) > 0 && !m.deadlines[0].wait().deadline.After(m.capped) {
 		return // those come first anyway, and looking only when they are gone keeps the work linear
 	}
-	for _, keys := range m.holding {
-		for key := range keys {
-			e := m.entries[key]
-			if e.role == late && slices.ContainsFunc(e.waits, func(w *wait) bool { return w.Grace && w.state == open }) {
+	for _, held := range m.holding {
+		for _, e := range slices.Clone(held) {
+			if e.role == late && slices.ContainsFunc(e.waits, func(w wait) bool { return w.Grace && w.state == open }) {
 				m.leaveBehind(e)
 				continue
 			}
-			for _, w := range e.waits {
-				if w.state == open {
+			for i := range e.waits {
+				if w := &e.waits[i]; w.state == open {
 					m.disarm(w)
 					w.deadline = m.capped
-					heap.Push(&m.deadlines, w)
+					heap.Push(&m.deadlines, armed{e, i})
 				}
 			}
 		}
@@ -99,9 +98,9 @@ func (m *Manager) applyCap() {
 // releaseLate stops waiting for the names that joined the current phase late. They go on warming.
 func (m *Manager) releaseLate() {
 	closing := m.phase.closes()
-	for _, keys := range m.holding[:closing+1] {
-		for key := range keys {
-			if e := m.entries[key]; e.role == late {
+	for _, held := range m.holding[:closing+1] {
+		for _, e := range slices.Clone(held) {
+			if e.role == late {
 				m.leaveBehind(e)
 			}
 		}
@@ -110,7 +109,7 @@ func (m *Manager) releaseLate() {
 }
 
 func (m *Manager) leaveBehind(e *entry) {
-	m.Release(e.ticket)
+	m.Release(e.ticket())
 	s := e.status()
 	for i := range s.Waits {
 		if w := &s.Waits[i]; w.Err == nil {
@@ -126,7 +125,7 @@ func due(deadline, now time.Time) bool { return !deadline.IsZero() && !deadline.
 func (m *Manager) Deadline() time.Time {
 	var next time.Time
 	if len(m.deadlines) > 0 {
-		next = m.deadlines[0].deadline
+		next = m.deadlines[0].wait().deadline
 	}
 	if m.phase < Ready {
 		next = earlier(earlier(next, m.capped), m.windows[m.phase.closes()].until)

@@ -30,7 +30,7 @@ type WaitStatus struct {
 }
 
 func (e *entry) status() Status {
-	s := Status{Key: e.ticket.Key, Phase: e.phase, Since: e.since, Started: e.started, Blocking: e.role != free}
+	s := Status{Key: e.key, Phase: e.phase, Since: e.since, Started: e.started, Blocking: e.role != free}
 	type sameness struct {
 		Wait
 		gaveUp bool
@@ -58,7 +58,7 @@ func (m *Manager) Pending() []Status {
 func (m *Manager) FirstPending(n int) []Status {
 	var list []Status
 	for _, e := range m.entries {
-		if i, _ := slices.BinarySearchFunc(list, Status{Key: e.ticket.Key, Phase: e.phase}, compareStatus); i < n {
+		if i, _ := slices.BinarySearchFunc(list, Status{Key: e.key, Phase: e.phase}, compareStatus); i < n {
 			list = slices.Insert(list[:min(len(list), n-1)], i, e.status())
 		}
 	}

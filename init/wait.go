@@ -41,12 +41,11 @@ const (
 
 type wait struct {
 	Wait
-	entry    *entry
-	state    waitState
 	since    time.Time
 	deadline time.Time // zero for never
 	err      error     // set while failed
-	slot     int       // place in the heap, plus one; 0 when not in it
+	slot     int32     // place in the heap, plus one; 0 when not in it
+	state    waitState
 }
 
 // clock is when a name first waited for a kind of thing. It outlives replacement, so that updates that come faster than
@@ -57,8 +56,26 @@ type clock struct {
 	limit time.Time // no later generation waits beyond this; zero for no limit
 }
 
+// clock returns the clock of a kind, which starts now if the name has never waited for one.
+func (e *entry) clock(kind string, now time.Time) clock {
+	if i := slices.IndexFunc(e.clocks, func(c clock) bool { return c.kind == kind }); i >= 0 {
+		return e.clocks[i]
+	}
+	for i := len(e.waits) - 1; i >= 0; i-- { // from the latest, so that no stretch is searched twice for a kind
+		if w := &e.waits[i]; w.Kind == kind {
+			return clock{kind: kind, since: w.since}
+		}
+	}
+	return clock{kind: kind, since: now}
+}
+
 // fixClocks limits later generations to the last deadline of each kind that this one had.
 func (e *entry) fixClocks() {
+	for _, w := range e.waits {
+		if !slices.ContainsFunc(e.clocks, func(c clock) bool { return c.kind == w.Kind }) {
+			e.clocks = append(e.clocks, clock{kind: w.Kind, since: w.since})
+		}
+	}
 	e.clocks = slices.DeleteFunc(e.clocks, func(c clock) bool { return e.finishedLocal(c.kind) })
 	for i := range e.clocks {
 		c := &e.clocks[i]
@@ -95,49 +112,45 @@ func (e *entry) finishedLocal(kind string) (finished bool) {
 // Await adds a wait to the ticket's entry. The timeout runs from when the name first waited for this kind, in any
 // generation; 0 means for ever. Each call adds one wait, and returns the number by which to end it.
 func (m *Manager) Await(t Ticket, what Wait, timeout time.Duration, now time.Time) int {
-	e := m.current(t)
+	e := t.current()
 	if e == nil {
 		return -1
 	}
-	if e.clocks == nil { // a mesh's cluster waits for endpoints and two secrets
-		e.clocks, e.waits = make([]clock, 0, 2), slices.Grow(e.waits, 3)
+	if e.waits == nil {
+		e.waits = make([]wait, 0, 3) // a mesh's cluster waits for endpoints and two secrets
 	}
-	i := slices.IndexFunc(e.clocks, func(c clock) bool { return c.kind == what.Kind })
-	if i < 0 {
-		i, e.clocks = len(e.clocks), append(e.clocks, clock{kind: what.Kind, since: now})
-	}
-	c := e.clocks[i]
-	w := &wait{Wait: what, entry: e, since: c.since, deadline: c.limit}
+	c, number := e.clock(what.Kind, now), len(e.waits)
+	deadline := c.limit
 	if timeout > 0 {
-		w.deadline = earlier(c.limit, c.since.Add(timeout))
+		deadline = earlier(c.limit, c.since.Add(timeout))
 	}
-	if !w.deadline.IsZero() {
-		heap.Push(&m.deadlines, w)
+	e.waits = append(e.waits, wait{Wait: what, since: c.since, deadline: deadline})
+	if !deadline.IsZero() {
+		heap.Push(&m.deadlines, armed{e, number})
 	}
-	e.waits = append(e.waits, w)
-	return len(e.waits) - 1
+	return number
 }
 
 // Resolve ends a wait. With a nil error the entry has what it waited for, even if the wait had timed out or failed.
 // With an error, such as a rejected resource, it gives up as it would at the deadline.
 func (m *Manager) Resolve(t Ticket, number int, err error) {
-	e := m.current(t)
+	e := t.current()
 	if e == nil || number < 0 || number >= len(e.waits) || e.waits[number].state == resolved {
 		return
 	}
-	m.end(e.waits[number], err)
+	m.end(e, &e.waits[number], err)
 }
 
-func (m *Manager) expire(w *wait) {
+func (m *Manager) expire(e *entry, w *wait) {
 	if w.Grace {
-		m.end(w, nil)
+		m.end(e, w, nil)
 		return
 	}
 	err := ErrTimeout
-	if last := m.lastError(w.entry.ticket.Key, w.Wait); last != nil {
+	if last := m.lastError(e.key, w.Wait); last != nil {
 		err = fmt.Errorf("%w (last error: %w)", err, last)
 	}
-	m.end(w, err)
+	m.end(e, w, err)
 }
 
 func (m *Manager) lastError(key Key, what Wait) error {
@@ -147,7 +160,7 @@ func (m *Manager) lastError(key Key, what Wait) error {
 	return m.LastError(key, what)
 }
 
-func (m *Manager) end(w *wait, err error) {
+func (m *Manager) end(e *entry, w *wait, err error) {
 	m.disarm(w)
 	w.err = err
 	if err == nil {
@@ -155,26 +168,26 @@ func (m *Manager) end(w *wait, err error) {
 		return
 	}
 	w.state = failed
-	if w.entry.role != free {
-		m.timedOut[w.entry.ticket.Key] = w.entry.status()
+	if e.role != free {
+		m.timedOut[e.key] = e.status()
 	}
 }
 
 func (m *Manager) disarm(w *wait) {
 	if w.slot > 0 {
-		heap.Remove(&m.deadlines, w.slot-1)
+		heap.Remove(&m.deadlines, int(w.slot)-1)
 	}
 }
 
 // Outcome sums up the waits of the ticket's entry.
 func (m *Manager) Outcome(t Ticket) Outcome {
-	e := m.current(t)
+	e := t.current()
 	if e == nil || !e.started {
 		return Waiting
 	}
 	outcome := Satisfied
-	for _, w := range e.waits {
-		switch w.state {
+	for i := range e.waits {
+		switch e.waits[i].state {
 		case open:
 			return Waiting
 		case failed:
@@ -186,36 +199,45 @@ func (m *Manager) Outcome(t Ticket) Outcome {
 
 // Failed reports whether a wait of the ticket's entry has timed out or failed. Others may still be open.
 func (m *Manager) Failed(t Ticket) bool {
-	e := m.current(t)
-	return e != nil && slices.ContainsFunc(e.waits, func(w *wait) bool { return w.state == failed })
+	e := t.current()
+	return e != nil && slices.ContainsFunc(e.waits, func(w wait) bool { return w.state == failed })
 }
 
-// deadlineHeap holds the open waits that have a deadline, earliest first, and oldest generation first among equals.
-type deadlineHeap []*wait
+// armed is an open wait that has a deadline.
+type armed struct {
+	entry  *entry
+	number int
+}
+
+func (a armed) wait() *wait { return &a.entry.waits[a.number] }
+
+// deadlineHeap has the earliest first, and the oldest generation first among equals.
+type deadlineHeap []armed
 
 func (h deadlineHeap) Len() int { return len(h) }
 
 func (h deadlineHeap) Less(i, j int) bool {
-	if c := h[i].deadline.Compare(h[j].deadline); c != 0 {
+	if c := h[i].wait().deadline.Compare(h[j].wait().deadline); c != 0 {
 		return c < 0
 	}
-	return h[i].entry.ticket.Generation < h[j].entry.ticket.Generation
+	return h[i].entry.generation < h[j].entry.generation
 }
 
 func (h deadlineHeap) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].slot, h[j].slot = i+1, j+1
+	h[i].wait().slot, h[j].wait().slot = int32(i+1), int32(j+1)
 }
 
 func (h *deadlineHeap) Push(x any) {
-	w := x.(*wait)
-	*h = append(*h, w)
-	w.slot = len(*h)
+	a := x.(armed)
+	*h = append(*h, a)
+	a.wait().slot = int32(len(*h))
 }
 
+// Pop returns nothing, since nobody needs it.
 func (h *deadlineHeap) Pop() any {
 	last := len(*h) - 1
-	w := (*h)[last]
-	(*h)[last], *h, w.slot = nil, (*h)[:last], 0
-	return w
+	(*h)[last].wait().slot = 0
+	(*h)[last], *h = armed{}, (*h)[:last]
+	return nil
 }

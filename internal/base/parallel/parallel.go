@@ -10,9 +10,13 @@ import (
 // For calls f for each index below n, on all processors, and returns when every call has.
 func For(n int, f func(i int)) {
 	var next atomic.Int64
+	step := min(1+n/1024, 16) // neighbours share cache lines, and every worker shares the counter's
 	work := func() {
-		for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
-			f(i)
+		for end := 0; end < n; {
+			end = int(next.Add(int64(step)))
+			for i := end - step; i < min(end, n); i++ {
+				f(i)
+			}
 		}
 	}
 	var wg sync.WaitGroup

@@ -10,18 +10,33 @@ import (
 // [Driver.Admit], what the version waits for. The waits begin when the version's phase has come. Its uses of feeds go
 // on delivering after it is active, until the version leaves service.
 type Candidate struct {
-	env    *Env
-	ticket initmgr.Ticket
-	owner  owner // nil for an entry that only holds up start-up
-	needs  []need
-	began  time.Time
-	rare   *rarities // nil until it has any
-	closed bool
-	warm   bool // its entry is complete
-	dirty  bool // it is in env.dirty, and has not been looked at
+	env     *Env
+	pending *pending // nil before it has an entry, and once it is warm
+	owner   owner    // nil for an entry that only holds up start-up
+	needs   []need
+	rare    *rarities // nil until it has any
+	closed  bool
+	warm    bool // its entry is complete
+	dirty   bool // it is in env.dirty, and has not been looked at
 
 	follower bool // see [Env.Follow]
 }
+
+// pending is what a candidate needs only while it has an entry.
+type pending struct {
+	ticket initmgr.Ticket
+	began  time.Time // zero until its waits have
+}
+
+// ticket is zero, and so has no effect, unless the candidate is pending.
+func (c *Candidate) ticket() initmgr.Ticket {
+	if c.pending == nil {
+		return initmgr.Ticket{}
+	}
+	return c.pending.ticket
+}
+
+func (c *Candidate) begun() bool { return c.pending != nil && !c.pending.began.IsZero() }
 
 // rarities is what most candidates lack. There is a candidate for each cluster, for as long as that serves.
 type rarities struct {
@@ -79,7 +94,7 @@ func (c *Candidate) fetchTimeout() (longest time.Duration) {
 }
 
 func (c *Candidate) begin(now time.Time) {
-	c.began = now
+	c.pending.began = now
 	for _, n := range c.needs {
 		n.begin(now)
 	}
@@ -105,35 +120,36 @@ func (c *Candidate) expired(what initmgr.Wait) {
 // resolve ends the wait with this number, unless the candidate is no longer pending.
 func (c *Candidate) resolve(number int, err error) {
 	if !c.warm && !c.closed {
-		c.env.init.Resolve(c.ticket, number, err)
+		c.env.init.Resolve(c.ticket(), number, err)
 		c.env.touch(c)
 	}
 }
 
 // advance activates the candidate if its waits allow. One that gave up never displaces a serving version.
 func (c *Candidate) advance(now time.Time) {
-	init := c.env.init
+	init, ticket := c.env.init, c.ticket()
 	c.dirty = false
-	if c.owner != nil && init.Failed(c.ticket) {
+	if c.owner != nil && init.Failed(ticket) {
 		c.owner.overdue()
 	}
-	switch outcome := init.Outcome(c.ticket); {
+	switch outcome := init.Outcome(ticket); {
 	case outcome == initmgr.Waiting:
 	case outcome == initmgr.GaveUp && c.owner != nil && c.owner.serving():
-		init.Release(c.ticket)
+		init.Release(ticket)
 	case c.rare != nil && c.rare.last != nil:
 		last := c.rare.last
 		c.needs, c.rare.last = append(c.needs, last), nil
 		last.begin(now)
 	default:
-		c.warm = true
+		began := c.pending.began
+		c.warm, c.pending = true, nil
 		for _, n := range c.needs {
 			n.warmed()
 		}
-		init.Complete(c.ticket)
-		c.env.forget(c.ticket.Key)
+		init.Complete(ticket)
+		c.env.forget(ticket.Key)
 		if _, aside := c.owner.(*Sequel); !aside && init.Phase() != initmgr.Ready {
-			c.env.progress.warmed(Warmed{c.ticket.Key, c.began, now.Sub(c.began)})
+			c.env.progress.warmed(Warmed{ticket.Key, began, now.Sub(began)})
 		}
 		if c.owner != nil {
 			c.owner.promote()
@@ -178,7 +194,7 @@ type task struct {
 func (t *task) wait() (initmgr.Wait, time.Duration) { return t.what, t.timeout }
 
 func (t *task) begin(now time.Time) {
-	number := t.c.env.init.Await(t.c.ticket, t.what, t.timeout, now)
+	number := t.c.env.init.Await(t.c.ticket(), t.what, t.timeout, now)
 	t.start(func(err error) { t.c.resolve(number, err) })
 }
 

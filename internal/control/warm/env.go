@@ -2,6 +2,7 @@ package warm
 
 import (
 	"log/slog"
+	"maps"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -49,7 +50,7 @@ type Env struct {
 // NewEnv returns an environment in which nothing warms until [Env.Start]. It suits any goroutine.
 func NewEnv(l *loop.Loop, log *slog.Logger, rules config.Report) *Env {
 	e := &Env{
-		Loop: l, Log: log, Rules: rules, Ignored: &IgnoredLog{logger: log, seen: map[string]struct{}{}}, MaxHeld: defaultMaxHeld,
+		Loop: l, Log: log, Rules: rules, Ignored: &IgnoredLog{logger: log}, MaxHeld: defaultMaxHeld,
 		init: initmgr.New(), candidates: map[initmgr.Key]*Candidate{}, early: map[*Candidate]initmgr.Phase{},
 		board: newNoticeBoard(rules.Stats().NewScope()),
 	}
@@ -109,24 +110,38 @@ func (e *Env) freeKey(kind, name string) initmgr.Key {
 
 var firstResponse = initmgr.Wait{Kind: "the first response"}
 
+// grow makes room for n more candidates.
+func (e *Env) grow(n int) {
+	if n > len(e.candidates) {
+		e.init.Grow(n)
+		e.candidates = grown(e.candidates, n)
+	}
+}
+
+func grown[K comparable, V any](m map[K]V, n int) map[K]V {
+	larger := make(map[K]V, len(m)+n)
+	maps.Copy(larger, m)
+	return larger
+}
+
 // add makes c the pending generation of key, in one step.
 func (e *Env) add(key initmgr.Key, phase initmgr.Phase, c *Candidate) {
-	c.ticket = e.init.Add(key, phase, c.fetchTimeout(), time.Now())
+	c.pending = &pending{ticket: e.init.Add(key, phase, c.fetchTimeout(), time.Now())}
 	e.candidates[key] = c
 	e.touch(nil)
 }
 
 // addAside is add for an entry that begins at once, and holds up no phase.
 func (e *Env) addAside(key initmgr.Key, c *Candidate) {
-	c.ticket = e.init.AddAside(key, time.Now())
+	c.pending = &pending{ticket: e.init.AddAside(key, time.Now())}
 	e.candidates[key] = c
 	e.touch(nil)
 }
 
 // withdraw ends c, if it is pending. Unlike remove, it keeps the record of the name having timed out during start-up.
 func (e *Env) withdraw(c *Candidate) {
-	if e.init.Complete(c.ticket) {
-		e.forget(c.ticket.Key)
+	if e.init.Complete(c.ticket()) {
+		e.forget(c.ticket().Key)
 		e.touch(nil)
 	}
 }
@@ -156,13 +171,13 @@ func (e *Env) touch(c *Candidate) {
 }
 
 func (e *Env) settle() {
-	defer func() { e.settling = false }()
+	defer func() { e.settling, e.dirty = false, nil }()
 	now := time.Now()
 	for !e.closed {
 		for i := 0; i < len(e.dirty); i++ {
 			e.dirty[i].advance(now)
 		}
-		e.dirty = nil
+		e.dirty = e.dirty[:0]
 		event, ok := e.init.Next(now)
 		if !ok {
 			e.arm(now)

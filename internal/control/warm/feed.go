@@ -104,6 +104,7 @@ type entry[T any] struct {
 	value      T
 	subscribed bool
 	users      []*Usage[T]
+	firstUser  [1]*Usage[T] // spares most entries an allocation for users
 }
 
 // hold replaces the value.
@@ -132,6 +133,7 @@ func (f *Feed[T]) join(ref source.Ref, name string, u *Usage[T]) *entry[T] {
 	e := s.entries[name]
 	if e == nil {
 		e = &entry[T]{Resource: Resource{Name: name}, stream: s}
+		e.users = e.firstUser[:0]
 		s.entries[name] = e
 		s.touch(e)
 		if s.grouping != nil {
@@ -139,6 +141,9 @@ func (f *Feed[T]) join(ref source.Ref, name string, u *Usage[T]) *entry[T] {
 		}
 	}
 	u.slot, e.users = int32(len(e.users)), append(e.users, u)
+	if cap(e.users) > len(e.firstUser) {
+		e.firstUser[0] = nil // they have moved, and this copy would keep a version alive
+	}
 	return e
 }
 
@@ -165,7 +170,8 @@ func (s *stream[T]) touch(e *entry[T]) {
 
 // flush turns one batch's changes of interest into one change of the subscription.
 func (s *stream[T]) flush() {
-	var add, drop []string
+	var drop []string
+	add := make([]string, 0, len(s.touched))
 	for _, e := range s.touched {
 		switch used := len(e.users) > 0; {
 		case used && !e.subscribed:
@@ -262,7 +268,7 @@ func (e *entry[T]) rejectLate(err error) {
 func (e *entry[T]) fail(err error) {
 	e.Err = err
 	for _, u := range e.users {
-		if u.queue == nil { // else it may be about to take one, and will say
+		if !u.preparing() { // else it may be about to take one, and will say
 			u.missed(err)
 		}
 	}

@@ -3,6 +3,7 @@ package warm
 import (
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hearth/hearth/config"
 )
@@ -13,8 +14,8 @@ const maxLogged = 4096
 // IgnoredLog tells the operator of each ignored feature once, however many resources use it. It is safe for concurrent use.
 type IgnoredLog struct {
 	logger *slog.Logger
-	mu     sync.Mutex
-	seen   map[string]struct{}
+	seen   sync.Map     // by text
+	count  atomic.Int32 // of seen
 }
 
 // Note logs those of a resource's ignored fields that are new.
@@ -27,11 +28,12 @@ func (l *IgnoredLog) Note(kind, name string, ignored config.Findings) {
 }
 
 func (l *IgnoredLog) first(text string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if _, seen := l.seen[text]; seen || len(l.seen) >= maxLogged {
+	if _, seen := l.seen.Load(text); seen || l.count.Load() >= maxLogged {
 		return false
 	}
-	l.seen[text] = struct{}{}
+	if _, seen := l.seen.LoadOrStore(text, struct{}{}); seen {
+		return false
+	}
+	l.count.Add(1)
 	return true
 }

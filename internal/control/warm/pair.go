@@ -78,8 +78,8 @@ func (p *Pair[V]) troubled() bool {
 // admit makes v the warming version. The new entry replaces the old one before that is destroyed.
 func (p *Pair[V]) admit(v *Version[V]) error {
 	s := p.set
-	v.candidate = &Candidate{env: s.env, owner: p}
-	phase, err := s.driver.Admit(v.candidate, v.Value, value(p.Active), value(p.Warming), p.Static || p.Own)
+	v.candidate = Candidate{env: s.env, owner: p}
+	phase, err := s.driver.Admit(&v.candidate, v.Value, value(p.Active), value(p.Warming), p.Static || p.Own)
 	if err != nil {
 		s.discard(v.Value)
 		return err
@@ -89,7 +89,7 @@ func (p *Pair[V]) admit(v *Version[V]) error {
 	} else {
 		s.totals.Modified++
 	}
-	s.env.add(p.key(), phase, v.candidate)
+	s.env.add(p.key(), phase, &v.candidate)
 	p.replaceWarming(v)
 	return nil
 }

@@ -53,13 +53,13 @@ func (s *Sequel) Replace(declare func(*Candidate), commit func()) {
 	s.timeout = c.fetchTimeout()
 	if parent := s.parent; !parent.warm && !s.awaited {
 		what, _ := s.wait()
-		s.awaited, s.number = true, env.init.Await(parent.ticket, what, s.timeout, time.Now())
+		s.awaited, s.number = true, env.init.Await(parent.ticket(), what, s.timeout, time.Now())
 	}
 	if stale == nil {
 		env.addAside(env.freeKey(s.subject.Kind, s.subject.Name), c)
 		return
 	}
-	env.addAside(stale.ticket.Key, c) // which keeps its deadlines
+	env.addAside(stale.ticket().Key, c) // which keeps its deadlines
 	stale.close()
 }
 
@@ -143,7 +143,7 @@ func (*Sequel) giveUpIfCutOff(time.Time) {}
 
 // expired lets a new parent start with what has come so far, although the sequel's own deadline may be later.
 func (s *Sequel) expired() {
-	if c := s.next; c != nil && !s.serving() && !c.began.IsZero() {
+	if c := s.next; c != nil && !s.serving() && c.begun() {
 		c.env.withdraw(c)
 		c.warm = true
 		s.awaited = false // the timeout stands
@@ -152,7 +152,7 @@ func (s *Sequel) expired() {
 }
 
 func (s *Sequel) lastError() error {
-	if s.next == nil || s.next.began.IsZero() {
+	if s.next == nil || !s.next.begun() {
 		return nil
 	}
 	for _, n := range s.next.needs {

@@ -61,7 +61,7 @@ type Version[V comparable] struct {
 	Version string
 	Updated time.Time
 
-	candidate *Candidate
+	candidate Candidate
 	verdict   *Verdict
 }
 

@@ -3,7 +3,6 @@ package warm
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"time"
 
 	"github.com/hearth/hearth/internal/base/parallel"
@@ -160,9 +159,8 @@ func (s *Set[V]) apply(w *wildcard, u packedUpdate, changes []change[V]) {
 	}
 	s.remove(u.Removed, w.demanded)
 	if len(changes) > 2*len(s.pairs) { // as at a cold start
-		pairs := make(map[string]*Pair[V], len(changes))
-		maps.Copy(pairs, s.pairs)
-		s.pairs = pairs
+		s.pairs = grown(s.pairs, len(changes))
+		s.env.grow(len(changes))
 	}
 	now := time.Now()
 	for i := range changes {
@@ -237,7 +235,7 @@ func (p *Pair[V]) apply(c *change[V], now time.Time) {
 		c.same.rebind(c.sent())
 		if c.same == p.Active && p.Warming != nil {
 			s.totals.Modified++
-			s.env.withdraw(p.Warming.candidate)
+			s.env.withdraw(&p.Warming.candidate)
 			p.replaceWarming(nil)
 		}
 		c.err = c.same.verdict.nack()

@@ -34,25 +34,31 @@ type Prepared struct {
 	Verdict *Verdict // may be nil
 }
 
-// Usage is one version's use of one named resource.
+// Usage is one version's use of one named resource. Each cluster of a mesh has several, for as long as it serves.
 type Usage[T any] struct {
 	use     *wanted[T]    // nil once the version is warm, unless it has a Prepare or a Removed
 	take    func(T) error // its Apply, or nil
 	c       *Candidate
 	entry   *entry[T] // nil until the wait begins
-	queue   *queue[T] // set while Prepare runs
 	verdict *Verdict  // of the value that it has
 	slot    int32     // place in entry.users
-	number  int32     // of the candidate's wait
-	graced  bool      // that wait is a grace
-	inGrace bool      // and nothing fresh has come
-	local   bool      // that wait is only for Prepare to take the held value
+	inGrace bool      // its wait is a grace, and nothing fresh has come
 	filled  bool      // it has taken a value
 }
 
+// wanted is the rest of a [Use], and the state of its wait.
 type wanted[T any] struct {
-	Use[T]
-	feed *Feed[T]
+	feed     *Feed[T]
+	source   source.Ref
+	name     string
+	prepare  func(T) (Prepared, error)
+	removed  func()
+	grace    time.Duration
+	queue    *queue[T] // set while prepare runs
+	number   int32     // of the candidate's wait
+	optional bool
+	graced   bool // that wait is a grace
+	local    bool // that wait is only for prepare to take the held value
 }
 
 // queue holds the one value that waits for a running Prepare to return.
@@ -78,7 +84,9 @@ var errOvertaken = errors.New("overtaken")
 // Want declares that c waits for a resource, and goes on getting its updates for as long as c's version lives. A held
 // value is used at once. Call it in [Driver.Admit].
 func (f *Feed[T]) Want(c *Candidate, use Use[T]) *Usage[T] {
-	u := &Usage[T]{use: &wanted[T]{use, f}, take: use.Apply, c: c}
+	u := &Usage[T]{take: use.Apply, c: c, use: &wanted[T]{
+		feed: f, source: use.Source, name: use.Name, prepare: use.Prepare, removed: use.Removed, grace: use.Grace, optional: use.Optional,
+	}}
 	if c.needs == nil {
 		c.needs = make([]need, 0, 3) // a mesh's cluster waits for endpoints and two secrets
 	}
@@ -89,7 +97,7 @@ func (f *Feed[T]) Want(c *Candidate, use Use[T]) *Usage[T] {
 // Resource describes the resource in use. Before the wait begins it has only a name.
 func (u *Usage[T]) Resource() Resource {
 	if u.entry == nil {
-		return Resource{Name: u.use.Name}
+		return Resource{Name: u.use.name}
 	}
 	return u.entry.describe()
 }
@@ -99,7 +107,7 @@ func (u *Usage[T]) Is(from source.Ref, name string) bool {
 	if e := u.entry; e != nil {
 		return e.stream.ref.Key() == from.Key() && e.Name == name
 	}
-	return u.use.Source.Key() == from.Key() && u.use.Name == name
+	return u.use.source.Key() == from.Key() && u.use.name == name
 }
 
 // UsedHeld reports whether the version was given a grace, and nothing fresh has come since.
@@ -107,13 +115,13 @@ func (u *Usage[T]) UsedHeld() bool { return u.inGrace }
 
 func (u *Usage[T]) wait() (initmgr.Wait, time.Duration) {
 	service := u.use.feed.opts.Service
-	if u.graced { // graces of different lengths are different kinds, and so have their own clocks
-		return initmgr.Wait{Kind: "fresh " + service + " (" + u.use.Grace.String() + " grace)", Name: u.use.Name, Grace: true}, u.use.Grace
+	if u.use.graced { // graces of different lengths are different kinds, and so have their own clocks
+		return initmgr.Wait{Kind: "fresh " + service + " (" + u.use.grace.String() + " grace)", Name: u.use.name, Grace: true}, u.use.grace
 	}
-	if u.local { // the deadline of an earlier version's fetch may have passed, and says nothing of this
-		return initmgr.Wait{Kind: "compilation of " + service, Name: u.use.Name, Local: true}, cmp.Or(u.use.Source.Timeout, initmgr.DefaultTimeout)
+	if u.use.local { // the deadline of an earlier version's fetch may have passed, and says nothing of this
+		return initmgr.Wait{Kind: "compilation of " + service, Name: u.use.name, Local: true}, cmp.Or(u.use.source.Timeout, initmgr.DefaultTimeout)
 	}
-	return initmgr.Wait{Kind: service, Name: u.use.Name}, u.use.Source.Timeout
+	return initmgr.Wait{Kind: service, Name: u.use.name}, u.use.source.Timeout
 }
 
 // usable says whether a new user may be given the held value.
@@ -126,17 +134,17 @@ func (e *entry[T]) usable(now time.Time) bool {
 }
 
 func (u *Usage[T]) begin(now time.Time) {
-	e := u.use.feed.join(u.use.Source, u.use.Name, u)
+	e := u.use.feed.join(u.use.source, u.use.name, u)
 	u.entry = e
 	held := e.usable(now)
 	if !u.c.follower {
-		u.graced = held && u.use.Grace > 0
-		u.inGrace, u.local = u.graced, held && u.use.Prepare != nil
+		u.use.graced = held && u.use.grace > 0
+		u.inGrace, u.use.local = u.use.graced, held && u.use.prepare != nil
 		what, timeout := u.wait()
-		u.number = int32(u.c.env.init.Await(u.c.ticket, what, timeout, now))
+		u.use.number = int32(u.c.env.init.Await(u.c.ticket(), what, timeout, now))
 	}
-	if u.use.Optional && !held {
-		u.c.resolve(int(u.number), nil)
+	if u.use.optional && !held {
+		u.resolve(nil)
 		u.filled = true
 	}
 	switch {
@@ -147,21 +155,30 @@ func (u *Usage[T]) begin(now time.Time) {
 	}
 }
 
+// resolve ends the wait, if there still is one.
+func (u *Usage[T]) resolve(err error) {
+	if !u.c.warm {
+		u.c.resolve(int(u.use.number), err)
+	}
+}
+
+func (u *Usage[T]) preparing() bool { return u.use != nil && u.use.queue != nil }
+
 // offer gives the user a value. It calls done, if not nil, exactly once and on the loop, unless the loop ends first.
 func (u *Usage[T]) offer(value T, done func(error)) {
 	o := offer[T]{value, done}
 	switch {
 	case u.take != nil:
 		o.answer(u.took(u.apply(value)))
-	case u.queue == nil:
-		u.queue = new(queue[T])
+	case u.use.queue == nil:
+		u.use.queue = new(queue[T])
 		u.prepare(o)
 	default:
-		if old := u.queue.next; old != nil {
+		if old := u.use.queue.next; old != nil {
 			old.answer(errOvertaken)
 		}
 		queued := o
-		u.queue.next = &queued
+		u.use.queue.next = &queued
 	}
 }
 
@@ -184,14 +201,14 @@ func (u *Usage[T]) setVerdict(v *Verdict) {
 func (u *Usage[T]) prepare(o offer[T]) {
 	l := u.c.env.Loop
 	l.Go(func(context.Context) {
-		result, err := guard.Call(func() (Prepared, error) { return u.use.Prepare(o.value) })
+		result, err := guard.Call(func() (Prepared, error) { return u.use.prepare(o.value) })
 		l.Post(func() { u.prepared(o, result, err) })
 	})
 }
 
 func (u *Usage[T]) prepared(o offer[T], result Prepared, err error) {
-	next, void := u.queue.next, u.queue.void
-	*u.queue = queue[T]{}
+	next, void := u.use.queue.next, u.use.queue.void
+	*u.use.queue = queue[T]{}
 	switch {
 	case void:
 		o.answer(errOvertaken)
@@ -218,7 +235,7 @@ func (u *Usage[T]) prepared(o offer[T], result Prepared, err error) {
 	}
 	switch {
 	case next == nil:
-		u.queue = nil
+		u.use.queue = nil
 	case u.c.closed:
 		next.answer(errOvertaken)
 	default:
@@ -234,15 +251,16 @@ func (u *Usage[T]) commit(result Prepared) {
 
 // forget follows the removal of the value, and overtakes any that is on its way.
 func (u *Usage[T]) forget() {
-	if q := u.queue; q != nil {
+	if u.preparing() {
+		q := u.use.queue
 		if q.next != nil {
 			q.next.answer(errOvertaken)
 		}
 		*q = queue[T]{void: true}
 	}
 	u.setVerdict(nil)
-	if u.use != nil && u.use.Removed != nil && !u.c.closed {
-		u.use.Removed()
+	if u.use != nil && u.use.removed != nil && !u.c.closed {
+		u.use.removed()
 	}
 }
 
@@ -254,7 +272,7 @@ func (u *Usage[T]) took(err error) error {
 	}
 	u.filled = true
 	if !u.inGrace {
-		u.c.resolve(int(u.number), nil)
+		u.resolve(nil)
 	}
 	return err
 }
@@ -262,13 +280,13 @@ func (u *Usage[T]) took(err error) error {
 // missed gives up the wait, unless the user has a value.
 func (u *Usage[T]) missed(err error) {
 	if !u.filled {
-		u.c.resolve(int(u.number), err)
+		u.resolve(err)
 	}
 }
 
-// warmed lets go of what only the wait needed, since each cluster of a mesh has several usages.
+// warmed lets go of what only the wait needed.
 func (u *Usage[T]) warmed() {
-	if u.use != nil && u.use.Prepare == nil && u.use.Removed == nil {
+	if u.use != nil && u.use.prepare == nil && u.use.removed == nil {
 		u.use = nil
 	}
 }
