@@ -52,6 +52,8 @@ type grpcStream struct {
 	rpc   grpc.ClientStream
 	delta bool
 	codec codec
+	spent atomic.Pointer[mem.BufferSlice] // of the last response, once that has been read; see release
+	sent  atomic.Bool                     // a request has gone out since that response came
 
 	limit    int          // of a response
 	overlong atomic.Int64 // the size of the first request that was past that
@@ -61,7 +63,17 @@ func (s *grpcStream) Send(request proto.Message) error {
 	if size := proto.Size(request); size > s.limit {
 		s.overlong.CompareAndSwap(0, int64(size))
 	}
+	s.sent.Store(true)
+	s.release()
 	return s.rpc.SendMsg(request)
+}
+
+// release gives the buffers of the last response back to gRPC's pool. That waits for the next request or response, since the
+// pool forgets within two collections, and the next response may follow only when thousands of clusters have been built.
+func (s *grpcStream) release() {
+	if buffers := s.spent.Swap(nil); buffers != nil {
+		buffers.Free()
+	}
 }
 
 // refusedResponse says whether gRPC has ended the stream for the size of a response. Only the text tells, and a server that
@@ -79,13 +91,19 @@ func (s *grpcStream) refusedResponse(err error) bool {
 }
 
 func (s *grpcStream) Recv() ([][]byte, error) {
-	s.codec.received.Free()
+	s.spent.Store(new(s.codec.received))
+	if s.sent.Load() {
+		s.release()
+	}
 	s.codec = codec{}
 	var m proto.Message = new(discoveryv3.DiscoveryResponse)
 	if s.delta {
 		m = new(discoveryv3.DeltaDiscoveryResponse)
 	}
-	if err := s.rpc.RecvMsg(m); err != nil {
+	err := s.rpc.RecvMsg(m)
+	s.release()
+	s.sent.Store(false)
+	if err != nil {
 		if s.refusedResponse(err) {
 			err = oversize{err}
 		}

@@ -35,6 +35,7 @@ type intake struct {
 	unnamed      map[int]error // by position, why a resource could not be named
 	byField      bool          // names that no wrapper gives are still to be read from field 1
 	compared     comparison    // of the resource at hand
+	namedByField bool          // the name of that resource has been read from field 1
 	unidentified bool          // some resource may have been any of those held, so omissions prove nothing
 }
 
@@ -128,8 +129,8 @@ func (in *intake) mention(e *entry) bool {
 func (in *intake) resource(i int, res *xdswire.Resource) {
 	k := in.k
 	err := in.unnamed[i]
-	in.compared = comparison{}
-	if in.byField && in.needsName(res) {
+	in.compared, in.namedByField = comparison{}, in.byField && in.needsName(res)
+	if in.namedByField {
 		res.Name, err = in.fieldName(res.Body)
 	}
 	switch {
@@ -181,6 +182,15 @@ func (k *kind) alias(name string, e *entry) {
 	}
 }
 
+// selfNamed reports whether the resource at hand is well formed, and has e's name in its field 1.
+func (in *intake) selfNamed(e *entry, res *xdswire.Resource) bool {
+	if in.namedByField && len(res.Aliases) == 0 {
+		return string(res.Name) == e.name
+	}
+	name, ok := xdswire.Name(res.Body)
+	return ok && string(name) == e.name
+}
+
 // take stores a resource in e, or renews it.
 func (in *intake) take(e *entry, res *xdswire.Resource, err error) {
 	k, delta := in.k, in.k.c.opts.Delta
@@ -190,9 +200,7 @@ func (in *intake) take(e *entry, res *xdswire.Resource, err error) {
 		return
 	case res.HasBody:
 		if e.latest == nil || !in.matches(e.latest, res.Body) {
-			e.latest, e.gone = &body{wire: k.keep(res.Body)}, false
-			name, ok := xdswire.Name(res.Body)
-			e.latest.selfNamed = ok && string(name) == e.name
+			e.latest, e.gone = &body{wire: k.keep(res), selfNamed: in.selfNamed(e, res)}, false
 			delete(k.resends.names, e.name)
 		}
 		b := e.latest

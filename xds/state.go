@@ -7,6 +7,7 @@ import (
 
 	"github.com/hearth/hearth/internal/proto/packed"
 	"github.com/hearth/hearth/internal/proto/xdstype"
+	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
 // kind is all that the client knows of one resource type.
@@ -133,12 +134,15 @@ func (u *use) spell(name string) {
 	}
 }
 
-// keep copies a resource's bytes.
-func (k *kind) keep(wire []byte) packed.Bytes {
-	if k.typ.Alike {
-		return k.packer.Pack(wire)
+// keep returns a resource's bytes in a form that outlasts the response.
+func (k *kind) keep(res *xdswire.Resource) packed.Bytes {
+	switch {
+	case k.typ.Alike:
+		return k.packer.Pack(res.Body)
+	case res.Copied:
+		return packed.Of(res.Body)
 	}
-	return packed.Of(bytes.Clone(wire))
+	return packed.Of(bytes.Clone(res.Body))
 }
 
 func (k *kind) wanted() bool { return k.wildcards > 0 || k.named > 0 }

@@ -13,6 +13,9 @@ type Field struct {
 
 // ReadField reads the field with which wire starts, and returns what follows it. It is not ok if that field is malformed.
 func ReadField(wire []byte) (f Field, rest []byte, ok bool) {
+	if start, end := shortField(wire); end > 0 {
+		return Field{protowire.Number(wire[0] >> 3), true, wire[:end], wire[:1], wire[start:end]}, wire[end:], true
+	}
 	number, typ, n := protowire.ConsumeTag(wire)
 	if n < 0 {
 		return Field{}, nil, false
@@ -28,4 +31,20 @@ func ReadField(wire []byte) (f Field, rest []byte, ok bool) {
 	}
 	f.Number, f.Delimited, f.Tag, f.Whole = number, typ == protowire.BytesType, wire[:n], wire[:n+size]
 	return f, wire[n+size:], true
+}
+
+// shortField finds the value of the usual field: delimited, with a tag of one byte and a length of one or two. If wire begins
+// with anything else, end is 0.
+func shortField(wire []byte) (start, end int) {
+	if len(wire) < 3 || wire[0]&0x87 != byte(protowire.BytesType) || wire[0] < 1<<3 || wire[1]&wire[2] >= 0x80 {
+		return 0, 0
+	}
+	start, end = 2, 2+int(wire[1])
+	if wire[1] >= 0x80 {
+		start, end = 3, 3+int(wire[1]&0x7f)+int(wire[2])<<7
+	}
+	if end > len(wire) {
+		return 0, 0
+	}
+	return start, end
 }

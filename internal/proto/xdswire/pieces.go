@@ -1,20 +1,29 @@
 package xdswire
 
 import (
+	"bytes"
 	"encoding/binary"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
+// piece is whole fields of a message.
+type piece struct {
+	bytes  []byte
+	copied bool // it is no part of a chunk
+}
+
 // pieceReader is a reader of the pieces that align gives.
 type pieceReader struct {
 	reader
-	pieces [][]byte
+	piece  piece // the current one
+	pieces []piece
 }
 
 func (r *pieceReader) next() bool {
 	for len(r.rest) == 0 && len(r.pieces) > 0 {
-		r.rest, r.pieces = r.pieces[0], r.pieces[1:]
+		r.piece, r.pieces = r.pieces[0], r.pieces[1:]
+		r.rest = r.piece.bytes
 	}
 	return r.reader.next()
 }
@@ -23,19 +32,20 @@ func (r *pieceReader) next() bool {
 // the end of a chunk is copied. From a malformed field on, the rest is one piece. It changes the list, but no bytes.
 //
 // It counts the resources on its way, since another walk through a large response would miss the cache at each of them.
-func align(chunks [][]byte) (pieces [][]byte, resources int) {
+func align(chunks [][]byte) (pieces []piece, resources int) {
 	left := 0
 	for _, c := range chunks {
 		left += len(c)
 	}
 	for left > 0 {
-		piece, count := wholeFields(chunks[0])
-		if len(piece) == 0 && len(chunks[0]) > 0 {
-			piece = gather(chunks, firstFieldSize(chunks, left))
-			_, count = wholeFields(piece)
+		fields, count := wholeFields(chunks[0])
+		crosses := len(fields) == 0 && len(chunks[0]) > 0
+		if crosses {
+			fields = gather(chunks, firstFieldSize(chunks, left))
+			_, count = wholeFields(fields)
 		}
-		pieces, left, resources = append(pieces, piece), left-len(piece), resources+count
-		n := len(piece)
+		pieces, left, resources = append(pieces, piece{fields, crosses}), left-len(fields), resources+count
+		n := len(fields)
 		for len(chunks) > 1 && n >= len(chunks[0]) {
 			n, chunks = n-len(chunks[0]), chunks[1:]
 		}
@@ -69,11 +79,13 @@ func firstFieldSize(chunks [][]byte, left int) int {
 	return tagSize + lengthSize + int(length)
 }
 
-// gather copies the first n bytes.
+// gather copies the first n bytes. To join them spares clearing the memory first.
 func gather(chunks [][]byte, n int) []byte {
-	piece := make([]byte, 0, n)
-	for ; len(piece) < n; chunks = chunks[1:] {
-		piece = append(piece, chunks[0][:min(len(chunks[0]), n-len(piece))]...)
+	var room [4][]byte
+	parts := room[:0]
+	for ; n > 0; chunks = chunks[1:] {
+		part := chunks[0][:min(len(chunks[0]), n)]
+		parts, n = append(parts, part), n-len(part)
 	}
-	return piece
+	return bytes.Join(parts, nil)
 }

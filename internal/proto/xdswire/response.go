@@ -40,9 +40,11 @@ type Resource struct {
 	HasBody             bool
 	Malformed           bool // its wrapper does not parse
 	DoNotCache          bool
-	Version             []byte
-	Aliases             []string
-	TTL                 *durationpb.Duration
+	// Copied says that Body lies in none of the chunks, but in a copy that holds little else. So it may be kept as it is.
+	Copied  bool
+	Version []byte
+	Aliases []string
+	TTL     *durationpb.Duration
 }
 
 // Lifetime is the TTL, if there is one.
@@ -66,6 +68,10 @@ const (
 func (r *reader) next() bool {
 	if len(r.rest) == 0 || r.bad {
 		return false
+	}
+	if start, end := shortField(r.rest); end > 0 {
+		r.tag, r.bytes, r.rest = uint64(r.rest[0]), r.rest[start:end], r.rest[end:]
+		return true
 	}
 	num, typ, n := protowire.ConsumeTag(r.rest)
 	if n > 0 {
@@ -136,10 +142,9 @@ func ParseChunks(chunks [][]byte, delta bool) (*Response, error) {
 		switch tag := r.tag; {
 		case tag == 1<<3|text:
 			out.Version = r.string()
-		case tag == 2<<3|text && delta:
-			r.bad, free = !free[0].wrapper(r.bytes), free[1:]
 		case tag == 2<<3|text:
-			r.bad, free = !free[0].entry(r.bytes), free[1:]
+			r.resource(&free[0], delta)
+			free = free[1:]
 		case tag == 4<<3|text:
 			out.TypeURL = r.string()
 		case tag == 5<<3|text:
@@ -165,6 +170,16 @@ func ParseChunks(chunks [][]byte, delta bool) (*Response, error) {
 		return nil, ErrMalformed
 	}
 	return out, nil
+}
+
+// resource reads the current field into res.
+func (r *pieceReader) resource(res *Resource, delta bool) {
+	if delta {
+		r.bad = !res.wrapper(r.bytes)
+	} else {
+		r.bad = !res.entry(r.bytes)
+	}
+	res.Copied = r.piece.copied && len(res.Body) >= len(r.piece.bytes)-len(r.piece.bytes)/16
 }
 
 // MaxResources is the most resources, and the most removals and errors, in one response. An empty one takes two bytes on the wire

@@ -89,7 +89,11 @@ func FuzzParse(f *testing.F) {
 		got, err := ParseChunks([][]byte{wire}, delta)
 		for _, size := range []int{1, 3, 1 + len(wire)/2, 1 + len(wire)/5} {
 			chunks := append([][]byte{nil}, slices.Collect(slices.Chunk(wire, size))...)
-			if chunked, chunkedErr := ParseChunks(chunks, delta); (err == nil) != (chunkedErr == nil) || !reflect.DeepEqual(got, chunked) {
+			chunked, chunkedErr := ParseChunks(chunks, delta)
+			for i := 0; chunkedErr == nil && i < len(chunked.Resources); i++ {
+				chunked.Resources[i].Copied = false
+			}
+			if (err == nil) != (chunkedErr == nil) || !reflect.DeepEqual(got, chunked) {
 				t.Fatalf("in chunks of %d: got %v, %v; whole: %v, %v", size, chunked, chunkedErr, got, err)
 			}
 		}
@@ -105,6 +109,19 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("error %v; difference (-standard +got):\n%s", err, diff)
 		}
 	})
+}
+
+func TestOnlyCopiesMayBeKept(t *testing.T) {
+	large, small := &anypb.Any{TypeUrl: "t/x", Value: bytes.Repeat([]byte{1}, 1000)}, &anypb.Any{TypeUrl: "t/x", Value: []byte{1}}
+	wire, _ := proto.Marshal(&discoveryv3.DiscoveryResponse{Resources: []*anypb.Any{large, large, small}})
+	r, err := ParseChunks([][]byte{wire[:1500], wire[1500 : len(wire)-2], wire[len(wire)-2:]}, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	clear(wire)
+	if got := r.Resources; got[0].Copied || !got[1].Copied || got[2].Copied || !bytes.Equal(got[1].Body, large.GetValue()) {
+		t.Errorf("want only the large resource that crosses a chunk's end as a copy, got %+v", got)
+	}
 }
 
 func TestRefusals(t *testing.T) {
