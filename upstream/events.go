@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"time"
 
-	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	datav3 "github.com/envoyproxy/go-control-plane/envoy/data/core/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
@@ -19,8 +18,7 @@ func (b *balanced) logCheck(h *Host, e *datav3.HealthCheckEvent) {
 	e.Timestamp = timestamppb.New(time.Now().Truncate(time.Millisecond))
 	e.ClusterName, e.Host = b.name, addressProto(h.endpoint.Load().Address)
 	e.Metadata = h.endpoint.Load().Metadata.Proto()
-	place := h.group.Load().Locality
-	e.Locality = &corev3.Locality{Region: place.Region, Zone: place.Zone, SubZone: place.SubZone}
+	e.Locality = h.group.Load().Locality.Proto()
 	b.manager.logEvent(e, b.checks.config.EventLogs()...)
 }
 

@@ -106,7 +106,7 @@ func TestPartsGiveWhatAWholeAssignmentDoes(t *testing.T) {
 			r := newRig(t, ManagerOptions{Dial: n.dialRefusingInTurn})
 			w := &twins{rig: r, random: rand.New(rand.NewPCG(uint64(seed), 0)), base: assignment.Empty("")}
 			for i, zone := range []string{"a", "b", "a"} {
-				w.base.Groups = append(w.base.Groups, assignment.Group{Locality: assignment.Locality{Zone: zone}, Priority: uint32(i / 2)})
+				w.base.Groups = append(w.base.Groups, assignment.Group{Locality: assignment.NewLocality("", zone, ""), Priority: uint32(i / 2)})
 				w.parts = append(w.parts, assignment.NewPart(i, nil), assignment.NewPart(i, nil), assignment.NewPart(i, nil))
 			}
 			w.replace(fields)

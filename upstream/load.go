@@ -59,9 +59,10 @@ func (m *Manager) loadOf(h *Host) (lrs.Host, bool) {
 		m.lastHostID++
 		u.id = m.lastHostID
 	}
+	region, zone, subZone := group.Locality.Names()
 	return lrs.Host{
 		ID: u.id, Address: addressProto(h.endpoint.Load().Address), Active: uint64(active),
-		Place:   lrs.Place{Region: group.Locality.Region, Zone: group.Locality.Zone, SubZone: group.Locality.SubZone, Priority: group.Priority},
+		Place:   lrs.Place{Region: region, Zone: zone, SubZone: subZone, Priority: group.Priority},
 		Totals:  lrs.Totals{Issued: counts.total, Succeeded: counts.succeeded, Failed: counts.failed},
 		Metrics: u.metrics.Load().snapshot(),
 	}, true

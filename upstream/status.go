@@ -74,7 +74,7 @@ func percent(value float64, known bool) *typev3.Percent {
 }
 
 func hostStatus(m member) *adminv3.HostStatus {
-	h, place := m.Host, m.Group.Locality
+	h := m.Host
 	health := &adminv3.HostHealthStatus{EdsHealthStatus: m.Endpoint.Health, FailedOutlierCheck: h.ejected(), PendingDynamicRemoval: h.leaving()}
 	if health.GetEdsHealthStatus() == corev3.HealthStatus_UNKNOWN {
 		health.EdsHealthStatus = corev3.HealthStatus_HEALTHY
@@ -86,7 +86,7 @@ func hostStatus(m member) *adminv3.HostStatus {
 	s := &adminv3.HostStatus{
 		Address: addressProto(m.Endpoint.Address), Hostname: m.Endpoint.Hostname(), HealthStatus: health,
 		Weight: m.Endpoint.Weight, Priority: m.Group.Priority,
-		Locality: &corev3.Locality{Region: place.Region, Zone: place.Zone, SubZone: place.SubZone},
+		Locality: m.Group.Locality.Proto(),
 	}
 	connections := new(pool.HostStats)
 	if u := h.used.Load(); u != nil {

@@ -49,7 +49,7 @@ func (c *Cluster) hosts(list func(*Version) []member) []HostStatus {
 		hosts = slices.Grow(hosts, len(members))
 		for _, m := range members {
 			s := HostStatus{Host: m.Host, Health: Unhealthy, Priority: m.Group.Priority, Weight: m.Endpoint.Weight}
-			s.Region, s.Zone, s.SubZone = m.Group.Locality.Region, m.Group.Locality.Zone, m.Group.Locality.SubZone
+			s.Region, s.Zone, s.SubZone = m.Group.Locality.Names()
 			switch m.Health {
 			case lb.Healthy:
 				s.Health = Healthy

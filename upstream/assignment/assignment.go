@@ -50,19 +50,6 @@ type Group struct {
 	Endpoints []Endpoint
 }
 
-// Locality says where a host or a node runs.
-type Locality struct{ Region, Zone, SubZone string }
-
-// LocalityOf converts a locality, which may be nil.
-func LocalityOf(l *corev3.Locality) Locality {
-	return Locality{l.GetRegion(), l.GetZone(), l.GetSubZone()}
-}
-
-// Compare orders localities by region, zone and sub-zone.
-func (l Locality) Compare(o Locality) int {
-	return cmp.Or(cmp.Compare(l.Region, o.Region), cmp.Compare(l.Zone, o.Zone), cmp.Compare(l.SubZone, o.SubZone))
-}
-
 // Endpoint is one LbEndpoint. A DNS cluster copies it and sets the Address, once for each answer.
 type Endpoint struct {
 	Address  Address

@@ -80,7 +80,7 @@ func one(endpoint string) string {
 func TestEveryFieldIsRead(t *testing.T) {
 	wire := encode(t, full)
 	for name, a := range map[string]*Assignment{
-		"wire":  readWire(wire, nil),
+		"wire":  NewDecoder().readWire(wire, nil),
 		"proto": FromProto(fromYAML(t, full, new(endpointv3.ClusterLoadAssignment)), false, config.NewReport(Fields)),
 	} {
 		if a == nil || len(a.Groups) != 3 || a.Len() != 3 {
@@ -91,7 +91,7 @@ func TestEveryFieldIsRead(t *testing.T) {
 		version, _ := rich.Metadata.Value(BalancingNamespace, "v")
 		for i, pair := range [][2]any{
 			{a.Name, "web"}, {a.Policy, Policy{200, true, 2500, "shed", 3 * time.Second}},
-			{g.Locality, Locality{"r", "z", "s"}}, {g.Weight, uint32(7)}, {g.Priority, uint32(128)},
+			{g.Locality, NewLocality("r", "z", "s")}, {g.Weight, uint32(7)}, {g.Priority, uint32(128)},
 			{g.Metadata.Struct("a").GetFields()["b"].GetStringValue(), "c"},
 			{*plain, Endpoint{Address: IPAddress(netip.MustParseAddrPort("127.0.0.1:80")), Weight: 1}},
 			{plain.CheckAddress(), plain.Address},
@@ -177,7 +177,7 @@ func TestUnusualEncodingsFallBack(t *testing.T) {
 	for name, wire := range unusual(t) {
 		r := config.NewReport(Fields)
 		a := Decode(wire, r)
-		if readWire(wire, nil) != nil || a == nil || a.Len() != 1 || a.Groups[0].Endpoints[0].Address.String() != "127.0.0.1:80" {
+		if NewDecoder().readWire(wire, nil) != nil || a == nil || a.Len() != 1 || a.Groups[0].Endpoints[0].Address.String() != "127.0.0.1:80" {
 			t.Errorf("%s: got %+v, error %v", name, a, r.Err())
 		}
 		if reported := len(r.Ignored()) == 1; reported != strings.HasSuffix(name, "field") {

@@ -21,7 +21,7 @@ type Collection struct {
 // DecodeEndpoint reads an LbEndpoint that came over LEDS. The result may point into wire, which must never change.
 func DecodeEndpoint(wire []byte, r config.Report) Endpoint {
 	e := Endpoint{Weight: 1}
-	if len(wire) >= smallestEndpoint && e.read(unsafe.String(unsafe.SliceData(wire), len(wire)), new(precedents)) {
+	if len(wire) >= smallestEndpoint && e.read(unsafe.String(unsafe.SliceData(wire), len(wire))) {
 		return e
 	}
 	m := new(endpointv3.LbEndpoint)

@@ -14,7 +14,8 @@ func TestDecoderGivesWhatDecodeDoes(t *testing.T) {
 	random, m, rejected := rand.New(rand.NewPCG(1, 0)), meshAssignment(0, 400, true), 0
 	for step := range 60 {
 		group, spare := m.GetEndpoints()[0], meshAssignment(1000+step, 1, true).GetEndpoints()[0].GetLbEndpoints()[0]
-		good := d.Decode(marshal(t, m), config.NewReport(Fields))
+		before := marshal(t, m)
+		good := d.Decode(before, config.NewReport(Fields))
 		if _, remembered := d.latest.Load(good.Name); !remembered {
 			t.Fatal("the assignment is too small for the test")
 		}
@@ -31,6 +32,12 @@ func TestDecoderGivesWhatDecodeDoes(t *testing.T) {
 		}
 		if a == nil {
 			rejected++
+		}
+		if step%2 == 0 { // nothing may point into the bytes of the version before
+			clear(before)
+			if !a.Equal(reference) {
+				t.Fatalf("step %d: the result depends on older bytes", step)
+			}
 		}
 		runtime.KeepAlive(good)
 	}

@@ -76,7 +76,7 @@ func FuzzMetadataEqual(f *testing.F) {
 		f.Add(encoded(pair[0]), encoded(pair[1]))
 	}
 	f.Fuzz(func(t *testing.T, x, y string) {
-		if !plainMap(x, metadataMap) || !plainMap(y, metadataMap) {
+		if !plainMetadata(x) || !plainMetadata(y) {
 			return
 		}
 		a, b := Metadata{x}, Metadata{y}

@@ -164,7 +164,7 @@ func additionalOf(list []*endpointv3.Endpoint_AdditionalAddress, first Address, 
 // metadataOf drops unknown fields, which the accessors of Metadata do not expect.
 func metadataOf(m *corev3.Metadata, r config.Report) Metadata {
 	encoded, err := MetadataOf(m)
-	if err == nil && !plainMap(encoded.wire, metadataMap) {
+	if err == nil && !plainMetadata(encoded.wire) {
 		known := new(corev3.Metadata)
 		err = (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(bytesOf(encoded.wire), known)
 		if err == nil {

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"strings"
 	"unicode/utf8"
-	"unique"
 	"unsafe"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -16,7 +15,9 @@ import (
 
 // Decode reads a ClusterLoadAssignment that came over EDS, where a host name is unsupported. The result is nil if it
 // is rejected. Otherwise it points into wire, which must never change.
-func Decode(wire []byte, r config.Report) *Assignment { return finish(readWire(wire, nil), wire, r) }
+func Decode(wire []byte, r config.Report) *Assignment {
+	return finish(Decoder{}.readWire(wire, nil), wire, r)
+}
 
 // finish takes what readWire has made of the bytes.
 func finish(a *Assignment, wire []byte, r config.Report) *Assignment {
@@ -29,9 +30,9 @@ func finish(a *Assignment, wire []byte, r config.Report) *Assignment {
 	return a
 }
 
-// readWire reads an assignment that is valid and has only fields that work. For any other it returns nil. The groups that it
-// gave before, if any, save work.
-func readWire(wire []byte, before []Group) *Assignment {
+// readWire reads an assignment that is valid and has only fields that work. For any other it returns nil. What it made of
+// the groups of an earlier version, if any, saves work.
+func (d Decoder) readWire(wire []byte, before []precedents) *Assignment {
 	whole := unsafe.String(unsafe.SliceData(wire), len(wire))
 	groups, endpoints := count(whole)
 	if groups > maxGroups || endpoints > maxEndpoints {
@@ -49,9 +50,9 @@ func readWire(wire []byte, before []Group) *Assignment {
 			g := Group{Endpoints: free[:0]}
 			var known precedents
 			if len(a.Groups) < len(before) {
-				known = before[len(a.Groups)].Endpoints
+				known = before[len(a.Groups)]
 			}
-			c.require(g.read(c.bytes(), known))
+			c.require(d.readGroup(&g, c.bytes(), known))
 			n := len(g.Endpoints)
 			g.Endpoints, free = g.Endpoints[:n:n], free[min(n, len(free)):]
 			a.Groups = append(a.Groups, g)
@@ -77,15 +78,25 @@ func count(wire string) (groups, endpoints int) {
 		}
 		groups++
 		for group.more() {
-			tag := group.tag()
-			if tag&7 == varint {
-				group.uint32()
-			} else if body := group.bytes(); tag == 2<<3|delimited && len(body) >= smallestEndpoint {
+			if len(group.nextEndpoint()) >= smallestEndpoint {
 				endpoints++
 			}
 		}
 	}
 	return groups, endpoints
+}
+
+// nextEndpoint reads a group up to the end of its next LbEndpoint. It returns "" if there is none.
+func (c *cursor) nextEndpoint() string {
+	for c.more() {
+		tag := c.tag()
+		if tag&7 == varint {
+			c.uint32()
+		} else if body := c.bytes(); tag == 2<<3|delimited {
+			return body
+		}
+	}
+	return ""
 }
 
 // smallestEndpoint is the size of an LbEndpoint with a path of one byte.
@@ -100,19 +111,20 @@ func readPolicy(wire string, p *Policy) bool {
 	return r.Err() == nil && len(r.Ignored()) == 0
 }
 
-func (g *Group) read(wire string, known precedents) bool {
+func (d Decoder) readGroup(g *Group, wire string, known precedents) bool {
 	c := cursor{wire: wire}
 	for c.more() {
 		tag := c.tag()
 		if tag == 2<<3|delimited {
 			g.Endpoints = append(g.Endpoints, Endpoint{Weight: 1})
-			c.require(g.Endpoints[len(g.Endpoints)-1].read(c.bytes(), &known))
+			e, body := &g.Endpoints[len(g.Endpoints)-1], c.bytes()
+			c.require(known.recall(e, body) || e.read(body))
 			continue
 		}
 		c.once(tag)
 		switch tag {
 		case 1<<3 | delimited:
-			c.require(g.Locality.read(c.bytes()))
+			c.require(d.readLocality(&g.Locality, c.bytes()))
 		case 3<<3 | delimited:
 			g.Weight = c.positive()
 		case 5<<3 | varint:
@@ -120,7 +132,7 @@ func (g *Group) read(wire string, known precedents) bool {
 			c.require(g.Priority <= MaxPriority)
 		case 9<<3 | delimited:
 			g.Metadata.wire = c.bytes()
-			c.require(plainMap(g.Metadata.wire, metadataMap))
+			c.require(plainMetadata(g.Metadata.wire))
 		default:
 			return false
 		}
@@ -128,27 +140,27 @@ func (g *Group) read(wire string, known precedents) bool {
 	return !c.odd
 }
 
-// read copies the names, because hosts and load reports keep them for longer than the bytes. A mesh has few localities,
-// so the copy is shared with those read since the last collection.
 func (l *Locality) read(wire string) bool {
-	c := cursor{wire: unique.Make(wire).Value()}
+	var region, zone, subZone string
+	c := cursor{wire: wire}
 	for c.more() {
 		switch c.tag() {
 		case 1<<3 | delimited:
-			l.Region = c.text()
+			region = c.text()
 		case 2<<3 | delimited:
-			l.Zone = c.text()
+			zone = c.text()
 		case 3<<3 | delimited:
-			l.SubZone = c.text()
+			subZone = c.text()
 		default:
 			return false
 		}
 	}
+	*l = NewLocality(region, zone, subZone)
 	return !c.odd
 }
 
 // read reads an LbEndpoint.
-func (e *Endpoint) read(wire string, known *precedents) bool {
+func (e *Endpoint) read(wire string) bool {
 	c := cursor{wire: wire}
 	for c.more() {
 		tag := c.tag()
@@ -162,7 +174,7 @@ func (e *Endpoint) read(wire string, known *precedents) bool {
 			e.Health = corev3.HealthStatus(status)
 		case 3<<3 | delimited:
 			e.Metadata.wire = c.bytes()
-			c.require(known.vouch(e.Metadata.wire) || plainMap(e.Metadata.wire, metadataMap))
+			c.require(plainMetadata(e.Metadata.wire))
 		case 4<<3 | delimited:
 			e.Weight = c.positive()
 		default:

@@ -23,22 +23,30 @@ const (
 
 // PlainMetadata reports whether wire is a valid envoy.config.core.v3.Metadata in the usual encoding. False proves nothing.
 func PlainMetadata(wire []byte) bool {
-	return plainMap(unsafe.String(unsafe.SliceData(wire), len(wire)), metadataMap)
+	return plainMetadata(unsafe.String(unsafe.SliceData(wire), len(wire)))
 }
 
+func plainMetadata(wire string) bool {
+	return texts{allValid: utf8.ValidString(wire)}.plainMap(wire, metadataMap)
+}
+
+// texts checks the keys and strings of one Metadata. Each follows the last byte of its length, and is followed by a tag or by
+// nothing. Those bytes are ASCII, so the texts are valid UTF-8 if the whole encoding is.
+type texts struct{ allValid bool }
+
+func (t texts) valid(text string) bool { return t.allValid || utf8.ValidString(text) }
+
 // plainMap reports whether wire is a valid Metadata or Struct in the usual encoding.
-func plainMap(wire string, depth int) bool {
+func (t texts) plainMap(wire string, depth int) bool {
 	for wire != "" {
-		entry, rest, _ := cut(wire, 1)
-		key, entry, _ := cut(entry, 1)
-		value, entry, ok := cut(entry, 2) // which also fails if either of the others has
+		key, value, rest, ok := cutEntry(wire)
 		switch {
-		case !ok || entry != "" || !utf8.ValidString(key):
+		case !ok || !t.valid(key):
 			return false
 		case depth == metadataMap:
-			ok = key != "" && plainMap(value, depth+1)
+			ok = key != "" && t.plainMap(value, depth+1)
 		default:
-			ok = plainValue(value, depth)
+			ok = t.plainValue(value, depth)
 		}
 		if !ok {
 			return false
@@ -48,9 +56,25 @@ func plainMap(wire string, depth int) bool {
 	return true
 }
 
-func plainValue(wire string, depth int) bool {
+// cutEntry splits a map after its first entry, which must be a key and then a value.
+func cutEntry(wire string) (key, value, rest string, ok bool) {
+	const first, second = 1<<3 | delimited, 2<<3 | delimited
+	if len(wire) >= 4 && wire[0] == first && wire[1] < 0x80 && wire[2] == first { // each length is then one byte
+		end, at := 2+int(wire[1]), 4+int(wire[3])
+		if end > len(wire) || at+2 > end || wire[at] != second || at+2+int(wire[at+1]) != end {
+			return "", "", "", false
+		}
+		return wire[4:at], wire[at+2 : end], wire[end:], true
+	}
+	entry, rest, _ := cut(wire, 1)
+	key, entry, _ = cut(entry, 1)
+	value, entry, ok = cut(entry, 2) // which also fails if either of the others has
+	return key, value, rest, ok && entry == ""
+}
+
+func (t texts) plainValue(wire string, depth int) bool {
 	if text, rest, ok := cut(wire, stringValue>>3); ok {
-		return rest == "" && depth <= deepestMap && utf8.ValidString(text)
+		return rest == "" && depth <= deepestMap && t.valid(text)
 	}
 	c := cursor{wire: wire}
 	if !c.more() || depth > deepestMap {
@@ -64,11 +88,11 @@ func plainValue(wire string, depth int) bool {
 	case numberValue:
 		c.take(8)
 	case structValue:
-		c.require(plainMap(c.bytes(), depth+1))
+		c.require(t.plainMap(c.bytes(), depth+1))
 	case listValue:
 		list := cursor{wire: c.bytes()}
 		for list.more() {
-			list.require(plainValue(list.field(1), depth+1))
+			list.require(t.plainValue(list.field(1), depth+1))
 		}
 		c.require(!list.odd)
 	default:

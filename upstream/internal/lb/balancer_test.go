@@ -86,8 +86,8 @@ func TestAssignmentGivesFactorAndLocalityWeights(t *testing.T) {
 	hosts := members(t, spec{name: "a", zone: "x", zoneWeight: 9}, spec{name: "b", zone: "y"},
 		spec{zone: "y", health: Unhealthy}, spec{zone: "y", health: Unhealthy}, spec{name: "c", priority: 1})
 	b.Update(OneBlock(hosts), &assignment.Assignment{Policy: assignment.Policy{Overprovisioning: 120}, Groups: []assignment.Group{
-		{Locality: assignment.Locality{Zone: "x"}, Weight: 2}, {Locality: assignment.Locality{Zone: "y"}, Weight: 10},
-		{Locality: assignment.Locality{Zone: "empty"}, Weight: 50},
+		{Locality: assignment.NewLocality("", "x", ""), Weight: 2}, {Locality: assignment.NewLocality("", "y", ""), Weight: 10},
+		{Locality: assignment.NewLocality("", "empty", ""), Weight: 50},
 	}})
 	checkShares(t, b, request{}, shares{"a": 20, "b": 40, "c": 40})
 }
@@ -165,7 +165,7 @@ func TestHashKeyStandsInForTheAddress(t *testing.T) {
 }
 
 func TestHashTableHasTheNodesLocalityFirst(t *testing.T) {
-	b := New[*host](configOf(t, "lb_policy: RING_HASH, "+localityWeights), NewZones(assignment.Locality{Zone: "y"}))
+	b := New[*host](configOf(t, "lb_policy: RING_HASH, "+localityWeights), NewZones(assignment.NewLocality("", "y", "")))
 	b.Update(OneBlock(members(t, spec{name: "z", zone: "z", zoneWeight: 1}, spec{name: "y", zone: "y", zoneWeight: 1}, spec{name: "x", zone: "x", zoneWeight: 1})), nil)
 	var order string
 	for _, c := range b.firstPicker().whole.tiers[0].all.offer().Candidates {

@@ -30,12 +30,18 @@ type placeKey struct {
 	locality assignment.Locality
 }
 
+// noPlaces is shared by the clusters that have one priority, and to which localities do not matter.
+var noPlaces = make([][]place, 1)
+
 // newCluster also returns all of the members.
 func newCluster[H Host](in *input[H], config *Config, zones *Zones, counters *counters) (*cluster[H], selection[H]) {
 	c, all := &cluster[H]{input: in, config: config, zones: zones, counters: counters}, everyone(in.blocks)
-	c.places = make([][]place, all.priorities())
-	c.tables = len(c.places)
-	if config.localityWeighted || c.routesByZone() {
+	c.tables, c.places = all.priorities(), noPlaces
+	byLocality := config.localityWeighted || c.routesByZone()
+	if byLocality || c.tables > 1 {
+		c.places = make([][]place, c.tables)
+	}
+	if byLocality {
 		c.findPlaces(all)
 	}
 	return c, all

@@ -36,7 +36,7 @@ func (p *pool[H]) newHashList(priority int, previous *List[H]) *List[H] {
 	}
 	l := newList(p.cluster, ordered, previous)
 	if l != nil {
-		l.shares = shares
+		l.shares = &shares
 	}
 	return l
 }

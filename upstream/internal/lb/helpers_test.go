@@ -74,7 +74,7 @@ func members(t testing.TB, specs ...spec) []member {
 		}
 		h := &host{name: s.name}
 		h.active.Store(s.active)
-		group := &assignment.Group{Locality: assignment.Locality{Zone: s.zone}, Priority: s.priority, Weight: s.zoneWeight}
+		group := &assignment.Group{Locality: assignment.NewLocality("", s.zone, ""), Priority: s.priority, Weight: s.zoneWeight}
 		all = append(all, member{h, e.Resolved(assignment.IPAddress(address)), group, s.health, &s.since})
 	}
 	return all

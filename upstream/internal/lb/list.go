@@ -23,7 +23,7 @@ type List[H Host] struct {
 	chooser   atomic.Pointer[chooser]
 	cluster   *cluster[H]
 	selection selection[H]
-	shares    []float64 // by place in selection; nil unless the policy hashes
+	shares    *[]float64 // by place in selection; nil unless the policy hashes
 	lineage   *lineage
 }
 
@@ -173,7 +173,7 @@ func (l *List[H]) offer() extension.Offer {
 		Reserve: l.reserve, SetGauges: l.cluster.counters.setGauges,
 	}
 	if l.shares != nil {
-		o.EqualWeights = slices.Min(l.shares) == slices.Max(l.shares)
+		o.EqualWeights = slices.Min(*l.shares) == slices.Max(*l.shares)
 	}
 	if last := l.lineage.last.Load(); last != nil {
 		o.Previous = last.picker
@@ -187,7 +187,7 @@ func (l *List[H]) candidates(yield func(int, extension.Candidate) bool) {
 	for m := range l.selection.all() {
 		c := extension.Candidate{Host: m.Host, Endpoint: m.Endpoint, Weight: float64(m.Endpoint.Weight)}
 		if l.shares != nil {
-			c.Weight = l.shares[i]
+			c.Weight = (*l.shares)[i]
 		}
 		if m.Health == Healthy && m.Since != nil {
 			c.Since = *m.Since

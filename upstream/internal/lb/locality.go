@@ -1,6 +1,7 @@
 package lb
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/hearth/hearth/upstream/assignment"
@@ -9,8 +10,13 @@ import (
 
 // class is the healthy or the degraded hosts of one priority. An empty list is nil.
 type class[H Host] struct {
-	all     *List[H]
-	byPlace []*List[H] // nil if localities do not matter
+	all    *List[H]
+	placed *placed[H] // nil if localities do not matter
+}
+
+// placed is a class by locality.
+type placed[H Host] struct {
+	byPlace []*List[H]
 	// With locality weights, order chooses among byPlace. Otherwise zone-aware routing does.
 	order *extension.Rotation
 }
@@ -23,21 +29,22 @@ func (p *pool[H]) newClass(priority int, health Health, previous *class[H], wasA
 	if c.all == nil || len(p.places[priority]) < 2 || weights == nil && !p.zoneAware(priority) {
 		return c
 	}
-	parts := p.byPlace(priority, eligible)
+	parts, before := p.byPlace(priority, eligible), cmp.Or(previous.placed, new(placed[H]))
+	var order *extension.Rotation
 	if weights != nil {
 		p.scaleByHealth(weights, priority, parts)
 		if slices.Max(weights) == 0 {
 			return c
 		}
-		c.order = extension.NewRotation(weights, previous.order)
+		order = extension.NewRotation(weights, before.order)
 	}
-	was := make(map[assignment.Locality]*List[H], len(previous.byPlace))
-	for i, l := range previous.byPlace {
+	was := make(map[assignment.Locality]*List[H], len(before.byPlace))
+	for i, l := range before.byPlace {
 		was[wasAt[i].locality] = l
 	}
-	c.byPlace = make([]*List[H], len(parts))
+	c.placed = &placed[H]{make([]*List[H], len(parts)), order}
 	for i, part := range parts {
-		c.byPlace[i] = newList(p.cluster, part, was[p.places[priority][i].locality])
+		c.placed.byPlace[i] = newList(p.cluster, part, was[p.places[priority][i].locality])
 	}
 	return c
 }

@@ -55,7 +55,7 @@ func newPool[H Host](c *cluster[H], s selection[H], previous *pool[H]) *pool[H] 
 func (p *pool[H]) onlyList() *List[H] {
 	for priority := range p.tiers {
 		switch t := &p.tiers[priority]; {
-		case p.load.Healthy[priority] < 100, p.load.Panic[priority], t.healthy.byPlace != nil:
+		case p.load.Healthy[priority] < 100, p.load.Panic[priority], t.healthy.placed != nil:
 		case p.config.Hashes:
 			return t.all
 		default:
@@ -138,10 +138,10 @@ func (p *pool[H]) listIn(priority int, degraded bool) *List[H] {
 		return t.all
 	}
 	switch class := t.class(degraded); {
-	case class.byPlace == nil:
+	case class.placed == nil:
 		return class.all
-	case class.order != nil:
-		return class.byPlace[class.order.Next()]
+	case class.placed.order != nil:
+		return class.placed.byPlace[class.placed.order.Next()]
 	default:
 		return p.chooseZone(class)
 	}

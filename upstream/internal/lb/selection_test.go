@@ -16,7 +16,7 @@ func layoutOf(t *testing.T, b *Balancer[*host]) []string {
 		lines = append(lines, fmt.Sprint(plan.on, plan.stay, plan.spare))
 	}
 	for _, tier := range p.tiers {
-		for _, l := range slices.Concat([]*List[*host]{tier.all, tier.healthy.all, tier.degraded.all}, tier.healthy.byPlace, tier.degraded.byPlace) {
+		for _, l := range slices.Concat([]*List[*host]{tier.all, tier.healthy.all, tier.degraded.all}, listsByPlace(tier.healthy), listsByPlace(tier.degraded)) {
 			if l == nil {
 				lines = append(lines, "none")
 				continue
@@ -66,4 +66,11 @@ func TestSharedBlocksGiveWhatARebuildDoes(t *testing.T) {
 			equal(t, fmt.Sprintf("layout at step %d under %q", step, fields), layoutOf(t, shared), layoutOf(t, rebuilt))
 		}
 	}
+}
+
+func listsByPlace(c class[*host]) []*List[*host] {
+	if c.placed == nil {
+		return nil
+	}
+	return c.placed.byPlace
 }

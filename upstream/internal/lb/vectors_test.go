@@ -157,7 +157,7 @@ func TestVectors_LocalityWeight(t *testing.T) {
 			specs = slices.Concat(specs, in(l.Healthy, Healthy), in(l.Excluded, Excluded), in(l.Hosts-l.Healthy-l.Excluded, Unhealthy))
 		}
 		b := balancer(t, "common_lb_config: {locality_weighted_lb_config: {}, healthy_panic_threshold: {}}", specs...)
-		b.firstPicker().whole.tiers[0].healthy.order.Seek(0)
+		b.firstPicker().whole.tiers[0].healthy.placed.order.Seek(0)
 		counts := func(n int) []int {
 			counts := make([]int, len(c.Localities))
 			for _, i := range sequence(b, n) {

@@ -107,7 +107,7 @@ func (p *pool[H]) newZonePlan(local *localCluster) *zonePlan {
 	case uint64(level.Healthy) < p.config.runtime.Uint(zoneSizeKey, config.minClusterSize):
 		p.counters.add(zoneClusterTooSmall)
 		return plan
-	case t.healthy.byPlace == nil:
+	case t.healthy.placed == nil:
 		return plan
 	}
 	plan.on, plan.localPanic = true, local.all.below(p.config.PanicThreshold())
@@ -122,7 +122,7 @@ func (p *pool[H]) newZonePlan(local *localCluster) *zonePlan {
 		return wholeShare * uint64(part.Healthy) / uint64(whole.Healthy)
 	}
 	var spare uint64
-	for i, part := range t.healthy.byPlace {
+	for i, part := range t.healthy.placed.byPlace {
 		here := part.level()
 		supply, demand := share(&here, &level), share(local.byLocality[places[i].locality], &local.all)
 		switch {
@@ -150,7 +150,7 @@ func (p *pool[H]) chooseZone(c *class[H]) *List[H] {
 		}
 		return c.all
 	}
-	if l := c.byPlace[plan.choose(p.counters)]; l != nil {
+	if l := c.placed.byPlace[plan.choose(p.counters)]; l != nil {
 		return l
 	}
 	return c.all // the plan counts healthy hosts, so it can name a locality with no degraded one

@@ -16,7 +16,7 @@ func spread(counts map[string]int) []spec {
 }
 
 func zonesOf(t testing.TB, node string, local map[string]int, more ...spec) *Zones {
-	z := NewZones(assignment.Locality{Zone: node})
+	z := NewZones(assignment.NewLocality("", node, ""))
 	balancer(t, "", append(spread(local), more...)...).Publish(z)
 	return z
 }
@@ -66,7 +66,7 @@ func TestZoneAware(t *testing.T) {
 }
 
 func TestZoneAwareFollowsTheLocalCluster(t *testing.T) {
-	zones, even := NewZones(assignment.Locality{Zone: "a"}), spread(map[string]int{"a": 3, "b": 3})
+	zones, even := NewZones(assignment.NewLocality("", "a", "")), spread(map[string]int{"a": 3, "b": 3})
 	b := New[*host](configOf(t, ""), zones)
 	b.Update(OneBlock(members(t, even...)), nil)
 	checkShares(t, b, request{}, shares{"a": 1, "b": 1})
