@@ -88,12 +88,12 @@ func FuzzNormalize(f *testing.F) {
 }
 
 func FuzzSendable(f *testing.F) {
-	for _, seed := range []string{"/a?b", "//a|%2f", "a b\r\n", "/?", "http://x/"} {
+	for _, seed := range []string{"/a?b", "//a|%2f", "a b\r\n", "/?", "http://x/", "/#"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, target string) {
-		sent := Sendable(target)
-		if !Valid(sent) || sent[0] != '/' || Valid(target) && strings.HasPrefix(target, "/") && sent != target {
+		sendable := func(s string) bool { return Valid(s) && strings.HasPrefix(s, "/") && !strings.Contains(s, "#") }
+		if sent := Sendable(target); !sendable(sent) || sendable(target) && sent != target {
 			t.Fatalf("%q is sent as %q", target, sent)
 		}
 	})
