@@ -4,9 +4,10 @@ FUZZTIME ?= 30s
 SOAKTIME ?= 2m
 FREEZES ?= 30
 BENCHFLAGS ?=
+PACKAGES ?= ./...
 PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build demo test test-bubbles test-browser test-outside lint generate fuzz mutants soak limits freezes bench dist clean
+.PHONY: build demo test test-long test-bubbles test-browser test-outside lint generate fuzz mutants soak limits freezes bench dist clean
 
 build:
 	go build -o bin/ ./cmd/hearth ./examples/controlplane
@@ -14,13 +15,29 @@ build:
 demo: build
 	go run ./examples/demo bin/hearth bin/controlplane
 
-# The lint target runs go vet, which here would analyse every dependency a second time.
+# The lint target runs go vet, which here would analyse every dependency a second time. The compiler and the linker collect
+# no garbage below 1 GiB, which leaves the tests' own collector as it is.
+GOTEST := go test -vet=off -timeout 20m -toolexec 'env GOGC=off GOMEMLIMIT=1GiB'
+# Stack traces and race reports need no DWARF. At exit the detector waits for stray goroutines, by default for a second.
+RACETEST := GORACE="atexit_sleep_ms=50 $$GORACE" $(GOTEST) -race -gcflags=all=-dwarf=false
+# With one job for each of two cores, a test that waits would leave half of the machine idle.
+JOBS = $(if $(filter 1 2,$(shell getconf _NPROCESSORS_ONLN)),-p 3)
+
 test:
-	etcd=$$(go -C tools tool -n go.etcd.io/etcd/server/v3) && HEARTH_ETCD=$$etcd go test -race -vet=off -timeout 20m ./...
+	$(RACETEST) $(JOBS) -short $(PACKAGES)
+
+# The packages in which -short skips or shortens a test, as it does each of rapid's.
+SHORTENED = $(sort $(dir $(shell grep -rlE --include='*_test.go' 'testing\.Short|pgregory\.net/rapid' .)))
+# What -short leaves out of these counts allocations, measures other processes, or runs a state machine on one goroutine.
+RACELESS := ./bench/ ./fuzz/initcheck/ ./fuzz/limits/
+
+test-long:
+	etcd=$$(go -C tools tool -n go.etcd.io/etcd/server/v3) && HEARTH_ETCD=$$etcd $(RACETEST) $(filter-out $(RACELESS),$(SHORTENED))
+	$(GOTEST) $(RACELESS)
 
 # The race detector confines synctest bubbles to one processor (see internal/test/bubble). Here they have all.
 test-bubbles:
-	tests=$$(go run ./internal/test/bubble/list) && echo "$$tests" | xargs -L 1 go test -vet=off
+	tests=$$(go run ./internal/test/bubble/list) && echo "$$tests" | xargs -L 1 $(GOTEST)
 
 # Needs chromium on PATH, or its path in HEARTH_BROWSER.
 test-browser:

@@ -20,6 +20,9 @@ var built = &suite{progress: io.Discard}
 
 func hearthBinary(t *testing.T) string {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("it builds the binary; run make test-long")
+	}
 	if built.hearthBinary == "" {
 		var err error
 		built.scratch, err = os.MkdirTemp("", "hearth-bench-")

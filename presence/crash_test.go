@@ -21,6 +21,15 @@ const (
 	defaultBound = 10 * time.Second
 )
 
+// long marks a test that needs etcd, and waits for leases in real time.
+func long(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it builds etcd, and waits for leases; run make test-long")
+	}
+	t.Parallel()
+}
+
 // sharedStores start a server, and return the spec of a store on it.
 var sharedStores = map[string]func(*testing.T) spec{
 	"etcd":     func(t *testing.T) spec { return spec{Etcd: etcdtest.Start(t).Endpoint} },
@@ -48,7 +57,7 @@ func TestCrashesOnBolt(t *testing.T) {
 }
 
 func TestCrashes(t *testing.T) {
-	t.Parallel()
+	long(t)
 	onSharedStores(t, func(t *testing.T, shared spec) {
 		// Tests that time the bound use the default lease.
 		on := func(test func(*testing.T, spec, time.Duration)) func(*testing.T) {
@@ -69,7 +78,7 @@ func TestCrashes(t *testing.T) {
 }
 
 func TestStoreFaults(t *testing.T) {
-	t.Parallel()
+	long(t)
 	testrig.Together(t, map[string]func(*testing.T){
 		"etcd/Restart": func(t *testing.T) {
 			etcd := etcdtest.Start(t)

@@ -122,7 +122,7 @@ func TestNodeIsNotOfflineWhereItsStreamAwaitsTheStore(t *testing.T) {
 // A store that freezes for longer than its sessions last ends them when it
 // wakes. HEARTH_FREEZES sets the number of rounds, as "make freezes" does.
 func TestConnectedNodesAreNeverOfflineUnderAFrozenStore(t *testing.T) {
-	t.Parallel()
+	long(t)
 	rounds := 3
 	if n, err := strconv.Atoi(os.Getenv("HEARTH_FREEZES")); err == nil {
 		rounds = n

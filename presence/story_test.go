@@ -17,7 +17,7 @@ import (
 // three processes are killed in each order. An instance within the test reads
 // each store, so that there is somebody to ask to the end.
 func TestStory(t *testing.T) {
-	t.Parallel()
+	long(t)
 	onSharedStores(t, func(t *testing.T, shared spec) {
 		var starting sync.Mutex // many processes that start at once can starve the others of their leases
 		tests := map[string]func(*testing.T){}

@@ -355,11 +355,11 @@ func (f *front) counts(name string, want int) {
 	})
 }
 
-// eventually waits until check passes.
+// eventually waits until check passes. It asks less often as time goes by, since in a bubble the checks are all that a wait costs.
 func eventually(t testing.TB, check func() error) {
 	t.Helper()
-	for end := time.Now().Add(patience); check() != nil; time.Sleep(5 * time.Millisecond) {
-		if time.Now().After(end) {
+	for start := time.Now(); check() != nil; time.Sleep(max(5*time.Millisecond, time.Since(start)/20)) {
+		if time.Since(start) > patience {
 			must(t, check())
 		}
 	}

@@ -33,6 +33,9 @@ func TestLargeDeltaClientReconnects(t *testing.T) {
 		"names, and many removals":     {1000, 6400, 4, 7, false},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if testing.Short() && c.limit == 0 {
+				t.Skip("it takes many names to reach gRPC's default limit; run make test-long")
+			}
 			bubble.Test(t, func(t *testing.T) {
 				state, want := map[string]types.Resource{}, versions{}
 				set := func(name, content string) {

@@ -29,13 +29,17 @@ import (
 	"github.com/hearth/hearth/xds"
 )
 
-var histories = flag.Int("histories", 150, "seeded histories for each variant")
+var histories = flag.Int("histories", 150, "seeded histories for each variant; -short takes a fifth of them")
 
 // After any history, each watch holds exactly what go-control-plane's server has of what it asks for.
 func TestHoldsExactlyWhatTheServerHas(t *testing.T) {
+	seeds := uint64(*histories)
+	if testing.Short() {
+		seeds /= 5
+	}
 	for _, delta := range []bool{false, true} {
 		t.Run(fmt.Sprint("delta=", delta), func(t *testing.T) {
-			for seed := range uint64(*histories) {
+			for seed := range seeds {
 				bubble.Test(t, func(t *testing.T) { history(t, delta, seed) })
 			}
 		})

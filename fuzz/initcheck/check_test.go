@@ -11,7 +11,7 @@ import (
 	initmgr "github.com/hearth/hearth/init"
 )
 
-var depth = flag.Int("depth", 4, "the length of the longest sequence")
+var depth = flag.Int("depth", 4, "the length of the longest sequence; -short takes one off")
 
 const (
 	fetchTimeout = 10 * time.Second
@@ -201,6 +201,10 @@ func (p *pair) settle() {
 // TestEverySequence tries every sequence up to the depth, shortest first. Names are interchangeable, so they appear in
 // order, and each appears first by being added.
 func TestEverySequence(t *testing.T) {
+	longest := *depth
+	if testing.Short() {
+		longest--
+	}
 	for _, limit := range []time.Duration{0, startTimeout} {
 		t.Run(fmt.Sprint("start timeout ", limit), func(t *testing.T) {
 			t.Parallel()
@@ -219,10 +223,10 @@ func TestEverySequence(t *testing.T) {
 					}
 				}
 			}
-			for length := range *depth + 1 {
+			for length := range longest + 1 {
 				extend(make([]event, 0, length), 0)
 			}
-			t.Logf("%d sequences of up to %d events", count, *depth)
+			t.Logf("%d sequences of up to %d events", count, longest)
 		})
 	}
 }

@@ -20,6 +20,9 @@ import (
 // checkLinear runs work at a usual size and at ten times that. It counts allocations, which a busy machine does not
 // change. Maps and slices grow in steps, so a ratio may pass 10; quadratic growth would give 100.
 func checkLinear(t *testing.T, usual int, prepare func(t *testing.T, n int) (work func())) {
+	if testing.Short() {
+		t.Skip("it loads large configurations; run make test-long")
+	}
 	const mostRatio = 15
 	var count, bytes [2]float64
 	for i, n := range []int{usual, 10 * usual} {

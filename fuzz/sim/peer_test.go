@@ -18,6 +18,9 @@ import (
 // TestMain makes the test binary a peer, if that is its first argument. Its second is the start timeout.
 func TestMain(m *testing.M) {
 	flag.Parse()
+	if testing.Short() {
+		*histories /= 5
+	}
 	if flag.Arg(0) != "peer" {
 		os.Exit(m.Run())
 	}

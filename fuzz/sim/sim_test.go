@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	histories = flag.Uint64("histories", 1000, "how many histories to simulate")
+	histories = flag.Uint64("histories", 1000, "how many histories to simulate; -short takes a fifth of them")
 	firstSeed = flag.Uint64("seed", 0, "the seed of the first history")
 	scripts   = flag.String("scripts", "testdata/*.txt", "the scripts to replay")
 	trace     = flag.Bool("trace", false, "print each script before it runs, to find one that crashes the process")

@@ -24,6 +24,14 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+func startEtcd(t *testing.T, flags ...string) *etcdtest.Server {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it builds etcd; run make test-long")
+	}
+	return etcdtest.Start(t, flags...)
+}
+
 // long keeps sessions alive through a test that does not renew them.
 const long = 5 * time.Minute
 
@@ -73,7 +81,7 @@ func (u unanswered) Commit() (*clientv3.TxnResponse, error) {
 }
 
 func TestOnEtcd(t *testing.T) {
-	etcd := etcdtest.Start(t)
+	etcd := startEtcd(t)
 
 	t.Run("Contract", func(t *testing.T) {
 		storetest.Run(t, func(t *testing.T, lease time.Duration) presence.Store {
@@ -194,7 +202,7 @@ func TestOnEtcd(t *testing.T) {
 }
 
 func TestRestoreEndsTheSessionsThatLostWrites(t *testing.T) {
-	etcd := etcdtest.Start(t)
+	etcd := startEtcd(t)
 	s := open(t, etcd, Options{Lease: long})
 	var renewing, writing, idle presence.Session
 	for _, session := range []*presence.Session{&renewing, &writing, &idle} {
@@ -231,7 +239,7 @@ func TestRestoreEndsTheSessionsThatLostWrites(t *testing.T) {
 }
 
 func TestEtcdThatCannotKeepTheBoundIsRefused(t *testing.T) {
-	etcd := etcdtest.Start(t, "--election-timeout=1500") // its shortest lease is then 3 s
+	etcd := startEtcd(t, "--election-timeout=1500") // its shortest lease is then 3 s
 	_, err := open(t, etcd, Options{Lease: minLease}).Join(t.Context())
 	if err == nil || !strings.Contains(err.Error(), "raise Lease") {
 		t.Errorf("Join = %v", err)

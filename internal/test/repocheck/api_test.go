@@ -48,7 +48,7 @@ func api(t *testing.T) (lines []string) {
 		}
 	}
 	exports := map[string]string{}
-	for line := range strings.Lines(run(t, root, nil, append([]string{"go", "list", "-export", "-f", "{{.ImportPath}} {{.Export}}"}, public...)...)) {
+	for line := range strings.Lines(compile(t, "list", append([]string{"-export", "-f", "{{.ImportPath}} {{.Export}}"}, public...)...)) {
 		path, file, _ := strings.Cut(strings.TrimSpace(line), " ")
 		exports[path] = file
 	}

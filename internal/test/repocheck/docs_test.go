@@ -90,7 +90,7 @@ func TestREADMEExampleRuns(t *testing.T) {
 		t.Errorf("the README's example is not the body of examples/embed:\n%s", snippet)
 	}
 	dir := exampleDir(t)
-	run(t, root, nil, "go", "build", "-o", dir+"/embed", "./examples/embed")
+	compile(t, "build", "-ldflags=-s -w", "-o", dir+"/embed", "./examples/embed")
 	if got := run(t, dir, nil, dir+"/embed"); got != "200 OK\n" {
 		t.Errorf("the example printed %q", got)
 	}

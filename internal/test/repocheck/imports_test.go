@@ -2,6 +2,7 @@ package repocheck
 
 import (
 	"os/exec"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -24,6 +25,22 @@ func run(t *testing.T, dir string, env []string, args ...string) string {
 		t.Fatalf("%s: %v\n%s%s", args, err, out, stderr.String())
 	}
 	return string(out)
+}
+
+// compile runs a go command with the flags that built this test, so that it finds every dependency in the build cache.
+func compile(t *testing.T, verb string, args ...string) string {
+	t.Helper()
+	info, ok := debug.ReadBuildInfo()
+	if !ok {
+		t.Fatal("the test binary has no build information")
+	}
+	command := []string{"go", verb}
+	for _, s := range info.Settings {
+		if slices.Contains([]string{"-race", "-gcflags", "-trimpath"}, s.Key) {
+			command = append(command, s.Key+"="+s.Value)
+		}
+	}
+	return run(t, root, nil, append(command, args...)...)
 }
 
 // imports gives each package's Imports or Deps, without tests. The module's own paths are relative.
