@@ -37,6 +37,8 @@ var (
 	ErrReset = pool.ErrReset
 	// ErrRefused is an ErrReset by which an HTTP/2 host says that it did not act on the request.
 	ErrRefused = pool.ErrRefused
+	// ErrStreamDuration is an ErrTimeout by the cluster's max_stream_duration. It does not count against the host.
+	ErrStreamDuration = pool.ErrStreamTimeout
 )
 
 // Causes with which a caller cancels a request's context (see [context.WithCancelCause]), so that the request counts

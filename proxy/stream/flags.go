@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -89,13 +90,17 @@ func (i *Info) Failed(err error) {
 		i.Flag(Dropped)
 	case errors.Is(err, upstream.ErrOverflow):
 		i.Flag(Overflow)
+	case errors.Is(err, upstream.ErrStreamDuration):
+		i.Flag(UpstreamMaxDuration)
 	case errors.Is(err, upstream.ErrTimeout), errors.Is(err, upstream.ErrPerTryTimeout):
 		i.Flag(UpstreamTimeout)
 	case errors.Is(err, upstream.ErrConnect):
 		i.Flag(ConnectFailure)
 		i.UpstreamError = err
-	case errors.Is(err, upstream.ErrRefused):
+	case errors.Is(err, upstream.ErrRefused), errors.Is(err, httpio.ErrStreamReset):
 		i.Flag(UpstreamReset)
+	case errors.Is(err, httpio.ErrProtocol):
+		i.Flag(UpstreamProtocolError)
 	case errors.Is(err, upstream.ErrReset):
 		i.Flag(UpstreamTerminated)
 	}

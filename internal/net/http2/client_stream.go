@@ -140,7 +140,7 @@ func (s *clientStream) onAbort(cause error) error {
 		if h2.ErrCode(cause) == h2.ErrCodeRefusedStream && !s.heard {
 			return fmt.Errorf("%w: %w", httpio.ErrUnprocessed, cause)
 		}
-		return fmt.Errorf("%w: %w", httpio.ErrReset, cause)
+		return fmt.Errorf("%w: %w", httpio.ErrStreamReset, cause)
 	case *lostError:
 		kind := httpio.ErrNoResponse
 		if s.heard {

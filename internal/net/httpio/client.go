@@ -3,6 +3,7 @@ package httpio
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"time"
@@ -81,6 +82,9 @@ var (
 	// ErrProtocol says that the response is malformed, or beyond the limits.
 	ErrProtocol = errors.New("protocol error")
 )
+
+// ErrStreamReset is an [ErrReset] by RST_STREAM, which leaves the connection as it is.
+var ErrStreamReset = fmt.Errorf("%w by the host", ErrReset)
 
 // ContinueTimeout is how long a request's body waits for 100 Continue, which a host need not send.
 const ContinueTimeout = time.Second

@@ -147,7 +147,7 @@ func (p *RetryPolicy) RetriesError(err error) bool {
 		on = onConnectFailure | onResetBeforeRequest
 	case errors.Is(err, upstream.ErrRefused):
 		on = onRefusedStream
-	case errors.Is(err, upstream.ErrReset), errors.Is(err, upstream.ErrPerTryTimeout):
+	case errors.Is(err, upstream.ErrReset), errors.Is(err, upstream.ErrPerTryTimeout), errors.Is(err, upstream.ErrStreamDuration):
 	default:
 		return false
 	}

@@ -3,6 +3,7 @@ package router
 import (
 	"context"
 	"errors"
+	"net"
 	"net/http"
 	"strings"
 
@@ -107,11 +108,16 @@ func replyFor(err error, stalled int) *filter.Reply {
 	case is(httpio.ErrClientReset):
 		return clientReset
 	case is(upstream.ErrConnect):
+		if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
+			return reset("connection timeout")
+		}
 		return reset("remote connection failure")
 	case clientGone(err):
 		return clientDisconnected
 	case is(errBadBody):
 		return Refusal(http.StatusBadRequest, "invalid_request_body")
+	case is(upstream.ErrStreamDuration):
+		return &filter.Reply{Status: stalled, Body: "upstream max stream duration reached", Details: "upstream_max_stream_duration_reached"}
 	case is(upstream.ErrPerTryTimeout):
 		return &filter.Reply{Status: http.StatusGatewayTimeout, Body: "upstream request timeout", Details: "upstream_per_try_timeout"}
 	case is(upstream.ErrTimeout), is(context.DeadlineExceeded): // the second is a filter's deadline
@@ -124,6 +130,8 @@ func replyFor(err error, stalled int) *filter.Reply {
 		return reset("overflow")
 	case is(upstream.ErrRefused):
 		return reset("remote refused stream reset")
+	case is(httpio.ErrStreamReset):
+		return reset("remote reset")
 	case is(upstream.ErrReset) && !is(httpio.ErrProtocol):
 		return reset("connection termination")
 	}
