@@ -176,7 +176,7 @@ func (c *ClientConn) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	// On a new connection, what waits may be TLS's session tickets. Anything else is better reported as a bad response.
 	used := c.out.written > 0
-	quick := used && c.socket.plain && !hasBody(req) // it looks as it sends
+	quick := used && c.socket.plain && !httpio.HasBody(req) // it looks as it sends
 	if used && !quick && !c.in.silent() {
 		c.end(errUnasked, (*socket).cut)
 		return nil, httpio.ErrUnusable

@@ -72,7 +72,7 @@ func (s *clientStream) run(req *http.Request, quick bool) (*http.Response, error
 	if quick && !s.ask() {
 		return nil, httpio.ErrUnusable
 	}
-	if !hasBody(req) {
+	if !httpio.HasBody(req) {
 		s.wrote(c.out.flush())
 	} else {
 		s.sender = &sender{stream: s, request: req, body: req.Body, left: length}

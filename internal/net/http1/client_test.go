@@ -306,7 +306,9 @@ func TestIdleConnectionEndsWhenTheHostSpeaks(t *testing.T) {
 }
 
 func TestKeepAliveTimeout(t *testing.T) {
-	for header, keep := range map[string]time.Duration{"timeout=5, max=100": 4 * time.Second, "max=9,Timeout=1": 750 * time.Millisecond} {
+	for header, keep := range map[string]time.Duration{
+		"timeout=5, max=100": 4 * time.Second, "max=9,Timeout=1": 750 * time.Millisecond, "timeout=5\r\nKeep-Alive: max=100": 4 * time.Second,
+	} {
 		withClient(t, header, func(r clientRig) {
 			for range 2 {
 				r.answer(r.get(), "HTTP/1.1 204 OK\r\nKeep-Alive: "+header+"\r\n\r\n")

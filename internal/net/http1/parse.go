@@ -155,6 +155,9 @@ func (h *framing) note(name, value string, request bool) bool {
 		h.length = value
 		h.lengths++
 	case "Keep-Alive":
+		if h.keepAliveHeader != "" {
+			value = h.keepAliveHeader + "," + value
+		}
 		h.keepAliveHeader, h.hopByHop = value, true
 	case "Proxy-Connection", "Upgrade", "Te", "Expect":
 		h.hopByHop = true

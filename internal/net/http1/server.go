@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/hearth/hearth/internal/net/httpio"
+	"github.com/hearth/hearth/internal/net/tcp"
 )
 
 // ServerConn is the server's end of a connection. It implements [httpio.ServerConn].
@@ -103,7 +104,7 @@ func (c *ServerConn) setWaiting(waiting bool) (shutdown bool) {
 
 // lastLook reports whether a request has reached this machine before the shutdown.
 func (c *ServerConn) lastLook() bool {
-	if c.in.silent() || c.socket.SetReadDeadline(time.Now().Add(goodbyeTimeout)) != nil {
+	if c.in.silent() || c.socket.SetReadDeadline(time.Now().Add(tcp.GoodbyeTimeout)) != nil {
 		return false
 	}
 	return c.in.fill() == nil && c.socket.SetReadDeadline(time.Time{}) == nil && c.skipEmptyLines()

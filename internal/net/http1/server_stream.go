@@ -119,9 +119,14 @@ func (s *serverStream) WriteInterim(status int, h http.Header) error {
 	case s.minor == 0:
 		return nil
 	}
+	return s.sendBareHead(status, h, false)
+}
+
+// sendBareHead sends a head that frames no body, with Connection only if it is told to.
+func (s *serverStream) sendBareHead(status int, h http.Header, connection bool) error {
 	var order httpio.Order
 	order.Read(h)
-	s.writeFields(status, &order, false, false)
+	s.writeFields(status, &order, false, connection)
 	s.conn.out.endHead()
 	return s.Flush()
 }
@@ -253,11 +258,7 @@ func (s *serverStream) Tunnel(status int, h http.Header) (httpio.Tunnel, error) 
 	}
 	s.phase = afterEnd
 	t := s.takeOver()
-	var order httpio.Order
-	order.Read(h)
-	s.writeFields(status, &order, false, !s.isConnect)
-	s.conn.out.endHead()
-	if err := s.Flush(); err != nil {
+	if err := s.sendBareHead(status, h, !s.isConnect); err != nil {
 		return nil, err
 	}
 	return t, nil

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/hearth/hearth/internal/net/tcp"
 )
 
 // bufferSize is that of a TLS record.
@@ -30,14 +32,7 @@ type socket struct {
 }
 
 func (s *socket) init(conn net.Conn) {
-	s.Conn, s.bottom, s.direct = conn, conn, conn
-	for {
-		layer, ok := s.bottom.(interface{ NetConn() net.Conn })
-		if !ok {
-			break
-		}
-		s.bottom = layer.NetConn()
-	}
+	s.Conn, s.bottom, s.direct = conn, tcp.Innermost(conn), conn
 	s.initSystem()
 }
 
@@ -64,19 +59,11 @@ func (s *socket) cut() { _ = s.bottom.Close() }
 
 // reset closes the socket so that the peer sees an error, and not an end.
 func (s *socket) reset() {
-	if tcp, ok := s.bottom.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0) // fails only if it is closed already
+	if system, ok := s.bottom.(*net.TCPConn); ok {
+		_ = system.SetLinger(0) // fails only if it is closed already
 	}
 	s.cut()
 }
 
-// goodbyeTimeout bounds the writing of TLS's closing alert.
-const goodbyeTimeout = 250 * time.Millisecond
-
 // close ends the connection in good form.
-func (s *socket) close() {
-	if !s.plain {
-		defer time.AfterFunc(goodbyeTimeout, s.cut).Stop()
-	}
-	_ = s.Close()
-}
+func (s *socket) close() { tcp.Close(s.Conn) }

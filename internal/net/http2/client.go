@@ -9,11 +9,11 @@ import (
 	"net"
 	"sync"
 	"syscall"
-	"time"
 
 	h2 "golang.org/x/net/http2"
 
 	"github.com/hearth/hearth/internal/net/httpio"
+	"github.com/hearth/hearth/internal/net/tcp"
 )
 
 // ClientConn is the client's side of one connection. It implements [httpio.ClientConn].
@@ -45,16 +45,8 @@ func NewClientConn(socket net.Conn, observer httpio.ClientObserver, o *Options) 
 func (c *ClientConn) serve() {
 	cause := c.run()
 	defer close(c.done)
-	closeSocket(c.socket)
+	tcp.Close(c.socket)
 	c.observer.Closed(c.connectionError(cause))
-}
-
-// closeSocket does not let TLS's closing alert wait for a host that has stopped reading.
-func closeSocket(socket net.Conn) {
-	if secure, ok := socket.(interface{ NetConn() net.Conn }); ok {
-		defer time.AfterFunc(goodbyeTimeout, func() { _ = secure.NetConn().Close() }).Stop()
-	}
-	_ = socket.Close()
 }
 
 func (c *ClientConn) connectionError(cause error) error {
@@ -103,7 +95,7 @@ func (c *ClientConn) Close() error {
 	c.mu.Lock()
 	if !c.ending {
 		c.goAway(0, h2.ErrCodeNo, "")
-		c.end(nil, goodbyeTimeout)
+		c.end(nil, tcp.GoodbyeTimeout)
 	}
 	c.mu.Unlock()
 	<-c.done

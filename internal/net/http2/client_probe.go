@@ -9,10 +9,7 @@ import (
 
 // rawSocket returns the system's socket below any TLS, or nil.
 func rawSocket(socket net.Conn) syscall.RawConn {
-	if secure, ok := socket.(interface{ NetConn() net.Conn }); ok {
-		return rawSocket(secure.NetConn())
-	}
-	if system, ok := socket.(syscall.Conn); ok {
+	if system, ok := tcp.Innermost(socket).(syscall.Conn); ok {
 		raw, _ := system.SyscallConn()
 		return raw
 	}

@@ -57,7 +57,7 @@ func (s *clientStream) appendRequest(fields []hpack.HeaderField, scheme string) 
 		fields = append(fields, hpack.HeaderField{Name: ":protocol", Value: s.protocol})
 	}
 
-	switch hasBody := hasBody(req); {
+	switch hasBody := httpio.HasBody(req); {
 	case s.connect && hasBody:
 		return nil, fmt.Errorf("a tunnel over HTTP/2 whose request has a body: %w", errors.ErrUnsupported)
 	case s.connect:
@@ -68,5 +68,3 @@ func (s *clientStream) appendRequest(fields []hpack.HeaderField, scheme string) 
 	}
 	return appendFields(fields, req.Header, false)
 }
-
-func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }

@@ -100,7 +100,7 @@ func (s *clientStream) start(fields []hpack.HeaderField) error {
 	c.pingIfQuiet()
 	s.open(&c.conn, s, c.lastID+1+c.lastID%2)
 	s.batch = c.out.batch
-	if hasBody(req) {
+	if httpio.HasBody(req) {
 		s.upload.body = req.Body
 		if req.ContentLength > 0 || httpio.DeclaredEmpty(req) {
 			s.sendLeft = req.ContentLength

@@ -42,7 +42,7 @@ func (s *clientStream) send() {
 	if s.trace != nil && s.trace.WroteHeaders != nil {
 		s.trace.WroteHeaders()
 	}
-	if !hasBody(s.request) {
+	if !httpio.HasBody(s.request) {
 		s.wrote(nil)
 		return
 	}

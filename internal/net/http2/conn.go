@@ -25,9 +25,6 @@ const (
 	initialTableSize = 4096
 )
 
-// goodbyeTimeout is how long a connection that is being cut may take to write its GOAWAY.
-const goodbyeTimeout = 250 * time.Millisecond
-
 // past is a deadline that interrupts a call.
 var past = time.Unix(1, 0)
 
@@ -193,7 +190,7 @@ func (c *conn) finishIfDone() {
 	if c.server {
 		c.end(c.cause, cmp.Or(c.options.FlushTimeout, math.MaxInt64))
 	} else {
-		c.end(c.cause, goodbyeTimeout)
+		c.end(c.cause, tcp.GoodbyeTimeout)
 	}
 }
 
@@ -211,7 +208,7 @@ func (c *conn) failLate(v *violation) {
 func (c *conn) fail(v *violation) {
 	if !c.ending {
 		c.goAway(c.lastID, v.code, v.Reason)
-		c.end(v, goodbyeTimeout)
+		c.end(v, tcp.GoodbyeTimeout)
 	}
 }
 

@@ -89,6 +89,9 @@ var ErrStreamReset = fmt.Errorf("%w by the host", ErrReset)
 // ContinueTimeout is how long a request's body waits for 100 Continue, which a host need not send.
 const ContinueTimeout = time.Second
 
+// HasBody reports whether a request has a body, which may yet turn out empty.
+func HasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
+
 // Idempotent reports whether a request of this method may be sent again although the host may have acted on it.
 func Idempotent(method string) bool {
 	switch method {

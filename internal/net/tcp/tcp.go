@@ -40,15 +40,34 @@ func KeepAlive(cfg *corev3.TcpKeepalive) *net.KeepAliveConfig {
 	}
 }
 
-// innermost unwraps a stream through each method NetConn() net.Conn, such as that of a TLS connection.
-func innermost(stream io.Closer) io.Closer {
-	for {
-		wrapper, ok := stream.(interface{ NetConn() net.Conn })
-		if !ok {
-			return stream
-		}
-		stream = wrapper.NetConn()
+// layered is what wraps a connection, such as TLS.
+type layered interface{ NetConn() net.Conn }
+
+// Innermost unwraps a connection through each method NetConn() net.Conn.
+func Innermost(conn net.Conn) net.Conn {
+	if layer, ok := conn.(layered); ok {
+		return Innermost(layer.NetConn())
 	}
+	return conn
+}
+
+// innermost is [Innermost] for any stream.
+func innermost(stream io.Closer) io.Closer {
+	if layer, ok := stream.(layered); ok {
+		return Innermost(layer.NetConn())
+	}
+	return stream
+}
+
+// GoodbyeTimeout is how long a connection that is being closed may take to say so.
+const GoodbyeTimeout = 250 * time.Millisecond
+
+// Close closes a connection in good form, but does not let TLS's closing alert wait for a peer that has stopped reading.
+func Close(conn net.Conn) {
+	if _, ok := conn.(layered); ok {
+		defer time.AfterFunc(GoodbyeTimeout, func() { _ = Innermost(conn).Close() }).Stop()
+	}
+	_ = conn.Close()
 }
 
 // Abort closes a stream so that its peer sees an error, and not a clean end. It never waits for the peer.

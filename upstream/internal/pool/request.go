@@ -54,7 +54,7 @@ func (p *Pool) RoundTrip(req *http.Request, down Downstream) (*http.Response, er
 		out = announceTrailers(out)
 	}
 	var replay *httpio.Replay
-	if hasBody(req) && req.GetBody == nil {
+	if httpio.HasBody(req) && req.GetBody == nil {
 		out, replay = keepBody(out)
 	}
 	resp, err := x.run(out, down)
@@ -74,8 +74,6 @@ func (p *Pool) RoundTrip(req *http.Request, down Downstream) (*http.Response, er
 	x.adopt(resp)
 	return resp, nil
 }
-
-func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
 
 // announceTrailers returns a copy of the request with a Trailer header, without which net/http's server drops them.
 func announceTrailers(req *http.Request) *http.Request {
@@ -99,7 +97,7 @@ func keepBody(req *http.Request) (*http.Request, *httpio.Replay) {
 
 // rewound returns the request for another attempt, or nil if its body is lost. The codec may still be reading req.
 func rewound(req *http.Request) *http.Request {
-	if !hasBody(req) {
+	if !httpio.HasBody(req) {
 		return req
 	}
 	body, err := req.GetBody()
