@@ -152,6 +152,14 @@ func TestSchemeOverHTTP2(t *testing.T) {
 	f := setup{clusters: clusters}.start(t)
 	equal(t, "the client's", f.get("/").body, "http")
 	equal(t, "forwarded", f.get("/", "X-Forwarded-Proto: https").body, "https")
+	viaHTTP2 := func(f *front, scheme string, more ...string) string {
+		c := openHTTP2(f)
+		c.fields(1, true, append([]string{":method", "GET", ":scheme", scheme, ":path", "/", ":authority", "site.test"}, more...)...)
+		return string(next[*http2.DataFrame](c).Data())
+	}
+	equal(t, "as it was sent", viaHTTP2(f, "https")+" "+viaHTTP2(f, "http", "x-forwarded-proto", "https"), "https http")
+	overwriting := setup{manager: "scheme_header_transformation: {scheme_to_overwrite: http}", clusters: clusters}.start(t)
+	equal(t, "overwritten", viaHTTP2(overwriting, "https"), "http")
 	equal(t, "the upstream's", setup{manager: "scheme_header_transformation: {match_upstream: true}", clusters: clusters}.start(t).get("/").body, "https")
 }
 

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -52,6 +53,33 @@ func TestHeadsPassAsTheyWereSent(t *testing.T) {
 		equal(t, "response", readHead(f.dial().send("\r\n"+lines(head...)).in), response)
 		equal(t, "request", receive(t, heads), head)
 	}
+}
+
+func TestRetriesMirrorsAndRedirectsKeepTheOrderOfHeaders(t *testing.T) {
+	var sent []string
+	for _, name := range "qwertyuiopasdfgh" {
+		sent = append(sent, fmt.Sprintf("k-%c: 1", name))
+	}
+	for _, policy := range []string{"retry_policy: {retry_on: retriable-status-codes, retriable_status_codes: [302]}", "internal_redirect_policy: {}", "request_mirror_policies: [{cluster: web}]"} {
+		addr, heads := tapped(t, lines("HTTP/1.1 302 Found", "location: http://site.test/", "content-length: 0", "connection: close"))
+		setup{routes: "{match: {prefix: /}, route: {cluster: web, " + policy + "}}", clusters: web(addr)}.start(t).get("/", sent...)
+		for range 2 {
+			equal(t, policy, slices.DeleteFunc(receive(t, heads), func(line string) bool { return !strings.HasPrefix(line, "k-") }), sent)
+		}
+	}
+}
+
+func TestMirrorDoesNotKeepAClientFromItsHostsContinue(t *testing.T) {
+	addr, requests := recorder(t)
+	shadow, copies := recorder(t)
+	w := setup{
+		manager:  "proxy_100_continue: true",
+		routes:   "{match: {prefix: /}, route: {cluster: web, request_mirror_policies: [{cluster: shadow}]}}",
+		clusters: []string{cluster("web", "", addr), cluster("shadow", "", shadow)},
+	}.start(t).dial().send(request("PUT", "/", "Expect: 100-continue", "Content-Length: 2"))
+	equal(t, "interim", w.answer().StatusCode, 100)
+	equal(t, "final", w.send("ok").answer().StatusCode, 200)
+	equal(t, "bodies", receive(t, requests).Body+" "+receive(t, copies).Body, "ok ok")
 }
 
 func TestHeaderCaseFormats(t *testing.T) {

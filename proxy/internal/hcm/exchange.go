@@ -62,7 +62,7 @@ func (c *conn) begin(s httpio.ServerStream) (*exchange, *httpio.ServerRequest) {
 	x.conn, x.stream = c, s
 	ctx, cancel := c.context()
 	x.cancel, r.Request = cancel, *r.WithContext(ctx)
-	start := router.Start{Request: &r.Request, Client: x, Timer: &c.timer, Began: r.Began, Prompt: r.Prompt}
+	start := router.Start{Request: &r.Request, Client: x, Timer: &c.timer, Began: r.Began, Prompt: r.Prompt, Scheme: r.Scheme}
 	if c.http2 {
 		start.Timer = &x.timer
 	}

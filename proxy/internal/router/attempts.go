@@ -65,7 +65,7 @@ func (x *Exchange) prepareRetry(earlier []route.Attempt, err error) {
 	f := &x.forwarding
 	f.retried = true
 	x.Hint.Avoid = f.policy.Avoid(earlier)
-	x.Request.Header = x.Request.Header.Clone() // the last attempt's codec may not have finished with them
+	x.Request.Header = httpio.CloneHeader(x.Request.Header) // the last attempt's codec may not have finished with them
 	x.tellTimeout(x.clock.left())
 	x.tellAttempt(x.Attempts + 1)
 	if f.TimeoutRetryHeader {
@@ -201,7 +201,7 @@ func (x *Exchange) copyHead(ctx context.Context, out *http.Request, target *url.
 		Proto: req.Proto, ProtoMajor: req.ProtoMajor, ProtoMinor: req.ProtoMinor,
 	}).WithContext(ctx)
 	if !x.rt.upstreamScheme { // this is only HTTP/2's :scheme; the cluster decides on TLS
-		target.Scheme, target.Host = x.Scheme, req.Host
+		target.Scheme, target.Host = x.scheme.toForward(x.Scheme), req.Host
 	}
 	if req.Method != http.MethodConnect {
 		httpio.SetTarget(out, httpio.Target(req))

@@ -48,7 +48,7 @@ func (b *backlog) add(piece []byte, last bool) {
 	defer b.mu.Unlock()
 	defer b.changed.Broadcast()
 	if last && !b.finished { // also if the mirror takes no more, since it may never answer
-		b.arrived = b.of.trailer.Clone()
+		b.arrived = httpio.CloneHeader(b.of.trailer)
 		b.timeout = time.AfterFunc(b.of.timeout, func() { b.cancel(upstream.ErrTimeout) })
 	}
 	if b.closed {

@@ -44,6 +44,8 @@ type Start struct {
 	Began time.Time
 	// Prompt says that all of it had arrived then.
 	Prompt bool
+	// Scheme is the one that the client has named, in :scheme or an absolute URL. It may be empty.
+	Scheme string
 	// Secure says that the request must not go to any host in plaintext.
 	Secure bool
 	// Interim is given the 1xx responses of each attempt, on the exchange's goroutine. If it is nil, they are dropped.
@@ -63,6 +65,7 @@ type Exchange struct {
 	random uint64
 
 	interim func(status int, h http.Header) error // may be nil
+	scheme  sentScheme
 
 	secure  bool   // as in Start
 	failure error  // what explain was last given
@@ -100,7 +103,7 @@ func (x *Exchange) Begin(c *Conn, s Start) {
 	x.Router, x.Hint = x, c.hint()
 	x.Peer, x.Client, x.Start = c.peer, c.peer.Remote, s.Began
 	x.Request, x.Protocol, x.Scheme = req, protocolName(req.Proto), "http"
-	x.secure = s.Secure
+	x.secure, x.scheme.sent = s.Secure, s.Scheme
 	if c.peer.TLS != nil || s.Secure {
 		x.Scheme = "https"
 	}

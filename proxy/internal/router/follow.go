@@ -53,7 +53,7 @@ func (x *Exchange) follow(resp *http.Response) bool {
 	x.rt.logs.Write(&x.Info)
 	x.trace.Abandon(resp)
 
-	x.forwarding, x.step, x.control = forwarding{}, 0, true
+	x.forwarding, x.scheme, x.step, x.control = forwarding{}, sentScheme{}, 0, true
 	x.Exchange = filter.Exchange{Router: x, Hint: x.conn.hint(), Info: stream.Info{
 		Peer: x.Peer, Client: x.Client, Start: x.Start, Request: next, Protocol: x.Protocol, Scheme: scheme, Internal: x.Internal, State: x.State,
 		Trace: x.Trace,
@@ -74,7 +74,7 @@ func (x *Exchange) redirected(resp *http.Response, body []byte) (next *http.Requ
 		return nil, ""
 	}
 	next = x.Request.WithContext(x.ctx)
-	next.Host, next.URL, next.RequestURI, next.Header = host, new(url.URL), urlpath.Sendable(target), next.Header.Clone()
+	next.Host, next.URL, next.RequestURI, next.Header = host, new(url.URL), urlpath.Sendable(target), httpio.CloneHeader(next.Header)
 	next.Header.Set("X-Envoy-Original-Url", x.Scheme+"://"+x.Request.Host+x.Head().Path)
 	for _, name := range x.forwarding.Follow.Copied {
 		delete(next.Header, name)

@@ -102,7 +102,7 @@ func (x *Exchange) takeBody() {
 	if req.ContentLength > limit {
 		limit = 0 // it can be repeated only while none of it has been read
 	}
-	x.forwarding.replay = httpio.NewReplay(mirror.watch(body, req.ContentLength), limit)
+	x.forwarding.replay = httpio.NewReplay(mirror.watch(body, req), limit)
 }
 
 // fail answers a request that got no response from upstream.

@@ -166,18 +166,33 @@ func (x *Exchange) forwardHeaders() *filter.Reply {
 	return nil
 }
 
+// sentScheme is the scheme that a client has named. It passes to the host, but no route or filter is asked to believe it.
+type sentScheme struct {
+	sent     string // empty if there is none, or it has been overwritten
+	believed string // what the exchange's scheme was before any filter ran
+}
+
+// toForward returns the scheme for the host, given the exchange's.
+func (s *sentScheme) toForward(current string) string {
+	if s.sent != "" && current == s.believed {
+		return s.sent
+	}
+	return current
+}
+
 func (x *Exchange) forwardScheme() {
 	t, h := &x.rt.trust, x.Request.Header
 	untrusted := t.usePeer && t.hops == 0
 	switch claimed := x.first("X-Forwarded-Proto"); {
 	case t.scheme != "":
-		x.Scheme = t.scheme
+		x.Scheme, x.scheme.sent = t.scheme, ""
 		x.set(h, "X-Forwarded-Proto", x.Scheme)
 	case untrusted || claimed == "":
 		x.set(h, "X-Forwarded-Proto", x.Scheme)
 	case claimed == "http" || claimed == "https":
 		x.Scheme = claimed
 	}
+	x.scheme.believed = x.Scheme
 	if local := x.Peer.Local; t.appendPort && local.IsValid() && (untrusted || x.first("X-Forwarded-Port") == "") {
 		x.set(h, "X-Forwarded-Port", strconv.Itoa(int(local.Port())))
 	}

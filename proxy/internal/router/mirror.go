@@ -70,7 +70,7 @@ func (x *Exchange) prepareMirrors() *copies {
 			if x.secure {
 				req.URL.Scheme = "https" // which a cluster without TLS refuses
 			}
-			req.Host, req.Header = mirror.Host(req.Host), req.Header.Clone()
+			req.Host, req.Header = mirror.Host(req.Host), httpio.CloneHeader(req.Header)
 			delete(req.Header, "Expect")
 			mirror.Edits.ApplyInTurn(req.Header, &x.Info)
 			requests[req] = mirror.Cluster(x.Head())
@@ -94,7 +94,7 @@ func (c *copies) send(body []byte) {
 			req.ContentLength = int64(len(body))
 		}
 		if len(c.trailer) > 0 {
-			req.Trailer, req.ContentLength, req.TransferEncoding = c.trailer.Clone(), -1, chunked
+			req.Trailer, req.ContentLength, req.TransferEncoding = httpio.CloneHeader(c.trailer), -1, chunked
 		}
 		c.owner.start(func() {
 			ctx, cancel := context.WithTimeout(c.owner.ctx, c.timeout)
@@ -134,11 +134,12 @@ func (c *copies) roundTrip(ctx context.Context, cluster *upstream.Cluster, req *
 const maxReadAhead = 16 << 10
 
 // watch returns a body that gives the mirrors all that is read of it.
-func (c *copies) watch(body io.ReadCloser, length int64) io.ReadCloser {
+func (c *copies) watch(body io.ReadCloser, req *http.Request) io.ReadCloser {
 	if c == nil {
 		return body
 	}
-	if length <= 0 || length > maxReadAhead {
+	// With Expect, the client may keep the body until a host asks for it.
+	if length := req.ContentLength; length <= 0 || length > maxReadAhead || req.Header["Expect"] != nil {
 		return &mirroredBody{from: body, copies: c, length: length}
 	}
 	whole, err := io.ReadAll(body)
