@@ -57,8 +57,8 @@ func (s *suite) loadStep(ctx context.Context, r *rig, samples *loads) func() err
 }
 
 // loadBesideFloor measures cold loads of a rig, and the decoding of the same bytes.
-func (s *suite) loadBesideFloor(ctx context.Context, what string, r *rig) (hearth, floor loads, err error) {
-	if err := s.repeat(ctx, what, s.count, s.loadStep(ctx, r, &hearth), r.floorStep(&floor.cpu)); err != nil {
+func (s *suite) loadBesideFloor(ctx context.Context, what string, count int, r *rig) (hearth, floor loads, err error) {
+	if err := s.repeat(ctx, what, count, s.loadStep(ctx, r, &hearth), r.floorStep(&floor.cpu)); err != nil {
 		return hearth, floor, err
 	}
 	heap, err := r.decodedHeap()
@@ -87,7 +87,8 @@ func (s *suite) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	hearth, floor, err := s.loadBesideFloor(ctx, describe(r.mesh), r)
+	// One load differs from the next by a whole collection, so its median takes more samples than others.
+	hearth, floor, err := s.loadBesideFloor(ctx, describe(r.mesh), 3*s.count, r)
 	if err == nil {
 		s.addLoad("Load", "Cold load, "+describe(r.mesh), hearth, floor, loadTargets{cpu: new(0.6), heap: new(0.25), usedCPU: new(0.75), usedHeap: new(0.33)})
 	}
@@ -101,7 +102,7 @@ func (s *suite) scale(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		_, _, err = s.loadBesideFloor(ctx, describe(r.mesh), r)
+		_, _, err = s.loadBesideFloor(ctx, describe(r.mesh), s.count, r)
 		r.stop()
 		if err != nil {
 			return err

@@ -19,7 +19,7 @@ func (s *suite) replay(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	hearth, floor, err := s.loadBesideFloor(ctx, s.replayPath, r)
+	hearth, floor, err := s.loadBesideFloor(ctx, s.replayPath, s.count, r)
 	if err == nil {
 		s.addLoad("Replay", "Cold load of the recording", hearth, floor, loadTargets{})
 	}
