@@ -83,8 +83,12 @@ func (r Report) Fork() Report { return Report{all: &findings{env: r.all.env}, ta
 
 // Merge adds all that another report has found, below the place where r stands.
 func (r Report) Merge(other Report) {
-	for _, f := range other.all.ignored {
-		r.ignore(r.At(f.Path).path, f.Err)
+	if r.path == "" && r.all.ignored == nil { // as for each copy of a cluster, which then share one list
+		r.all.ignored = slices.Clip(other.all.ignored)
+	} else {
+		for _, f := range other.all.ignored {
+			r.ignore(r.At(f.Path).path, f.Err)
+		}
 	}
 	for _, f := range other.all.rejected {
 		r.all.rejected.add(r.At(f.Path).path, f.Err)
@@ -143,7 +147,7 @@ func (r Report) Err() error {
 // Valid reports whether the resource has no fault but, perhaps, lacks. Envoy would accept such a resource.
 func (r Report) Valid() bool { return !r.all.invalid }
 
-// Ignored returns what was accepted but has no effect.
+// Ignored returns what was accepted but has no effect. Nobody may change it.
 func (r Report) Ignored() Findings { return r.all.ignored }
 
 // OnFileLack returns [Env.OnFileLack], or a function that does nothing.

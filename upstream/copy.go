@@ -26,7 +26,12 @@ func (v *Version) Copy(name, altStatName, serviceName string, sockets []tlsconf.
 	if !v.canCopy() || !v.connector.filesPresent() {
 		return nil
 	}
-	c := &Version{
+	both := new(struct { // one object, since they point to each other anyway
+		version Version
+		set     balanced
+	})
+	c, set := &both.version, &both.set
+	*c = Version{
 		name: name, statName: cmp.Or(altStatName, name),
 		manager: v.manager, policy: v.policy, limits: v.limits, connector: v.connector, http: v.http,
 		cutOnFail: v.cutOnFail, wantsSuccesses: v.wantsSuccesses, ordinary: true,
@@ -37,7 +42,7 @@ func (v *Version) Copy(name, altStatName, serviceName string, sockets []tlsconf.
 		k.matches[i].socket = k.matches[i].socket.With(sockets[1+i])
 	}
 	b := v.balanced()
-	set := &balanced{
+	*set = balanced{
 		Version: c, balancer: lb.New[*Host](c.policy, c.manager.zones), removeAtOnce: b.removeAtOnce, subscribed: true, serviceName: serviceName,
 	}
 	if b.ejections != nil {

@@ -25,11 +25,15 @@ type delivery[T any] struct {
 	err      error     // from decoding, or the first from a user that refuses it
 	lacks    error     // from the first user that has taken it with parts closed
 	entry    *entry[T] // nil if nothing uses the name any more
-	accepted bool      // by at least one user
+	before   *held[T]  // to go back to if every user refuses the new value; nil if the entry was new
+	offered  bool      // to the entry's users
+	accepted bool      // by at least one of them
+}
 
-	// What the entry held before, to go back to if every user refuses the new value.
-	before      Resource
-	beforeValue T
+// held is what an entry had.
+type held[T any] struct {
+	resource Resource
+	value    T
 }
 
 // update runs on the watch's goroutine. It decodes in parallel, applies the whole update as one event, and gives users
@@ -115,7 +119,10 @@ func (e *entry[T]) remove() {
 // deliver offers a new value to each user on its own, so that one that refuses it does not starve the others.
 func (r *round[T]) deliver(d *delivery[T], version string, now time.Time) {
 	e := d.entry
-	d.before, d.beforeValue = e.Resource, e.value
+	d.offered = true
+	if e.Wire != nil || e.Counters != (Counters{}) {
+		d.before = &held[T]{e.Resource, e.value}
+	}
 	e.hold(Resource{Name: e.Name, Wire: d.Value, Counters: e.Counters}, d.value)
 	e.accept(version, now)
 	done := func(err error) {
@@ -173,8 +180,9 @@ func (r *round[T]) finish() error {
 		if e == nil || r.stream.entries[d.Name] != e {
 			continue
 		}
-		if offered := d.before.Name != ""; offered && !d.accepted {
-			e.hold(d.before, d.beforeValue)
+		if d.offered && !d.accepted {
+			before := cmp.Or(d.before, &held[T]{resource: Resource{Name: e.Name}})
+			e.hold(before.resource, before.value)
 			for _, user := range e.users { // one may have joined while the refused value was held
 				if !user.filled && e.usable(time.Now()) {
 					user.offer(e.value, nil)

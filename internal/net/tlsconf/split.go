@@ -66,7 +66,11 @@ func (o *ownPart) copyRest(dst, wire []byte, at place) (_ []byte, ok bool) {
 			o.sni = body
 			continue
 		case at == inValidationContext && (number == 9 || number == 15): // the deprecated and the typed matchers
-			o.sans = append(o.sans, field...)
+			if o.sans == nil { // most have one, which needs no copy
+				o.sans = slices.Clip(field)
+			} else {
+				o.sans = append(o.sans, field...)
+			}
 			continue
 		case at == inUpstreamContext && number == 1:
 			inner = inCommonContext
