@@ -30,11 +30,11 @@ func playRole() {
 		case "plane":
 			err = plane.Serve(l, arg, os.Stdin, os.Stdout)
 		case "backend":
-			err = serveHTTP(l, backend())
+			err = serveUntilEOF(l, httpBackend(nil).Serve)
 		case "http2backend":
-			err = serveHTTP2(l, backend())
+			err = serveUntilEOF(l, httpBackend(newHTTP2Transport().Protocols).Serve)
 		case "grpcbackend":
-			err = serveGRPC(l)
+			err = serveUntilEOF(l, grpcBackend().Serve)
 		default:
 			err = errors.New("unknown role")
 		}

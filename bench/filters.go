@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"net/netip"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -24,8 +25,13 @@ const (
 // filterEntry is one of http_filters. It is named after its type.
 type filterEntry struct{ typeName, fields string }
 
-// filters measures the proxy with and without some filters. Each gets the same requests, as a peer's sidecar sends them.
+// filters measures listeners with and without some filters. Each gets the same requests, as a peer's sidecar sends them. They are
+// in one process on one core, since two processes of one binary differ by more than these rows must resolve.
 func (s *suite) filters(ctx context.Context) error {
+	alone, err := s.coreForProxies(ctx)
+	if err != nil {
+		return err
+	}
 	b, err := s.helper(ctx, "backend", "")
 	if err != nil {
 		return err
@@ -39,16 +45,29 @@ func (s *suite) filters(ctx context.Context) error {
 		"alpn_override: [{upstream_protocol: HTTP11, alpn_override: [istio-http/1.1, istio, http/1.1]}]"}, jwtFilter(), rbacFilter()}
 	const none, policies, unused, onlyPeers, metrics = 0, 1, 2, 3, 4
 	chains := [...][]filterEntry{policies: inbound, unused: inbound, onlyPeers: {peers}, metrics: {peers, {"stats.PluginConfig", ""}}}
+	var addresses [len(chains)]string
+	p, err := s.launch(ctx, alone(s.hearth(func(first string) string {
+		var listeners []string
+		next := netip.MustParseAddrPort(first)
+		for i, chain := range chains {
+			addresses[i], next = next.String(), netip.AddrPortFrom(next.Addr().Next(), next.Port())
+			listeners = append(listeners, filtered(b.address, chain, i == unused).listener(addresses[i]))
+		}
+		return filtered(b.address, nil, false).bootstrapOf(listeners...)
+	})))
+	if err != nil {
+		return err
+	}
 	var samples [len(chains)][]float64
 	var steps []func() error
-	for i, chain := range chains {
-		p, err := s.launch(ctx, s.hearth(filtered(b.address, chain, i == unused).bootstrap))
-		if err != nil {
+	plan := sampling{samples: 100 * s.count, turns: 1, requests: max(s.requests/100, 1)}
+	for i, address := range addresses {
+		if err := s.awaitReady(ctx, p, address); err != nil {
 			return err
 		}
-		steps = append(steps, s.requestStep(ctx, client, p.address, p.spent, &samples[i]))
+		steps = append(steps, plan.step(ctx, client, address, p.spent, &samples[i]))
 	}
-	if err := s.repeatRequests(ctx, steps...); err != nil {
+	if err := s.takeTurns(ctx, plan, steps...); err != nil {
 		return err
 	}
 	bare := report.Of("no filters", samples[none])
@@ -60,7 +79,7 @@ func (s *suite) filters(ctx context.Context) error {
 			Floor: report.Of("no metrics", samples[onlyPeers]), Target: new(1.15),
 		},
 	} {
-		row.Unit = report.CPU
+		row.Unit, row.Paired = report.CPU, true
 		s.results.Add(row)
 	}
 	return s.telemetry(ctx, client, b.address, samples[none])

@@ -33,14 +33,20 @@ func (s *suite) launch(ctx context.Context, start launcher) (program, error) {
 		return program{}, err
 	}
 	s.atEnd(process.Stop)
+	p := program{process, address}
+	return p, s.awaitReady(ctx, p, address)
+}
+
+// awaitReady waits until one of a proxy's listeners answers.
+func (s *suite) awaitReady(ctx context.Context, p program, address string) error {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	transport := newTransport()
 	defer transport.CloseIdleConnections()
-	if err := process.Await(ctx, func() error { return get(ctx, transport, "http://"+address+"/ready") }); err != nil {
-		return program{}, fmt.Errorf("the proxy did not become ready: %w", err)
+	if err := p.Await(ctx, func() error { return get(ctx, transport, "http://"+address+"/ready") }); err != nil {
+		return fmt.Errorf("the proxy did not become ready: %w", err)
 	}
-	return program{process, address}, nil
+	return nil
 }
 
 // coreForProxies is reserveCore, once the binary has been built on all cores.
@@ -85,20 +91,4 @@ func (s *suite) build(ctx context.Context, dir string) (string, error) {
 		return "", fmt.Errorf("go build %s: %w: %s", dir, err, out)
 	}
 	return path, nil
-}
-
-// configured launches another proxy, whose last argument is a file with the configuration for an address.
-func (s *suite) configured(config func(address string) string, name string, args ...string) launcher {
-	return func(ctx context.Context, address string) (*peer.Process, error) {
-		path := filepath.Join(s.scratch, name+".conf")
-		if err := os.WriteFile(path, []byte(config(address)), 0o600); err != nil {
-			return nil, err
-		}
-		return peer.Run(ctx, os.Stderr, name, append(args, path)...)
-	}
-}
-
-func installed(name string) bool {
-	_, err := exec.LookPath(name)
-	return err == nil
 }

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -46,25 +45,25 @@ func (s *suite) proxy(ctx context.Context) error {
 		}
 	}
 	transport := s.client(newTransport())
-	few := *s
-	few.requests = max(s.requests/bulkShare, turns)
+	plan, few := s.usualSampling(), s.usualSampling()
+	few.requests = max(plan.requests/bulkShare, 1)
 	var steps []func() error
 	for _, c := range contenders {
 		p, err := s.launch(ctx, alone(c.start))
 		if err != nil {
 			return err
 		}
-		steps = append(steps, s.requestStep(ctx, transport, p.address, p.spent, &c.samples[0]),
-			few.requestStep(ctx, toPath{transport, bulkPath}, p.address, p.spent, &c.samples[1]))
+		steps = append(steps, plan.step(ctx, transport, p.address, p.spent, &c.samples[0]),
+			few.step(ctx, toPath{transport, bulkPath}, p.address, p.spent, &c.samples[1]))
 	}
-	if err := s.repeatRequests(ctx, steps...); err != nil {
+	if err := s.takeTurns(ctx, plan, steps...); err != nil {
 		return err
 	}
 	for i, row := range []report.Row{
 		{Name: "Proxy", Work: "An HTTP/1.1 request through the proxy: CPU", Target: new(1.3)},
 		{Name: "ProxyBulk", Work: "A response of 1 MiB through the proxy: CPU", Target: new(1.0)},
 	} {
-		row.Unit, row.Hearth = report.CPU, contenders[0].samples[i]
+		row.Unit, row.Paired, row.Hearth = report.CPU, true, contenders[0].samples[i]
 		for _, c := range contenders[1:] {
 			if row.Peer == nil || report.Median(c.samples[i]) < report.Median(row.Peer.Samples) {
 				row.Peer = report.Of(c.name, c.samples[i])
@@ -140,46 +139,4 @@ func askOnce(conn net.Conn, timeout time.Duration) error {
 		return fmt.Errorf("the proxy answered %s", resp.Status)
 	}
 	return resp.Body.Close() // which reads it
-}
-
-func (s *suite) haproxy(backend string) launcher {
-	return s.configured(func(address string) string {
-		return fmt.Sprintf(`
-global
-  maxconn 256
-listen front
-  mode http
-  bind %s
-  timeout connect 5s
-  timeout client 5m
-  timeout server 15s
-  http-reuse always
-  http-request set-header x-request-id %%[uuid()]
-  http-request set-header x-forwarded-proto http
-  server backend %s
-`, address, backend)
-	}, "haproxy", "-db", "-q", "-f")
-}
-
-func (s *suite) nginx(backend string) launcher {
-	var temporary string
-	for _, kind := range []string{"client_body", "proxy", "fastcgi", "uwsgi", "scgi"} {
-		temporary += fmt.Sprintf("%s_temp_path %q; ", kind, filepath.Join(s.scratch, "nginx-"+kind))
-	}
-	return s.configured(func(address string) string {
-		return fmt.Sprintf(`
-daemon off; master_process off; pid %q; error_log stderr; events {}
-http {
-  access_log off; keepalive_requests 100000000; %s
-  upstream backend { server %s; keepalive 64; keepalive_requests 100000000; }
-  server {
-    listen %s;
-    location / {
-      proxy_pass http://backend; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_max_temp_file_size 0;
-      proxy_set_header x-request-id $request_id; proxy_set_header x-forwarded-proto http;
-    }
-  }
-}
-`, filepath.Join(s.scratch, "nginx.pid"), temporary, backend, address)
-	}, "nginx", "-e", "stderr", "-c")
 }

@@ -65,14 +65,15 @@ func (s *suite) routedRequests(ctx context.Context) error {
 	s.atEnd(m.Close)
 	liveHeap()
 	var hearth, peer []float64
-	if err := s.repeatRequests(ctx,
-		s.requestStep(ctx, m, "service", s.profiled, &hearth), s.requestStep(ctx, s.client(newTransport()), b.address, spent, &peer),
+	plan := s.usualSampling()
+	if err := s.takeTurns(ctx, plan,
+		plan.step(ctx, m, "service", s.profiled, &hearth), plan.step(ctx, s.client(newTransport()), b.address, spent, &peer),
 	); err != nil {
 		return err
 	}
 	s.results.Add(report.Row{
 		Name: "ProxylessHTTP", Work: "An HTTP/1.1 request through a mesh's routes, in the process: CPU", Unit: report.CPU,
-		Hearth: hearth, Peer: report.Of("http.Transport", peer), Target: new(1.0),
+		Hearth: hearth, Paired: true, Peer: report.Of("http.Transport", peer), Target: new(1.0),
 	})
 	return nil
 }
@@ -111,15 +112,16 @@ func (s *suite) routedCalls(ctx context.Context) error {
 
 	liveHeap()
 	var hearth, peer []float64
-	if err := s.repeatRequests(ctx,
-		s.requestStep(ctx, unaryCaller{healthv1.NewHealthClient(ours)}, "service", s.profiled, &hearth),
-		s.requestStep(ctx, unaryCaller{healthv1.NewHealthClient(theirs)}, "service", spent, &peer),
+	plan := s.usualSampling()
+	if err := s.takeTurns(ctx, plan,
+		plan.step(ctx, unaryCaller{healthv1.NewHealthClient(ours)}, "service", s.profiled, &hearth),
+		plan.step(ctx, unaryCaller{healthv1.NewHealthClient(theirs)}, "service", spent, &peer),
 	); err != nil {
 		return err
 	}
 	s.results.Add(report.Row{
 		Name: "ProxylessGRPC", Work: "A unary gRPC call through the same routes: CPU", Unit: report.CPU,
-		Hearth: hearth, Peer: report.Of("grpc-go's xDS", peer), Target: new(1.0),
+		Hearth: hearth, Paired: true, Peer: report.Of("grpc-go's xDS", peer), Target: new(1.0),
 	})
 	return nil
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"net/http"
 
 	"github.com/hearth/hearth/bench/internal/report"
 )
@@ -21,6 +20,8 @@ func (s *suite) routes(ctx context.Context) error {
 		first, last            []float64
 	}{{row: "RoutesPrefix", name: "prefix", match: "prefix: ", rest: "/42"}, {row: "RoutesExact", name: "exact", match: "path: "}}
 	var steps []func() error
+	plan := s.usualSampling()
+	plan.requests = max(plan.requests/4, 1) // these rows need only tell a scan from an index
 	for i := range kinds {
 		kind, proxy := &kinds[i], frontOf(b.address)
 		proxy.routes = nil
@@ -32,29 +33,17 @@ func (s *suite) routes(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		steps = append(steps, s.requestStep(ctx, toPath{transport, path(0) + kind.rest}, p.address, p.spent, &kind.first),
-			s.requestStep(ctx, toPath{transport, path(s.routeCount-1) + kind.rest}, p.address, p.spent, &kind.last))
+		steps = append(steps, plan.step(ctx, toPath{transport, path(0) + kind.rest}, p.address, p.spent, &kind.first),
+			plan.step(ctx, toPath{transport, path(s.routeCount-1) + kind.rest}, p.address, p.spent, &kind.last))
 	}
-	if err := s.repeatRequests(ctx, steps...); err != nil {
+	if err := s.takeTurns(ctx, plan, steps...); err != nil {
 		return err
 	}
 	for _, kind := range kinds {
 		s.results.Add(report.Row{
 			Name: kind.row, Work: fmt.Sprintf("A request to the last of %s %s routes: CPU", report.Grouped(s.routeCount), kind.name),
-			Unit: report.CPU, Hearth: kind.last, Floor: report.Of("the first", kind.first), Target: new(2.0),
+			Unit: report.CPU, Hearth: kind.last, Paired: true, Floor: report.Of("the first", kind.first), Target: new(2.0),
 		})
 	}
 	return nil
-}
-
-// toPath asks for one path in place of any other.
-type toPath struct {
-	next http.RoundTripper
-	path string
-}
-
-func (t toPath) RoundTrip(req *http.Request) (*http.Response, error) {
-	req = req.Clone(req.Context())
-	req.URL.Path = t.path
-	return t.next.RoundTrip(req)
 }

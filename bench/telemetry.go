@@ -90,7 +90,7 @@ func (s *suite) allocations(ctx context.Context, transport http.RoundTripper, ba
 	if err := srv.Start(ctx); err != nil {
 		return 0, err
 	}
-	if err := drive(ctx, transport, address, s.requests/turns); err != nil {
+	if err := drive(ctx, transport, address, s.requests/10); err != nil {
 		return 0, err
 	}
 	var before, after runtime.MemStats

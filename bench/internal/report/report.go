@@ -47,6 +47,9 @@ type Row struct {
 	Hearth []float64 `json:"hearth"`
 	Floor  *Figure   `json:"floor,omitempty"`
 	Peer   *Figure   `json:"peer,omitempty"`
+	// Paired says that each of Hearth's samples was taken together with the one at its place in the floor or peer. Ratio is then
+	// the median of their ratios, in which the machine's drift cancels, and not the ratio of the medians.
+	Paired bool `json:"paired,omitempty"`
 	// Target is the most that Ratio may be, or nil. In a row with neither floor nor peer it bounds Hearth's own figure.
 	Target *float64 `json:"target,omitempty"`
 
@@ -89,6 +92,14 @@ func (r *Run) Add(row Row) {
 		if scale > 0 {
 			row.Ratio = new(value / scale)
 		}
+	}
+	if row.Paired && row.Ratio != nil {
+		ratios := make([]float64, len(row.Hearth))
+		for i, sample := range row.Hearth {
+			ratios[i] = sample / max(base.Samples[i], 1)
+		}
+		value, scale = Median(ratios), 1
+		row.Ratio = &value
 	}
 	row.Short = row.Target != nil && value > *row.Target*scale
 	r.Rows = append(r.Rows, row)

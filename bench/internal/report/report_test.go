@@ -11,6 +11,7 @@ func TestRowsAreJudgedByTheirMedians(t *testing.T) {
 		"|2 µs|1 µs floor||2|≤ 2|yes|":                 {Hearth: []float64{9e9, 2000, 1}, Floor: floor, Target: new(2.0)},
 		"|2 µs|1 µs floor||2|≤ 2|NO|":                  {Hearth: []float64{2001}, Floor: floor, Target: new(2.0)},
 		"|4 µs|1 µs floor|200 µs peer|1/50 of peer|||": {Hearth: []float64{4000}, Floor: floor, Peer: peer},
+		"|300 µs||200 µs peer|2|≤ 1.9|NO|":             {Hearth: []float64{3e5, 3e5}, Peer: peer, Paired: true, Target: new(1.9)},
 		"|1 ns||||≤ 0|NO|":                             {Hearth: []float64{1}, Target: new(0.0)},
 	} {
 		var r Run
