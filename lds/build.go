@@ -35,6 +35,7 @@ type builder struct {
 	front    *front            // set before any factory is called
 	reusable map[string]*chain // those of the serving version, if its front is taken over
 	serving  *listener         // nil if there is none
+	api      bool              // the one chain stands for api_listener
 	unbuilt  int               // how many factories have given no answer, or were not called
 	stalled  bool              // a factory was abandoned, so the rest are not called
 }
@@ -56,6 +57,7 @@ func (m *Manager) build(name string, wire []byte, r config.Report) *listener {
 	}
 	chains, fallback := cfg.GetFilterChains(), cfg.GetDefaultFilterChain()
 	if api := cfg.GetApiListener(); api != nil {
+		b.api, l.api = true, true
 		filter := &listenerv3.Filter{Name: "api_listener", ConfigType: &listenerv3.Filter_TypedConfig{TypedConfig: api.GetApiListener()}}
 		chains, fallback, api.ApiListener = nil, &listenerv3.FilterChain{Filters: []*listenerv3.Filter{filter}}, nil
 	}
@@ -95,7 +97,7 @@ func (m *Manager) build(name string, wire []byte, r config.Report) *listener {
 			r.Ignore("default_filter_chain.filter_chain_match", "the match of a default filter chain")
 		}
 		fallback.FilterChainMatch = nil
-		l.fallback = b.addChain(l, "default", fallback, r.At("default_filter_chain"))
+		l.fallback = b.addChain(l, "default", fallback, r.At(l.fallbackPath()))
 	}
 	_, l.closed = r.Contain("the whole listener")
 	l.valid, l.lacks = r.Valid(), r.Closed()

@@ -75,6 +75,9 @@ func (b *builder) buildFilters(c *chain, filters []*listenerv3.Filter, r config.
 	for i, f := range filters {
 		at := r.Index("filters", i)
 		factory, typed, field := b.manager.factories[config.TypeName(f.GetTypedConfig())], f.GetTypedConfig(), "typed_config"
+		if b.api {
+			at, field = r, "api_listener"
+		}
 		if f.GetConfigDiscovery() != nil {
 			factory, typed, field = b.manager.discovered(f, i == len(filters)-1), new(anypb.Any), "config_discovery"
 		}

@@ -29,6 +29,7 @@ type listener struct {
 	matcher     func(chainmatch.Conn) (int, bool) // filter_chain_matcher, in place of table; or nil
 	matcherWire string
 
+	api    bool            // its default chain stands for api_listener
 	valid  bool            // it has no fault but lacks
 	lacks  []config.Closed // its closed parts, of any size
 	closed bool            // as a whole: it holds its addresses, and serves nobody
@@ -57,9 +58,16 @@ func (l *listener) find(conn chainmatch.Conn) *chain {
 // pathOf returns the field that holds chain number i.
 func (l *listener) pathOf(i int) string {
 	if l.chains[i] == l.fallback {
-		return "default_filter_chain"
+		return l.fallbackPath()
 	}
 	return "filter_chains[" + strconv.Itoa(i) + "]"
+}
+
+func (l *listener) fallbackPath() string {
+	if l.api {
+		return "api_listener"
+	}
+	return "default_filter_chain"
 }
 
 // front is all of a listener but its filter chains. Versions that differ only in their chains share one, and so the

@@ -180,3 +180,10 @@ func TestBadGRPCBootstrapNamesItsField(t *testing.T) {
 	contains(t, untemplated.Serve(listen(t), http.NotFoundHandler()), "server_listener_resource_name_template")
 	contains(t, newMesh(t, "", proxyless.Options{}).Serve(listen(t), http.NotFoundHandler()), "Options.Handlers")
 }
+
+func TestFaultOfAnAPIListenerNamesItsField(t *testing.T) {
+	boot := new(server.Bootstrap)
+	must(t, boot.Merge("test.yaml", []byte("{"+static("", api("web", `{match: {safe_regex: {regex: "("}}, route: {cluster: web}}`))+"}")))
+	_, err := proxyless.New(boot, proxyless.Options{})
+	contains(t, err, "api_listener.api_listener.route_config.virtual_hosts[0].routes[0].match.safe_regex")
+}
