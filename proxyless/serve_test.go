@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/netip"
 	"strings"
 	"testing"
@@ -156,4 +157,38 @@ func TestEachGRPCCallToAClusterGetsAPick(t *testing.T) {
 	equal(t, "one removed", ten(), "map[OK SERVING:10]")
 	must(t, mesh.RemoveCluster("api"))
 	equal(t, "no cluster", ten(), "map[Unavailable UNKNOWN:10]")
+}
+
+func TestHandlersContentTypeIsGuessedAsByNetHTTP(t *testing.T) {
+	const page = "<html>a page"
+	handler := func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case "/sized":
+			w.Header().Set("Content-Length", fmt.Sprint(len(page)))
+		case "/typed":
+			w.Header().Set("Content-Type", "text/own")
+		case "/suppressed":
+			w.Header()["Content-Type"] = nil
+		case "/encoded":
+			w.Header().Set("Content-Encoding", "own")
+		case "/long":
+			fmt.Fprint(w, page+strings.Repeat(" ", 8<<10))
+		case "/empty":
+			return
+		}
+		fmt.Fprint(w, page)
+	}
+	mesh := newMesh(t, static("", api("app", to("/", "cluster: local"))), proxyless.Options{Handlers: map[string]http.Handler{"local": http.HandlerFunc(handler)}})
+	plain := httptest.NewServer(http.HandlerFunc(handler))
+	defer plain.Close()
+	answer := func(client *http.Client, url string) string {
+		req, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
+		resp, err := client.Do(req)
+		body, err := text(resp, err)
+		must(t, err)
+		return fmt.Sprint(resp.Header["Content-Type"], len(body))
+	}
+	for _, path := range []string{"/", "/sized", "/typed", "/suppressed", "/encoded", "/long", "/empty"} {
+		equal(t, path, answer(mesh.Client(), "http://app"+path), answer(plain.Client(), plain.URL+path))
+	}
 }

@@ -11,6 +11,7 @@ import (
 func Call(handler http.Handler, logger *slog.Logger, req *http.Request) (resp *http.Response, wait func(), err error) {
 	a, ctx := &adapter{handler: handler, logger: logger}, req.Context()
 	c := &call{writer: newWriter(req.Method), returned: make(chan struct{})}
+	c.guessesType = true
 	go a.run(c, req)
 	context.AfterFunc(ctx, func() { c.out.CloseWithError(context.Cause(ctx)) })
 	wait = func() { <-c.returned }

@@ -33,6 +33,8 @@ type writer struct {
 	held    []byte
 	out     *io.PipeWriter
 	done    bool // the head has been committed, or is for a hijacker to write
+
+	guessesType bool // as net/http's server does; a host's response that passes through middleware stays as it is
 }
 
 // pipeBody is what the handler writes. At its end it gives a response the trailers.
@@ -65,7 +67,8 @@ func (w *writer) trailerTo(resp *http.Response) { w.body.of = resp }
 // Header returns the response's headers, and after WriteHeader its trailers.
 func (w *writer) Header() http.Header { return w.header }
 
-// WriteHeader drops interim responses. A head that announces a length, or a switch of protocols, goes out at once.
+// WriteHeader drops interim responses. A head that announces a length, or a switch of protocols, goes out at once, unless
+// its type is still to be guessed.
 func (w *writer) WriteHeader(status int) {
 	if w.status != 0 || w.done || status < http.StatusOK && status != http.StatusSwitchingProtocols {
 		return
@@ -83,13 +86,30 @@ func (w *writer) WriteHeader(status int) {
 	if !w.bodyAllowed() {
 		w.pending.Body = http.NoBody
 	}
-	if w.pending.ContentLength > 0 || status == http.StatusSwitchingProtocols {
+	if w.pending.ContentLength > 0 && !w.needsType() || status == http.StatusSwitchingProtocols {
 		w.commit()
 	}
 }
 
 func (w *writer) bodyAllowed() bool {
 	return w.method != http.MethodHead && w.status >= http.StatusOK && w.status != http.StatusNoContent && w.status != http.StatusNotModified
+}
+
+func (w *writer) needsType() bool {
+	if !w.guessesType || w.done || !w.bodyAllowed() {
+		return false
+	}
+	_, typed := w.pending.Header["Content-Type"]
+	return !typed && w.pending.Header.Get("Content-Encoding") == ""
+}
+
+// commitBefore is commit for a body that goes on, after what is held, with next.
+func (w *writer) commitBefore(next []byte) {
+	const sniffed = 512
+	if w.needsType() && len(w.held)+len(next) > 0 {
+		w.pending.Header.Set("Content-Type", http.DetectContentType(append(w.held, next[:min(len(next), sniffed)]...)))
+	}
+	w.commit()
 }
 
 func (w *writer) commit() {
@@ -115,18 +135,18 @@ func (w *writer) Write(p []byte) (int, error) {
 		return len(p), nil
 	case !w.bodyAllowed():
 		return 0, http.ErrBodyNotAllowed
-	case !w.done && len(w.held)+len(p) <= maxHeld:
+	case !w.done && w.pending.ContentLength <= 0 && len(w.held)+len(p) <= maxHeld:
 		w.held = append(w.held, p...)
 		return len(p), nil
 	}
-	w.commit()
+	w.commitBefore(p)
 	return w.out.Write(p)
 }
 
 // Flush sends what has been written.
 func (w *writer) Flush() {
 	w.WriteHeader(http.StatusOK)
-	w.commit()
+	w.commitBefore(nil)
 }
 
 // finish ends the response of a handler that has returned.
@@ -148,14 +168,14 @@ func (w *writer) finish() {
 	switch {
 	case len(trailer) > 0:
 		w.body.trailer = trailer
-	case w.done || !w.bodyAllowed():
+	case w.done || !w.bodyAllowed() || w.pending.ContentLength > 0:
 	case len(w.held) == 0:
 		w.pending.ContentLength, w.pending.Body = 0, http.NoBody
 	default:
 		w.pending.ContentLength = int64(len(w.held))
 		w.pending.Header.Set("Content-Length", strconv.Itoa(len(w.held)))
 	}
-	w.commit()
+	w.commitBefore(nil)
 	w.out.Close()
 }
 
