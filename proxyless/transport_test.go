@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -184,4 +185,39 @@ func TestUnreadBodiesEndWithTheirContextOrTheMesh(t *testing.T) {
 			t.Error("a body that was cut looks whole")
 		}
 	}
+}
+
+func TestRequestsAndResponsesStayTheProgramsOwn(t *testing.T) {
+	web := backend(t, func(w http.ResponseWriter, r *http.Request) {
+		for name := range r.Header {
+			if strings.HasPrefix(name, "Tag-") {
+				w.Header().Add("Tags", name)
+			}
+		}
+		fmt.Fprint(w, r.URL.Path)
+	})
+	mesh := newMesh(t, static(cluster("web", "", web), api("web", to("/", "cluster: web"))), proxyless.Options{})
+	var clients sync.WaitGroup
+	for client := range 4 {
+		clients.Go(func() {
+			var kept []*http.Response
+			for i := range 40 {
+				tag := fmt.Sprintf("Tag-%d-%d", client, i)
+				req, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://web/"+tag, nil)
+				req.Header.Set(tag, "1")
+				resp, err := mesh.RoundTrip(req)
+				if _, err := text(resp, err); err != nil {
+					t.Error(err)
+					return
+				}
+				kept = append(kept, resp)
+			}
+			for i, resp := range kept {
+				_, err := resp.Body.Read(make([]byte, 1))
+				equal(t, "kept", fmt.Sprint(resp.Header["Tags"], resp.Header["Server"], resp.Request.Header, err, resp.Body.Close()),
+					fmt.Sprintf("[Tag-%d-%d] [envoy] map[Tag-%[1]d-%[2]d:[1]] EOF <nil>", client, i))
+			}
+		})
+	}
+	clients.Wait()
 }

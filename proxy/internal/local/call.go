@@ -11,8 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/net/http/httpguts"
-
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/internal/net/inproc"
 	"github.com/hearth/hearth/proxy/internal/router"
@@ -24,7 +22,9 @@ var timeouts = []string{"stream_idle_timeout", "request_overall_timeout", "max_d
 
 // call is one request, and then the body of its response.
 type call struct {
-	router.Exchange
+	*router.Exchange // not to be used once the call has ended
+
+	room    *room // has the exchange; nil if the request was given away
 	session *session
 	ctx     callContext
 	from    *http.Response // the router's
@@ -61,18 +61,14 @@ func (c *call) follow(ctx context.Context) (unwatch func() bool) {
 
 // RoundTrip serves a request that has entered. Its URL must be absolute.
 func (s *session) RoundTrip(req *http.Request) (*http.Response, error) {
-	var c *call
 	var lifetime context.Context
+	c := new(call)
 	secure, r := req.URL.Scheme == "https", req
 	if given, ok := req.Body.(inproc.Given); ok {
-		c, lifetime, r.RequestURI = new(call), given.Lifetime(), req.URL.RequestURI()
+		c.Exchange, lifetime, r.RequestURI = new(router.Exchange), given.Lifetime(), req.URL.RequestURI()
 	} else {
-		both := new(struct { // one allocation
-			call    call
-			request http.Request
-		})
-		c, r = &both.call, &both.request
-		serverForm(r, req)
+		c.room = rooms.Get().(*room)
+		c.Exchange, r = &c.room.exchange, c.room.serverForm(req)
 	}
 	slot := s.take(lifetime)
 	c.session, c.slot, c.ctx = s, slot, callContext{slot.ctx, req.Context()}
@@ -96,6 +92,9 @@ func (s *session) RoundTrip(req *http.Request) (*http.Response, error) {
 	if c.from.ProtoMajor == 0 {
 		c.to.ProtoMinor = 1
 	}
+	if c.room != nil && c.room.bodiless {
+		c.to.Header = c.from.Header.Clone() // the program may keep it
+	}
 	if c.from.Body == http.NoBody {
 		c.to.Body = http.NoBody
 		c.end(io.EOF, false)
@@ -115,52 +114,6 @@ func statusLine(status int) string {
 	return strconv.Itoa(status) + " " + http.StatusText(status)
 }
 
-// serverForm makes r a copy of a client's request, as a codec would have read it.
-func serverForm(r, req *http.Request) {
-	*r = http.Request{
-		Method: cmp.Or(req.Method, http.MethodGet), RequestURI: req.URL.RequestURI(), Host: cmp.Or(req.Host, req.URL.Host),
-		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: make(http.Header, len(req.Header)+4), Body: req.Body, Trailer: req.Trailer,
-	}
-	if req.ProtoMajor == 2 {
-		r.Proto, r.ProtoMajor, r.ProtoMinor = "HTTP/2.0", 2, 0
-	}
-	h := r.Header
-	for name, values := range req.Header {
-		name = http.CanonicalHeaderKey(name)
-		if earlier := h[name]; earlier != nil {
-			values = slices.Concat(earlier, values)
-		}
-		h[name] = slices.Clip(values)
-	}
-	if len(h) > 0 {
-		removeFraming(h)
-	}
-	for name := range req.Trailer {
-		h.Add("Trailer", name)
-	}
-	switch {
-	case req.Body == nil || req.Body == http.NoBody:
-		if r.Method == http.MethodPost || r.Method == http.MethodPut || r.Method == http.MethodPatch {
-			h["Content-Length"] = []string{"0"}
-		}
-	case req.ContentLength > 0, httpio.DeclaredEmpty(req):
-		r.ContentLength, h["Content-Length"] = req.ContentLength, []string{strconv.FormatInt(req.ContentLength, 10)}
-	default:
-		r.ContentLength = -1
-	}
-}
-
-func removeFraming(h http.Header) {
-	trailers := httpguts.HeaderValuesContainsToken(h["Te"], "trailers")
-	router.RemoveHopHeaders(h)
-	if trailers {
-		h["Te"] = []string{"trailers"}
-	}
-	for _, name := range [...]string{"Host", "Content-Length", "Trailer"} { // the request's fields say those
-		delete(h, name)
-	}
-}
-
 // end is called once, by whoever drives the exchange.
 func (c *call) end(result error, aborted bool) {
 	c.ended = result
@@ -177,6 +130,10 @@ func (c *call) end(result error, aborted bool) {
 	c.slotMu.Unlock()
 	if aborted {
 		used.cancel(result) // for whatever still works on the request
+	}
+	if result == io.EOF && c.room != nil && c.room.bodiless && used.ctx.Err() == nil && c.Recycle() { //nolint:errorlint // as above
+		c.room.release()
+		c.Exchange, c.room, c.from = nil, nil, nil
 	}
 	c.session.leave(used)
 }
