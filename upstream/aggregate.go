@@ -49,6 +49,16 @@ func (a *aggregate) start() {
 	}
 }
 
+// aggregated returns the members of an aggregate cluster, and nil for any other.
+func (c *Cluster) aggregated() []*Cluster {
+	if v := c.serving.Load(); v != nil {
+		if a, ok := v.hosts.(*aggregate); ok {
+			return a.clusters
+		}
+	}
+	return nil
+}
+
 func basisOf(c *Cluster) basis {
 	if v := c.serving.Load(); v != nil && v.balanced() != nil && v.closure() == nil {
 		b := v.balanced()

@@ -104,8 +104,9 @@ func (q *hostQueue) leave(s *Subset) {
 	}
 }
 
-// pickInLine is pickWhenWarm that also waits while every host is full.
+// pickInLine is pickWhenWarm that also waits for a cluster that is fetched, and while every host is full.
 func (c *Cluster) pickInLine(ctx context.Context, h *Hint, req *http.Request) (Pick, error) {
+	unfetched := c.fetch(ctx)
 	v := c.serving.Load()
 	if v != nil && v.connector.capsRequests() && v.counters().queue.has(h.Subset) {
 		return c.awaitRoom(ctx, v, h, req)
@@ -116,6 +117,9 @@ func (c *Cluster) pickInLine(ctx context.Context, h *Hint, req *http.Request) (P
 	}
 	if full, ok := errors.AsType[hostsFullError](err); ok {
 		return c.awaitRoom(ctx, full.version, h, req)
+	}
+	if unfetched != nil {
+		return p, fmt.Errorf("%w: %w", err, unfetched)
 	}
 	return p, err
 }

@@ -46,6 +46,8 @@ type ManagerOptions struct {
 	LocalCluster string
 	// OnAttempt is told of each attempt.
 	OnAttempt func(Attempt)
+	// Fetch, if set, precedes each pick that can wait. It returns when the cluster exists, or says why it has not come.
+	Fetch func(context.Context, *Cluster) error
 	// Stats takes the statistics of TLS.
 	Stats *stats.Registry
 	// EventLogs has the files for the events of health checks, and for those of outlier detection if OutlierLog names one.

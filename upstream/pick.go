@@ -33,7 +33,7 @@ func (v *Version) offerShortcut() {
 	var s *shortcut
 	b, policy := v.balanced(), v.policy
 	if b != nil && v.closure() == nil && v.picked.Load() && b.drops.Load() == 0 && policy.Observer == nil && policy.OverrideHeaders == nil && !policy.UsesActive &&
-		!policy.Foreign && !v.connector.capsRequests() {
+		!policy.Foreign && !v.connector.capsRequests() && v.manager.options.Fetch == nil {
 		if list := b.balancer.Only(); list != nil {
 			s = &shortcut{list, v, policy.Hashes}
 		}

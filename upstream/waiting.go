@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/hearth/hearth/upstream/internal/pool"
 )
@@ -41,7 +42,29 @@ func (c *Cluster) rejection() error {
 
 // Wait returns nil once a warm cluster has the name. It outlasts absence and rejection, since the next update may mend
 // either. If ctx ends or the server closes first, the error wraps both that cause and [Cluster.Err].
-func (c *Cluster) Wait(ctx context.Context) error { return c.waitWhile(ctx, ErrUnknownCluster) }
+func (c *Cluster) Wait(ctx context.Context) error {
+	_ = c.fetch(ctx) // it may still come
+	return c.waitWhile(ctx, ErrUnknownCluster)
+}
+
+// fetch applies [ManagerOptions.Fetch] to the cluster, and to the members of an aggregate. It fails only for the former.
+func (c *Cluster) fetch(ctx context.Context) error {
+	fetch := c.manager.options.Fetch
+	if fetch == nil {
+		return nil
+	}
+	for all, i := append(make([]*Cluster, 0, 4), c), 0; i < len(all); i++ {
+		if err := fetch(ctx, all[i]); err != nil && i == 0 {
+			return err
+		}
+		for _, member := range all[i].aggregated() {
+			if !slices.Contains(all, member) {
+				all = append(all, member)
+			}
+		}
+	}
+	return nil
+}
 
 // AwaitWarm holds a request back while the name's first version warms, so that a route that comes just before its cluster
 // loses nothing. It returns nil if the cluster is then warm, and at once unless it is warming. Its errors are those of

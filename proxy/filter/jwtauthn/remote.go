@@ -134,11 +134,7 @@ func (rm *remote) refresh(warmed func()) {
 func (rm *remote) awaitCluster() {
 	ctx, cancel := context.WithTimeout(rm.ctx, clusterWait)
 	defer cancel()
-	for range rm.client.Cluster.Watch(ctx) {
-		if rm.client.Cluster.Exists() {
-			return
-		}
-	}
+	_ = rm.client.Cluster.Wait(ctx) // the fetch reports a cluster that is missing
 }
 
 // keys returns the key set, or nil if none can be had.
