@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"google.golang.org/protobuf/types/known/anypb"
+	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/hearth/hearth/config"
@@ -157,4 +158,32 @@ func TestWhatAPolicyMayKeepIsNeverReused(t *testing.T) {
 	for i := range requests {
 		equal(t, "kept", receive[http.Header](t, headers).Get("Tag-A"), strconv.Itoa(i))
 	}
+}
+
+func TestNoRequestSeesTheMetadataOfAnother(t *testing.T) {
+	shared := &structpb.Struct{Fields: map[string]*structpb.Value{"k": structpb.NewBoolValue(true)}}
+	options := byText(func(string) filter.Hooks {
+		return filter.Hooks{Request: func(x *filter.Exchange) *filter.Reply {
+			path, seen := x.Request.URL.Path, 0
+			for n := range len(x.Request.URL.RawQuery) {
+				x.SetMetadata(strconv.Itoa(n%3), fmt.Sprint(path, n), structpb.NewBoolValue(true))
+				x.SetFilterState(fmt.Sprint(path, n), stream.Text(""))
+			}
+			for _, namespace := range x.Metadata {
+				seen += len(namespace.GetFields())
+			}
+			x.Request.Header.Set("Tag-Seen", fmt.Sprint(len(x.Metadata), seen, len(x.State)))
+			x.Metadata["shared"] = shared
+			return nil
+		}}
+	})
+	options.Filters[0].KeepsNothing = true
+	f := setup{filters: textFilters("notes"), clusters: web(backend(t, tagged)), options: options}.start(t)
+	w := f.dial()
+	for i := range 60 {
+		n := 1 + i*7%30
+		got := w.send(request("GET", fmt.Sprintf("/%d/?%s", i, strings.Repeat("x", n)))).answer()
+		equal(t, "namespaces, keys and entries", got.Header.Get("Tag-Seen"), fmt.Sprint(min(n, 3), n, n))
+	}
+	equal(t, "keys in the filter's own namespace", len(shared.GetFields()), 1)
 }

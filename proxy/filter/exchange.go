@@ -17,7 +17,8 @@ type Exchange struct {
 	// Router is set by whoever runs the hooks.
 	Router
 
-	slots []slotValue
+	slots     []slotValue
+	slotsRoom [2]slotValue
 }
 
 // Router is what a filter may ask of the router.
@@ -57,7 +58,7 @@ func (s *Slot[T]) Set(x *Exchange, value T) {
 		}
 	}
 	if x.slots == nil {
-		x.slots = make([]slotValue, 0, 4)
+		x.slots = x.slotsRoom[:0]
 	}
 	x.slots = append(x.slots, slotValue{s, value})
 }

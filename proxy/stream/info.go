@@ -86,7 +86,8 @@ type Info struct {
 	// Trace is empty unless the connection manager has a tracer.
 	Trace Trace
 
-	head match.Head
+	head  match.Head
+	notes *notes // nil until a map is made
 }
 
 // Trace is a request's place in a trace.
@@ -161,31 +162,12 @@ func (i *Info) LogType() datav3.AccessLogType {
 	return datav3.AccessLogType_DownstreamEnd
 }
 
-// SetMetadata sets one key of the dynamic metadata.
-func (i *Info) SetMetadata(namespace, key string, value *structpb.Value) {
-	if i.Metadata == nil {
-		i.Metadata = map[string]*structpb.Struct{}
-	}
-	if i.Metadata[namespace].GetFields() == nil {
-		i.Metadata[namespace] = &structpb.Struct{Fields: map[string]*structpb.Value{}}
-	}
-	i.Metadata[namespace].Fields[key] = value
-}
-
 // FilterState returns an entry of the request's filter state, or else of its connection's, or nil.
 func (i *Info) FilterState(key string) fmt.Stringer {
 	if entry := i.State[key]; entry != nil {
 		return entry
 	}
 	return i.Peer.State[key]
-}
-
-// SetFilterState sets an entry of the filter state.
-func (i *Info) SetFilterState(key string, entry fmt.Stringer) {
-	if i.State == nil {
-		i.State = map[string]fmt.Stringer{}
-	}
-	i.State[key] = entry
 }
 
 // Hashable returns the text of an entry of the filter state, if that is a [HashableText].

@@ -95,9 +95,10 @@ func (e *peerExchange) response(x *filter.Exchange, resp *http.Response) {
 
 // take moves the headers into the filter state.
 func (e *peerExchange) take(x *filter.Exchange, h http.Header, key string) (had headerSet) {
-	if h[peerIDHeader] != nil {
+	before := len(h)
+	delete(h, peerIDHeader)
+	if len(h) < before {
 		had |= withID
-		delete(h, peerIDHeader)
 	}
 	if values := h[peerHeader]; len(values) > 0 {
 		had |= withMetadata

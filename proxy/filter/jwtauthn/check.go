@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/structpb"
 
+	"github.com/hearth/hearth/config/match"
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/proxy/filter"
 )
@@ -19,7 +20,8 @@ const (
 type check struct {
 	*authn
 	x          *filter.Exchange
-	forged     bool // the client sent a header that only the proxy may set
+	head       *match.Head // the exchange's, as it now stands
+	forged     bool        // the client sent a header that only the proxy may set
 	reroute    bool
 	signatures int
 	// In a dry run no key set is fetched, and unfetched says that one was needed.
@@ -27,9 +29,8 @@ type check struct {
 }
 
 func (c *check) find(all []found, locations []location) []found {
-	head := c.x.Head()
 	for _, l := range locations {
-		all = l.find(all, head)
+		all = l.find(all, c.head)
 	}
 	return all
 }
@@ -71,6 +72,9 @@ func (c *check) export(p *provider, proven *proof, at location) {
 	x := c.x
 	if !p.forward {
 		at.clear(x)
+		if at.kind == inParameter {
+			c.head = x.Head()
+		}
 	}
 	c.setHeaders(proven.headers)
 	if p.headerKey != "" {

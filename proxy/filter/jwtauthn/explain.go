@@ -8,18 +8,19 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"github.com/hearth/hearth/config/match"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/internal/route"
 )
 
 // explain runs the check with a cache and counters of its own, and with the keys that are at hand.
-func (a *authn) explain(x *filter.Exchange, choose func(*filter.Exchange) *requirement) filter.Verdict {
+func (a *authn) explain(x *filter.Exchange, choose chooser) filter.Verdict {
 	dry, unread := *a, new(atomic.Uint64)
 	dry.stats = counters{unread, unread, unread, unread, unread, unread, unread}
 	dry.cache, _ = lru.New[string, *token](1) // the size is positive
 	c, by := check{authn: &dry, x: x, dry: true}, "as no token is required"
-	reply := c.run(func(x *filter.Exchange) *requirement {
-		requires := choose(x)
+	reply := c.run(func(x *filter.Exchange, head *match.Head) *requirement {
+		requires := choose(x, head)
 		if requires != nil {
 			by = a.origin(x, requires)
 		}

@@ -127,9 +127,12 @@ func (a *authn) compileRules(cfg *jwtv3.JwtAuthentication, r config.Report) {
 	}
 }
 
-// choose returns the requirement for a route that names none, or nil.
-func (a *authn) choose(x *filter.Exchange) *requirement {
-	q := route.Query{Info: &x.Info, Head: x.Head(), Random: rand.Uint64()}
+// chooser returns the requirement for a request, or nil.
+type chooser func(*filter.Exchange, *match.Head) *requirement
+
+// choose is the [chooser] of a route that names no requirement.
+func (a *authn) choose(x *filter.Exchange, head *match.Head) *requirement {
+	q := route.Query{Info: &x.Info, Head: head, Random: rand.Uint64()}
 	for i := range a.rules {
 		if a.rules[i].match.Matches(q) {
 			return a.rules[i].requires
@@ -149,7 +152,7 @@ func (a *authn) perRoute(r config.Report, typed *anypb.Any, _ filter.Level) *fil
 	name := cfg.GetRequirementName()
 	requires, known := a.named[name]
 	if name == "" || known {
-		return &filter.Filter{Hooks: a.hooks(func(*filter.Exchange) *requirement { return requires })}
+		return &filter.Filter{Hooks: a.hooks(func(*filter.Exchange, *match.Head) *requirement { return requires })}
 	}
 	// This is no fault of the table, since the listener that has the name may be on its way.
 	text := "Wrong requirement_name: " + name
@@ -165,7 +168,7 @@ func (a *authn) perRoute(r config.Report, typed *anypb.Any, _ filter.Level) *fil
 	}}}
 }
 
-func (a *authn) hooks(choose func(*filter.Exchange) *requirement) filter.Hooks {
+func (a *authn) hooks(choose chooser) filter.Hooks {
 	return filter.Hooks{Request: func(x *filter.Exchange) *filter.Reply {
 		c := check{authn: a, x: x}
 		return c.run(choose)
@@ -173,8 +176,9 @@ func (a *authn) hooks(choose func(*filter.Exchange) *requirement) filter.Hooks {
 }
 
 // run returns nil if the request may go on.
-func (c *check) run(choose func(*filter.Exchange) *requirement) *filter.Reply {
+func (c *check) run(choose chooser) *filter.Reply {
 	a, x := c.authn, c.x
+	c.head = x.Head()
 	steered := slices.ContainsFunc(a.steering, func(name string) bool { return x.Request.Header[name] != nil })
 	for _, name := range a.reserved {
 		c.forged = c.forged || x.Request.Header[name] != nil
@@ -182,8 +186,8 @@ func (c *check) run(choose func(*filter.Exchange) *requirement) *filter.Reply {
 	}
 	if a.bypassPreflight && isPreflight(x.Request) {
 		a.stats.preflight.Add(1)
-	} else if requires := choose(x); requires != nil {
-		asked := *x.Head()
+	} else if requires := choose(x, c.head); requires != nil {
+		asked := *c.head
 		if s := c.meet(requires); s != verified {
 			return a.deny(&asked, s)
 		}

@@ -74,12 +74,14 @@ func (c compiler) engine(rules *rbacv3.RBAC, matcher *xdsmatcherv3.Matcher, pref
 
 func (c compiler) rules(m *rbacv3.RBAC, r config.Report) *engine {
 	type policy struct {
+		starts  []string // the path has one of these prefixes if the policy matches
 		matches rule
 		verdict *verdict
 	}
 	var policies []policy
 	for _, name := range slices.Sorted(maps.Keys(m.GetPolicies())) {
-		policies = append(policies, policy{c.policy(m.GetPolicies()[name], r.At("policies["+name+"]")), newVerdict(name, m.GetAction())})
+		own := m.GetPolicies()[name]
+		policies = append(policies, policy{startsOfAny(own.GetPermissions()), c.policy(own, r.At("policies["+name+"]")), newVerdict(name, m.GetAction())})
 	}
 	otherwise := rbacv3.RBAC_ALLOW
 	if m.GetAction() == rbacv3.RBAC_ALLOW {
@@ -87,8 +89,8 @@ func (c compiler) rules(m *rbacv3.RBAC, r config.Report) *engine {
 	}
 	return &engine{otherwise: newVerdict("", otherwise), logs: m.GetAction() == rbacv3.RBAC_LOG, find: func(info *stream.Info) (*verdict, bool) {
 		s := subject{Info: info, path: info.RoutedPath(), head: info.Head()}
-		for _, p := range policies {
-			if p.matches(s) {
+		for i := range policies {
+			if p := &policies[i]; hasStart(s.path, p.starts) && p.matches(s) {
 				return p.verdict, true
 			}
 		}

@@ -1,9 +1,12 @@
 package router
 
-import "github.com/hearth/hearth/internal/net/httpio"
+import (
+	"github.com/hearth/hearth/internal/net/httpio"
+	"github.com/hearth/hearth/proxy/stream"
+)
 
-// Recycle follows End, and gives the memory of the host's response to later requests. It reports whether nothing refers to the
-// exchange or its request any more, so that the caller can do the same with those.
+// Recycle follows End, and gives the memory of the host's response and of the metadata to later requests. It reports whether
+// nothing refers to the exchange or its request any more, so that the caller can do the same with those.
 //
 // That is certain only of a request that had no body, went to one host once, and was seen by no extension that might keep it.
 func (x *Exchange) Recycle() bool {
@@ -16,5 +19,9 @@ func (x *Exchange) Recycle() bool {
 			return false
 		}
 	}
-	return httpio.Recycle(f.body.from)
+	if !httpio.Recycle(f.body.from) {
+		return false
+	}
+	stream.Release(&x.Info)
+	return true
 }
