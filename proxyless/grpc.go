@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/internal/net/inproc"
+	"github.com/hearth/hearth/internal/parts"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxyless/internal/grpcxds"
@@ -85,7 +86,7 @@ func (m *Mesh) awaitStream(ctx context.Context) error {
 }
 
 func (m *Mesh) fetchListener(ctx context.Context, name string) error {
-	err := m.FetchListener(ctx, name)
+	err := parts.Of(m).Listeners.Fetch(ctx, name)
 	if err == nil {
 		return nil
 	}
@@ -221,7 +222,7 @@ func (m *Mesh) keepListener(ctx context.Context, name string) {
 		case <-ctx.Done():
 			return
 		case <-time.After(time.Second):
-			_ = m.FetchListener(ctx, name) // the server reports what is missing
+			_ = parts.Of(m).Listeners.Fetch(ctx, name) // the server reports what is missing
 		}
 	}
 }

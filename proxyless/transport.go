@@ -14,6 +14,7 @@ import (
 
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/internal/net/inproc"
+	"github.com/hearth/hearth/internal/parts"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/server"
 )
@@ -94,7 +95,7 @@ func (m *Mesh) enter(req *http.Request) (inproc.Session, error) {
 	m.mu.RLock()
 	p := m.paths[origin{u.Scheme, u.Host}]
 	m.mu.RUnlock()
-	if p.holds(m.ListenerGeneration()) && p.Enter() {
+	if p.holds(parts.Of(m).Listeners.Generation()) && p.Enter() {
 		return p.Session, nil
 	}
 	if err := m.Await(req.Context(), u.Host); err != nil {
@@ -152,11 +153,11 @@ func (m *Mesh) openFirst(ctx context.Context, key origin, targets []lds.Target) 
 
 // openAt returns a session that has been entered, and keeps it for later requests.
 func (m *Mesh) openAt(ctx context.Context, key origin, to lds.Target) (inproc.Session, error) {
-	p, conn, ended := &path{generation: m.ListenerGeneration()}, inproc.NewConn(to.Address), make(chan error, 1)
+	p, conn, ended := &path{generation: parts.Of(m).Listeners.Generation()}, inproc.NewConn(to.Address), make(chan error, 1)
 	if m.grpc != nil {
 		p.fetched = time.Now()
 	}
-	err := m.Connect(to, conn, func(err error) {
+	err := parts.Of(m).Listeners.Connect(to, conn, func(err error) {
 		m.forget(key, p)
 		ended <- err
 	})

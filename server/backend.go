@@ -3,7 +3,6 @@ package server
 import (
 	"iter"
 	"runtime"
-	"runtime/metrics"
 	"slices"
 	"time"
 
@@ -119,7 +118,7 @@ func (b backend) Dump(endpoints bool) admin.Dump {
 			d.Endpoints = b.clusters.DumpEndpoints()
 		}
 	})
-	d.Others = b.dumpOthers(endpoints)
+	d.Others = b.services.dump(endpoints)
 	if d.Endpoints != nil {
 		for _, c := range b.config.GetStaticResources().GetClusters() {
 			if packed, err := anypb.New(c.GetLoadAssignment()); err == nil && c.GetLoadAssignment() != nil {
@@ -128,36 +127,6 @@ func (b backend) Dump(endpoints bool) admin.Dump {
 		}
 	}
 	return d
-}
-
-func (b backend) Stats() []stats.Table {
-	var clusters, listeners []stats.Table
-	b.loop.Do(func() {
-		clusters, listeners = slices.Concat(b.clusters.Stats(), b.upstream.Stats(), b.services.stats(), []stats.Table{b.secrets.Stats()}), b.listeners.Stats()
-	})
-	server := b.serverStats(stats.Sum(listeners, "listener.%s", "downstream_cx_active"))
-	return slices.Concat(clusters, listeners, b.env.Sources.Stats(), b.admin.Stats(), stats.Tables(b.env.Rules.Stats()), []stats.Table{server})
-}
-
-func (b backend) serverStats(connections uint64) stats.Table {
-	memory := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/total:bytes"}, {Name: "/gc/heap/live:bytes"}}
-	metrics.Read(memory)
-	state, live := b.State(), uint64(0)
-	if state == admin.Live {
-		live = 1
-	}
-	table := stats.Table{Pattern: "server", Rows: []stats.Row{{Values: []uint64{
-		uint64(state), live, uint64(b.uptime().Seconds()), uint64(runtime.GOMAXPROCS(0)), memory[0].Value.Uint64(), memory[1].Value.Uint64(),
-		memory[2].Value.Uint64(), uint64(runtime.NumGoroutine()), connections, b.daysUntilFirstExpiry(), b.opts.logs.Dropped(),
-	}}}}
-	for _, name := range []string{
-		"state", "live", "uptime", "concurrency", "memory_allocated", "memory_heap_size", "memory_live", "goroutines", "total_connections",
-		"days_until_first_cert_expiring",
-	} {
-		table.Columns = append(table.Columns, stats.Column{Name: name, Kind: stats.Gauge})
-	}
-	table.Columns = append(table.Columns, stats.Column{Name: "dropped_log_lines", Kind: stats.Counter})
-	return table
 }
 
 func (b backend) SetHealthy(healthy bool) {

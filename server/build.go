@@ -2,12 +2,9 @@ package server
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
-	"net"
 	"slices"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
@@ -23,6 +20,7 @@ import (
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/launcher"
 	"github.com/hearth/hearth/internal/logfile"
+	"github.com/hearth/hearth/internal/parts"
 	"github.com/hearth/hearth/internal/proto/xdstype"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/stats"
@@ -71,6 +69,7 @@ func build(boot *Bootstrap, opts Options, validating bool) (*Server, config.Find
 	s.env = warm.NewEnv(s.loop, s.opts.Logger, r)
 	env.OnFileLack = func() { s.secrets.SurveyFiles() }
 	s.env.Rewrite, s.env.SocketGrace = opts.Rewrite, max(opts.SocketGrace, 0)
+	s.services.link(opts.Services)
 	s.check(r)
 	s.buildManagers(r, validating)
 	s.buildStatic(r.At("static_resources"))
@@ -124,6 +123,7 @@ func (s *Server) buildManagers(r config.Report, validating bool) {
 		ClustersFixed: s.opts.NoOwnClusters && s.config.GetDynamicResources() == nil,
 	})
 	s.listeners.SetOverload(s.config.GetOverloadManager(), r.At("overload_manager"))
+	s.holder = parts.Hold(parts.Parts{Node: s.node, Sources: s.env.Sources, Listeners: s.listeners})
 }
 
 func (s *Server) buildStatic(r config.Report) {
@@ -137,15 +137,4 @@ func (s *Server) buildStatic(r config.Report) {
 	for i, l := range static.GetListeners() {
 		s.listeners.AddStatic(l, r.Index("listeners", i))
 	}
-}
-
-// dialCluster connects a gRPC client through a static cluster, once that is warm.
-func (s *Server) dialCluster(ctx context.Context, name string) (net.Conn, error) {
-	c := s.upstream.Cluster(name)
-	for range c.Watch(ctx) {
-		if c.Exists() {
-			return c.Dial(upstream.WithHint(ctx, upstream.Hint{ALPN: []string{"h2"}}))
-		}
-	}
-	return nil, fmt.Errorf("cluster %q is not warm yet: %w", name, context.Cause(ctx))
 }

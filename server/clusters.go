@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -10,7 +11,9 @@ import (
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/upstream"
 )
 
 // ErrNameTaken matches the refusal to set or remove a cluster that belongs to the bootstrap or the control plane.
@@ -65,4 +68,22 @@ func clusterError(name string, err error) error {
 		faults[i] = &FieldError{Path: f.Path, Resource: name, Err: f.Err}
 	}
 	return join(faults)
+}
+
+// FetchCluster is [Server.Cluster] for a program that takes only the clusters that it uses. Unless the cluster exists, it asks for
+// it by name on the ADS stream, and waits until it is warm, for 5 s at most. Call it for each use, which is cheap: a cluster that
+// has not been fetched for an hour is dropped.
+func (s *Server) FetchCluster(ctx context.Context, name string) (*upstream.Cluster, error) {
+	c, demands := s.Cluster(name), s.clusters.Demands()
+	if c.Exists() {
+		demands.Touch(name)
+		return c, nil
+	}
+	if s.XDS() == nil {
+		return nil, fmt.Errorf("%w, and the bootstrap has no ads_config to ask", c.Err())
+	}
+	if err := demands.Ask(ctx, source.ADS(), name, warm.DemandTimeout); err != nil {
+		return nil, errors.Join(c.Err(), err)
+	}
+	return c, nil
 }

@@ -15,7 +15,7 @@ var Fields = &config.Fields{
 		{
 			Message: "envoy.config.bootstrap.v3.Bootstrap",
 			Works: `node static_resources dynamic_resources cluster_manager admin flags_path stats_config layered_runtime overload_manager
-			hds_config config_sources default_config_source use_tcp_for_dns_lookups dns_resolution_config typed_dns_resolver_config`,
+			config_sources default_config_source use_tcp_for_dns_lookups dns_resolution_config typed_dns_resolver_config`,
 			Ignored: `stats_sinks deferred_stat_options stats_flush_interval stats_flush_on_admin
 			stats_eviction_interval watchdog watchdogs tracing enable_dispatcher_stats
 			stats_server_version_override fatal_actions perf_tracing_file_path
@@ -23,6 +23,7 @@ var Fields = &config.Fields{
 			OffOnly: "header_prefix default_socket_interface inline_headers",
 			Partly: map[string]string{
 				"bootstrap_extensions": "only extensions that may be left out",
+				"hds_config":           "in a program that links server/hds; else it is ignored",
 				"default_regex_engine": "only RE2",
 			},
 		},

@@ -43,6 +43,9 @@ type Options struct {
 	// URL. Their fields are judged by the rules given, unless those are nil.
 	ProtocolOptions map[string]*config.Fields
 
+	// Services adds the parts that a program links only if it asks: hds.Service(), csds.Service() and profiles.Service().
+	Services []Service
+
 	// StartTimeout caps the whole of start-up: the server then goes ready with what it has. 0 is no cap.
 	StartTimeout time.Duration
 	// DrainTime is how long the connections of a replaced or removed listener may live on. 0 is Envoy's ten minutes, and

@@ -11,11 +11,14 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/hearth/hearth/server"
+	"github.com/hearth/hearth/server/profiles"
 )
 
 // It runs outside a bubble, since the profiler has goroutines and a clock of its own.
 func TestAdminPortServesMemoryAndProfiles(t *testing.T) {
-	srv := must(server.New(bootstrap(t, "admin: {address: {socket_address: {address: 127.0.0.1, port_value: 0}}}"), quiet))
+	opts := quiet
+	opts.Services = []server.Service{profiles.Service()}
+	srv := must(server.New(bootstrap(t, "admin: {address: {socket_address: {address: 127.0.0.1, port_value: 0}}}"), opts))
 	defer srv.Close()
 	same(t, "error", nil, srv.Start(t.Context()))
 	get := func(target string, status int) string {

@@ -31,6 +31,8 @@ import (
 	"github.com/hearth/hearth/internal/test/testnet"
 	"github.com/hearth/hearth/proxy"
 	"github.com/hearth/hearth/server"
+	"github.com/hearth/hearth/server/csds"
+	"github.com/hearth/hearth/server/hds"
 	"github.com/hearth/hearth/upstream"
 )
 
@@ -125,6 +127,7 @@ func newRig(t *testing.T, delta bool) *rig {
 	r := &rig{plane: &plane{t: t}, net: new(testnet.Network), delta: delta}
 	r.options = server.Options{
 		Logger: slog.New(slog.NewTextHandler(&r.log, nil)), Filters: proxy.Filters(proxy.Options{}), Dial: r.net.Dial, Bind: r.net.Bind,
+		Services: []server.Service{hds.Service(), csds.Service()},
 	}
 	t.Cleanup(r.Serve(must(r.net.Listen("127.0.0.1:18000"))))
 	return r

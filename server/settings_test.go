@@ -116,15 +116,9 @@ func TestBootstrapFieldsThatChangeTrafficAreLacks(t *testing.T) {
 	}
 }
 
-func TestProcessPages(t *testing.T) {
+func TestResetCounters(t *testing.T) {
 	srv := started(t, "stats_config: {stats_matcher: {inclusion_list: {patterns: [{exact: listener.admin.downstream_cx_total}]}}}")
-	for target, want := range map[string]string{
-		"/memory": `"allocated"`, "/debug/pprof/goroutine?debug=1": "goroutine profile", "/debug/pprof/none": "no profile",
-		"/debug/pprof/profile?seconds=0": "must be from 1",
-	} {
-		_, body := ask(t, srv, "GET", target)
-		mentions(t, body, want)
-	}
+	ask(t, srv, "GET", "/ready")
 	ask(t, srv, "POST", "/reset_counters")
 	_, body := ask(t, srv, "GET", "/stats")
 	same(t, "all that is kept, since the reset", "listener.admin.downstream_cx_total: 1\n", body)

@@ -16,6 +16,9 @@ import (
 
 	"github.com/hearth/hearth/internal/launcher"
 	"github.com/hearth/hearth/server"
+	"github.com/hearth/hearth/server/csds"
+	"github.com/hearth/hearth/server/hds"
+	"github.com/hearth/hearth/server/profiles"
 )
 
 // skipFiltersVariable does what --skip-filter does, for a proxy whose launcher passes no flags of the operator's.
@@ -44,7 +47,9 @@ type flags struct {
 
 // parseFlags writes the usage text to help, if that is asked for.
 func parseFlags(args []string, help io.Writer) (*flags, error) {
-	f := &flags{options: server.Options{LogLevel: new(slog.LevelVar)}}
+	f := &flags{options: server.Options{
+		LogLevel: new(slog.LevelVar), Services: []server.Service{hds.Service(), csds.Service(), profiles.Service()},
+	}}
 	o := &f.options
 	o.SkipFilters = strings.Fields(strings.ReplaceAll(os.Getenv(skipFiltersVariable), ",", " "))
 	set := flag.NewFlagSet("hearth", flag.ContinueOnError)

@@ -20,6 +20,8 @@ import (
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy"
 	"github.com/hearth/hearth/server"
+	"github.com/hearth/hearth/server/csds"
+	"github.com/hearth/hearth/server/hds"
 )
 
 func must[T any](v T, err error) T {
@@ -51,6 +53,7 @@ func (w panicWatch) Write(line []byte) (int, error) {
 func inMemory(t *testing.T, network *testnet.Network) server.Options {
 	return server.Options{
 		Logger: slog.New(slog.NewTextHandler(panicWatch{t}, nil)), Filters: proxy.Filters(proxy.Options{}), Dial: network.Dial, Bind: network.Bind,
+		Services: []server.Service{hds.Service(), csds.Service()},
 		Resolve: func(context.Context, string) ([]netip.Addr, time.Duration, error) {
 			return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1})}, 0, nil
 		},

@@ -24,6 +24,8 @@ import (
 	"github.com/hearth/hearth/internal/test/bubble"
 	"github.com/hearth/hearth/internal/test/testnet"
 	"github.com/hearth/hearth/server"
+	"github.com/hearth/hearth/server/csds"
+	"github.com/hearth/hearth/server/hds"
 )
 
 // These histories are about the other services: RTDS, ECDS, SRDS, VHDS, LEDS, on-demand CDS, an xdstp collection of clusters, REST,
@@ -76,6 +78,7 @@ func playServices(t *testing.T, seed uint64, seen map[string]int) {
 	defer r.serve(&r.network)()
 	r.srv = must(server.New(&server.Bootstrap{Config: fromYAML(new(bootstrapv3.Bootstrap), serviceBootstrap)}, server.Options{
 		Logger: slog.New(journal{&r.log}), Filters: serviceFilters(), Dial: r.network.Dial, Bind: r.network.Bind,
+		Services: []server.Service{hds.Service(), csds.Service()},
 	}))
 	defer r.srv.Close()
 	gone, cancel := context.WithCancel(context.Background())
@@ -306,7 +309,7 @@ func (r *serviceRun) checkHosts() {
 // clientStatus is what CSDS says of each resource, by name.
 func (r *serviceRun) clientStatus() map[string]*statusv3.ClientConfig_GenericXdsConfig {
 	all := map[string]*statusv3.ClientConfig_GenericXdsConfig{}
-	response := must(r.srv.ClientStatus().FetchClientStatus(r.t.Context(), &statusv3.ClientStatusRequest{ExcludeResourceContents: true}))
+	response := must(csds.For(r.srv).FetchClientStatus(r.t.Context(), &statusv3.ClientStatusRequest{ExcludeResourceContents: true}))
 	for _, source := range response.GetConfig() {
 		for _, resource := range source.GetGenericXdsConfigs() {
 			all[resource.GetName()] = resource

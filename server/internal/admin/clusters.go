@@ -2,7 +2,6 @@ package admin
 
 import (
 	"bufio"
-	"bytes"
 	"fmt"
 	"net"
 	"net/http"
@@ -16,19 +15,6 @@ import (
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/proto"
 )
-
-func (h *handler) listeners(w http.ResponseWriter, q url.Values) {
-	switch format(w, q, "json") {
-	case "json":
-		streamProto(w, h.Listeners(), 1)
-	case "text":
-		for _, l := range h.Listeners().GetListenerStatuses() {
-			for _, a := range append([]*corev3.Address{l.GetLocalAddress()}, l.GetAdditionalLocalAddresses()...) {
-				fmt.Fprintln(w, oneLine(l.GetName()+"::"+addressText(a)))
-			}
-		}
-	}
-}
 
 func addressText(a *corev3.Address) string {
 	if s := a.GetSocketAddress(); s != nil {
@@ -44,41 +30,33 @@ func (h *handler) clusters(w http.ResponseWriter, q url.Values) {
 		return
 	}
 	statuses := h.ClusterStatuses(slices.DeleteFunc(h.Clusters(), func(name string) bool { return filter != nil && !filter.MatchString(name) }))
-	out := bufio.NewWriter(w)
-	defer out.Flush()
 	switch format(w, q, "json") {
 	case "text":
+		out := bufio.NewWriter(w)
+		defer out.Flush()
 		for c := range statuses {
 			h.writeCluster(out, c)
 		}
 	case "json":
-		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprint(out, `{"cluster_statuses": [`)
-		separator := "\n"
+		j, n := newJSONWriter(w), 0
+		fmt.Fprint(j.out, "{\n \"cluster_statuses\": [")
 		for c := range statuses {
-			fmt.Fprint(out, separator)
-			h.writeClusterJSON(out, c)
-			separator = ",\n"
+			j.separate(n, 2)
+			j.object(c, []repeated{h.hostsOf(c.GetName())}, 1, 2)
+			n++
 		}
-		fmt.Fprint(out, "\n]}\n")
+		j.end("\n ]\n}\n")
 	}
 }
 
-func (h *handler) writeClusterJSON(out *bufio.Writer, c *adminv3.ClusterStatus) {
-	marshal := func(m proto.Message) []byte {
-		text, err := jsonFormat.Marshal(m)
-		if err != nil {
-			panic(http.ErrAbortHandler) // a page that lacks a part must not look complete
+func (h *handler) hostsOf(cluster string) repeated {
+	return repeated{"host_statuses", func(yield func(proto.Message) bool) {
+		for _, host := range h.HostStatuses(cluster) {
+			if !yield(host) {
+				return
+			}
 		}
-		return bytes.TrimSpace(text)
-	}
-	fmt.Fprintf(out, "%s", bytes.TrimSpace(bytes.TrimSuffix(marshal(c), []byte("}"))))
-	separator, end := ",\n \"host_statuses\": [\n", "\n}"
-	for _, host := range h.HostStatuses(c.GetName()) {
-		fmt.Fprintf(out, "%s%s", separator, marshal(host))
-		separator, end = ",\n", "\n ]\n}"
-	}
-	fmt.Fprint(out, end)
+	}}
 }
 
 func (h *handler) writeCluster(out *bufio.Writer, c *adminv3.ClusterStatus) {

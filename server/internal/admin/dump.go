@@ -1,16 +1,13 @@
 package admin
 
 import (
-	"bufio"
 	"fmt"
 	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
-	"strings"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
-	statusv3 "github.com/envoyproxy/go-control-plane/envoy/service/status/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/anypb"
@@ -28,13 +25,13 @@ type Dump struct {
 	Secrets    *adminv3.SecretsConfigDump
 	Extensions *adminv3.EcdsConfigDump
 	Scopes     *adminv3.ScopedRoutesConfigDump
-	Others     *statusv3.ClientConfig // what Envoy's dump has no section for
+	Others     proto.Message // a ClientConfig, with what Envoy's dump has no section for
 }
 
 // sections returns copies of the sections, in Envoy's order.
 func (d Dump) sections() (list []protoreflect.Message) {
 	for _, m := range []proto.Message{d.Bootstrap, d.Clusters, d.Extensions, d.Endpoints, d.Listeners, d.Scopes, d.Routes, d.Secrets, d.Others} {
-		if m.ProtoReflect().IsValid() {
+		if m != nil && m.ProtoReflect().IsValid() {
 			list = append(list, withoutACKs(proto.Clone(m)).ProtoReflect())
 		}
 	}
@@ -96,10 +93,26 @@ func (h *handler) configDump(w http.ResponseWriter, q url.Values) {
 			configs = fitting
 		}
 	}
-	w.Header().Set("Content-Type", "application/json")
-	out := bufio.NewWriter(w)
-	dumpWriter{out, &h.rendering}.configs(configs)
-	abortOn(out.Flush())
+	h.writeConfigs(w, configs)
+}
+
+// writeConfigs writes a ConfigDump of sections, or of the entries of one.
+func (h *handler) writeConfigs(w http.ResponseWriter, configs []protoreflect.Message) {
+	j := newJSONWriter(w)
+	j.marshal = func(m proto.Message) ([]byte, error) {
+		h.rendering.Lock() // and not while the reader is waited for
+		defer h.rendering.Unlock()
+		return redact.JSON(m)
+	}
+	fmt.Fprint(j.out, "{\n \"configs\": [")
+	for i, config := range configs {
+		head, lists := split(config.Interface())
+		typed, err := anypb.New(head)
+		abortOn(err)
+		j.separate(i, 2)
+		j.object(typed, lists, 1, 2)
+	}
+	j.end("\n ]\n}\n")
 }
 
 // keepNamed drops from each list of a section the resources whose whole name does not match.
@@ -138,62 +151,4 @@ func resourceName(entry protoreflect.Message) string {
 		}
 	}
 	return ""
-}
-
-// mask is a FieldMask as a tree. A nil mask keeps everything.
-type mask map[protoreflect.Name]mask
-
-func parseMask(text string) mask {
-	root := mask{}
-	for path := range strings.SplitSeq(text, ",") {
-		root.add(strings.TrimSpace(path))
-	}
-	return root
-}
-
-func (m mask) add(path string) {
-	first, rest, deeper := strings.Cut(path, ".")
-	name := protoreflect.Name(first)
-	inner, known := m[name]
-	switch {
-	case !deeper:
-		m[name] = nil
-	case !known:
-		m[name] = mask{}
-		m[name].add(rest)
-	case inner != nil:
-		inner.add(rest)
-	}
-}
-
-// trim clears what the mask does not name, also inside lists and Anys. It reports whether some path of the mask fits the
-// message, as far as its fields are set.
-func (m mask) trim(message protoreflect.Message) (fits bool) {
-	if packed, ok := message.Interface().(*anypb.Any); ok {
-		inner, err := packed.UnmarshalNew()
-		if err != nil {
-			return false
-		}
-		fits = m.trim(inner.ProtoReflect())
-		return packed.MarshalFrom(inner) == nil && fits
-	}
-	for name := range m {
-		field := message.Descriptor().Fields().ByName(name)
-		fits = fits || field != nil && !message.Has(field)
-	}
-	for field, value := range message.Range {
-		switch inner, named := m[field.Name()]; {
-		case !named:
-			message.Clear(field)
-		case inner == nil || field.Message() == nil || field.IsMap():
-			fits = true
-		case field.IsList():
-			for i := range value.List().Len() {
-				fits = inner.trim(value.List().Get(i).Message()) || fits
-			}
-		default:
-			fits = inner.trim(value.Message()) || fits
-		}
-	}
-	return fits
 }

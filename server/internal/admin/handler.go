@@ -2,13 +2,10 @@
 package admin
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"iter"
 	"log/slog"
-	"mime"
 	"net/http"
 	"net/url"
 	"path"
@@ -17,25 +14,18 @@ import (
 	"unicode"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
-	statusv3 "github.com/envoyproxy/go-control-plane/envoy/service/status/v3"
-	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/server/internal/layers"
+	"github.com/hearth/hearth/server/internal/service"
 	"github.com/hearth/hearth/upstream"
 )
 
 // Live is the state of a server that is ready.
 const Live = adminv3.ServerInfo_LIVE
-
-const (
-	maxFormSize = 64 << 10
-	profiles    = "/debug/pprof"
-)
 
 // Backend is the server behind the interface. Its methods suit any goroutine. What they return may share memory with
 // the server, and must not be changed.
@@ -57,7 +47,6 @@ type Backend interface {
 	Stats() []stats.Table
 	StatsView() *stats.View
 	Runtime() *layers.Stack
-	ClientStatus() statusv3.ClientStatusDiscoveryServiceServer
 	SetHealthy(healthy bool)
 	ReopenLogs() error
 	Drain(lds.DrainOptions)
@@ -67,6 +56,8 @@ type Backend interface {
 type Options struct {
 	LogLevel *slog.LevelVar
 	Quit     func()
+	CSDS     service.CSDS
+	Profiles http.Handler
 }
 
 type handler struct {
@@ -100,7 +91,7 @@ func routes() []route {
 		{"/runtime", false, "runtime keys, by layer", (*handler).runtime},
 		{"/v3/discovery:client_status", false, "how each xDS resource stands, as CSDS has it (exclude_resource_contents)", (*handler).clientStatus},
 		{"/memory", false, "the process's memory", (*handler).memory},
-		{profiles, false, "Go's profiles: add profile or trace (seconds), heap, goroutine (debug), and so on", (*handler).help},
+		{profilesPath, false, "Go's profiles: add profile or trace (seconds), heap, goroutine (debug), and so on", (*handler).help},
 		{"/help", false, "this list", (*handler).help},
 		{"/logging", true, "read or set the log level (level)", (*handler).logging},
 		{"/runtime_modify", true, "set keys of the admin layer (KEY=VALUE)", (*handler).modifyRuntime},
@@ -122,16 +113,16 @@ func NewHandler(b Backend, opts Options) http.Handler {
 func cleanPath(r *http.Request) string { return path.Clean("/" + r.URL.Path) }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if isStatusCall(r) {
-		h.serveStatusCall(w, r)
+	if strings.HasPrefix(r.URL.Path, statusCalls) {
+		h.statusCall(w, r)
 		return
 	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("Cache-Control", "no-cache, max-age=0")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	wanted := cleanPath(r)
-	if name, isProfile := strings.CutPrefix(wanted, profiles+"/"); isProfile {
-		profile(w, r, name)
+	if strings.HasPrefix(wanted, profilesPath+"/") {
+		h.profile(w, r)
 		return
 	}
 	if wanted == explainPath {
@@ -161,33 +152,6 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	h.help(w, nil)
 }
 
-// parameters returns the query, or as in Envoy the form of a request that has none.
-func parameters(w http.ResponseWriter, r *http.Request) (string, error) {
-	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); r.URL.RawQuery != "" || r.Body == nil || kind != "application/x-www-form-urlencoded" {
-		return r.URL.RawQuery, nil
-	}
-	form, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxFormSize))
-	return string(form), err
-}
-
-// query reads parameters as Envoy does. Tools send regular expressions unescaped, so "+" and ";" stand for themselves,
-// and so does a "%" that starts no escape.
-func query(raw string) url.Values {
-	unescape := func(s string) string {
-		if plain, err := url.PathUnescape(s); err == nil {
-			return plain
-		}
-		return s
-	}
-	q := url.Values{}
-	for pair := range strings.SplitSeq(raw, "&") {
-		if key, value, _ := strings.Cut(pair, "="); key != "" {
-			q.Add(unescape(key), unescape(value))
-		}
-	}
-	return q
-}
-
 func (*handler) help(w http.ResponseWriter, _ url.Values) {
 	fmt.Fprintln(w, "admin commands are:")
 	for _, r := range routes() {
@@ -201,18 +165,6 @@ func (*handler) help(w http.ResponseWriter, _ url.Values) {
 
 func badRequest(w http.ResponseWriter, format string, args ...any) {
 	http.Error(w, fmt.Sprintf(format, args...), http.StatusBadRequest)
-}
-
-var jsonFormat = protojson.MarshalOptions{UseProtoNames: true, Multiline: true, Indent: " "}
-
-func writeProto(w http.ResponseWriter, format protojson.MarshalOptions, m proto.Message) {
-	text, err := format.Marshal(m)
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusInternalServerError)
-		return
-	}
-	w.Header().Set("Content-Type", "application/json")
-	_, _ = w.Write(append(bytes.TrimSuffix(text, []byte("\n")), '\n')) // a client that has gone needs no answer
 }
 
 // oneLine keeps text from configuration from starting a line of its own, or from steering a terminal.

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"bufio"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -30,9 +29,8 @@ func (h *handler) runtime(w http.ResponseWriter, _ url.Values) {
 	}
 	slices.Sort(keys)
 
-	w.Header().Set("Content-Type", "application/json")
-	d := dumpWriter{out: bufio.NewWriter(w)}
-	fmt.Fprintf(d.out, "{\n \"layers\": %s,\n \"entries\": {", indented(names, " "))
+	j := newJSONWriter(w)
+	fmt.Fprintf(j.out, "{\n \"layers\": %s,\n \"entries\": {", indented(names, " "))
 	for i, key := range slices.Compact(keys) {
 		entry := runtimeEntry{LayerValues: make([]string, len(layers))}
 		for i, layer := range layers {
@@ -43,11 +41,10 @@ func (h *handler) runtime(w http.ResponseWriter, _ url.Values) {
 				entry.LayerValues[i] = entry.FinalValue
 			}
 		}
-		d.separate(i, 2)
-		d.write(fmt.Appendf(nil, "%s: %s", indented(key, ""), indented(entry, "  ")))
+		j.separate(i, 2)
+		j.write(fmt.Appendf(nil, "%s: %s", indented(key, ""), indented(entry, "  ")))
 	}
-	fmt.Fprint(d.out, "\n }\n}\n")
-	abortOn(d.out.Flush())
+	j.end("\n }\n}\n")
 }
 
 func indented[T string | []string | runtimeEntry](value T, prefix string) []byte {

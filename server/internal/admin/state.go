@@ -4,20 +4,15 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"regexp"
-	"slices"
 	"strings"
 
 	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	"google.golang.org/protobuf/proto"
 
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/proto/redact"
-	"github.com/hearth/hearth/internal/stats"
 )
-
-// maxRegexSize bounds the patterns in a query.
-const maxRegexSize = 4096
 
 func (h *handler) ready(w http.ResponseWriter, _ url.Values) {
 	state := h.State()
@@ -28,11 +23,9 @@ func (h *handler) ready(w http.ResponseWriter, _ url.Values) {
 }
 
 func (h *handler) serverInfo(w http.ResponseWriter, _ url.Values) {
-	format := jsonFormat
-	format.EmitDefaultValues = true
 	info := proto.CloneOf(h.Info())
 	redact.Message(info) // a node's metadata may hold a token
-	writeProto(w, format, info)
+	writeProto(w, info)
 }
 
 // initDump keeps Envoy's shape: one dump for each pending resource, with one target for each thing that it waits for.
@@ -68,73 +61,19 @@ func waitTexts(s initmgr.Status) []string {
 	return texts
 }
 
-// pattern compiles a parameter, which is nil if absent. For a bad one it answers the request, and returns false.
-func pattern(w http.ResponseWriter, q url.Values, key string) (*regexp.Regexp, bool) {
-	text := q.Get(key)
-	if text == "" {
-		return nil, true
-	}
-	if len(text) > maxRegexSize {
-		badRequest(w, "%s: longer than %d bytes", key, maxRegexSize)
-		return nil, false
-	}
-	re, err := regexp.Compile(text)
-	if err != nil {
-		badRequest(w, "%s: %v", key, err)
-	}
-	return re, err == nil
+func (h *handler) certs(w http.ResponseWriter, _ url.Values) {
+	streamProto(w, h.Certificates(), 1)
 }
 
-// format reads the format parameter, whose default is "text". For a bad one it answers the request, and returns "".
-func format(w http.ResponseWriter, q url.Values, others ...string) string {
-	switch f := q.Get("format"); {
-	case f == "" || f == "text":
-		return "text"
-	case slices.Contains(others, f):
-		return f
-	default:
-		badRequest(w, "format: %q is not one of text, %s", f, strings.Join(others, ", "))
-		return ""
-	}
-}
-
-func (h *handler) prometheus(w http.ResponseWriter, q url.Values) {
-	q.Set("format", "prometheus")
-	h.stats(w, q)
-}
-
-func (h *handler) stats(w http.ResponseWriter, q url.Values) {
-	filter, valid := pattern(w, q, "filter")
-	if !valid {
-		return
-	}
-	only, known := map[string]stats.Type{
-		"": stats.All, "All": stats.All, "Counters": stats.Counters, "Gauges": stats.Gauges, "TextReadouts": stats.TextReadouts, "Histograms": stats.Histograms,
-	}[q.Get("type")]
-	if !known {
-		badRequest(w, "type: %q is not one of All, Counters, Gauges, TextReadouts, Histograms", q.Get("type"))
-		return
-	}
-	write := stats.WriteText
-	switch format(w, q, "json", "prometheus") {
-	case "":
-		return
+func (h *handler) listeners(w http.ResponseWriter, q url.Values) {
+	switch format(w, q, "json") {
 	case "json":
-		w.Header().Set("Content-Type", "application/json")
-		write = stats.WriteJSON
-	case "prometheus":
-		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-		write = stats.WritePrometheus
+		streamProto(w, h.Listeners(), 1)
+	case "text":
+		for _, l := range h.Listeners().GetListenerStatuses() {
+			for _, a := range append([]*corev3.Address{l.GetLocalAddress()}, l.GetAdditionalLocalAddresses()...) {
+				fmt.Fprintln(w, oneLine(l.GetName()+"::"+addressText(a)))
+			}
+		}
 	}
-	tables := h.Stats()
-	wanted := stats.Query{UsedOnly: q.Has("usedonly"), Filter: filter, TextReadouts: q.Has("text_readouts"), Type: only, View: h.StatsView()}
-	if q.Get("format") == "prometheus" {
-		tables, wanted = stats.Labelled(tables, wanted)
-	}
-	_ = write(w, tables, wanted) // the only error is that the client has gone
-}
-
-func (h *handler) resetCounters(w http.ResponseWriter, _ url.Values) {
-	h.StatsView().ResetCounters(h.Stats())
-	fmt.Fprint(w, ok)
 }

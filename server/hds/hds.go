@@ -1,5 +1,5 @@
-// Package hds checks the endpoints that a control plane names, and reports their health to it. Outside Kubernetes, that is how
-// Kuma learns that an application is down.
+// Package hds is a client of the health discovery service. It checks the endpoints that a control plane names, and reports their
+// health to it. Outside Kubernetes, that is how Kuma learns that an application is down.
 //
 // Each ClusterHealthCheck becomes a cluster of a manager of its own, which takes no traffic. It warms as any other does, so an
 // endpoint is first reported when it has had a check, and one that stays keeps its health when the specifier changes.
@@ -22,15 +22,14 @@ import (
 	hdsv3 "github.com/envoyproxy/go-control-plane/envoy/service/health/v3"
 	statusv3 "github.com/envoyproxy/go-control-plane/envoy/service/status/v3"
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/hearth/hearth/cds"
 	"github.com/hearth/hearth/internal/net/backoff"
 	"github.com/hearth/hearth/internal/stats"
-	"github.com/hearth/hearth/upstream"
+	"github.com/hearth/hearth/server"
+	"github.com/hearth/hearth/server/internal/service"
 )
 
 const (
@@ -39,13 +38,14 @@ const (
 	connectTimeout  = time.Second // as in Envoy
 )
 
-// Delegate is the client of one HDS server. Set its exported fields, and call Run.
-type Delegate struct {
-	Conn     grpc.ClientConnInterface
-	Node     *corev3.Node
-	Clusters *cds.Manager // holds nothing else
-	Hosts    *upstream.Manager
-	Log      *slog.Logger
+// Service returns the value for [server.Options.Services]. Without it, a bootstrap's hds_config has no effect, and is reported.
+func Service() server.Service {
+	return server.Service(service.Set{HDS: func(opts service.HDSOptions) service.HDS { return &delegate{HDSOptions: opts} }}.Seal())
+}
+
+// delegate is the client of one HDS server.
+type delegate struct {
+	service.HDSOptions
 
 	requests, responses, errors, updates atomic.Uint64
 	state                                atomic.Pointer[statusv3.ClientConfig_GenericXdsConfig]
@@ -53,8 +53,8 @@ type Delegate struct {
 	checked map[string]bool // the names of the clusters; belongs to Run
 }
 
-// Run keeps one stream open until ctx ends. Checks go on between streams. Do not call it on the loop.
-func (d *Delegate) Run(ctx context.Context) {
+// Run keeps one stream open until ctx ends. Checks go on between streams.
+func (d *delegate) Run(ctx context.Context) {
 	for failures := 1; ; failures++ {
 		before := d.requests.Load()
 		err := d.stream(ctx)
@@ -76,7 +76,7 @@ func (d *Delegate) Run(ctx context.Context) {
 	}
 }
 
-func (d *Delegate) stream(ctx context.Context) error {
+func (d *delegate) stream(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	specifiers := make(chan *hdsv3.HealthCheckSpecifier)
 	group.Go(func() error {
@@ -100,7 +100,7 @@ func (d *Delegate) stream(ctx context.Context) error {
 }
 
 // report speaks first, and then at each interval. When it cannot send, the receiver learns why.
-func (d *Delegate) report(ctx context.Context, stream hdsv3.HealthDiscoveryService_StreamHealthCheckClient, specifiers <-chan *hdsv3.HealthCheckSpecifier) {
+func (d *delegate) report(ctx context.Context, stream hdsv3.HealthDiscoveryService_StreamHealthCheckClient, specifiers <-chan *hdsv3.HealthCheckSpecifier) {
 	send := func(m *hdsv3.HealthCheckRequestOrEndpointHealthResponse) {
 		if stream.Send(m) == nil {
 			d.responses.Add(1)
@@ -139,7 +139,7 @@ func intervalOf(specifier *hdsv3.HealthCheckSpecifier) time.Duration {
 }
 
 // apply makes the clusters those of a specifier. One that is rejected keeps its last good version. HDS has no NACK.
-func (d *Delegate) apply(specifier *hdsv3.HealthCheckSpecifier) {
+func (d *delegate) apply(specifier *hdsv3.HealthCheckSpecifier) {
 	d.requests.Add(1)
 	state := &statusv3.ClientConfig_GenericXdsConfig{Name: "HDS", ClientStatus: adminv3.ClientResourceStatus_ACKED}
 	state.XdsConfig, _ = anypb.New(specifier) // it has come from the wire
@@ -188,7 +188,7 @@ func clusterOf(check *hdsv3.ClusterHealthCheck) *clusterv3.Cluster {
 }
 
 // health describes the warm clusters, and lists their endpoints again in the flat form that older servers read.
-func (d *Delegate) health() *hdsv3.EndpointHealthResponse {
+func (d *delegate) health() *hdsv3.EndpointHealthResponse {
 	response := new(hdsv3.EndpointHealthResponse)
 	for _, name := range slices.Sorted(maps.Keys(d.checked)) {
 		if !d.Hosts.Cluster(name).Exists() {
@@ -222,11 +222,21 @@ func statusOf(h *adminv3.HostHealthStatus) corev3.HealthStatus {
 	}
 }
 
-// Dump describes the latest specifier, unredacted, or returns nil before the first. The result must not be changed.
-func (d *Delegate) Dump() *statusv3.ClientConfig_GenericXdsConfig { return d.state.Load() }
+func (d *delegate) Close() {
+	d.Clusters.Close()
+	d.Hosts.Close()
+}
+
+func (d *delegate) Dump() proto.Message {
+	state := d.state.Load()
+	if state == nil {
+		return nil
+	}
+	return &statusv3.ClientConfig{GenericXdsConfigs: []*statusv3.ClientConfig_GenericXdsConfig{state}}
+}
 
 // Stats returns Envoy's statistics, which are named from the server's side: a specifier is a request.
-func (d *Delegate) Stats() stats.Table {
+func (d *delegate) Stats() stats.Table {
 	return stats.Table{
 		Pattern: "hds_delegate", Columns: []stats.Column{{Name: "requests"}, {Name: "responses"}, {Name: "errors"}, {Name: "updates"}},
 		Rows: []stats.Row{{Values: []uint64{d.requests.Load(), d.responses.Load(), d.errors.Load(), d.updates.Load()}}},

@@ -1,8 +1,6 @@
 package server
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/hearth/hearth/config"
@@ -15,9 +13,13 @@ const re2 = "envoy.extensions.regex_engines.v3.GoogleRE2"
 
 // check judges all of the bootstrap but its static resources, which their builders judge.
 func (s *Server) check(r config.Report) {
-	static := s.config.StaticResources
+	static, health := s.config.StaticResources, s.config.HdsConfig
 	s.config.StaticResources = nil
+	if s.services.linked.HDS == nil { // the field is then ignored whole, whatever it asks for
+		s.config.HdsConfig = nil
+	}
 	r.Check(s.config)
+	s.config.HdsConfig = health
 	r.Validate(s.config)
 	s.config.StaticResources = static
 
@@ -34,10 +36,4 @@ func (s *Server) check(r config.Report) {
 	s.layers = layers.New(s.config.GetLayeredRuntime(), s.config.GetNode().GetCluster(), r.At("layered_runtime"))
 	s.statsView = statsconfig.New(s.config.GetStatsConfig(), r.At("stats_config"))
 	s.admin = admin.NewServer(s.config.GetAdmin(), r.At("admin"))
-}
-
-// startsDrained reports whether the directory of flags has the file with which a server starts out failing its health check.
-func (s *Server) startsDrained() bool {
-	_, err := os.Stat(filepath.Join(s.config.GetFlagsPath(), "drain"))
-	return s.config.GetFlagsPath() != "" && err == nil
 }

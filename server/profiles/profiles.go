@@ -1,41 +1,31 @@
-package admin
+// Package profiles adds Go's profiles to a server's admin interface, under /debug/pprof, for go tool pprof and go tool trace.
+// Unlike net/http/pprof, it registers nothing with the program's default mux.
+package profiles
 
 import (
 	"context"
 	"fmt"
 	"net/http"
 	"net/url"
-	"runtime/metrics"
+	"path"
 	"runtime/pprof"
 	"runtime/trace"
 	"strconv"
 	"time"
 
-	adminv3 "github.com/envoyproxy/go-control-plane/envoy/admin/v3"
+	"github.com/hearth/hearth/server"
+	"github.com/hearth/hearth/server/internal/service"
 )
 
 const maxProfileSeconds = 300
 
-// memory gives Go's figures under the names of tcmalloc's.
-func (*handler) memory(w http.ResponseWriter, _ url.Values) {
-	samples := []metrics.Sample{
-		{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/total:bytes"},
-		{Name: "/memory/classes/heap/released:bytes"}, {Name: "/memory/classes/heap/free:bytes"},
-	}
-	metrics.Read(samples)
-	total, released := samples[1].Value.Uint64(), samples[2].Value.Uint64()
-	format := jsonFormat
-	format.EmitDefaultValues = true
-	writeProto(w, format, &adminv3.Memory{
-		Allocated: samples[0].Value.Uint64(), HeapSize: total, PageheapUnmapped: released, PageheapFree: samples[3].Value.Uint64(),
-		TotalPhysicalBytes: total - released,
-	})
+// Service returns the value for [server.Options.Services].
+func Service() server.Service {
+	return server.Service(service.Set{Profiles: http.HandlerFunc(serve)}.Seal())
 }
 
-// profile serves what go tool pprof and go tool trace fetch. Package net/http/pprof would register itself with the program's
-// default mux.
-func profile(w http.ResponseWriter, r *http.Request, name string) {
-	q := query(r.URL.RawQuery)
+func serve(w http.ResponseWriter, r *http.Request) {
+	name, q := path.Base(r.URL.Path), r.URL.Query()
 	w.Header().Set("Content-Type", "application/octet-stream")
 	var err error
 	switch p := pprof.Lookup(name); {
@@ -47,10 +37,12 @@ func profile(w http.ResponseWriter, r *http.Request, name string) {
 		err = fmt.Errorf("there is no profile named %q", name)
 	default:
 		debug, _ := strconv.Atoi(q.Get("debug")) // without it the profile is binary
-		abortOn(p.WriteTo(w, debug))
+		if p.WriteTo(w, debug) != nil {
+			panic(http.ErrAbortHandler) // so that it does not look complete
+		}
 	}
 	if err != nil {
-		badRequest(w, "%v", err)
+		http.Error(w, err.Error(), http.StatusBadRequest)
 	}
 }
 
