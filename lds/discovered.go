@@ -21,11 +21,11 @@ func (m *Manager) discovered(cfg *listenerv3.Filter, last bool) Factory {
 			next = fc.Next()
 			fc.Guard(name) // nothing says what it will be
 		}
-		e := WatchExtension(fc, name, cfg.GetConfigDiscovery(), func(fc *FilterContext, typed *anypb.Any) Filter {
+		e := WatchExtension(fc, name, cfg.GetConfigDiscovery(), func(fc *FilterContext, typed *anypb.Any) *Filter {
 			filter, known := m.buildDiscovered(fc, networkFilter, name, typed)
 			switch r := fc.Report; {
 			case !known:
-				return next
+				return &next
 			case !r.Usable():
 			case last && fc.next != nil:
 				r.Invalid("", "%s is the last of its chain, so it must be a terminal filter", name)
@@ -34,7 +34,7 @@ func (m *Manager) discovered(cfg *listenerv3.Filter, last bool) Factory {
 			case !last:
 				*fc.next = next
 			}
-			return filter
+			return &filter
 		})
 		fc.Explain(func(d *DryRun, name string) { explainDiscovered(e, d, name) })
 		return func(ctx context.Context, conn *Conn) {
@@ -49,7 +49,7 @@ func (m *Manager) discovered(cfg *listenerv3.Filter, last bool) Factory {
 				return
 			}
 			defer context.AfterFunc(ctx, func() { Abort(socket) })()
-			v.Value(ctx, conn)
+			(*v.Value)(ctx, conn)
 			if ctx.Err() != nil { // before the caller closes it cleanly
 				Abort(socket)
 			}
@@ -85,16 +85,16 @@ var errNoConfig = errors.New("a listener filter has no configuration from ECDS")
 // discoveredInspector is [Manager.discovered] for a listener filter. It returns the zero value if that is rejected.
 func (b *builder) discoveredInspector(cfg *listenerv3.ListenerFilter, transparent bool, r Report) inspector {
 	m, name := b.manager, cfg.GetName()
-	build := func(fc *FilterContext, typed *anypb.Any) inspector {
+	build := func(fc *FilterContext, typed *anypb.Any) *inspector {
 		if in := builtInInspector(name, typed, transparent, fc.Report); in.run != nil {
-			return in
+			return &in
 		}
 		if _, known := m.buildDiscovered(fc, listenerFilter, name, typed); known {
-			return fc.inspector.adapt()
+			return new(fc.inspector.adapt())
 		}
-		return inspector{run: func(*arrival) error { return nil }}
+		return &inspector{run: func(*arrival) error { return nil }}
 	}
-	var e *Extension[inspector]
+	var e *Extension[*inspector]
 	watch := func(fc *FilterContext, _ *anypb.Any) (Filter, error) {
 		fc.role = listenerFilter
 		fc.Guard(name) // nothing says what it will be

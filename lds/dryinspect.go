@@ -83,7 +83,7 @@ func dryOriginalDst(d *DryRun, name string, _ *asked, seen *chainmatch.Conn) {
 }
 
 // dryDiscovered asks the version in force of a listener filter that comes by ECDS.
-func dryDiscovered(e *Extension[inspector]) dryInspector {
+func dryDiscovered(e *Extension[*inspector]) dryInspector {
 	return func(d *DryRun, name string, a *asked, seen *chainmatch.Conn) {
 		v := e.Acquire()
 		defer v.Release()

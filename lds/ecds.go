@@ -28,17 +28,17 @@ type extensionConfig struct {
 	lack   error  // set in place of wire, if that is too large
 }
 
-func newExtensionFeed(env *warm.Env) *warm.Feed[extensionConfig] {
+func newExtensionFeed(env *warm.Env) *warm.Feed[*extensionConfig] {
 	serial := new(atomic.Uint64)
-	closed := func(lack error) extensionConfig { return extensionConfig{serial: serial.Add(1), lack: lack} }
-	return warm.NewFeed(env, warm.FeedOptions[extensionConfig]{
+	closed := func(lack error) *extensionConfig { return &extensionConfig{serial: serial.Add(1), lack: lack} }
+	return warm.NewFeed(env, warm.FeedOptions[*extensionConfig]{
 		Kind: "filter", Service: "ECDS", Message: extensionMessage, Forget: true, Closed: closed,
-		Decode: func(wire []byte, r config.Report) extensionConfig {
+		Decode: func(wire []byte, r config.Report) *extensionConfig {
 			if size := r.Fork(); !size.CheckSize(extensionMessage, wire) {
 				return closed(size.Err())
 			}
 			r.Decode(wire, new(corev3.TypedExtensionConfig))
-			return extensionConfig{wire: wire, serial: serial.Add(1)}
+			return &extensionConfig{wire: wire, serial: serial.Add(1)}
 		},
 	})
 }
@@ -168,7 +168,7 @@ func (e *Extension[T]) fill(v *ExtensionVersion[T], typed *anypb.Any, r config.R
 }
 
 // prepare builds a configuration, unless it or a later one has been.
-func (e *Extension[T]) prepare(cfg extensionConfig) (*warm.Verdict, error) {
+func (e *Extension[T]) prepare(cfg *extensionConfig) (*warm.Verdict, error) {
 	e.building.Lock()
 	defer e.building.Unlock()
 	if v := e.acquireLatest(); v != nil {
@@ -277,9 +277,9 @@ func (e *Extension[T]) want(c *warm.Candidate) {
 		}
 		e.review(sequel())
 	}
-	m.extensions.Want(c, warm.Use[extensionConfig]{
+	m.extensions.Want(c, warm.Use[*extensionConfig]{
 		Source: e.from, Name: e.name, Optional: e.optional,
-		Prepare: func(cfg extensionConfig) (warm.Prepared, error) {
+		Prepare: func(cfg *extensionConfig) (warm.Prepared, error) {
 			verdict, err := e.prepare(cfg)
 			return warm.Prepared{Commit: commit, Verdict: verdict}, err
 		},
@@ -301,5 +301,5 @@ func (e *Extension[T]) retire(v *ExtensionVersion[T]) {
 }
 
 func (e *Extension[T]) mention(c *warm.Candidate) {
-	managerOf(&e.context).extensions.Want(c, warm.Use[extensionConfig]{Source: e.from, Name: e.name, Apply: func(extensionConfig) error { return nil }})
+	managerOf(&e.context).extensions.Want(c, warm.Use[*extensionConfig]{Source: e.from, Name: e.name, Apply: func(*extensionConfig) error { return nil }})
 }

@@ -190,7 +190,7 @@ func (f namedExplainer) run(d *DryRun) {
 }
 
 // explainDiscovered asks the version in force of a network filter that comes by ECDS.
-func explainDiscovered(e *Extension[Filter], d *DryRun, name string) {
+func explainDiscovered(e *Extension[*Filter], d *DryRun, name string) {
 	v := e.Acquire()
 	defer v.Release()
 	switch {

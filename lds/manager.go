@@ -52,8 +52,8 @@ type Manager struct {
 	factories  map[protoreflect.FullName]Factory
 	secrets    *sds.Manager
 	routes     *rds.Manager
-	scopes     *warm.Feed[*warm.Members[routeScope]]
-	extensions *warm.Feed[extensionConfig]
+	scopes     *warm.Feed[*warm.Members[*routeScope]]
+	extensions *warm.Feed[*extensionConfig]
 	set        *warm.Set[*listener]
 	demands    *warm.Demands
 

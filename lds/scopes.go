@@ -133,7 +133,7 @@ func (s *Scopes[T]) demand(t *scopeTable[T]) {
 func (s *Scopes[T]) want(c *warm.Candidate) {
 	u := &scopeUser[T]{Scopes: s, c: c, followed: map[string]*followedScope{}}
 	c.OnEnd(func() { delete(s.users, u) })
-	s.manager.scopes.Want(c, warm.Use[*warm.Members[routeScope]]{Source: s.from, Name: cmp.Or(s.from.Collection(), allScopes), Apply: func(all *warm.Members[routeScope]) error {
+	s.manager.scopes.Want(c, warm.Use[*warm.Members[*routeScope]]{Source: s.from, Name: cmp.Or(s.from.Collection(), allScopes), Apply: func(all *warm.Members[*routeScope]) error {
 		s.users[u] = struct{}{}
 		if all.Serial != s.serial {
 			s.accept(all)
@@ -146,7 +146,7 @@ func (s *Scopes[T]) want(c *warm.Candidate) {
 func (s *Scopes[T]) mention(*warm.Candidate) {} // a wildcard or a glob names nothing
 
 // accept settles which version of each scope counts, and stops serving those that have gone.
-func (s *Scopes[T]) accept(all *warm.Members[routeScope]) {
+func (s *Scopes[T]) accept(all *warm.Members[*routeScope]) {
 	before, owners, refused := s.accepted, map[string]string{}, map[string]error{}
 	s.serial, s.accepted = all.Serial, map[string]routeScope{}
 	claim := func(name string, scope routeScope) bool {
@@ -160,15 +160,15 @@ func (s *Scopes[T]) accept(all *warm.Members[routeScope]) {
 		owners[scope.key], s.accepted[name] = name, scope
 		return true
 	}
-	var moved []*warm.Member[routeScope]
+	var moved []*warm.Member[*routeScope]
 	for m := range all.All() { // a key stays with the scope that has it
 		if old, known := before[m.Name]; !known || old.key != scopeOf(m).key || !claim(m.Name, scopeOf(m)) {
 			moved = append(moved, m)
 		}
 	}
-	moved = slices.DeleteFunc(moved, func(m *warm.Member[routeScope]) bool { return claim(m.Name, scopeOf(m)) })
+	moved = slices.DeleteFunc(moved, func(m *warm.Member[*routeScope]) bool { return claim(m.Name, scopeOf(m)) })
 	for _, m := range moved {
-		refused[m.Name] = config.Finding{Path: "key", Err: fmt.Errorf("scope %q has the same key", owners[m.Value.key])}
+		refused[m.Name] = config.Finding{Path: "key", Err: fmt.Errorf("scope %q has the same key", owners[scopeOf(m).key])}
 		if old, known := before[m.Name]; known {
 			claim(m.Name, old)
 		}

@@ -25,10 +25,10 @@ type routeScope struct {
 const closedTable = ""
 
 // scopeOf returns a member's scope. One that is closed keeps its key, or has one that no request does.
-func scopeOf(m *warm.Member[routeScope]) routeScope {
+func scopeOf(m *warm.Member[*routeScope]) routeScope {
 	switch {
 	case m.Lack == nil:
-		return m.Value
+		return *m.Value
 	case m.Wire == nil:
 		return routeScope{key: "closed " + m.Name, table: closedTable}
 	}
@@ -36,7 +36,7 @@ func scopeOf(m *warm.Member[routeScope]) routeScope {
 }
 
 // closedScopes returns nil if there are none. Their NACKs are the feed's.
-func closedScopes(all *warm.Members[routeScope]) *warm.Verdict {
+func closedScopes(all *warm.Members[*routeScope]) *warm.Verdict {
 	if all.Lack != nil {
 		return &warm.Verdict{Closed: []config.Closed{{Part: "every scope", Cause: config.Finding{Err: all.Lack}}}}
 	}
@@ -52,14 +52,14 @@ func closedScopes(all *warm.Members[routeScope]) *warm.Verdict {
 	return &warm.Verdict{Closed: closed}
 }
 
-func newScopeFeed(env *warm.Env) *warm.Feed[*warm.Members[routeScope]] {
-	return warm.NewCollections(env, warm.CollectionOptions[routeScope]{
+func newScopeFeed(env *warm.Env) *warm.Feed[*warm.Members[*routeScope]] {
+	return warm.NewCollections(env, warm.CollectionOptions[*routeScope]{
 		Kind: "routing scopes", Service: "SRDS", Message: scopeMessage, Of: func(string) string { return allScopes },
 		Matching: []protoreflect.Name{"name", "key", "route_configuration_name"}, Verdict: closedScopes,
-		Decode: func(wire []byte, r config.Report) routeScope {
+		Decode: func(wire []byte, r config.Report) *routeScope {
 			cfg := new(routev3.ScopedRouteConfiguration)
 			if !r.With(Fields).Decode(wire, cfg) {
-				return routeScope{}
+				return new(routeScope)
 			}
 			if cfg.GetRouteConfigurationName() == "" {
 				r.Invalid("route_configuration_name", "a scope from SRDS must name its route table")
@@ -68,7 +68,7 @@ func newScopeFeed(env *warm.Env) *warm.Feed[*warm.Members[routeScope]] {
 			for _, fragment := range cfg.GetKey().GetFragments() {
 				key = AppendScopeKey(key, fragment.GetStringKey())
 			}
-			return routeScope{key: string(key), table: cfg.GetRouteConfigurationName(), onDemand: cfg.GetOnDemand()}
+			return &routeScope{key: string(key), table: cfg.GetRouteConfigurationName(), onDemand: cfg.GetOnDemand()}
 		},
 	})
 }

@@ -16,6 +16,9 @@
 // a feed delivers can wait for others in its turn ([Sequel]), to any depth and under the rules for versions: the value before
 // serves until it is warm. And requests can ask for names ([Demands]). The last two have entries that hold up no phase.
 //
+// Give each of these a pointer as its type argument. Go compiles one copy of generic code for all pointers, and one more for
+// each other type, which here adds a few hundred kilobytes to a program.
+//
 // # The way of an update
 //
 //  1. On the watch's goroutine, each resource is compared with what is held and, if it differs, built. That runs in parallel.

@@ -7,7 +7,7 @@ import (
 )
 
 // Follower is a [Driver] whose rejected versions go on asking for the resources that they name.
-type Follower[V comparable] interface {
+type Follower[V any] interface {
 	// Follow declares on c, with [Feed.Want], what a rejected version names, and returns the phase that it would have had.
 	// The version has been discarded. Nothing waits for c, which lasts until the name's next version comes.
 	Follow(c *Candidate, rejected V) initmgr.Phase

@@ -32,7 +32,7 @@ func (n Notice) String() string {
 }
 
 // Reviewer is a [Driver] that has more to do when parts are closed than to activate the version that has them.
-type Reviewer[V comparable] interface {
+type Reviewer[V any] interface {
 	// Review is called at the end of each batch that changed the pair, if that has or had a verdict, or an update that is
 	// rejected, withheld or overdue. The pair is empty if the name is gone. Review returns the parts that it has closed beside
 	// those that the versions' verdicts list.

@@ -18,7 +18,7 @@ type Rejection struct {
 }
 
 // Pair is all that a [Set] holds for a name. Its fields are for reading, on the loop, and each pointer may be nil.
-type Pair[V comparable] struct {
+type Pair[V any] struct {
 	Name            string
 	Active, Warming *Version[V]
 	Rejected        *Rejection
@@ -40,7 +40,7 @@ type Pair[V comparable] struct {
 	origin           *wildcard // the subscription that sent its latest version
 }
 
-func value[V comparable](v *Version[V]) (value V) {
+func value[V any](v *Version[V]) (value V) {
 	if v != nil {
 		value = v.Value
 	}
@@ -160,8 +160,7 @@ func (p *Pair[V]) fail(v *Version[V], err error) {
 		p.origin.reject(p.Name, err)
 	}
 	p.answerDemand()
-	var none V
-	if isApplied(err) || v.Value == none || p.Own {
+	if isApplied(err) || isNone(v.Value) || p.Own {
 		return
 	}
 	p.Refused = v.Value

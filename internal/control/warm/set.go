@@ -12,13 +12,14 @@ import (
 
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
+	"github.com/hearth/hearth/internal/base/order"
 	"github.com/hearth/hearth/internal/proto/packed"
 )
 
 // Driver builds and runs the versions of one kind of resource. V is a pointer, and nil stands for none.
 //
 // Each non-nil V from Build ends in exactly one of three ways: Discard, Remove, or as the old of a successful Activate.
-type Driver[V comparable] interface {
+type Driver[V any] interface {
 	// Build decodes and checks a resource, and starts nothing. It runs off the loop, in parallel. The resource is
 	// rejected unless r is usable afterwards. If r has closed parts, the value must let no traffic through them.
 	Build(name string, wire []byte, r config.Report) V
@@ -35,7 +36,7 @@ type Driver[V comparable] interface {
 }
 
 // Closer is a [Driver] whose resources close when there is no room for their update.
-type Closer[V comparable] interface {
+type Closer[V any] interface {
 	// BuildClosed is Build for a resource that is refused for the lack in r, and must cost little. The value becomes
 	// [Pair.Refused].
 	BuildClosed(name string, wire []byte, r config.Report) V
@@ -55,7 +56,7 @@ type SetOptions struct {
 }
 
 // Version is one accepted configuration of a name.
-type Version[V comparable] struct {
+type Version[V any] struct {
 	Value   V
 	Wire    packed.Bytes // the encoded resource; never changed, but replaced by an equal one
 	Version string
@@ -72,7 +73,7 @@ type Totals struct{ Added, Modified, Removed uint64 }
 //
 // Call AddStatic for the bootstrap's resources, then Start and, if there is a source, Subscribe, all before
 // [Env.Start]. Close ends it.
-type Set[V comparable] struct {
+type Set[V any] struct {
 	env      *Env
 	opts     SetOptions
 	driver   Driver[V]
@@ -86,13 +87,13 @@ type Set[V comparable] struct {
 	closed   bool
 }
 
-type static[V comparable] struct {
+type static[V any] struct {
 	name    string
 	version *Version[V]
 }
 
 // NewSet returns an empty set. It suits any goroutine.
-func NewSet[V comparable](env *Env, opts SetOptions, driver Driver[V]) *Set[V] {
+func NewSet[V any](env *Env, opts SetOptions, driver Driver[V]) *Set[V] {
 	return &Set[V]{env: env, opts: opts, driver: driver, pairs: map[string]*Pair[V]{}}
 }
 
@@ -144,7 +145,9 @@ func (s *Set[V]) All() iter.Seq[*Pair[V]] { return maps.Values(s.pairs) }
 
 // Sorted lists every pair, by name.
 func (s *Set[V]) Sorted() []*Pair[V] {
-	return slices.SortedFunc(s.All(), func(a, b *Pair[V]) int { return cmp.Compare(a.Name, b.Name) })
+	all := slices.Collect(s.All())
+	order.Sort(all, func(a, b *Pair[V]) int { return cmp.Compare(a.Name, b.Name) })
+	return all
 }
 
 // Totals counts the names added, modified and removed so far.
@@ -178,8 +181,7 @@ func (s *Set[V]) Close() {
 }
 
 func (s *Set[V]) discard(v V) {
-	var none V
-	if v != none {
+	if !isNone(v) {
 		s.driver.Discard(v)
 	}
 }
@@ -190,9 +192,8 @@ type Rebinder interface {
 	Rebind(wire packed.Bytes)
 }
 
-func bind[V comparable](value V, wire packed.Bytes) {
-	var none V
-	if r, ok := any(value).(Rebinder); ok && value != none {
+func bind[V any](value V, wire packed.Bytes) {
+	if r, ok := any(value).(Rebinder); ok && !isNone(value) {
 		r.Rebind(wire)
 	}
 }
@@ -201,4 +202,10 @@ func bind[V comparable](value V, wire packed.Bytes) {
 func (v *Version[V]) rebind(wire packed.Bytes) {
 	v.Wire = wire
 	bind(v.Value, wire)
+}
+
+// isNone reports whether a driver's value is nil. V is not constrained to be comparable, or each set would be compiled apart.
+func isNone[V any](v V) bool {
+	var none V
+	return any(v) == any(none)
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // change is one resource of an update, on its way through the stages of [Set.update].
-type change[V comparable] struct {
+type change[V any] struct {
 	packedResource
 	static                  bool
 	active, warming         *Version[V] // the name's versions when the update came
@@ -228,7 +228,6 @@ func (s *Set[V]) pair(name string) *Pair[V] {
 func (p *Pair[V]) apply(c *change[V], now time.Time) {
 	s := p.set
 	v := &Version[V]{Value: c.value, Wire: c.sent(), Version: c.Version, Updated: now, verdict: c.verdict}
-	var none V
 	switch {
 	case c.same != nil && (c.same == p.Warming || c.same == p.Active):
 		s.discard(c.value)
@@ -241,9 +240,9 @@ func (p *Pair[V]) apply(c *change[V], now time.Time) {
 		c.err = c.same.verdict.nack()
 	case c.err != nil:
 		s.discard(c.value)
-	case c.value == none && p.Rejected == nil:
+	case isNone(c.value) && p.Rejected == nil:
 		c.err = Transient(errors.New("the version that it equals has gone meanwhile"))
-	case c.value == none: // it equals a version that has failed since
+	case isNone(c.value): // it equals a version that has failed since
 		v.Value, c.err = p.Refused, p.Rejected.Err
 	default:
 		c.err = cmp.Or(p.admit(v), v.verdict.nack())
@@ -254,7 +253,7 @@ func (p *Pair[V]) apply(c *change[V], now time.Time) {
 	}
 	if c.err == nil || isApplied(c.err) {
 		p.supersede()
-	} else if c.valid && c.value != none {
+	} else if c.valid && !isNone(c.value) {
 		p.withhold(c.value, c.err)
 	}
 }

@@ -17,7 +17,7 @@ var ErrOverdue = errors.New("has missed its deadline")
 // Withheld is an update that is valid, or may be, but has not taken effect: it has a lack that closes no part, there is no room
 // for it, a callback failed to build it, its driver cannot admit or activate it, or it came in a response that was too large to
 // read. A [Reviewer] closes what it would have guarded. It lasts until a later version takes effect, and so outlasts invalid ones.
-type Withheld[V comparable] struct {
+type Withheld[V any] struct {
 	Value V // what was built of it, which has been discarded; nil if it could not be read
 	Err   error
 
@@ -36,8 +36,7 @@ func (p *Pair[V]) withhold(value V, err error) {
 
 // cacheWithheld follows a review that has closed parts. A restart from the cache would open them, if that kept the serving version.
 func (p *Pair[V]) cacheWithheld() {
-	var unknown V
-	if w := p.Withheld; w != nil && w.Value != unknown && !w.cached {
+	if w := p.Withheld; w != nil && !isNone(w.Value) && !w.cached {
 		w.cached = true
 		p.origin.cacheLatest(p.Name)
 	}

@@ -14,13 +14,13 @@ import (
 	"github.com/hearth/hearth/config/match/tree"
 )
 
-var inputs = tree.Inputs[Conn]{
-	Source:       func(c Conn) netip.AddrPort { return c.Source },
-	DirectSource: func(c Conn) netip.AddrPort { return cmp.Or(c.Direct, c.Source) },
-	Destination:  func(c Conn) netip.AddrPort { return c.Destination },
-	ServerName:   func(c Conn) string { return c.ServerName },
-	Transport:    func(c Conn) string { return c.Transport },
-	Protocols:    func(c Conn) []string { return c.Protocols },
+var inputs = tree.Inputs[*Conn]{
+	Source:       func(c *Conn) netip.AddrPort { return c.Source },
+	DirectSource: func(c *Conn) netip.AddrPort { return cmp.Or(c.Direct, c.Source) },
+	Destination:  func(c *Conn) netip.AddrPort { return c.Destination },
+	ServerName:   func(c *Conn) string { return c.ServerName },
+	Transport:    func(c *Conn) string { return c.Transport },
+	Protocols:    func(c *Conn) []string { return c.Protocols },
 }
 
 // ByMatcher compiles a filter_chain_matcher, which takes the place of a [Table], into a function like [Table.Find]. A name
@@ -37,7 +37,7 @@ func ByMatcher(m *xdsmatcherv3.Matcher, chains []*listenerv3.FilterChain, r conf
 	}
 	nameOf := tree.New(m, r.At("filter_chain_matcher"), inputs, chainName)
 	return func(c Conn) (int, bool) {
-		name, _ := nameOf(c)
+		name, _ := nameOf(&c)
 		n, ok := numbers[name]
 		return n, ok
 	}

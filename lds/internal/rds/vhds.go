@@ -27,20 +27,20 @@ var hostMessage = (*routev3.VirtualHost)(nil).ProtoReflect().Descriptor()
 
 // A virtual host is kept as its bytes alone.
 type (
-	host  = warm.Member[struct{}]
-	hosts = warm.Members[struct{}]
+	host  = warm.Member[*struct{}]
+	hosts = warm.Members[*struct{}]
 )
 
 func newHostFeed(env *warm.Env) *warm.Feed[*hosts] {
-	return warm.NewCollections(env, warm.CollectionOptions[struct{}]{
+	return warm.NewCollections(env, warm.CollectionOptions[*struct{}]{
 		Kind: "virtual hosts of route table", Service: "VHDS", Message: hostMessage, Matching: []protoreflect.Name{"name", "domains"},
 		Of: func(name string) string { return name[:max(strings.LastIndexByte(name, '/'), 0)] },
-		Decode: func(wire []byte, r config.Report) struct{} {
+		Decode: func(wire []byte, r config.Report) *struct{} {
 			if cfg := new(routev3.VirtualHost); r.CheckSize(hostMessage, wire) {
 				r.Fail("", proto.Unmarshal(wire, cfg))
 				r.Validate(cfg)
 			}
-			return struct{}{}
+			return nil
 		},
 	})
 }
