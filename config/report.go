@@ -20,9 +20,9 @@ type Env struct {
 	Stats *stats.Registry
 	// Logger takes what goes wrong after a resource has been built, such as a file that can no longer be read. It may be nil.
 	Logger *slog.Logger
-	// OnFileLack is called, on any goroutine, whenever a file of a resource that has been built is found to hold a lack. It
-	// must not block, and may be nil.
-	OnFileLack func()
+	// WatchFiles takes a check of the files that a built resource follows, to call now and then until it is no longer in use.
+	// The check says whether they hold a lack. WatchFiles is called on any goroutine, must not block, and may be nil.
+	WatchFiles func(check func() (lack, inUse bool))
 }
 
 // NewReport returns an empty report that judges by [Core] and the given fields. A nil Env is an empty one.
@@ -150,12 +150,11 @@ func (r Report) Valid() bool { return !r.all.invalid }
 // Ignored returns what was accepted but has no effect. Nobody may change it.
 func (r Report) Ignored() Findings { return r.all.ignored }
 
-// OnFileLack returns [Env.OnFileLack], or a function that does nothing.
-func (r Report) OnFileLack() func() {
-	if r.all.env == nil || r.all.env.OnFileLack == nil {
-		return func() {}
+// WatchFiles calls [Env.WatchFiles], if that is set.
+func (r Report) WatchFiles(check func() (lack, inUse bool)) {
+	if r.all.env != nil && r.all.env.WatchFiles != nil {
+		r.all.env.WatchFiles(check)
 	}
-	return r.all.env.OnFileLack
 }
 
 // Skipped reports whether the operator has named this filter as one to leave out.

@@ -67,7 +67,8 @@ func build(boot *Bootstrap, opts Options, validating bool) (*Server, config.Find
 		running: make(chan struct{}), settled: make(chan struct{}), closed: make(chan struct{}),
 	}
 	s.env = warm.NewEnv(s.loop, s.opts.Logger, r)
-	env.OnFileLack = func() { s.secrets.SurveyFiles() }
+	s.secrets = sds.New(s.env)
+	env.WatchFiles = s.secrets.WatchFiles
 	s.env.Rewrite, s.env.SocketGrace = opts.Rewrite, max(opts.SocketGrace, 0)
 	s.services.link(opts.Services)
 	s.check(r)
@@ -114,7 +115,6 @@ func (s *Server) buildManagers(r config.Report, validating bool) {
 		s.loadReports = s.env.Sources.Conn(api, r.At("cluster_manager.load_stats_config"))
 	}
 
-	s.secrets = sds.New(s.env)
 	s.clusters = cds.NewManager("cluster", s.env, s.upstream, s.secrets)
 	s.buildServices(clusterOptions, r)
 	s.listeners = lds.NewManager(s.env, s.secrets, lds.ManagerOptions{

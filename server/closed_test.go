@@ -405,16 +405,20 @@ func TestClosedValidationContextCutsConnectionsToHosts(t *testing.T) {
 				defer conn.Close()
 
 				spoil(r, path)
-				pass(2 * time.Second)
-				if late, err := r.srv.Cluster("api").Dial(t.Context()); err == nil {
-					late.Close()
-					t.Error("a handshake succeeded")
-				}
-				pass(2 * time.Second)
+				pass(3 * time.Second) // without any handshake
 				r.wantStat("server.closed_parts", 1)
 				if _, err := conn.Write([]byte("GET")); err == nil {
 					t.Error("the connection from before is still open")
 				}
+				if late, err := r.srv.Cluster("api").Dial(t.Context()); err == nil {
+					late.Close()
+					t.Error("a handshake succeeded")
+				}
+
+				replaceFile(path, []byte(ca.PEM))
+				r.add(sds, parse(new(tlsv3.Secret), "name: ca, validation_context: {trusted_ca: {filename: %q}}", path))
+				pass(3 * time.Second)
+				r.wantStat("server.closed_parts", 0)
 			})
 		})
 	}

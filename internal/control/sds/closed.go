@@ -11,6 +11,7 @@ import (
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/net/backoff"
 	"github.com/hearth/hearth/internal/net/secret"
 )
 
@@ -26,7 +27,7 @@ type closing struct {
 	mu        sync.Mutex
 	users     []user
 	surveying bool
-	again     bool // a lack was found since the last survey began
+	added     []fileCheck // since the survey last looked
 
 	// These belong to the loop.
 	distrusted []*secret.Holder // one for each validation context that has closed in this batch
@@ -69,13 +70,16 @@ func (c *closing) isDistrusted(h *secret.Holder) bool {
 	})
 }
 
-// SurveyFiles looks for validation contexts that their files have closed, cuts their connections and tells the operator. It
-// goes on in the background until none is left. It suits any goroutine.
-func (m *Manager) SurveyFiles() {
+// fileCheck looks at the files of one validation context.
+type fileCheck = func() (lack, inUse bool)
+
+// WatchFiles is [config.Env.WatchFiles]. While some files hold a lack, the connections of the validation contexts that they have
+// closed are cut, and the operator is told. All checks share one goroutine, which ends when none is in use.
+func (m *Manager) WatchFiles(check fileCheck) {
 	c := &m.closing
 	c.mu.Lock()
 	idle := !c.surveying
-	c.surveying, c.again = true, true
+	c.surveying, c.added = true, append(c.added, check)
 	c.mu.Unlock()
 	if idle {
 		m.env.Loop.Go(m.survey)
@@ -83,30 +87,50 @@ func (m *Manager) SurveyFiles() {
 }
 
 func (m *Manager) survey(ctx context.Context) {
-	c := &m.closing
-	for found := true; c.goOn(found); {
-		var notices []warm.Notice
-		for _, u := range c.listUsers() {
-			for name, lack := range u.CutByFiles() {
-				notices = append(notices, warm.Notice{
-					Resource: initmgr.Key{Kind: u.kind, Name: name}, Closed: true, Part: "a validation context", Cause: lack.Error(),
-				})
-			}
+	var checks []fileCheck
+	for posted := false; backoff.Sleep(ctx, surveyInterval); {
+		checks = m.closing.collect(checks)
+		found := false
+		checks = slices.DeleteFunc(checks, func(check fileCheck) bool {
+			lack, inUse := check()
+			found = found || lack
+			return !inUse
+		})
+		if found || posted {
+			posted = m.cutByFiles()
 		}
-		found = notices != nil
-		m.env.Loop.Post(func() { m.env.Post(&c.byFiles, notices) })
-		select {
-		case <-ctx.Done():
+		if len(checks) == 0 && !posted && m.closing.rest() {
 			return
-		case <-time.After(surveyInterval):
 		}
 	}
 }
 
-// goOn says whether another survey is due, and otherwise notes that they have ended.
-func (c *closing) goOn(found bool) bool {
+// cutByFiles reports whether it has found a resource with a closed validation context.
+func (m *Manager) cutByFiles() bool {
+	var notices []warm.Notice
+	for _, u := range m.closing.listUsers() {
+		for name, lack := range u.CutByFiles() {
+			notices = append(notices, warm.Notice{
+				Resource: initmgr.Key{Kind: u.kind, Name: name}, Closed: true, Part: "a validation context", Cause: lack.Error(),
+			})
+		}
+	}
+	m.env.Loop.Post(func() { m.env.Post(&m.closing.byFiles, notices) })
+	return notices != nil
+}
+
+// collect appends the checks that have been added.
+func (c *closing) collect(checks []fileCheck) []fileCheck {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.surveying, c.again = found || c.again, false
-	return c.surveying
+	checks, c.added = append(checks, c.added...), nil
+	return checks
+}
+
+// rest notes that the survey has ended, and reports that, unless a check has just been added.
+func (c *closing) rest() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.surveying = len(c.added) > 0
+	return !c.surveying
 }

@@ -33,10 +33,10 @@ type source struct {
 type rotating[T any] struct {
 	value   atomic.Pointer[T]
 	lack    atomic.Pointer[closedError] // of the files, until they can be used again
+	seen    atomic.Pointer[[]stamp]     // the files just before they were last read
 	sources []source                    // nil if none is a file
 	parse   func(contents [][]byte) (*T, error)
 	log     *slog.Logger
-	onLack  func()
 
 	mu      sync.Mutex
 	checked time.Time     // when the last read ended, or the one under way began
@@ -50,7 +50,7 @@ type rotating[T any] struct {
 
 // load reads and parses the sources. It returns nil if it rejects them. Errors of parse may be [config.Findings].
 func load[T any](r config.Report, parse func([][]byte) (*T, error), sources ...source) *rotating[T] {
-	v := &rotating[T]{sources: sources, parse: parse, log: r.Logger(), onLack: r.OnFileLack(), checked: time.Now()}
+	v := &rotating[T]{sources: sources, parse: parse, log: r.Logger(), checked: time.Now()}
 	inFiles := slices.ContainsFunc(sources, func(s source) bool { return s.GetFilename() != "" })
 	if err := v.refresh(); err != nil {
 		if inFiles {
@@ -61,6 +61,7 @@ func load[T any](r config.Report, parse func([][]byte) (*T, error), sources ...s
 	}
 	if !inFiles {
 		v.sources, v.sums = nil, nil
+		v.seen.Store(nil)
 	}
 	return v
 }
@@ -86,6 +87,7 @@ func blameFiles(err error) error {
 }
 
 func (v *rotating[T]) refresh() error {
+	v.seen.Store(new(v.stamps()))
 	contents, sums := make([][]byte, len(v.sources)), make([][sha256.Size]byte, len(v.sources))
 	var unread config.Findings
 	for i, s := range v.sources {
@@ -113,7 +115,6 @@ func (v *rotating[T]) refresh() error {
 func (v *rotating[T]) note(err error) {
 	if errors.Is(err, errors.ErrUnsupported) {
 		v.lack.Store(&closedError{err})
-		v.onLack()
 	} else if err == nil {
 		v.lack.Store(nil)
 	}

@@ -53,6 +53,9 @@ func NewValidation(m *tlsv3.CertificateValidationContext, r config.Report) *Vali
 	if m.GetCustomValidatorConfig() != nil {
 		v.spiffe = loadSPIFFE(m.GetCustomValidatorConfig(), r.At("custom_validator_config"))
 	}
+	v.trust.watch(r)
+	v.crls.watch(r)
+	v.spiffe.watch(r)
 	v.keyPins = parsePins(m.GetVerifyCertificateSpki(), base64.StdEncoding.DecodeString, r, "verify_certificate_spki")
 	v.certPins = parsePins(m.GetVerifyCertificateHash(), func(s string) ([]byte, error) {
 		return hex.DecodeString(strings.ReplaceAll(s, ":", ""))
