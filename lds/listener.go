@@ -2,14 +2,12 @@ package lds
 
 import (
 	"log/slog"
-	"net"
 	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/warm"
-	"github.com/hearth/hearth/internal/net/listen"
 	"github.com/hearth/hearth/lds/internal/chainmatch"
 	"github.com/hearth/hearth/lds/internal/overload"
 	"github.com/hearth/hearth/lds/internal/rds"
@@ -99,11 +97,6 @@ type front struct {
 	continueOnTimeout bool
 	restoresDst       bool // an inspector may change the destination
 	handsOff          bool // use_original_dst
-}
-
-type address struct {
-	listen.Spec
-	keepAlive *net.KeepAliveConfig // nil leaves Go's default
 }
 
 // findings keeps what was found in building a front or a chain, for each later version that takes it over to report again.

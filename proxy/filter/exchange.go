@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/hearth/hearth/internal/net/backoff"
 	"github.com/hearth/hearth/proxy/stream"
 	"github.com/hearth/hearth/upstream"
 )
@@ -33,15 +34,7 @@ type Router interface {
 func (x *Exchange) Context() context.Context { return x.Request.Context() }
 
 // Sleep waits for d, or until the context ends. It reports whether the exchange goes on.
-func (x *Exchange) Sleep(d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-x.Context().Done():
-	}
-	return x.Context().Err() == nil
-}
+func (x *Exchange) Sleep(d time.Duration) bool { return backoff.Sleep(x.Context(), d) }
 
 // Slot gives a filter a value of its own in each exchange, to carry from one hook to the next. A slot is known by its
 // address: make one for each configured filter, with new or as a field. The zero value is ready.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/hearth/hearth/internal/net/httpio"
 	"github.com/hearth/hearth/upstream"
@@ -33,7 +32,6 @@ const (
 	DownstreamProtocol    Flag = "DPE"
 	DurationTimeout       Flag = "DT"
 	IdleTimeout           Flag = "SI"
-	InvalidEnvoyHeader    Flag = "IH"
 	FailedHealthCheck     Flag = "LH"
 	Dropped               Flag = "DO"
 	OverloadManager       Flag = "OM"
@@ -59,10 +57,13 @@ func (i *Info) FlagText() string { return i.joinFlags(func(f Flag) string { retu
 
 func (i *Info) joinFlags(name func(Flag) string) string {
 	var text string
-	for _, f := range i.Flags {
-		text += "," + name(f)
+	for n, f := range i.Flags {
+		if n > 0 {
+			text += ","
+		}
+		text += name(f)
 	}
-	return strings.TrimPrefix(text, ",")
+	return text
 }
 
 var longFlags = map[Flag]string{
@@ -71,7 +72,7 @@ var longFlags = map[Flag]string{
 	UpstreamTimeout: "UpstreamRequestTimeout", UpstreamTerminated: "UpstreamConnectionTermination", UpstreamReset: "UpstreamRemoteReset",
 	UpstreamProtocolError: "UpstreamProtocolError", UpstreamMaxDuration: "UpstreamMaxStreamDurationReached", LocalReset: "LocalReset",
 	DownstreamTerminated: "DownstreamConnectionTermination", DownstreamReset: "DownstreamRemoteReset", DownstreamProtocol: "DownstreamProtocolError",
-	DurationTimeout: "DurationTimeout", IdleTimeout: "StreamIdleTimeout", InvalidEnvoyHeader: "InvalidEnvoyRequestHeaders",
+	DurationTimeout: "DurationTimeout", IdleTimeout: "StreamIdleTimeout",
 	FailedHealthCheck: "FailedLocalHealthCheck", Dropped: "DropOverload", OverloadManager: "OverloadManagerTerminated",
 	DelayInjected: "DelayInjected", FaultInjected: "FaultInjected", RateLimited: "RateLimited", RateLimitServiceError: "RateLimitServiceError",
 	Unauthorized: "UnauthorizedExternalService",

@@ -141,6 +141,7 @@ func describeFlags(i *stream.Info) *datav3.ResponseFlags {
 		NoFilterConfigFound: has(stream.NoFilterConfig), DurationTimeout: has(stream.DurationTimeout),
 		UpstreamProtocolError: has(stream.UpstreamProtocolError), NoClusterFound: has(stream.NoCluster),
 		OverloadManager: has(stream.OverloadManager), DownstreamRemoteReset: has(stream.DownstreamReset),
+		UpstreamMaxStreamDurationReached: has(stream.UpstreamMaxDuration),
 	}
 	if has(stream.Unauthorized) {
 		flags.UnauthorizedDetails = &datav3.ResponseFlags_Unauthorized{Reason: datav3.ResponseFlags_Unauthorized_EXTERNAL_SERVICE}
