@@ -16,12 +16,8 @@ import (
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/encoding/prototext"
-	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/proto/protoyaml"
 	"github.com/hearth/hearth/internal/proto/xdstype"
 	"github.com/hearth/hearth/internal/proto/xdswire"
@@ -122,52 +118,19 @@ func (f file) decode(response *discoveryv3.DiscoveryResponse) (map[int]protoyaml
 	if err != nil {
 		return nil, err
 	}
-	switch ext := filepath.Ext(f.path); {
-	case len(bytes.TrimSpace(data)) == 0: // as it is for a moment during a write in place
-		err = errors.New(`the file is empty; to list no resources, write "resources: []"`)
-	case ext == ".pb":
-		if r := config.NewReport(); r.CheckSize(response.ProtoReflect().Descriptor(), envelope(data)) {
-			err = proto.Unmarshal(data, response)
-		} else {
-			err = fmt.Errorf("%w: %w", errDecoded, r.Err())
-		}
-	case ext == ".pb_text":
-		err = prototext.Unmarshal(data, response)
-	default:
-		return byResource(protoyaml.Unmarshal(f.path, data, response))
+	if len(bytes.TrimSpace(data)) == 0 { // as it is for a moment during a write in place
+		return nil, fmt.Errorf(`%s: the file is empty; to list no resources, write "resources: []"`, f.path)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", f.path, err)
-	}
-	return nil, nil
-}
-
-// resourcesField is the number of DiscoveryResponse.resources.
-const resourcesField = 2
-
-// envelope returns an encoded response with its resources emptied. Each stays encoded, and has a limit of its own.
-func envelope(response []byte) (kept []byte) {
-	for len(response) > 0 {
-		number, typ, size := protowire.ConsumeField(response)
-		switch {
-		case size < 0:
-			return kept
-		case number == resourcesField && typ == protowire.BytesType:
-			kept = protowire.AppendBytes(protowire.AppendTag(kept, number, typ), nil)
-		default:
-			kept = append(kept, response[:size]...)
-		}
-		response = response[size:]
-	}
-	return kept
+	// As on a stream, an encoded response may come from a newer API.
+	options := protoyaml.Options{AllowUnknown: strings.EqualFold(filepath.Ext(f.path), ".pb")}
+	_, err = options.Unmarshal(f.path, data, response)
+	return byResource(err)
 }
 
 // unreadable is the error for a file, or the answer to a poll, of which nothing can be used.
 func unreadable(err error) error {
-	return &xds.SourceError{Err: err, TooLarge: protoyaml.TooLarge(err) || errors.Is(err, errDecoded)}
+	return &xds.SourceError{Err: err, TooLarge: protoyaml.TooLarge(err)}
 }
-
-var errDecoded = errors.New("cannot be decoded")
 
 // byResource sorts a document's errors by the resource that each lies in. It returns err itself if one lies in none, or
 // has kept the rest of the document from being read.

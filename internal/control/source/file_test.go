@@ -100,6 +100,33 @@ func TestBadFileLosesNothing(t *testing.T) {
 	})
 }
 
+func TestProtobufFilesAreReadLikeBootstraps(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "cds.PB_TEXT")
+		write(t, path, "\ufeffresources {["+cds+`] {name: "a"}}`)
+		f := follow(t, openFile(t, path))
+		check(t, f.holds(t, "a"))
+		for text, want := range map[string]string{
+			"# to be written\n":                    "is empty",
+			"resorces: []":                         "cds.PB_TEXT:1",
+			strings.Repeat("resources{}", 300_001): "the limit is 300000 messages",
+		} {
+			write(t, path, text)
+			pass(3 * time.Second)
+			mentions(t, f.holds(t, "a"), want)
+		}
+		write(t, path, "resources: []")
+		pass(3 * time.Second)
+		check(t, f.holds(t, ""))
+
+		const unknownField = "\xf8\x7f\x01"
+		resource := "\x0a" + string(rune(len(cds))) + cds + "\x12\x03\x0a\x01b"
+		path = filepath.Join(t.TempDir(), "cds.pb")
+		write(t, path, "\x12"+string(rune(len(resource)))+resource+unknownField)
+		check(t, follow(t, openFile(t, path)).holds(t, "b"))
+	})
+}
+
 func TestFileAnswersEachName(t *testing.T) {
 	bubble.Test(t, func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "cds.yaml")

@@ -85,6 +85,9 @@ func (d *decoder) survey(wire []byte, md protoreflect.MessageDescriptor, depth i
 // textFault takes apart the errors of prototext, which have no type.
 var textFault = regexp.MustCompile(`(?s)\(line (\d+):\d+\): (.*)`)
 
+// textField finds a line that is neither blank nor a comment. "resources: []" is one, although it sets nothing.
+var textField = regexp.MustCompile(`(?m)^\s*[^#\s]`)
+
 func (d *decoder) text(data []byte, m proto.Message) {
 	data = withoutBOM(data)
 	if bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("<")) > MaxTextMessages {
@@ -98,7 +101,7 @@ func (d *decoder) text(data []byte, m proto.Message) {
 		options.DiscardUnknown = true
 		at, err = textError(options.Unmarshal(data, m))
 	}
-	if err == nil && d.faults == nil && d.unknown == nil && proto.Size(m) == 0 {
+	if err == nil && !textField.Match(data) {
 		err = errEmpty
 	}
 	d.fail(at, err)
