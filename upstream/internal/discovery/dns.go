@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/base/guard"
 	"github.com/hearth/hearth/internal/base/order"
 	"github.com/hearth/hearth/internal/net/backoff"
 	"github.com/hearth/hearth/upstream/assignment"
@@ -185,7 +186,7 @@ func atPort(addrs []netip.Addr, port uint16) (list []netip.AddrPort) {
 	return list
 }
 
-// limited makes one lookup, within the limits on their number and time.
+// limited makes one lookup, within the limits on their number and time. A panic of the embedder's resolver fails it.
 func limited[T any](ctx context.Context, d *DNS, lookup func(context.Context) (T, error)) (none T, err error) {
 	select {
 	case d.tokens <- struct{}{}:
@@ -195,7 +196,7 @@ func limited[T any](ctx context.Context, d *DNS, lookup func(context.Context) (T
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	return lookup(ctx)
+	return guard.Call(func() (T, error) { return lookup(ctx) })
 }
 
 func (t *target) ask(ctx context.Context) (dns.Answer, error) {
