@@ -138,7 +138,7 @@ func (a *aggregate) survey(h *Hint) (sources []SurveyedCluster) {
 	)
 	for _, c := range a.clusters {
 		v := c.serving.Load()
-		if v == nil || v.balanced() == nil {
+		if v == nil || v.balanced() == nil || v.closure() != nil {
 			continue
 		}
 		s := v.balanced().survey(h)

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -70,15 +71,21 @@ func TestSurveyAgreesWithPicks(t *testing.T) {
 
 func TestSurveyOfAnAggregate(t *testing.T) {
 	r := newRig(t, ManagerOptions{})
-	r.serve("near", static(at(a), at(b, "health_status: UNHEALTHY")))
+	near := r.serve("near", static(at(a), at(b, "health_status: UNHEALTHY")))
 	r.serve("far", static(at(c)))
 	r.serve("both", `lb_policy: CLUSTER_PROVIDED, cluster_type: {name: aggregate, typed_config: {
 		"@type": type.googleapis.com/envoy.extensions.clusters.aggregate.v3.ClusterConfig, clusters: [near, gone, far]}}`)
-	var got []string
-	for _, s := range r.Survey("both", Hint{}).Sources {
-		got = append(got, fmt.Sprint(s.Name, " ", s.Priorities[0].Load, " ", s.Hosts[0].Eligible))
+	members := func() (got []string) {
+		for _, s := range r.Survey("both", Hint{}).Sources {
+			got = append(got, fmt.Sprint(s.Name, " ", s.Priorities[0].Load, " ", s.Hosts[0].Eligible))
+		}
+		return got
 	}
-	wantEqual(t, "members", got, []string{"near 70 true", "far 30 true"})
+	wantEqual(t, "members", members(), []string{"near 70 true", "far 30 true"})
+
+	r.loop.Do(func() { near.Bar(errors.New("its update adds TLS")) })
+	r.wantPicks("both", c)
+	wantEqual(t, "members beside a closed one", members(), []string{"far 100 true"})
 }
 
 func TestPanicInASubsetIsNoticed(t *testing.T) {
