@@ -85,9 +85,6 @@ func (l *Loop) Do(f func()) bool {
 	return true
 }
 
-// Defer is [Loop.At] for the stage [Publish].
-func (l *Loop) Defer(f func()) { l.At(Publish, f) }
-
 // Go runs f on a goroutine that Close cancels and waits for. It reports false, and drops f, once Close has been called.
 func (l *Loop) Go(f func(context.Context)) bool {
 	l.mu.Lock()

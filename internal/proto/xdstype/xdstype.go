@@ -2,12 +2,7 @@
 // It links none of their messages.
 package xdstype
 
-import (
-	"strings"
-
-	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/reflect/protoregistry"
-)
+import "strings"
 
 // Omission is what it means when a state-of-the-world response leaves a resource out.
 type Omission uint8
@@ -101,15 +96,6 @@ func ByURL(url string) *Type {
 
 // Name is the message's full name. The host part of a type URL means nothing.
 func (t *Type) Name() string { return t.URL[strings.LastIndexByte(t.URL, '/')+1:] }
-
-// Message returns the message's descriptor. It panics unless the program links the message.
-func (t *Type) Message() protoreflect.MessageDescriptor {
-	mt, err := protoregistry.GlobalTypes.FindMessageByURL(t.URL)
-	if err != nil {
-		panic(t.URL + " is not linked")
-	}
-	return mt.Descriptor()
-}
 
 // Method is the gRPC method of the type's own discovery service, or empty if it has none.
 func (t *Type) Method(delta bool) string {

@@ -127,9 +127,6 @@ func divide(shares, claims []int, total int) {
 	shares[slices.IndexFunc(claims, func(claim int) bool { return claim > 0 })] += left
 }
 
-// Choose returns the priority, and whether its degraded hosts are meant, for a random number or a hash.
-func (l *Load) Choose(r uint64) (priority int, degraded bool) { return choose(l.shares, r) }
-
 func choose(shares []int, r uint64) (priority int, degraded bool) {
 	x, n := int(r%100), len(shares)/2
 	for i, share := range shares {
@@ -144,7 +141,8 @@ func choose(shares []int, r uint64) (priority int, degraded bool) {
 	return 0, false
 }
 
-// ChooseAvoiding is Choose as if some priorities had no capacity. If no other has any, it avoids nothing.
+// ChooseAvoiding returns the priority, and whether its degraded hosts are meant, for a random number or a hash. Those to avoid
+// count as having no capacity, unless no other has any.
 func (l *Load) ChooseAvoiding(r uint64, avoid []uint32) (priority int, degraded bool) {
 	if len(avoid) == 0 {
 		return choose(l.shares, r)

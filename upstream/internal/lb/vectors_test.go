@@ -106,7 +106,7 @@ func TestVectors_Aggregate(t *testing.T) {
 		}
 		load, got := PriorityLoad(levels, 0), []int{0, 0}
 		for r := range uint64(100) {
-			level, _ := load.Choose(r)
+			level, _ := load.ChooseAvoiding(r, nil)
 			got[min(1, level/len(c.Primary))]++
 		}
 		equal(t, "load", got, c.Load)
