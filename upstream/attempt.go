@@ -48,7 +48,7 @@ func (p Pick) report(a Attempt, began, ended time.Duration) {
 
 // tell is apart from report so that the attempt stays off the heap when there is no hook.
 func tell(v *Version, hook func(Attempt), a Attempt) {
-	if _, err := guard.Call(func() (struct{}, error) { hook(a); return struct{}{}, nil }); err != nil {
+	if err := guard.Run(func() { hook(a) }); err != nil {
 		v.extensionFailed(fmt.Errorf("OnAttempt: %w", err))
 	}
 }

@@ -115,7 +115,7 @@ func (b *balanced) survey(h *Hint) SurveyedCluster {
 }
 
 func surveyed(m member, eligible bool) SurveyedHost {
-	return SurveyedHost{m.Host, Health(min(m.Health, lb.Unhealthy)), m.Group.Priority, eligible, m.Host.failing()}
+	return SurveyedHost{m.Host, healthOf(m), m.Group.Priority, eligible, m.Host.failing()}
 }
 
 // override limits the survey to the host that a request names, which is nil if that may not be taken.

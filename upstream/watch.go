@@ -23,6 +23,8 @@ func (h Health) String() string {
 	return [...]string{"healthy", "degraded", "unhealthy"}[min(h, Unhealthy)]
 }
 
+func healthOf(m member) Health { return Health(min(m.Health, lb.Unhealthy)) }
+
 // HostStatus describes a host at one moment.
 type HostStatus struct {
 	Host                  *Host
@@ -48,14 +50,8 @@ func (c *Cluster) hosts(list func(*Version) []member) []HostStatus {
 		members := list(v)
 		hosts = slices.Grow(hosts, len(members))
 		for _, m := range members {
-			s := HostStatus{Host: m.Host, Health: Unhealthy, Priority: m.Group.Priority, Weight: m.Endpoint.Weight}
+			s := HostStatus{Host: m.Host, Health: healthOf(m), Priority: m.Group.Priority, Weight: m.Endpoint.Weight}
 			s.Region, s.Zone, s.SubZone = m.Group.Locality.Names()
-			switch m.Health {
-			case lb.Healthy:
-				s.Health = Healthy
-			case lb.Degraded:
-				s.Health = Degraded
-			}
 			hosts = append(hosts, s)
 		}
 	}

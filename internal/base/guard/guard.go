@@ -6,14 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
-	"time"
 )
-
-// Limit is how long an embedder's callback may hold up the other resources of an update.
-const Limit = 5 * time.Second
-
-// ErrSlow is returned for a call that was abandoned.
-var ErrSlow = errors.New("the callback did not return within " + Limit.String())
 
 // PanicError is a panic that was recovered.
 type PanicError struct {
@@ -61,34 +54,4 @@ func Call[T any](f func() (T, error)) (result T, err error) {
 		return result, panicked
 	}
 	return result, err
-}
-
-// Timed is [Call] that returns [ErrSlow] after [Limit]. Go cannot stop f, so it runs on; when it does return, abandoned
-// is called, if not nil, to release what it made. So f must not write to anything that the caller reads after ErrSlow.
-func Timed[T any](f func() (T, error), abandoned func(T)) (T, error) {
-	type outcome struct {
-		result T
-		err    error
-	}
-	done, gone := make(chan outcome), make(chan struct{})
-	go func() {
-		result, err := Call(f)
-		select {
-		case done <- outcome{result, err}:
-		case <-gone:
-			if abandoned != nil {
-				abandoned(result)
-			}
-		}
-	}()
-	timer := time.NewTimer(Limit)
-	defer timer.Stop()
-	select {
-	case o := <-done:
-		return o.result, o.err
-	case <-timer.C:
-		close(gone)
-		var zero T
-		return zero, ErrSlow
-	}
 }

@@ -1,7 +1,9 @@
 package guard
 
 import (
+	"context"
 	"errors"
+	"runtime"
 	"testing"
 	"time"
 
@@ -30,4 +32,23 @@ func TestSlowCallIsAbandonedAndReleased(t *testing.T) {
 			t.Errorf("released %d, want 7", got)
 		}
 	})
+}
+
+func TestUntilWaitsForTheContextAndThenTheLimit(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		start, stuck := time.Now(), make(chan int)
+		defer close(stuck)
+		_, err := Until(ctx, func() (int, error) { return <-stuck, nil })
+		if !errors.Is(err, ErrSlow) || time.Since(start) != time.Minute+Limit {
+			t.Errorf("got %v after %v", err, time.Since(start))
+		}
+	})
+}
+
+func TestCallbackThatEndsItsGoroutineFails(t *testing.T) {
+	if _, err := Until(t.Context(), func() (int, error) { runtime.Goexit(); return 0, nil }); !Failed(err) {
+		t.Errorf("got %v, want a failure", err)
+	}
 }

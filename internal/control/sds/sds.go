@@ -166,13 +166,7 @@ func (m *Manager) fill(h *secret.Holder, s *secret.Secret) error {
 }
 
 // Stats returns sds.<name>.*. Call it on the loop.
-func (m *Manager) Stats() stats.Table {
-	table := warm.CountersTable("sds.%s", []string{"envoy_xds_resource_name"})
-	for _, r := range m.feed.Sorted() {
-		table.Rows = append(table.Rows, r.Row([]string{r.Name}))
-	}
-	return table
-}
+func (m *Manager) Stats() stats.Table { return m.feed.Stats("sds.%s") }
 
 // Dump describes every secret, unredacted. Call it on the loop.
 func (m *Manager) Dump() *adminv3.SecretsConfigDump {

@@ -108,18 +108,16 @@ func inMessage(md protoreflect.MessageDescriptor, wire []byte, in Scope, depth i
 		}
 	}
 	for fields := md.Fields(); len(wire) > 0; {
-		number, typ, size := protowire.ConsumeField(wire)
-		if size < 0 {
+		f, rest, ok := xdswire.ReadField(wire)
+		if !ok {
 			return unreadable(string(name))
 		}
-		if fd := fields.ByNumber(number); fd != nil && fd != nameField && typ == protowire.BytesType {
-			_, _, n := protowire.ConsumeTag(wire)
-			body, _ := protowire.ConsumeBytes(wire[n:])
-			if where := inValue(fd, body, in, depth); where != "" {
+		if fd := fields.ByNumber(f.Number); fd != nil && fd != nameField && f.Delimited {
+			if where := inValue(fd, f.Value, in, depth); where != "" {
 				return where
 			}
 		}
-		wire = wire[size:]
+		wire = rest
 	}
 	return ""
 }

@@ -13,6 +13,8 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
 // MaxTextMessages is the most messages in a file of text protobuf. So many of the largest kind take about [MaxDecoded].
@@ -53,18 +55,16 @@ func (d *decoder) survey(wire []byte, md protoreflect.MessageDescriptor, depth i
 	}
 	var counts map[protowire.Number]int // of the elements of lists
 	for !d.stopped {
-		number, typ, size := protowire.ConsumeField(wire)
-		if size < 0 {
+		field, rest, ok := xdswire.ReadField(wire)
+		if !ok {
 			return
 		}
-		field := wire[:size]
-		wire = wire[size:]
+		number := field.Number
+		wire = rest
 		switch fd := md.Fields().ByNumber(number); {
 		case fd == nil:
 			d.unknownAt(node{}, fmt.Errorf("%w of %s, with the number %d", ErrUnknownField, md.FullName(), number))
-		case fd.Message() != nil && typ == protowire.BytesType:
-			_, _, tagSize := protowire.ConsumeTag(field)
-			body, _ := protowire.ConsumeBytes(field[tagSize:])
+		case fd.Message() != nil && field.Delimited:
 			outside := len(d.trail)
 			d.push(string(fd.Name()), fieldStep)
 			if fd.IsList() {
@@ -74,10 +74,10 @@ func (d *decoder) survey(wire []byte, md protoreflect.MessageDescriptor, depth i
 				d.push("", counts[number])
 				counts[number]++
 			}
-			d.survey(body, fd.Message(), depth+1)
+			d.survey(field.Value, fd.Message(), depth+1)
 			d.trail = d.trail[:outside]
 		case fd.IsList():
-			d.spend(node{}, 32+size)
+			d.spend(node{}, 32+len(field.Whole))
 		}
 	}
 }

@@ -80,7 +80,7 @@ func (l *List[H]) Pick(req extension.Request) (host H, err error) {
 	if c.fault != nil {
 		return host, c.fault
 	}
-	returned := false
+	returned := false // guard.Run would add two calls to each pick
 	defer func() {
 		if !returned {
 			err = fmt.Errorf("the policy's Pick: panic: %v", recover())
