@@ -18,11 +18,11 @@ var errTooDeep = fmt.Errorf("messages are nested more than %d deep", maxDepth)
 func (r Report) Check(m proto.Message) {
 	wire, err := proto.Marshal(m)
 	r.Fail("", err)
-	r.CheckWire(m.ProtoReflect().Descriptor(), wire)
+	r.checkWire(m.ProtoReflect().Descriptor(), wire)
 }
 
-// CheckWire is [Report.Check] for an encoded message. Reading the bytes costs far less than reflection does.
-func (r Report) CheckWire(md protoreflect.MessageDescriptor, wire []byte) {
+// checkWire is [Report.Check] for an encoded message. Reading the bytes costs far less than reflection does.
+func (r Report) checkWire(md protoreflect.MessageDescriptor, wire []byte) {
 	r.walk(r.table.plan(md), wire, make([]step, 0, 12))
 }
 

@@ -70,7 +70,7 @@ func TestCheck(t *testing.T) {
 		{"malformed", "\x8a\x02\x01\xff", []string{"at.load_assignment: not a valid envoy.config.endpoint.v3.ClusterLoadAssignment"}},
 	} {
 		r := NewReport(fields)
-		r.At("at").CheckWire(new(clusterv3.Cluster).ProtoReflect().Descriptor(), []byte(c.wire))
+		r.At("at").checkWire(new(clusterv3.Cluster).ProtoReflect().Descriptor(), []byte(c.wire))
 		if diff := cmp.Diff(c.want, summary(r)); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", c.name, diff)
 		}
@@ -198,7 +198,7 @@ func FuzzCheckWire(f *testing.F) {
 	f.Fuzz(func(t *testing.T, wire []byte) {
 		var m endpointv3.ClusterLoadAssignment
 		direct, decoded := NewReport(fields), NewReport(fields)
-		direct.CheckWire(m.ProtoReflect().Descriptor(), wire)
+		direct.checkWire(m.ProtoReflect().Descriptor(), wire)
 		if proto.Unmarshal(wire, &m) != nil {
 			return
 		}

@@ -18,7 +18,7 @@ func (r Report) Decode(wire []byte, m proto.Message) bool {
 		r.Invalid("", "not a valid %s: %w", proto.MessageName(m), err)
 		return false
 	}
-	r.CheckWire(m.ProtoReflect().Descriptor(), wire)
+	r.checkWire(m.ProtoReflect().Descriptor(), wire)
 	return r.Validate(m)
 }
 

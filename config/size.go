@@ -7,6 +7,8 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/hearth/hearth/internal/base/regexsize"
 )
 
 const (
@@ -93,22 +95,7 @@ func instructions(expression []byte) int {
 	if err != nil {
 		return 0
 	}
-	return min(ProgramSize(tree), longest)
-}
-
-// ProgramSize estimates the instructions of a regular expression without compiling it.
-func ProgramSize(re *syntax.Regexp) int {
-	size := 1
-	if re.Op == syntax.OpLiteral {
-		size = len(re.Rune)
-	}
-	for _, sub := range re.Sub {
-		size += ProgramSize(sub)
-	}
-	if re.Op == syntax.OpRepeat {
-		size *= max(re.Min, re.Max, 1)
-	}
-	return min(size, 1<<20) // past every limit, and safe to multiply
+	return min(regexsize.Instructions(tree), longest)
 }
 
 // tooDeep reports whether an encoded message nests more than room levels of messages below itself.

@@ -8,6 +8,7 @@ import (
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/base/regexsize"
 )
 
 // The limits on a regular expression. Envoy's default is a program of 100 instructions, which Istio raises to 32,768.
@@ -85,7 +86,7 @@ func parse(pattern string, r config.Report) *syntax.Regexp {
 		r.Fail("regex", err)
 		return nil
 	}
-	if config.ProgramSize(tree) > maxRegexProgram {
+	if regexsize.Instructions(tree) > maxRegexProgram {
 		r.Fail("regex", config.OverLimit("the program exceeds the limit of %d instructions", maxRegexProgram))
 		return nil
 	}

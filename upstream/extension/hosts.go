@@ -14,7 +14,7 @@ type joined struct {
 	ends  []int // by list, the index after its last host
 }
 
-// HostsOf lays lists end to end. It keeps them, so they must not change.
+// HostsOf lays lists end to end. It keeps them, so they must not change. A test of a policy makes its [Offer] with it.
 func HostsOf(lists ...[]Host) Hosts {
 	switch len(lists) {
 	case 0:
