@@ -169,3 +169,9 @@ func (m *Manager) launch(f func(context.Context)) bool {
 		}
 	})
 }
+
+// IsForeign is for [lb.Policies].
+func (b *builder) IsForeign(typeURL string) bool {
+	_, given := b.manager.options.Extensions.Policies[typeURL]
+	return given
+}

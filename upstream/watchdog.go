@@ -26,12 +26,6 @@ type watchdog struct {
 	armed, overdue atomic.Bool
 }
 
-// IsForeign is for [lb.Policies].
-func (b *builder) IsForeign(typeURL string) bool {
-	_, given := b.manager.options.Extensions.Policies[typeURL]
-	return given
-}
-
 // enterPolicy counts a call of a foreign policy. Unless it fails, subtract 1 from the result when the call has returned.
 func (b *balanced) enterPolicy() (*atomic.Int64, error) {
 	w := ensure(&b.watchdog, func() *watchdog {

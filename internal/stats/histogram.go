@@ -6,8 +6,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/hearth/hearth/stats"
 )
 
@@ -75,12 +73,4 @@ func (p *page) writeBuckets(name, labels string, d distribution) {
 	p.line(start, `le="+Inf"} `, d.Count, '\n')
 	p.line(name+"_sum", labels, d.Sum, '\n')
 	p.line(name+"_count", labels, d.Count, '\n')
-}
-
-func constHistogram(desc *prometheus.Desc, d distribution, keys []string) (prometheus.Metric, error) {
-	counts := make(map[float64]uint64, len(d.buckets))
-	for _, bound := range d.buckets {
-		counts[bound] = d.AtMost(bound)
-	}
-	return prometheus.NewConstHistogram(desc, d.Count, float64(d.Sum), counts, keys...)
 }

@@ -6,8 +6,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-
-	"github.com/prometheus/client_golang/prometheus"
 )
 
 // member is one group's part of a Prometheus family.
@@ -159,46 +157,4 @@ func (p *page) series(m member, o *object, labels string) (_ uint64, _ string, s
 		labels += ","
 	}
 	return 0, labels + `text_value="` + labelEscapes.Replace(text) + `"} `, ok
-}
-
-// NewCollector returns a collector that calls snapshot on each scrape. It leaves out text readouts. It describes no
-// metric in advance, so a registry treats it as unchecked.
-func NewCollector(snapshot func() []Table) prometheus.Collector { return &collector{snapshot} }
-
-type collector struct{ snapshot func() []Table }
-
-func (c *collector) Describe(chan<- *prometheus.Desc) {}
-
-func (c *collector) Collect(out chan<- prometheus.Metric) {
-	for name, members := range families(merge(c.snapshot()), false) {
-		for _, m := range members {
-			desc := prometheus.NewDesc(name, "The statistic of this name in Envoy.", m.group.labels, nil)
-			for i := range m.group.objects {
-				if metric, err := m.metric(desc, &m.group.objects[i]); err != nil {
-					out <- prometheus.NewInvalidMetric(desc, err)
-				} else if metric != nil {
-					out <- metric
-				}
-			}
-		}
-	}
-}
-
-// metric is nil if the object lacks the statistic.
-func (m member) metric(desc *prometheus.Desc, o *object) (prometheus.Metric, error) {
-	if m.form == Histograms {
-		if d, ok := o.distribution(m.statistic); ok {
-			return constHistogram(desc, d, o.keys)
-		}
-		return nil, nil
-	}
-	v, ok := o.number(m.statistic)
-	if !ok {
-		return nil, nil
-	}
-	kind := prometheus.CounterValue
-	if m.form == Gauges {
-		kind = prometheus.GaugeValue
-	}
-	return prometheus.NewConstMetric(desc, kind, float64(v), o.keys...)
 }

@@ -213,10 +213,3 @@ func none[H Host]() (H, error) {
 	var zero H
 	return zero, ErrNoHost
 }
-
-// Panicking reports whether a priority that has hosts and takes traffic is in panic, in the cluster or in a subset that is
-// in use. It is false before the first pick.
-func (b *Balancer[H]) Panicking() bool {
-	p := b.picker.Load()
-	return p != nil && (p.whole.panicking() || p.subsets.panicking())
-}
