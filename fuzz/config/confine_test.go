@@ -6,14 +6,15 @@ import (
 	"strings"
 	"testing"
 
-	xdstypev3 "github.com/cncf/xds/go/xds/type/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	filev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/access_loggers/file/v3"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/known/anypb"
 
-	"github.com/hearth/hearth/internal/proto/protoyaml"
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/recording"
 	"github.com/hearth/hearth/internal/test/testcert"
 )
 
@@ -54,34 +55,36 @@ func newSandbox(t testing.TB) sandbox {
 
 // confine points every path in m, at any depth, into the sandbox. It reports whether there was one.
 func (s sandbox) confine(m protoreflect.Message) (found bool) {
-	if packed, ok := m.Interface().(*anypb.Any); ok {
-		return s.confineAny(packed)
-	}
-	descend := func(v protoreflect.Value) { found = s.confine(v.Message()) || found }
-	for field, v := range m.Range {
-		switch name, isPath := pathFields[field.FullName()]; {
-		case isPath:
-			if base := filepath.Base(v.String()); s.files[base] != "" && name == "missing" {
-				name = base
-			}
-			m.Set(field, protoreflect.ValueOfString(filepath.Join(s.dir, name)))
-			found = true
-		case field.IsMap():
-			for _, entry := range v.Map().Range {
-				if field.MapValue().Message() != nil {
-					descend(entry)
-				}
-			}
-		case field.Message() == nil:
-		case field.IsList():
-			for i := range v.List().Len() {
-				descend(v.List().Get(i))
-			}
-		default:
-			descend(v)
+	return recording.Walk(m.Interface(), func(_ protoreflect.Name, m proto.Message) bool {
+		if unread, ok := m.(*anypb.Any); ok {
+			return spoil(unread)
 		}
+		return s.confineFields(m.ProtoReflect())
+	})
+}
+
+func (s sandbox) confineFields(m protoreflect.Message) (found bool) {
+	for field, v := range m.Range {
+		name, isPath := pathFields[field.FullName()]
+		if !isPath {
+			continue
+		}
+		if base := filepath.Base(v.String()); s.files[base] != "" && name == "missing" {
+			name = base
+		}
+		m.Set(field, protoreflect.ValueOfString(filepath.Join(s.dir, name)))
+		found = true
 	}
 	return found
+}
+
+// spoil replaces what a server might read in part, although the walk could not. Nothing can read a type that is not linked.
+func spoil(unread *anypb.Any) bool {
+	_, err := protoregistry.GlobalTypes.FindMessageByName(config.TypeName(unread))
+	if err == nil {
+		unread.Value = malformed
+	}
+	return err == nil
 }
 
 // confineWire is confine for an encoding of m's type. What cannot be read cannot be confined, so it is replaced.
@@ -93,30 +96,6 @@ func (s sandbox) confineWire(wire []byte, m proto.Message) (confined []byte, fou
 	return must(proto.Marshal(m)), found
 }
 
-func (s sandbox) confineAny(packed *anypb.Any) (found bool) {
-	if !strings.HasSuffix(packed.TypeUrl, ".TypedStruct") {
-		if typ, err := protoregistry.GlobalTypes.FindMessageByURL(packed.TypeUrl); err == nil { // else nothing can read it
-			packed.Value, found = s.confineWire(packed.Value, typ.New().Interface())
-		}
-		return found
-	}
-	wrapper := new(xdstypev3.TypedStruct) // both kinds are encoded alike
-	if proto.Unmarshal(packed.Value, wrapper) != nil {
-		packed.Value = malformed
-		return true
-	}
-	typ, err := protoregistry.GlobalTypes.FindMessageByURL(wrapper.TypeUrl)
-	if err != nil {
-		return false
-	}
-	m := typ.New()
-	err = protoyaml.FromStruct(wrapper.Value, m.Interface())
-	if found = s.confine(m) || err != nil; found {
-		packed.TypeUrl, packed.Value = wrapper.TypeUrl, must(proto.Marshal(m.Interface()))
-	}
-	return found
-}
-
 func TestConfineReachesEveryWrapping(t *testing.T) {
 	const (
 		logType = "type.googleapis.com/envoy.extensions.access_loggers.file.v3.FileAccessLog"
@@ -124,11 +103,26 @@ func TestConfineReachesEveryWrapping(t *testing.T) {
 		wrapped = `{"@type": type.googleapis.com/xds.type.v3.TypedStruct, type_url: ` + logType + `, value: {path: /outside/log}}`
 	)
 	s := newSandbox(t)
-	for _, config := range []string{plain, wrapped, `{"@type": type.googleapis.com/google.protobuf.Any, value: ` + wrapped + `}`} {
-		wire := encode(new(listenerv3.Listener), "access_log: [{typed_config: "+config+"}]")
+	for _, typed := range []string{plain, wrapped, `{"@type": type.googleapis.com/google.protobuf.Any, value: ` + wrapped + `}`} {
+		wire := encode(new(listenerv3.Listener), "access_log: [{typed_config: "+typed+"}]")
 		confined, _ := s.confineWire(wire, new(listenerv3.Listener))
 		if text := string(confined); strings.Contains(text, "/outside") || !strings.Contains(text, s.dir) {
-			t.Errorf("%s became %q", config, text)
+			t.Errorf("%s became %q", typed, text)
+		}
+	}
+}
+
+func TestConfineSpoilsWhatItCannotRead(t *testing.T) {
+	log := must(anypb.New(&filev3.FileAccessLog{Path: "/outside/log"}))
+	deep := proto.CloneOf(log)
+	for range 40 {
+		deep = must(anypb.New(deep))
+	}
+	log.Value = append(log.Value, malformed...)
+	for _, typed := range []*anypb.Any{log, deep} {
+		newSandbox(t).confine(typed.ProtoReflect())
+		if strings.Contains(string(typed.GetValue()), "/outside") {
+			t.Errorf("the path is still in %q", typed.GetValue())
 		}
 	}
 }

@@ -15,12 +15,12 @@ const maxDepth = 32
 type Visitor func(field protoreflect.Name, m proto.Message) (changed bool)
 
 // Walk visits m and each message in it, also inside the Anys and TypedStructs whose types are linked. An Any keeps its bytes
-// unless something in it is changed.
+// unless something in it is changed. It is visited itself only if it cannot be read, or lies too deep.
 func Walk(m proto.Message, visit Visitor) (changed bool) { return visit.message("", m, 0) }
 
 func (visit Visitor) message(field protoreflect.Name, m proto.Message, depth int) (changed bool) {
 	if packed, ok := m.(*anypb.Any); ok {
-		return depth < maxDepth && visit.packed(field, packed, depth+1)
+		return visit.packed(field, packed, depth+1)
 	}
 	changed = visit(field, m)
 	for fd, v := range m.ProtoReflect().Range {
@@ -45,9 +45,15 @@ func (visit Visitor) message(field protoreflect.Name, m proto.Message, depth int
 }
 
 func (visit Visitor) packed(field protoreflect.Name, packed *anypb.Any, depth int) (changed bool) {
+	if depth > maxDepth {
+		return visit(field, packed)
+	}
 	m, err := config.NewReport().Unwrap(packed).UnmarshalNew()
-	if err != nil || !visit.message(field, m, depth) {
-		return false // a server cannot read it either
+	if err != nil {
+		return visit(field, packed)
+	}
+	if !visit.message(field, m, depth) {
+		return false
 	}
 	if anypb.MarshalFrom(packed, m, proto.MarshalOptions{Deterministic: true}) != nil {
 		packed.Value = nil // rather than what was to be changed

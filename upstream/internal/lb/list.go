@@ -80,10 +80,10 @@ func (l *List[H]) Pick(req extension.Request) (host H, err error) {
 	if c.fault != nil {
 		return host, c.fault
 	}
-	returned := false // guard.Run would add two calls to each pick
+	returned := false
 	defer func() {
 		if !returned {
-			err = fmt.Errorf("the policy's Pick: panic: %v", recover())
+			err = fmt.Errorf("the policy's Pick: %w", guard.Recovered(recover()))
 		}
 	}()
 	i := c.picker.Pick(req)
