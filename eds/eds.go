@@ -39,7 +39,7 @@ type Manager struct {
 	env         *warm.Env
 	feed        *warm.Feed[received]
 	collections *warm.Feed[*collection]
-	decoder     assignment.Decoder
+	decoder     func([]byte, config.Report) *assignment.Assignment
 }
 
 // NewManager returns a manager with no subscriptions. It suits any goroutine.

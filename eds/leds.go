@@ -34,7 +34,7 @@ func newCollections(env *warm.Env) *warm.Feed[*collection] {
 }
 
 func (m *Manager) decode(wire []byte, r config.Report) received {
-	a := m.decoder.Decode(wire, r)
+	a := m.decoder(wire, r)
 	if a == nil || a.Collections == nil {
 		return received{Assignment: a}
 	}

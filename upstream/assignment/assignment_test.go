@@ -80,7 +80,7 @@ func one(endpoint string) string {
 func TestEveryFieldIsRead(t *testing.T) {
 	wire := encode(t, full)
 	for name, a := range map[string]*Assignment{
-		"wire":  NewDecoder().readWire(wire, nil),
+		"wire":  newDecoder().readWire(wire, nil),
 		"proto": FromProto(fromYAML(t, full, new(endpointv3.ClusterLoadAssignment)), false, config.NewReport(Fields)),
 	} {
 		if a == nil || len(a.Groups) != 3 || a.Len() != 3 {
@@ -177,7 +177,7 @@ func TestUnusualEncodingsFallBack(t *testing.T) {
 	for name, wire := range unusual(t) {
 		r := config.NewReport(Fields)
 		a := Decode(wire, r)
-		if NewDecoder().readWire(wire, nil) != nil || a == nil || a.Len() != 1 || a.Groups[0].Endpoints[0].Address.String() != "127.0.0.1:80" {
+		if newDecoder().readWire(wire, nil) != nil || a == nil || a.Len() != 1 || a.Groups[0].Endpoints[0].Address.String() != "127.0.0.1:80" {
 			t.Errorf("%s: got %+v, error %v", name, a, r.Err())
 		}
 		if reported := len(r.Ignored()) == 1; reported != strings.HasSuffix(name, "field") {

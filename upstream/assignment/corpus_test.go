@@ -63,7 +63,7 @@ func TestCorpus(t *testing.T) {
 			}
 			wire, r := marshal(t, m), config.NewReport(Fields)
 			agree(t, wire)
-			if NewDecoder().readWire(wire, nil) != nil {
+			if newDecoder().readWire(wire, nil) != nil {
 				fromWire++
 			}
 			if Decode(wire, r) != nil {

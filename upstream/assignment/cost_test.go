@@ -56,11 +56,11 @@ func BenchmarkDecode(b *testing.B) {
 			}
 		})
 		b.Run(name+"/again", func(b *testing.B) {
-			d := NewDecoder()
+			d := newDecoder()
 			var last *Assignment
 			copies, r := [][]byte{wire, slices.Clone(wire)}, config.NewReport(Fields)
 			for i := 0; b.Loop(); i ^= 1 {
-				next := d.Decode(copies[i], r)
+				next := d.decode(copies[i], r)
 				runtime.KeepAlive(last)
 				last = next
 			}

@@ -11,12 +11,15 @@ import (
 	"github.com/hearth/hearth/internal/control/recent"
 )
 
-// minRemembered is the size in bytes from which an assignment is worth a [Decoder]'s memory.
+// minRemembered is the size in bytes from which an assignment is worth a decoder's memory.
 const minRemembered = 32 << 10
 
-// Decoder is [Decode] for assignments that come again and again with few changes. Of a large one, it reads only the endpoints
+// NewDecoder returns a [Decode] for assignments that come again and again with few changes. Of a large one, it reads only the endpoints
 // whose bytes differ from those in its last version. It keeps no assignment alive. It is safe for concurrent use.
-type Decoder struct {
+func NewDecoder() func(wire []byte, r config.Report) *Assignment { return newDecoder().decode }
+
+// decoder is what such a function remembers. The zero value serves only for readWire.
+type decoder struct {
 	latest     *sync.Map // by name, the *reading of the last large assignment that readWire gave
 	localities *recent.List[knownLocality]
 }
@@ -27,11 +30,9 @@ type reading struct {
 	assignment weak.Pointer[Assignment]
 }
 
-// NewDecoder returns one that has seen nothing.
-func NewDecoder() Decoder { return Decoder{new(sync.Map), new(recent.List[knownLocality])} }
+func newDecoder() decoder { return decoder{new(sync.Map), new(recent.List[knownLocality])} }
 
-// Decode gives what [Decode] does.
-func (d Decoder) Decode(wire []byte, r config.Report) *Assignment {
+func (d decoder) decode(wire []byte, r config.Report) *Assignment {
 	if len(wire) < minRemembered {
 		return finish(d.readWire(wire, nil), wire, r)
 	}
@@ -57,7 +58,7 @@ type knownLocality struct {
 }
 
 // readLocality is [Locality.read], which it spares for the few that most assignments of a mesh have.
-func (d Decoder) readLocality(l *Locality, wire string) bool {
+func (d decoder) readLocality(l *Locality, wire string) bool {
 	if d.localities == nil {
 		return l.read(wire)
 	}
@@ -73,7 +74,7 @@ func (d Decoder) readLocality(l *Locality, wire string) bool {
 }
 
 // forget lets go of a name's bytes, if nothing uses the assignment that was made of them.
-func (d Decoder) forget(name string) {
+func (d decoder) forget(name string) {
 	if held, ok := d.latest.Load(name); ok && held.(*reading).assignment.Value() == nil {
 		d.latest.CompareAndDelete(name, held)
 	}

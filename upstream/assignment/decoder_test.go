@@ -10,12 +10,12 @@ import (
 )
 
 func TestDecoderGivesWhatDecodeDoes(t *testing.T) {
-	d := NewDecoder()
+	d := newDecoder()
 	random, m, rejected := rand.New(rand.NewPCG(1, 0)), meshAssignment(0, 400, true), 0
 	for step := range 60 {
 		group, spare := m.GetEndpoints()[0], meshAssignment(1000+step, 1, true).GetEndpoints()[0].GetLbEndpoints()[0]
 		before := marshal(t, m)
-		good := d.Decode(before, config.NewReport(Fields))
+		good := d.decode(before, config.NewReport(Fields))
 		if _, remembered := d.latest.Load(good.Name); !remembered {
 			t.Fatal("the assignment is too small for the test")
 		}
@@ -26,7 +26,7 @@ func TestDecoderGivesWhatDecodeDoes(t *testing.T) {
 			wire[random.IntN(len(wire))] = 0xff
 		}
 		got, want := config.NewReport(Fields), config.NewReport(Fields)
-		a, reference := d.Decode(wire, got), Decode(wire, want)
+		a, reference := d.decode(wire, got), Decode(wire, want)
 		if !a.Equal(reference) || (got.Err() == nil) != (want.Err() == nil) {
 			t.Fatalf("step %d: the results differ, with errors %v and %v", step, got.Err(), want.Err())
 		}

@@ -16,7 +16,7 @@ import (
 // Decode reads a ClusterLoadAssignment that came over EDS, where a host name is unsupported. The result is nil if it
 // is rejected. Otherwise it points into wire, which must never change.
 func Decode(wire []byte, r config.Report) *Assignment {
-	return finish(Decoder{}.readWire(wire, nil), wire, r)
+	return finish(decoder{}.readWire(wire, nil), wire, r)
 }
 
 // finish takes what readWire has made of the bytes.
@@ -32,7 +32,7 @@ func finish(a *Assignment, wire []byte, r config.Report) *Assignment {
 
 // readWire reads an assignment that is valid and has only fields that work. For any other it returns nil. What it made of
 // the groups of an earlier version, if any, saves work.
-func (d Decoder) readWire(wire []byte, before []precedents) *Assignment {
+func (d decoder) readWire(wire []byte, before []precedents) *Assignment {
 	whole := unsafe.String(unsafe.SliceData(wire), len(wire))
 	groups, endpoints := count(whole)
 	if groups > maxGroups || endpoints > maxEndpoints {
@@ -111,7 +111,7 @@ func readPolicy(wire string, p *Policy) bool {
 	return r.Err() == nil && len(r.Ignored()) == 0
 }
 
-func (d Decoder) readGroup(g *Group, wire string, known precedents) bool {
+func (d decoder) readGroup(g *Group, wire string, known precedents) bool {
 	c := cursor{wire: wire}
 	for c.more() {
 		tag := c.tag()
