@@ -57,7 +57,8 @@ func start(ctx context.Context, log io.Writer, cleanup func(), program string, a
 	p := &Process{cmd: cmd, cancel: cancel, ended: make(chan struct{})}
 	go func() {
 		defer close(p.ended)
-		_ = cmd.Wait() // ProcessState has the outcome
+		_ = cmd.Wait()   // ProcessState has the outcome
+		_ = cmd.Cancel() // a script that has ended by itself may have left children
 		cleanup()
 	}()
 	return p, nil
