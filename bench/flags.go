@@ -59,7 +59,13 @@ func parseFlags(args []string, help io.Writer) (config, error) {
 	variant := set.String("variant", "sotw", "the `protocol`, sotw or delta, where a row does not name one")
 	set.DurationVar(&c.window, "window", 100*time.Millisecond, "length of a sample of pick; one of churn is ten times that")
 	set.DurationVar(&c.timeout, "timeout", 2*time.Minute, "longest wait for a load or an update to take effect")
-	set.StringVar(&c.replayPath, "replay", "", "measure only a cold load of the recording, /config_dump or xDS cache at this `path`")
+	set.Func("replay", "measure only a cold load of the recording, /config_dump or xDS cache at this `path`", func(path string) error {
+		if path == "" {
+			return errors.New("the path is empty")
+		}
+		c.replayPath = path
+		return nil
+	})
 	set.Func("peer", "measure this `command`, a binary that takes Envoy's flags, beside Hearth's; repeatable; other groups only with -rows", func(command string) error {
 		if strings.TrimSpace(command) == "" {
 			return errors.New("the command is empty")

@@ -83,7 +83,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		return err
 	}
 	s := &suite{config: c, began: time.Now(), progress: stderr, results: report.Run{
-		Command: strings.Join(append([]string{"go run ./bench"}, args...), " "), Hosts: c.hosts,
+		Command: commandLine(args), Hosts: c.hosts,
 		Go: runtime.Version(), OS: runtime.GOOS, Arch: runtime.GOARCH, CPU: processor(), Cores: runtime.GOMAXPROCS(0),
 	}}
 	if s.scratch, err = os.MkdirTemp("", "hearth-bench-"); err != nil {
@@ -104,6 +104,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 			failures = append(failures, fmt.Errorf("%s: %w", g.name, err))
 		}
 	}
+	if len(s.results.Rows) == 0 && len(failures) > 0 {
+		return errors.Join(failures...) // the results of an earlier run stay
+	}
 	s.results.Seconds = time.Since(s.began).Seconds()
 	fmt.Fprint(stdout, s.results.Table())
 	if err := errors.Join(append(failures, s.results.Save(c.out))...); err != nil {
@@ -119,6 +122,18 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		return errors.New("a row falls short of its target")
 	}
 	return nil
+}
+
+// commandLine is what a shell needs to repeat the run.
+func commandLine(args []string) string {
+	line := "go run ./bench"
+	for _, arg := range args {
+		if strings.ContainsAny(arg, " \t\n'\"\\$`*?[#~&|;<>()") {
+			arg = shellQuote(arg)
+		}
+		line += " " + arg
+	}
+	return line
 }
 
 func (s *suite) say(format string, args ...any) {

@@ -95,13 +95,25 @@ func TestBadInput(t *testing.T) {
 		"-replay " + t.TempDir(): "has no file named *.pb",
 		"-replay main.go":        "main.go:",
 		"-replay . -peer envoy":  "exclude each other",
+		"-replay=":               "the path is empty",
 		"-peer=":                 "the command is empty",
 		"-replay " + junk:        "cds.pb is not a DiscoveryResponse",
 	} {
-		err := run(t.Context(), append([]string{"-out", t.TempDir()}, strings.Fields(args)...), io.Discard, io.Discard)
+		out := t.TempDir()
+		err := run(t.Context(), append([]string{"-out", out}, strings.Fields(args)...), io.Discard, io.Discard)
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want an error with %q", args, err, want)
 		}
+		if written, _ := os.ReadDir(out); len(written) > 0 {
+			t.Errorf("%s: wrote %v over any earlier results", args, written)
+		}
+	}
+}
+
+func TestCommandLineKeepsArgumentsApart(t *testing.T) {
+	const want = "go run ./bench -rows load,pick -peer 'envoy --concurrency 1'"
+	if got := commandLine([]string{"-rows", "load,pick", "-peer", "envoy --concurrency 1"}); got != want {
+		t.Errorf("got %s, want %s", got, want)
 	}
 }
 

@@ -80,8 +80,10 @@ func (s *suite) hearthCommand(ctx context.Context) (command string, err error) {
 	if s.hearthBinary == "" {
 		s.hearthBinary, err = s.build(ctx, "cmd/hearth")
 	}
-	return "'" + strings.ReplaceAll(s.hearthBinary, "'", `'\''`) + "'", err
+	return shellQuote(s.hearthBinary), err
 }
+
+func shellQuote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
 
 // build compiles one of the module's programs, and returns its path.
 func (s *suite) build(ctx context.Context, dir string) (string, error) {

@@ -60,7 +60,7 @@ func TestReplayTakesEachForm(t *testing.T) {
 	clusters := srv.Clusters()
 	srv.Close() // which writes the cache
 
-	for path, hosts := range map[string]int{r.folder: 2, dir + "/cache": 2, dir + "/cache/ads.cache": 2, dir + "/whole.json": 2, dir + "/config_dump": 0} {
+	for path, hosts := range map[string]int{r.folder: 2, r.folder + "/0.pb": 0, dir + "/cache": 2, dir + "/cache/ads.cache": 2, dir + "/whole.json": 2, dir + "/config_dump": 0} {
 		again, rejection := replayed(t, path)
 		if diff := cmp.Diff(clusters, again.Clusters()); diff != "" || rejection != nil {
 			t.Errorf("%s: %v; clusters (-want +got):\n%s", path, rejection, diff)
@@ -74,6 +74,23 @@ func TestReplayTakesEachForm(t *testing.T) {
 			t.Errorf("%s: want a cold load beside its floor, got\n%s", variant, table)
 		}
 	}
+}
+
+func TestReplayStandsInForCredentials(t *testing.T) {
+	var file discoveryv3.DiscoveryResponse
+	must(t, protoyaml.Unmarshal("test.yaml", fmt.Appendf(nil, `resources:
+- {"@type": %[1]sconfig.listener.v3.Listener, name: front, address: %[2]s, filter_chains: [{filters: [{name: http, typed_config: {
+     "@type": %[1]sextensions.filters.network.http_connection_manager.v3.HttpConnectionManager, stat_prefix: http, route_config: {}, http_filters: [
+       {name: basic, typed_config: {"@type": %[1]sextensions.filters.http.basic_auth.v3.BasicAuth, users: {inline_string: "[redacted]"}}},
+       {name: jwt, typed_config: {"@type": %[1]sextensions.filters.http.jwt_authn.v3.JwtAuthentication, providers: {
+         inline: {local_jwks: {inline_string: "[redacted]"}}, file: {local_jwks: {filename: /absent/keys.json}}}}},
+       {name: router, typed_config: {"@type": %[1]sextensions.filters.http.router.v3.Router}}]}}]}]}
+`, "type.googleapis.com/envoy.", socketAddress("127.0.0.1:8080")), &file))
+	dir := t.TempDir()
+	_, err := (&recording.Recording{Resources: file.GetResources()}).Write(dir)
+	must(t, err)
+	_, rejection := replayed(t, dir)
+	must(t, rejection)
 }
 
 func TestReplayOfTheCorpus(t *testing.T) {

@@ -38,6 +38,9 @@ func ParseHistory(path, text string) (History, error) {
 	if err != nil {
 		return History{}, fmt.Errorf("%s: %w", path, err)
 	}
+	if len(s) == 0 {
+		return History{}, fmt.Errorf("%s has no step", path)
+	}
 	for i, step := range s {
 		if err := step.playable(); err != nil {
 			return History{}, fmt.Errorf("%s: %q: %w", path, step, err)

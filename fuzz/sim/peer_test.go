@@ -80,7 +80,7 @@ func TestOnlyPlayableScriptsAreHistories(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"put cds a checked": "only the simulation", "put cds a timeout=soon": "soon", "put lds m port=80": "[81 82]",
-		"put cds a eds=w": "[x y z]", "static cds a": "cluster p", "put eds x hosts=9": "1 to 4", "jump": "unknown step",
+		"put cds a eds=w": "[x y z]", "static cds a": "cluster p", "put eds x hosts=9": "1 to 4", "jump": "unknown step", "# a comment\n": "has no step",
 	} {
 		if _, err := ParseHistory("mine.txt", text); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "mine.txt") {
 			t.Errorf("%q: the error is %v, want the file and %q", text, err, want)

@@ -31,7 +31,7 @@ func recorded() []*xdstype.Type {
 	return []*xdstype.Type{xdstype.Cluster, xdstype.Assignment, xdstype.Listener, xdstype.RouteTable, xdstype.Extension}
 }
 
-// Read returns the resources of a recording, of a folder or file of the xDS cache, or of a file with a /config_dump. Of
+// Read returns the resources of a folder or file of a recording or of the xDS cache, or of a file with a /config_dump. Of
 // a dump it leaves out the fields that this build does not know, and lists them. There is at least one resource.
 func Read(path string) (resources []*anypb.Any, unknown []error, err error) {
 	info, err := os.Stat(path)
@@ -41,6 +41,10 @@ func Read(path string) (resources []*anypb.Any, unknown []error, err error) {
 	switch {
 	case info.IsDir():
 		resources, err = readFolder(path)
+	case filepath.Ext(path) == responseSuffix:
+		var response *discoveryv3.DiscoveryResponse
+		response, err = ReadResponse(path)
+		resources = unwrapped(response)
 	case filepath.Ext(path) == cacheSuffix:
 		resources, err = readCache(path)
 	default:
@@ -58,14 +62,7 @@ func readFolder(dir string) (resources []*anypb.Any, err error) {
 		return nil, err
 	}
 	for _, r := range responses {
-		for _, resource := range r.GetResources() {
-			if wrapper := new(discoveryv3.Resource); resource.UnmarshalTo(wrapper) == nil {
-				resource = wrapper.GetResource() // nil in a heartbeat
-			}
-			if resource != nil {
-				resources = append(resources, resource)
-			}
-		}
+		resources = append(resources, unwrapped(r)...)
 	}
 	caches, err := filesIn(dir, cacheSuffix)
 	if err != nil {
@@ -82,6 +79,19 @@ func readFolder(dir string) (resources []*anypb.Any, err error) {
 		resources = append(resources, cached...)
 	}
 	return resources, nil
+}
+
+// unwrapped returns the resources of a response, without their Resource wrappers.
+func unwrapped(r *discoveryv3.DiscoveryResponse) (resources []*anypb.Any) {
+	for _, resource := range r.GetResources() {
+		if wrapper := new(discoveryv3.Resource); resource.UnmarshalTo(wrapper) == nil {
+			resource = wrapper.GetResource() // nil in a heartbeat
+		}
+		if resource != nil {
+			resources = append(resources, resource)
+		}
+	}
+	return resources
 }
 
 func readCache(path string) (resources []*anypb.Any, err error) {

@@ -15,11 +15,18 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/bench/internal/mesh"
+	"github.com/hearth/hearth/internal/proto/credential"
 	"github.com/hearth/hearth/internal/proto/xdstype"
 	"github.com/hearth/hearth/internal/proto/xdswire"
 	"github.com/hearth/hearth/internal/recording"
 	"github.com/hearth/hearth/internal/test/testcert"
 )
+
+// credentials has a text that loads, by the field of a filter that reads one.
+var credentials = map[protoreflect.Name]string{
+	"users":      "bench:{SHA}" + strings.Repeat("A", 27) + "=",
+	"local_jwks": `{"keys": [{"kty": "oct", "alg": "HS256", "k": "` + strings.Repeat("A", 43) + `"}]}`,
+}
 
 type key struct{ typeURL, name string }
 
@@ -29,8 +36,8 @@ type completion struct {
 	held      map[key]bool
 }
 
-// Complete changes resources in place: every source becomes ADS, access logs go nowhere, and certificates, and
-// authorities in files, are generated. It adds each secret that they need, and an empty assignment or route table for each
+// Complete changes resources in place: every source becomes ADS, access logs go nowhere, and certificates are
+// generated. So are authorities in files, and key sets and lists of users that are redacted or in files. It adds each secret that they need, and an empty assignment or route table for each
 // that is absent. It counts the empty ones.
 func Complete(resources []*anypb.Any) (all []*anypb.Any, empty int) {
 	c := &completion{authority: testcert.NewCA(), resources: resources, held: map[key]bool{}}
@@ -70,6 +77,11 @@ func (c *completion) replace(field protoreflect.Name, m proto.Message) (changed 
 		m.ConfigSourceSpecifier = ads
 	case *filev3.FileAccessLog:
 		m.Path, changed = os.DevNull, true
+	case *corev3.DataSource:
+		text, inline := credentials[field], m.GetInlineString()+string(m.GetInlineBytes())
+		if text != "" && (inline == "" || inline == credential.Mask) {
+			m.Specifier, changed = &corev3.DataSource_InlineString{InlineString: text}, true
+		}
 	case *tlsv3.SdsSecretConfig:
 		if !c.held[key{xdstype.Secret.URL, m.GetName()}] {
 			c.add(m.GetName(), c.secret(field, m.GetName()))
