@@ -30,6 +30,7 @@ var (
 type clientStream struct {
 	conn     *ClientConn
 	ctx      context.Context
+	trace    *httptrace.ClientTrace // of ctx, or nil
 	watch    httpio.ContextWatch
 	sender   *sender // nil if the request has no body
 	before   int64   // bytes that the connection had written
@@ -72,8 +73,13 @@ func (s *clientStream) run(req *http.Request, quick bool) (*http.Response, error
 	if quick && !s.ask() {
 		return nil, httpio.ErrUnusable
 	}
+	s.trace = httptrace.ContextClientTrace(s.ctx)
+	if s.trace != nil && s.trace.WroteHeaders != nil {
+		s.trace.WroteHeaders()
+	}
 	if !httpio.HasBody(req) {
 		s.wrote(c.out.flush())
+		s.traceRequest()
 	} else {
 		s.sender = &sender{stream: s, request: req, body: req.Body, left: length}
 		s.sender.start()
@@ -109,6 +115,18 @@ func (s *clientStream) wrote(err error) bool {
 	return err == nil
 }
 
+// traceRequest tells the context's trace that no more of the request will be written. Only the writer's owner calls it.
+func (s *clientStream) traceRequest() {
+	if s.trace == nil || s.trace.WroteRequest == nil {
+		return
+	}
+	err := s.conn.out.err
+	if fault := s.fault.Load(); fault != nil {
+		err = *fault
+	}
+	s.trace.WroteRequest(httptrace.WroteRequestInfo{Err: err})
+}
+
 // abandon ends the exchange because the request's body has failed.
 func (s *clientStream) abandon(err error) {
 	s.fault.Store(&err)
@@ -137,9 +155,9 @@ func (s *clientStream) receive(req *http.Request) error {
 		if status == http.StatusContinue && s.sender != nil {
 			s.sender.decide(true)
 		}
-		if trace := httptrace.ContextClientTrace(s.ctx); trace == nil || trace.Got1xxResponse == nil {
+		if s.trace == nil || s.trace.Got1xxResponse == nil {
 			unheeded++
-		} else if err := trace.Got1xxResponse(status, textproto.MIMEHeader(s.response.Header)); err != nil {
+		} else if err := s.trace.Got1xxResponse(status, textproto.MIMEHeader(s.response.Header)); err != nil {
 			return hookError{err}
 		}
 	}

@@ -491,6 +491,27 @@ func TestInterimResponsesReachTheHook(t *testing.T) {
 	})
 }
 
+func TestWritingReachesTheHooks(t *testing.T) {
+	for name, c := range map[string]struct {
+		body io.Reader
+		want string
+	}{
+		"no body":    {nil, "<nil>"},
+		"a body":     {strings.NewReader("text"), "<nil>"},
+		"a bad body": {iotest.ErrReader(errors.New("it broke")), "it broke"},
+	} {
+		withClient(t, name, func(r clientRig) {
+			var got []string
+			ctx := httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
+				WroteHeaders: func() { got = append(got, "head") },
+				WroteRequest: func(info httptrace.WroteRequestInfo) { got = append(got, fmt.Sprint(info.Err)) },
+			})
+			r.start(request(ctx, "POST", c.body))
+			same(r, "calls", got, []string{"head", c.want})
+		})
+	}
+}
+
 func TestClientTunnelOutlivesTheContext(t *testing.T) {
 	for method, answer := range map[string]string{
 		"GET":     "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: chat\r\n\r\n",

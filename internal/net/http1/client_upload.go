@@ -47,6 +47,7 @@ func (u *sender) start() {
 	for u.verdict == nil && u.waiter != nil && len(out.data) < bufferSize-smallSize && u.waiter.Ready() {
 		if more := u.copyPiece(bufferSize - len(out.data) - 32); !more { // 32 is for a chunk's framing
 			u.closeBody()
+			u.stream.traceRequest()
 			return
 		}
 	}
@@ -56,6 +57,7 @@ func (u *sender) start() {
 
 func (u *sender) run() {
 	defer close(u.done)
+	defer u.stream.traceRequest()
 	defer u.closeBody()
 	if u.verdict != nil && (!u.flush() || !u.awaitVerdict()) {
 		return
