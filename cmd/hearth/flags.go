@@ -77,7 +77,7 @@ func parseFlags(args []string, help io.Writer) (*flags, error) {
 	set.DurationVar(&o.StartTimeout, "start-timeout", 0, "go ready after this long, with whatever has arrived (default: no cap)")
 	set.DurationVar(&o.XDSMaxStreamAge, "xds-max-stream-age", 0, "reopen xDS streams after about this long (default: never)")
 	set.StringVar(&o.XDSCacheDir, "xds-cache-dir", "", "keep the last accepted configuration in this `directory`, to start without the control plane")
-	set.Func("skip-filter", "leave out the unsupported filter of this `name`, in place of closing what it is part of; repeatable; also $"+skipFiltersVariable, func(name string) error {
+	set.Func("skip-filter", "leave out the filter of this `name`, implemented or not, which opens what it guards; repeatable; also $"+skipFiltersVariable, func(name string) error {
 		o.SkipFilters = append(o.SkipFilters, name)
 		return nil
 	})
