@@ -53,7 +53,7 @@ type grpcStream struct {
 	delta bool
 	codec codec
 	spent atomic.Pointer[mem.BufferSlice] // of the last response, once that has been read; see release
-	sent  atomic.Bool                     // a request has gone out since that response came
+	due   atomic.Bool                     // they need not wait: that response changed nothing, or a request has gone out since
 
 	limit    int          // of a response
 	overlong atomic.Int64 // the size of the first request that was past that
@@ -63,7 +63,7 @@ func (s *grpcStream) Send(request proto.Message) error {
 	if size := proto.Size(request); size > s.limit {
 		s.overlong.CompareAndSwap(0, int64(size))
 	}
-	s.sent.Store(true)
+	s.due.Store(true)
 	s.release()
 	return s.rpc.SendMsg(request)
 }
@@ -92,7 +92,7 @@ func (s *grpcStream) refusedResponse(err error) bool {
 
 func (s *grpcStream) Recv() ([][]byte, error) {
 	s.spent.Store(new(s.codec.received))
-	if s.sent.Load() {
+	if s.due.Load() {
 		s.release()
 	}
 	s.codec = codec{}
@@ -102,7 +102,7 @@ func (s *grpcStream) Recv() ([][]byte, error) {
 	}
 	err := s.rpc.RecvMsg(m)
 	s.release()
-	s.sent.Store(false)
+	s.due.Store(false)
 	if err != nil {
 		if s.refusedResponse(err) {
 			err = oversize{err}

@@ -63,5 +63,7 @@ func TestBuffersGoBackOnceReadAndAnswered(t *testing.T) {
 		send()
 		expect("answered after it was read", 0)
 	})
+	s.due.Store(true)
+	receive(func() { expect("read, and it changed nothing", 0) })
 	receive(func() {}) // which replaces one that is never answered
 }

@@ -36,6 +36,7 @@ type intake struct {
 	byField      bool          // names that no wrapper gives are still to be read from field 1
 	compared     comparison    // of the resource at hand
 	namedByField bool          // the name of that resource has been read from field 1
+	changed      bool          // some resource has new bytes
 	unidentified bool          // some resource may have been any of those held, so omissions prove nothing
 }
 
@@ -201,6 +202,7 @@ func (in *intake) take(e *entry, res *xdswire.Resource, err error) {
 	case res.HasBody:
 		if e.latest == nil || !in.matches(e.latest, res.Body) {
 			e.latest, e.gone = &body{wire: k.keep(res), selfNamed: in.selfNamed(e, res)}, false
+			in.changed = true
 			delete(k.resends.names, e.name)
 		}
 		b := e.latest

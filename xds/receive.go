@@ -45,12 +45,15 @@ func (c *Client) receiveNext(s *stream, rpc Stream) error {
 	if err != nil {
 		return fmt.Errorf("reading a response: %w", err)
 	}
-	c.receive(s, r)
+	changed := c.receive(s, r)
+	if g, ok := rpc.(*grpcStream); ok && !changed {
+		g.due.Store(true) // nothing will be built, and the rest of a resend may be arriving already
+	}
 	return nil
 }
 
-// receive handles one response, and copies what it keeps of it.
-func (c *Client) receive(s *stream, r *xdswire.Response) {
+// receive handles one response, and copies what it keeps of it. It reports whether there was any such resource.
+func (c *Client) receive(s *stream, r *xdswire.Response) (changed bool) {
 	c.mu.Lock()
 	if r.TypeURL == "" && len(c.kinds) == 1 { // a service of one type need not say it
 		r.TypeURL = c.kinds[0].typ.URL
@@ -70,12 +73,12 @@ func (c *Client) receive(s *stream, r *xdswire.Response) {
 	c.mu.Lock()
 	defer c.unlock()
 	if c.stream != s || c.closed {
-		return
+		return false
 	}
 	c.heard(s, r)
 	if k != nil && k.started {
 		in.apply()
-		return
+		return in.changed
 	}
 	// An answer would subscribe to the type.
 	c.status.LastError = fmt.Errorf("ignored a response of type %q, which was not asked for", truncate(r.TypeURL))
@@ -83,6 +86,7 @@ func (c *Client) receive(s *stream, r *xdswire.Response) {
 		s.warned = true
 		c.later(slog.LevelWarn, "unexpected xDS response", "error", c.status.LastError)
 	}
+	return false
 }
 
 func (c *Client) heard(s *stream, r *xdswire.Response) {
