@@ -100,8 +100,11 @@ func TestStoreFaults(t *testing.T) {
 			pg := pgtest.Start(t)
 			storeIsRestored(t, spec{Postgres: pg.DSN}, pg)
 		},
-		"etcd/PauseAndWipe": etcdPauseAndWipe,
-		"etcd/MembersDie":   etcdMembersDie,
+		"etcd/RenewsTheLeaseOfTheDead": etcdRenewsTheLeaseOfTheDead,
+		"postgres/ClockIsSetBack":      postgresClockIsSetBack,
+		"etcd/PauseAndWipe":            etcdPauseAndWipe,
+		"etcd/MembersDie":              etcdMembersDie,
+		"etcd/LongFreeze":              etcdLongFreeze,
 	})
 }
 
@@ -230,6 +233,56 @@ func storeRestarts(t *testing.T, s spec, store server) {
 	b.await(online, "a:disconnected", "c:instance_lost", "a:")
 	die()
 	b.await(offline, "a:disconnected", "c:instance_lost", "a:disconnected")
+}
+
+// A restart of etcd, like any election, starts every lease afresh. Neither an
+// instance that saw it nor one that starts later may take that for a sign of life.
+func etcdRenewsTheLeaseOfTheDead(t *testing.T) {
+	etcd := etcdtest.Start(t)
+	s := spec{Etcd: etcd.Endpoint, Lease: shortLease}
+	a, b := s.start(t, "a"), s.start(t, "b")
+	a.connect()
+	b.await(online, "a:")
+	etcd.Kill()
+	a.kill()
+	time.Sleep(shortLease)
+	etcd.Restart()
+	neverOnline(t, b, s.track(t))
+}
+
+// Once it runs again, etcd takes a while to notice what expired meanwhile.
+func etcdLongFreeze(t *testing.T) {
+	etcd := etcdtest.Start(t)
+	s := spec{Etcd: etcd.Endpoint, Lease: shortLease}
+	a, b := s.start(t, "a"), s.start(t, "b")
+	a.connect()
+	b.await(online, "a:")
+	etcd.Signal(syscall.SIGSTOP)
+	a.kill()
+	time.Sleep(shortLease)
+	late := s.track(t)
+	etcd.Signal(syscall.SIGCONT)
+	neverOnline(t, b, late)
+}
+
+// Moving the sessions' ends forward is what setting the clock back does.
+func postgresClockIsSetBack(t *testing.T) {
+	pg := pgtest.Start(t)
+	s := spec{Postgres: pg.DSN, Lease: shortLease}
+	a, b := s.start(t, "a"), s.start(t, "b")
+	a.connect()
+	b.await(online, "a:")
+	a.kill()
+	pg.SQL(t, "UPDATE hearth_presence_sessions SET expires = expires + interval '7 s'")
+	time.Sleep(shortLease) // from the change, which a clock would not have made
+	neverOnline(t, b, s.track(t))
+}
+
+// neverOnline waits until the nodes are offline, and fails if either finds one online first.
+func neverOnline(t *testing.T, early *instance, late *presence.Tracker) {
+	stop := watchFor(t, late, online)
+	early.neverOnlineAfter(time.Now())
+	stop()
 }
 
 func etcdPauseAndWipe(t *testing.T) {

@@ -22,6 +22,9 @@
 //
 //   - No two streams share a key, so no late write can undo a newer one.
 //   - Online needs a live session, in a view that has not expired.
+//   - That a store lists a session does not prove its process alive: a store that
+//     stalls or restarts keeps it longer. Only a renewal does, which each reader
+//     dates on its own clock. See renewals.
 //   - The end of a session does not prove the end of its process: a store that
 //     stalls ends sessions too. So the session is doubted, and its nodes are
 //     Unknown, until its owner has had time to register again on a steady store.

@@ -30,6 +30,8 @@ type exportMessage struct {
 	Elapsed time.Duration     `json:"elapsed_ns"`
 	Nodes   []json.RawMessage `json:"nodes,omitempty"` // each a Node
 	Removed []Key             `json:"removed,omitempty"`
+	// Age is how much of the bound had passed by then, in percent: see exportShare.
+	Age int `json:"age,omitempty"`
 	// More says that the rest of that state follows.
 	More bool `json:"more,omitempty"`
 	// Failing says that the zone cannot believe its store.
@@ -77,6 +79,7 @@ type exporter struct {
 func (e *exporter) sendChanges() error {
 	elapsed := time.Since(e.start)
 	s := e.t.view.snapshot()
+	s.exported = true
 	switch {
 	case errors.Is(s.err, ErrClosed):
 		return s.err
@@ -104,6 +107,7 @@ func (e *exporter) sendChanges() error {
 			size += len(`{"tenant":"","id":""},`) + len(`\u0000`)*(len(key.Tenant)+len(key.ID))
 		}
 	}
+	m.Age = s.renewals.exportAge(s.now)
 	return e.sendMessage(m)
 }
 

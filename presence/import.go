@@ -11,13 +11,9 @@ import (
 	"time"
 )
 
-const (
-	// defaultLease bounds a silent zone where the store has no lease.
-	defaultLease = 10 * time.Second
-	// maxDrift is how much faster this process's clock may run than a zone's: one
-	// part in so many.
-	maxDrift = 1000
-)
+// maxDrift is how much faster this process's clock may run than a zone's: one
+// part in so many.
+const maxDrift = 1000
 
 // Zone says whom an Import listens to. Take it from the zone's credentials: a
 // zone can only write under the name and the tenant given here.
@@ -37,8 +33,8 @@ type Zone struct {
 // has closed. It returns nil for io.EOF.
 //
 // The nodes have the status that the zone gives them while the zone is online
-// and reports, and are Unknown otherwise. A zone that is not heard for half of
-// the store's lease (five seconds if it has none) is Unknown too, until it is.
+// and reports, and are Unknown otherwise. A zone whose news is half of the
+// store's lease old (five seconds if it has none) is Unknown too, until more comes.
 // Several instances of one zone may be imported at once, by any instances.
 func (t *Tracker) Import(zone Zone, receive func() (message []byte, err error)) error {
 	if err := checkKey(Key{Tenant: zone.Tenant, ID: zone.Name}); err != nil {
@@ -55,7 +51,7 @@ func (t *Tracker) Import(zone Zone, receive func() (message []byte, err error)) 
 		return ErrClosed
 	}
 	defer t.ledger.end(link, Disconnected, "") // unless it has ended for another reason
-	im := &importer{t: t, zone: zone, link: link, deadline: time.Now().Add(t.zoneTimeout())}
+	im := &importer{t: t, zone: zone, link: link, deadline: time.Now().Add(t.zoneTimeout(0))}
 	im.alarm = time.AfterFunc(time.Until(im.deadline), im.checkDeadline)
 	defer im.alarm.Stop()
 	for {
@@ -77,9 +73,12 @@ func (t *Tracker) Import(zone Zone, receive func() (message []byte, err error)) 
 	}
 }
 
-// zoneTimeout leaves the other half of the lease for all instances to hear of
-// a zone's silence.
-func (t *Tracker) zoneTimeout() time.Duration { return cmp.Or(t.view.storeLease(), defaultLease) / 2 }
+// zoneTimeout is how long a message of some Age is believed. It leaves the other
+// half of the lease for all instances to hear of a zone's silence.
+func (t *Tracker) zoneTimeout(age int) time.Duration {
+	lease := cmp.Or(t.view.storeLease(), defaultLease)
+	return min(lease/2, zoneShare(lease, linkShare-age))
+}
 
 type importer struct {
 	t     *Tracker
@@ -132,7 +131,7 @@ func (im *importer) apply(message []byte) error {
 
 	im.mu.Lock()
 	defer im.mu.Unlock()
-	im.deadline = im.read.Add(im.t.zoneTimeout())
+	im.deadline = im.read.Add(im.t.zoneTimeout(m.Age))
 	left := time.Until(im.deadline)
 	im.alarm.Reset(left)
 	switch {
@@ -156,7 +155,7 @@ func (im *importer) decode(message []byte) (exportMessage, error) {
 		return m, fmt.Errorf("its messages have format %d, and this version reads only %d", m.Format, exportFormat)
 	case err != nil:
 		return m, fmt.Errorf("a message is not from Export: %w", err)
-	case m.Format != exportFormat || m.Elapsed < 0:
+	case m.Format != exportFormat || m.Elapsed < 0 || m.Age < 0 || m.Age > 100:
 		return m, errors.New("a message is not from Export")
 	case m.Seq != im.seq+1:
 		return m, fmt.Errorf("message %d came where %d was due: the transport must carry one Export, whole and in order", m.Seq, im.seq+1)

@@ -18,8 +18,8 @@ const (
 	// Offline means that none is.
 	Offline Status = "offline"
 	// Unknown means that the store cannot be reached, that the node's instance
-	// has only just lost its session, that the node has an open stream but its
-	// parent is not online, or that its zone does not report.
+	// has not been seen to renew its session or has only just lost it, that the node
+	// has an open stream but its parent is not online, or that its zone does not report.
 	Unknown Status = "unknown"
 )
 

@@ -258,6 +258,7 @@ type link struct {
 	trust    time.Duration // if set, updates expire, and sessions need renewal
 	lease    time.Duration // for Update.Lease, if trust is set
 	unsteady atomic.Bool   // for Update.Unsteady
+	died     sync.Map      // for Update.Renewed: when each session that is no longer renewed last was
 
 	mu      sync.Mutex
 	session string
@@ -282,6 +283,13 @@ func (l *link) expire(t *testing.T) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	must(t, l.Leave(t.Context(), l.session))
+}
+
+// seeDie has l see no more renewals of the session of other, which stays listed.
+func (l *link) seeDie(other *link) {
+	other.mu.Lock()
+	defer other.mu.Unlock()
+	l.died.Store(other.session, time.Now())
 }
 
 func (l *link) Renew(ctx context.Context, session string) error {
@@ -314,6 +322,13 @@ func (l *link) Watch(ctx context.Context, apply func(presence.Update)) error {
 		round, cancel := context.WithTimeout(ctx, l.trust/4)
 		_ = l.Store.Watch(round, func(u presence.Update) {
 			u.Expires, u.Lease, u.Unsteady = time.Now().Add(l.trust), l.lease, l.unsteady.Load()
+			u.Renewed = map[string]time.Time{}
+			for _, id := range u.Sessions {
+				u.Renewed[id] = time.Now()
+				if at, dead := l.died.Load(id); dead {
+					u.Renewed[id] = at.(time.Time)
+				}
+			}
 			if !l.deaf.Load() {
 				apply(u)
 			}

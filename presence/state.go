@@ -110,7 +110,10 @@ func (n *node) endedCount() int {
 type state struct {
 	nodes    map[Key]*node
 	sessions sessionSet
+	renewals renewals
+	now      time.Time
 	err      error // why it cannot be believed
+	exported bool  // it is for Export, so Online needs a renewal within exportShare
 }
 
 // sighting is a node as it stands in one state. Equal ones export the same Node.
@@ -126,7 +129,7 @@ func (s state) look(n *node) sighting {
 	}
 	for _, e := range slices.Backward(n.entries) {
 		zone := s.nodes[e.zone()]
-		if zone != nil && zone.vouchesFor(e) && s.status(zone) == Online {
+		if zone != nil && zone.vouchesFor(e) && s.renewals.within(e.Session, importShare, s.now) && s.status(zone) == Online {
 			return sighting{n, e, e.Imported.Status}
 		}
 	}
@@ -136,21 +139,33 @@ func (s state) look(n *node) sighting {
 // status is that of a node that is not imported.
 func (s state) status(n *node) Status {
 	switch {
-	case s.err != nil, n.liveness == doubted:
+	case s.err != nil:
 		return Unknown
 	case n.liveness == lost:
 		return Offline
+	case !s.connected(n):
+		return Unknown
 	}
 	for range maxAncestors {
 		if n.newest.Parent == "" {
 			break
 		}
 		n = s.nodes[Key{Tenant: n.newest.Tenant, ID: n.newest.Parent}]
-		if n == nil || n.liveness != alive {
+		if n == nil || !s.connected(n) {
 			return Unknown
 		}
 	}
 	return Online
+}
+
+// connected reports whether a node has a stream on an instance that is alive.
+func (s state) connected(n *node) bool {
+	if !s.exported {
+		return n.liveness == alive
+	}
+	return slices.ContainsFunc(n.entries, func(e *entry) bool {
+		return n.sessions.of(e) == alive && s.renewals.within(e.Session, exportShare, s.now)
+	})
 }
 
 // export copies the node for a caller.

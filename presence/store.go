@@ -43,7 +43,8 @@ type Store interface {
 type Session struct {
 	// ID is never used twice.
 	ID string
-	// RenewEvery is how often Store.Renew must be called; zero means never.
+	// RenewEvery is how often Store.Renew must be called; zero means never. Make
+	// it about a tenth of Update.Lease.
 	RenewEvery time.Duration
 }
 
@@ -76,13 +77,20 @@ type Update struct {
 	Entries []Entry
 	// Sessions are the IDs of all live sessions, in every Update.
 	Sessions []string
+	// Renewed has for each session a time, on this process's monotonic clock, at
+	// or after which its own process joined or renewed it. Time that the store
+	// adds by itself, as after a restart, must not count. Nor may it be later
+	// than the state that this Update gives. The nodes of a session that is
+	// missing here, or too old, are Unknown. Without a Lease it is not used. The
+	// Tracker keeps the map, so make a new one for each Update.
+	Renewed map[string]time.Time
 	// Expires is when, on this process's monotonic clock, the state may no
 	// longer be believed unless another Update came. Zero means never.
 	Expires time.Time
-	// Lease is the longest that a session is believed after its process died,
-	// Expires included. It is zero if sessions cannot lapse. Otherwise updates
-	// come at least eight times in one Lease, even if nothing changes, and a
-	// longer silence tells the Tracker that the store has stalled.
+	// Lease is the longest that a session is believed after its process died.
+	// It is zero if sessions cannot lapse. Otherwise Expires is at most two fifths
+	// of it away, and updates come at least eight times in one Lease, even if
+	// nothing changes: a longer silence tells the Tracker that the store has stalled.
 	Lease time.Duration
 	// Unsteady says that the store showed a fault that may have cost a running
 	// process its session, such as a change of leader. For one Lease after that,

@@ -28,9 +28,10 @@ type view struct {
 	entries  map[string]*entry // by key
 	marks    map[string]*entry // by the ID of the subscription that each hides
 	doubts   doubts
-	sessions sessionSet
-	lease    time.Duration // see Update.Lease
-	expires  time.Time     // see Update.Expires
+	listed   sessionSet // as the store and the doubts have them
+	sessions sessionSet // the same, but alive only if renewed in time
+	renewals renewals
+	expires  time.Time // see Update.Expires
 	readErr  error
 	writeErr error
 	closed   bool
@@ -66,17 +67,19 @@ func (v *view) apply(u Update) {
 		old := v.entries[key]
 		return e != nil && old != nil && e.revision == old.revision && e.Session == old.Session
 	})
-	sessions := v.doubts.judge(u, v.sessions, v.entries, changes)
+	v.listed = v.doubts.judge(u, v.listed, v.entries, changes)
+	renewals := renewals{at: u.Renewed, lease: u.Lease}
+	sessions := renewals.doubt(v.listed, u.Expires)
 	sessionsChanged := !maps.Equal(sessions, v.sessions)
 	if sessionsChanged {
 		v.setSessions(sessions)
 	}
 	v.set(changes)
-	if sessionsChanged || len(changes) > 0 || v.err() != nil {
+	if sessionsChanged || len(changes) > 0 || v.err() != nil || renewals.revives(v.renewals, time.Now()) {
 		v.notify()
 	}
 	v.logChange("reading", v.readErr, nil)
-	v.lease, v.expires, v.readErr = u.Lease, u.Expires, nil
+	v.renewals, v.expires, v.readErr = renewals, u.Expires, nil
 }
 
 // decode returns the last state of each key: nil if it is deleted or unreadable.
@@ -235,14 +238,20 @@ func (v *view) err() error {
 func (v *view) snapshot() state {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return state{nodes: maps.Clone(v.nodes), sessions: v.sessions, err: v.err()}
+	s := v.state()
+	s.nodes = maps.Clone(s.nodes)
+	return s
+}
+
+func (v *view) state() state {
+	return state{nodes: v.nodes, sessions: v.sessions, renewals: v.renewals, now: time.Now(), err: v.err()}
 }
 
 // lookup returns one node, if there is one, and why the view cannot be believed.
 func (v *view) lookup(key Key) (sighting, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	s := state{nodes: v.nodes, err: v.err()}
+	s := v.state()
 	if n := v.nodes[key]; n != nil {
 		return s.look(n), s.err
 	}
@@ -260,13 +269,13 @@ func (v *view) forgotten(subscription string) bool {
 func (v *view) storeLease() time.Duration {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.lease
+	return v.renewals.lease
 }
 
 // next returns a channel that is closed at the next change, and the time at
-// which the view expires if it is not renewed.
+// which the view, or a part of it, expires if it is not renewed.
 func (v *view) next() (<-chan struct{}, time.Time) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.changed, v.expires
+	return v.changed, v.renewals.nextLapse(time.Now(), v.expires)
 }

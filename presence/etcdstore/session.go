@@ -33,7 +33,8 @@ func (sn *session) intact() clientv3.Cmp {
 // Join implements presence.Store. It fails if etcd will only grant a lease too
 // long to keep Options.Lease, as it does when its election timeout is long.
 func (s *Store) Join(ctx context.Context) (presence.Session, error) {
-	if err := s.checkFormat(ctx); err != nil {
+	term, err := s.checkFormat(ctx)
+	if err != nil {
 		return presence.Session{}, fmt.Errorf("etcdstore: %w", err)
 	}
 	ttl := int64(s.timing.ttl / time.Second)
@@ -52,7 +53,10 @@ func (s *Store) Join(ctx context.Context) (presence.Session, error) {
 	// However many attempts arrive, and however late, the key is put once.
 	_, err = onAnyMember(ctx, func(ctx context.Context) (*clientv3.TxnResponse, error) {
 		absent := clientv3.Compare(clientv3.CreateRevision(sn.key), "=", 0)
-		return s.client.Txn(ctx).If(absent).Then(clientv3.OpPut(sn.key, txnText(txn), clientv3.WithLease(lease.ID))).Commit()
+		return s.client.Txn(ctx).If(absent).Then(
+			clientv3.OpPut(sn.key, txnText(txn), clientv3.WithLease(lease.ID)),
+			clientv3.OpPut(s.terms+id, term, clientv3.WithLease(lease.ID)),
+		).Commit()
 	})
 	if err != nil {
 		return presence.Session{}, fmt.Errorf("etcdstore: starting a session: %w", err)
@@ -61,7 +65,7 @@ func (s *Store) Join(ctx context.Context) (presence.Session, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.joined[id] = sn
-	return presence.Session{ID: id, RenewEvery: s.timing.ttl / 3}, nil
+	return presence.Session{ID: id, RenewEvery: s.timing.ttl / 6}, nil
 }
 
 // session returns nil for a session that has ended, or is not this Store's.
@@ -71,16 +75,28 @@ func (s *Store) session(id string) *session {
 	return s.joined[id]
 }
 
-// Renew implements presence.Store.
+// Renew implements presence.Store. It writes only once in each of etcd's terms.
 func (s *Store) Renew(ctx context.Context, session string) error {
 	sn := s.session(session)
 	if sn == nil {
 		return presence.ErrSessionLost
 	}
-	if _, err := s.client.KeepAliveOnce(ctx, sn.lease); err != nil {
+	renewed, err := s.client.KeepAliveOnce(ctx, sn.lease)
+	if err != nil {
 		return s.outcome(ctx, sn, nil, fmt.Errorf("renewing the lease: %w", err))
 	}
-	resp, err := s.client.Txn(ctx).If(sn.intact()).Commit() // only a read
+	resp, err := s.client.Txn(ctx).If(sn.intact()).Then(clientv3.OpGet(s.terms + sn.id)).Commit() // only a read
+	if err := s.outcome(ctx, sn, resp, err); err != nil {
+		return err
+	}
+	term, stored := termOf(renewed.ResponseHeader), resp.Responses[0].GetResponseRange().Kvs
+	switch {
+	case term != termOf(resp.Header):
+		return errors.New("etcdstore: etcd's leader changed during a renewal")
+	case len(stored) == 1 && string(stored[0].Value) == term:
+		return nil
+	}
+	resp, err = s.client.Txn(ctx).If(sn.intact()).Then(clientv3.OpPut(s.terms+sn.id, term, clientv3.WithLease(sn.lease))).Commit()
 	return s.outcome(ctx, sn, resp, err)
 }
 

@@ -6,6 +6,8 @@
 //
 //	v1/sessions/ID  one for each live session; ID is its lease in hexadecimal,
 //	                and the value is the number of its last transaction
+//	v1/terms/ID     under the same lease: the cluster and the raft term in which
+//	                the session was last renewed; earlier releases write none
 //	v1/entries/KEY  one for each record, with no lease
 package etcdstore
 
@@ -55,10 +57,10 @@ type Options struct {
 
 // Store is a presence.Store in etcd.
 type Store struct {
-	client                          *clientv3.Client
-	prefix, root, sessions, entries string // key prefixes
-	timing                          timing
-	txns                            atomic.Uint64 // the number of the last transaction
+	client                                 *clientv3.Client
+	prefix, root, sessions, terms, entries string // key prefixes
+	timing                                 timing
+	txns                                   atomic.Uint64 // the number of the last transaction
 
 	mu     sync.Mutex
 	joined map[string]*session // by ID, until they are known to have ended
@@ -66,9 +68,9 @@ type Store struct {
 
 var _ presence.Store = (*Store)(nil)
 
-// timing divides Options.Lease. A session's key is gone at most ttl plus
-// expiryAllowance after its process died, and a reader believes in a key for at
-// most trust after it last asked etcd. The three add up to lease.
+// timing divides Options.Lease. A healthy etcd drops a session's key at most ttl
+// plus expiryAllowance after its process died, and a reader believes in a key for
+// at most trust after it last asked etcd. The three add up to lease.
 type timing struct {
 	lease, ttl, trust time.Duration
 }
@@ -104,27 +106,27 @@ func Open(cfg clientv3.Config, opts Options) (*Store, error) {
 	prefix := strings.TrimSuffix(cmp.Or(opts.Prefix, "/hearth/presence/"), "/") + "/"
 	root := prefix + "v1/"
 	return &Store{
-		client: client, prefix: prefix, root: root, sessions: root + "sessions/", entries: root + "entries/",
+		client: client, prefix: prefix, root: root, sessions: root + "sessions/", terms: root + "terms/", entries: root + "entries/",
 		timing: divide(lease), joined: map[string]*session{},
 	}, nil
 }
 
-// checkFormat fails if the prefix holds keys of a later layout.
-func (s *Store) checkFormat(ctx context.Context) error {
+// checkFormat fails if the prefix holds keys of a later layout. It returns etcd's term.
+func (s *Store) checkFormat(ctx context.Context) (term string, err error) {
 	resp, err := onAnyMember(ctx, func(ctx context.Context) (*clientv3.GetResponse, error) {
 		return s.client.Get(ctx, s.prefix+"v2/", clientv3.WithRange(s.prefix+"v:"), clientv3.WithLimit(1), clientv3.WithKeysOnly())
 	})
 	if err != nil {
-		return fmt.Errorf("reading from %s: %w", strings.Join(s.client.Endpoints(), ", "), err)
+		return "", fmt.Errorf("reading from %s: %w", strings.Join(s.client.Endpoints(), ", "), err)
 	}
 	for _, kv := range resp.Kvs {
 		version, rest, _ := strings.Cut(strings.TrimPrefix(string(kv.Key), s.prefix+"v"), "/")
 		// Keys with v1/ further down belong to a store with a longer prefix.
 		if _, err := strconv.Atoi(version); err == nil && !strings.Contains("/"+rest, "/v1/") {
-			return fmt.Errorf("the keys under %s have format %s, and this version reads only 1", s.prefix, version)
+			return "", fmt.Errorf("the keys under %s have format %s, and this version reads only 1", s.prefix, version)
 		}
 	}
-	return nil
+	return termOf(resp.Header), nil
 }
 
 // onAnyMember repeats a call that is slow to answer, with twice the patience

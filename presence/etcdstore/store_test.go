@@ -97,8 +97,22 @@ func TestOnEtcd(t *testing.T) {
 		must(t, s.Write(t.Context(), session.ID, []presence.Write{{Key: "a", Value: []byte("1")}}))
 		all, err := s.client.Get(t.Context(), s.root, clientv3.WithPrefix())
 		must(t, err)
-		if len(all.Kvs) != 2 || all.Kvs[0].Version != 1 || all.Kvs[1].Version != 2 {
-			t.Errorf("want one entry written once, and one session that wrote once; the keys are %v", all.Kvs)
+		if len(all.Kvs) != 3 || all.Kvs[0].Version != 1 || all.Kvs[1].Version != 2 || all.Kvs[2].Version != 1 {
+			t.Errorf("want one entry written once, one session that wrote once, and its term; the keys are %v", all.Kvs)
+		}
+	})
+
+	t.Run("RenewalsWriteNothing", func(t *testing.T) {
+		s := open(t, etcd, Options{Prefix: t.Name(), Lease: long})
+		session, err := s.Join(t.Context())
+		must(t, err)
+		must(t, errors.Join(s.Renew(t.Context(), session.ID), s.Renew(t.Context(), session.ID)))
+		all, err := s.client.Get(t.Context(), s.root, clientv3.WithPrefix())
+		must(t, err)
+		for _, kv := range all.Kvs {
+			if kv.Version != 1 {
+				t.Errorf("%s was written %d times", kv.Key, kv.Version)
+			}
 		}
 	})
 
@@ -262,16 +276,16 @@ func TestLeaseCoversEveryDelay(t *testing.T) {
 }
 
 func TestWatchIsBelievedOnlyWhenItHasCaughtUp(t *testing.T) {
-	p := poll{revision: 20, written: 10, sessions: map[string]bool{"a": true}}
+	p := poll{revision: 20, written: 10, sessions: map[string]clientv3.LeaseID{"a": 1}}
 	for name, test := range map[string]struct {
 		mirror mirror
 		want   bool
 	}{
-		"only other keys changed": {mirror{revision: 10, sessions: map[string]int64{"a": 1}}, true},
-		"ahead of the poll":       {mirror{revision: 25, sessions: map[string]int64{"b": 25}}, true},
-		"missed a write":          {mirror{revision: 9, sessions: map[string]int64{"a": 1}}, false},
-		"missed a session's end":  {mirror{revision: 10, sessions: map[string]int64{"a": 1, "b": 2}}, false},
-		"from before a restore":   {mirror{revision: 30, sessions: map[string]int64{"a": 1, "b": 2}}, false},
+		"only other keys changed": {mirror{revision: 10, sessions: map[string]liveSession{"a": {created: 1}}}, true},
+		"ahead of the poll":       {mirror{revision: 25, sessions: map[string]liveSession{"b": {created: 25}}}, true},
+		"missed a write":          {mirror{revision: 9, sessions: map[string]liveSession{"a": {created: 1}}}, false},
+		"missed a session's end":  {mirror{revision: 10, sessions: map[string]liveSession{"a": {created: 1}, "b": {created: 2}}}, false},
+		"from before a restore":   {mirror{revision: 30, sessions: map[string]liveSession{"a": {created: 1}, "b": {created: 2}}}, false},
 	} {
 		if got := test.mirror.reached(p); got != test.want {
 			t.Errorf("%s: reached = %v", name, got)

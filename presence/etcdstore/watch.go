@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -18,42 +17,67 @@ import (
 	"github.com/hearth/hearth/presence"
 )
 
-const (
-	pageSize = 5000 // keys in one read of the first state
-	// pollsPerTrust is how many times etcd is asked within one timing.trust.
-	pollsPerTrust = 4
-)
+const pageSize = 5000 // keys in one read of the first state
 
 // Watch implements presence.Store.
 //
 // A quiet etcd watch proves nothing: the connection may be dead, or the member
 // behind. So Watch also keeps making a linearizable read of the few session
 // keys, and extends Update.Expires only when the watch has caught up with one.
+// Nor does a key prove its process alive, so it asks how much is left of each lease.
 func (s *Store) Watch(ctx context.Context, apply func(presence.Update)) error {
 	var polling sync.WaitGroup
 	defer polling.Wait()
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
 
-	m := &mirror{store: s, sessions: map[string]int64{}}
+	pl := &poller{store: s, polls: make(chan poll), dated: make(chan struct{})}
+	m := &mirror{store: s, sessions: map[string]liveSession{}, terms: map[string]string{}}
 	entries, err := m.load(ctx)
 	if err == nil {
+		pl.renewals.ask(ctx, s.client, m.leases(), s.timing.trust/pollsPerTrust)
+		m.date(pl.renewals.take())
 		apply(m.update(true, entries))
-		polls := make(chan poll)
 		loaded := m.revision
-		polling.Go(func() { s.poll(ctx, loaded, polls) })
-		err = m.follow(ctx, polls, apply)
+		polling.Go(func() { pl.run(ctx, loaded) })
+		err = m.follow(ctx, pl, apply)
 	}
 	return fmt.Errorf("etcdstore: %w", err)
 }
 
 // mirror is what one Watch has delivered.
 type mirror struct {
-	store    *Store
-	revision int64            // of the last change seen
-	sessions map[string]int64 // the live ones, with the revision that created each
-	expires  time.Time
-	term     uint64 // the highest of raft's terms seen
+	store     *Store
+	revision  int64 // of the last change seen
+	sessions  map[string]liveSession
+	terms     map[string]string // by session
+	confirmed time.Time         // it has all that the sessions wrote before this
+	term      uint64            // the highest of raft's terms seen
+}
+
+type liveSession struct {
+	lease   clientv3.LeaseID
+	created int64     // the revision
+	renewed time.Time // see presence.Update.Renewed; zero if not known
+}
+
+func (m *mirror) leases() map[string]clientv3.LeaseID {
+	leases := make(map[string]clientv3.LeaseID, len(m.sessions))
+	for id, sn := range m.sessions {
+		leases[id] = sn.lease
+	}
+	return leases
+}
+
+// date takes the renewals that the sessions' own processes made. A session with
+// no term is an earlier release's, of which no more can be known.
+func (m *mirror) date(renewals map[string]renewal) {
+	for id, r := range renewals {
+		if sn, live := m.sessions[id]; live && cmp.Or(m.terms[id], r.term) == r.term && r.after.After(sn.renewed) {
+			sn.renewed = r.after
+			m.sessions[id] = sn
+		}
+	}
 }
 
 // load reads every key at one revision.
@@ -61,10 +85,10 @@ func (m *mirror) load(ctx context.Context) ([]presence.Entry, error) {
 	s := m.store
 	check, cancel := context.WithTimeout(ctx, s.timing.lease)
 	defer cancel()
-	if err := s.checkFormat(check); err != nil {
+	if _, err := s.checkFormat(check); err != nil {
 		return nil, err
 	}
-	m.expires = time.Now().Add(s.timing.trust)
+	asked := time.Now()
 	var entries []presence.Entry
 	for from, end := s.root, clientv3.GetPrefixRangeEnd(s.root); ; {
 		attempt, cancel := context.WithTimeout(ctx, s.timing.lease)
@@ -81,6 +105,7 @@ func (m *mirror) load(ctx context.Context) ([]presence.Entry, error) {
 			entries = m.see(entries, kv, false)
 		}
 		if !page.More {
+			m.confirmed = asked
 			return entries, nil
 		}
 		from = string(page.Kvs[len(page.Kvs)-1].Key) + "\x00"
@@ -97,19 +122,36 @@ func (m *mirror) see(entries []presence.Entry, kv *mvccpb.KeyValue, deleted bool
 		// A key without a lease, as a copied one is, would never expire.
 		if deleted || kv.Lease == 0 {
 			delete(m.sessions, id)
+		} else if _, known := m.sessions[id]; !known { // so it joined after what is confirmed
+			m.sessions[id] = liveSession{lease: clientv3.LeaseID(kv.Lease), created: kv.CreateRevision, renewed: m.confirmed}
+		}
+	}
+	if id, ok := strings.CutPrefix(string(kv.Key), m.store.terms); ok {
+		if deleted {
+			delete(m.terms, id)
 		} else {
-			m.sessions[id] = kv.CreateRevision
+			m.terms[id] = string(kv.Value)
 		}
 	}
 	return entries
 }
 
 func (m *mirror) update(reset bool, entries []presence.Entry) presence.Update {
-	return presence.Update{Reset: reset, Entries: entries, Sessions: slices.Collect(maps.Keys(m.sessions)), Expires: m.expires, Lease: m.store.timing.lease}
+	renewed := make(map[string]time.Time, len(m.sessions))
+	for id, sn := range m.sessions {
+		renewed[id] = sn.renewed
+		if sn.renewed.After(m.confirmed) {
+			renewed[id] = m.confirmed
+		}
+	}
+	return presence.Update{
+		Reset: reset, Entries: entries, Sessions: slices.Collect(maps.Keys(m.sessions)), Renewed: renewed,
+		Expires: m.confirmed.Add(m.store.timing.trust), Lease: m.store.timing.lease,
+	}
 }
 
 // follow delivers changes until it fails, or goes unconfirmed for a whole lease.
-func (m *mirror) follow(ctx context.Context, polls <-chan poll, apply func(presence.Update)) error {
+func (m *mirror) follow(ctx context.Context, pl *poller, apply func(presence.Update)) error {
 	s := m.store
 	// Watch blocks until etcd answers, so giving up has to end its context.
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -130,7 +172,8 @@ func (m *mirror) follow(ctx context.Context, polls <-chan poll, apply func(prese
 			for _, e := range resp.Events {
 				entries = m.see(entries, e.Kv, e.Type == clientv3.EventTypeDelete)
 			}
-		case p := <-polls:
+		case <-pl.dated:
+		case p := <-pl.polls:
 			if p.wentBack {
 				return errors.New("etcd's revision went back, as after a restore")
 			}
@@ -144,83 +187,26 @@ func (m *mirror) follow(ctx context.Context, polls <-chan poll, apply func(prese
 			return context.Cause(ctx)
 		}
 		for len(waiting) > 0 && m.reached(waiting[0]) {
-			if expires := waiting[0].asked.Add(s.timing.trust); expires.After(m.expires) {
-				m.expires = expires
+			if asked := waiting[0].asked; asked.After(m.confirmed) {
+				m.confirmed = asked
 			}
 			giveUp.Reset(s.timing.lease)
 			waiting = waiting[1:]
 		}
+		m.date(pl.renewals.take())
 		u := m.update(false, entries)
 		u.Unsteady = unsteady || len(waiting) > pollsPerTrust/2 // the watch lags, and may lack a new session
 		apply(u)
 	}
 }
 
-// poll is the session keys at one revision.
-type poll struct {
-	asked    time.Time // taken before the request, so the answer is no older
-	failed   bool      // nothing else is set
-	revision int64
-	term     uint64
-	wentBack bool            // revision is below that of an earlier read
-	sessions map[string]bool // the live ones
-	written  int64           // the last revision at which one of them wrote
-}
-
 // reached reports whether the mirror has seen every write of the sessions that
 // p found alive, and the end of each one that it did not.
 func (m *mirror) reached(p poll) bool {
-	for id, created := range m.sessions {
-		if created <= p.revision && !p.sessions[id] {
+	for id, sn := range m.sessions {
+		if _, found := p.sessions[id]; sn.created <= p.revision && !found {
 			return false
 		}
 	}
 	return m.revision >= p.written
-}
-
-// poll reads the session keys until ctx ends. Reads overlap, so that one sent to
-// a frozen member delays no other.
-func (s *Store) poll(ctx context.Context, loaded int64, polls chan<- poll) {
-	var reading sync.WaitGroup
-	defer reading.Wait()
-	var seen atomic.Int64 // the revision of a read that has finished
-	seen.Store(loaded)
-	tick := time.NewTicker(s.timing.trust / pollsPerTrust)
-	defer tick.Stop()
-	for {
-		reading.Go(func() {
-			p, err := s.readSessions(ctx, seen.Load())
-			if err != nil {
-				p = poll{failed: true}
-			} else {
-				seen.Store(p.revision)
-			}
-			select {
-			case polls <- p:
-			case <-ctx.Done():
-			}
-		})
-		select {
-		case <-tick.C:
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func (s *Store) readSessions(ctx context.Context, earlier int64) (poll, error) {
-	p := poll{asked: time.Now(), sessions: map[string]bool{}}
-	ctx, cancel := context.WithTimeout(ctx, s.timing.trust)
-	defer cancel()
-	resp, err := s.client.Get(ctx, s.sessions, clientv3.WithPrefix())
-	if err != nil {
-		return poll{}, err
-	}
-	p.revision, p.wentBack = resp.Header.Revision, resp.Header.Revision < earlier
-	p.term = resp.Header.RaftTerm
-	for _, kv := range resp.Kvs {
-		p.sessions[strings.TrimPrefix(string(kv.Key), s.sessions)] = true
-		p.written = max(p.written, kv.ModRevision)
-	}
-	return p, nil
 }

@@ -39,7 +39,7 @@ func (s *Store) Join(ctx context.Context) (presence.Session, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.joined[id] = &session{}
-	return presence.Session{ID: id, RenewEvery: s.timing.ttl / 3}, nil
+	return presence.Session{ID: id, RenewEvery: s.timing.ttl / 6}, nil
 }
 
 // session returns nil for a session that has ended, or is not this Store's.
@@ -50,14 +50,15 @@ func (s *Store) session(id string) *session {
 }
 
 // Renew implements presence.Store. The time counts from when the statement
-// arrived, so a wait for a lock cannot lengthen the life of a dead process.
+// arrived, so a wait for a lock cannot lengthen the life of a dead process. The
+// row changes even if the clock was set back, since that is what readers look for.
 func (s *Store) Renew(ctx context.Context, session string) error {
 	sn := s.session(session)
 	if sn == nil {
 		return presence.ErrSessionLost
 	}
 	tag, err := s.pool.Exec(ctx, s.sql(`UPDATE PREFIX_sessions
-		SET expires = greatest(expires, statement_timestamp() + make_interval(secs => $4::float8)) WHERE `+intact),
+		SET expires = statement_timestamp() + make_interval(secs => $4::float8) WHERE `+intact),
 		session, sn.committed.Load(), format, s.timing.ttl.Seconds())
 	return s.outcome(ctx, session, tag.RowsAffected() == 1, err)
 }

@@ -6,9 +6,10 @@
 //	PREFIX_entries   a row for each record, or with no value if lately deleted
 //
 // Each incarnation of an instance renews one row, however many nodes it serves,
-// and only the database's clock is read. A session ends when its row is deleted,
-// which any instance does once it has expired. Writes lock that row, so none
-// lands after the end, and then the row of the revision, so they commit in order.
+// and others believe in it for as long as they see that row change. A session
+// ends when its row is deleted, which any instance does once it has expired by the
+// database's clock. Writes lock that row, so none lands after the end, and then
+// the row of the revision, so they commit in order.
 //
 // Nothing rests on a connection: there are no named statements, session locks or
 // notifications, and every transaction is sent whole. So a restart of the

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -18,7 +20,8 @@ import (
 const readStatement = `
 	SELECT NULL::bytea, NULL::bytea, 0::bigint, revision, format,
 		extract(epoch FROM pg_postmaster_start_time())::text || '/' || tableoid::text,
-		ARRAY(SELECT id FROM PREFIX_sessions),
+		(SELECT json_object_agg(id, json_build_object(
+			'version', expires::text || '/' || last_write::text, 'left', extract(epoch FROM expires - clock_timestamp()))) FROM PREFIX_sessions),
 		EXISTS (SELECT FROM PREFIX_sessions WHERE expires <= clock_timestamp())
 	FROM PREFIX_meta
 	UNION ALL
@@ -31,8 +34,34 @@ type reading struct {
 	revision int64
 	format   int
 	origin   string
-	sessions []string
+	sessions map[string]sessionRow
 	expired  bool // one of the sessions has
+
+	asked   time.Time            // before the statement was sent
+	renewed map[string]time.Time // see presence.Update.Renewed
+}
+
+type sessionRow struct {
+	Version string  `json:"version"` // changes with each renewal and write
+	Left    float64 `json:"left"`    // seconds until it expires
+}
+
+// date works out when each session was renewed. The database's clock can be set
+// back, so only a row that has changed since the last reading shows a renewal. That
+// clock then serves to tell one that was slow to commit.
+func (r *reading) date(last *reading, ttl time.Duration) {
+	r.renewed = make(map[string]time.Time, len(r.sessions))
+	for id, row := range r.sessions {
+		switch byClock := r.asked.Add(time.Duration(row.Left*float64(time.Second)) - ttl); {
+		case last == nil:
+		case row.Version == last.sessions[id].Version:
+			r.renewed[id] = last.renewed[id]
+		case byClock.Before(last.asked):
+			r.renewed[id] = byClock
+		default:
+			r.renewed[id] = last.asked
+		}
+	}
 }
 
 // Watch implements presence.Store. It asks for changes four times a second, since
@@ -42,13 +71,17 @@ func (s *Store) Watch(ctx context.Context, apply func(presence.Update)) error {
 	defer tick.Stop()
 	var last *reading
 	for {
-		asked := time.Now()
 		r, err := s.readChanges(ctx, last)
 		if err != nil {
 			return fmt.Errorf("pgstore: %w", err)
 		}
-		apply(presence.Update{Reset: last == nil, Entries: r.entries, Sessions: r.sessions, Expires: asked.Add(s.timing.trust), Lease: s.timing.lease})
-		last = &reading{revision: r.revision, origin: r.origin}
+		r.date(last, s.timing.ttl)
+		apply(presence.Update{
+			Reset: last == nil, Entries: r.entries, Sessions: slices.Collect(maps.Keys(r.sessions)), Renewed: r.renewed,
+			Expires: r.asked.Add(s.timing.trust), Lease: s.timing.lease,
+		})
+		r.entries = nil
+		last = &r
 		select {
 		case <-tick.C:
 		case <-s.wrote:
@@ -107,6 +140,7 @@ func (s *Store) read(ctx context.Context, last *reading) (reading, error) {
 	if last != nil {
 		after = last.revision
 	}
+	asked := time.Now()
 	rows, err := s.pool.Query(ctx, s.sql(readStatement), after, last != nil)
 	if err != nil {
 		return reading{}, err
@@ -125,6 +159,6 @@ func (s *Store) read(ctx context.Context, last *reading) (reading, error) {
 		}
 		return nil
 	})
-	head.entries = entries
+	head.entries, head.asked = entries, asked
 	return head, err
 }

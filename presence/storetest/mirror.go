@@ -56,7 +56,7 @@ func (m *mirror) apply(u presence.Update) {
 		}
 	}
 	m.sessions = slices.Sorted(slices.Values(u.Sessions))
-	m.last = presence.Update{Sessions: m.sessions, Expires: u.Expires, Lease: u.Lease}
+	m.last = presence.Update{Sessions: m.sessions, Renewed: u.Renewed, Expires: u.Expires, Lease: u.Lease}
 }
 
 func (m *mirror) lastUpdate() presence.Update {

@@ -270,7 +270,8 @@ func onlyRenewedSessionsLast(t *testing.T, s presence.Store) {
 		}
 	})
 	abandoned := join(t, s)
-	bound := time.Now().Add(realLease)
+	died := time.Now()
+	bound := died.Add(realLease)
 	m.await(t, nil, kept.ID, abandoned)
 	testrig.Eventually(t, func() string {
 		now := time.Now()
@@ -278,12 +279,21 @@ func onlyRenewedSessionsLast(t *testing.T, s presence.Store) {
 		if !slices.Contains(last.Sessions, abandoned) {
 			return ""
 		}
+		if late := last.Renewed[abandoned].Sub(died); late > 0 {
+			t.Fatalf("Update.Renewed is %v after the session's only sign of life", late)
+		}
 		if now.After(bound) && (last.Expires.IsZero() || now.Before(last.Expires)) {
 			t.Fatalf("a session that is not renewed is still believed %v after its lease", now.Sub(bound))
 		}
 		return "a session that is not renewed never ends"
 	})
 	m.await(t, nil, kept.ID)
+	testrig.Eventually(t, func() string {
+		if m.lastUpdate().Renewed[kept.ID].After(died) {
+			return ""
+		}
+		return "Update.Renewed never shows a renewal"
+	})
 	if last := m.lastUpdate(); last.Lease != realLease {
 		t.Errorf("Update.Lease is %v, want %v", last.Lease, realLease)
 	}
