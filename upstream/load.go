@@ -42,6 +42,7 @@ func (m *Manager) keepLoad(v *Version, h *Host) {
 		d.host = h
 	}
 	if len(m.departures) >= maxDepartures {
+		m.options.Logger.Warn("load reports are so far behind that the oldest hosts that have left are dropped from them", "hosts", maxDepartures/2)
 		m.departures = slices.Delete(m.departures, 0, maxDepartures/2)
 	}
 	m.departures = append(m.departures, d)

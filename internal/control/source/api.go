@@ -32,6 +32,7 @@ type service struct {
 	authority string
 	metadata  []string // keys and values in turn
 	keepalive keepalive.ClientParameters
+	receipts  bool // its connections count what has been delivered
 	probe     bool // its connections need TCP keepalive turned on
 
 	maxResponse             int // 0 if unset, like the next two

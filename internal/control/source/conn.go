@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -18,6 +19,7 @@ import (
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
 
+	"github.com/hearth/hearth/internal/net/tcp"
 	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
@@ -30,6 +32,7 @@ type conn struct {
 	*grpc.ClientConn
 	metadata []string
 	resolver *manual.Resolver
+	socket   atomic.Pointer[tcp.Receipts] // the latest, if the service asks for receipts
 
 	mu      sync.Mutex
 	last    context.Context // of the latest stream
@@ -41,6 +44,9 @@ type conn struct {
 func (c *conn) address() resolver.State {
 	return resolver.State{Addresses: []resolver.Address{{Addr: "connection-" + strconv.Itoa(c.redials)}}}
 }
+
+// Receipts returns the latest socket, which a stream that has just opened is on. It is nil unless the service asks for receipts.
+func (c *conn) Receipts() *tcp.Receipts { return c.socket.Load() }
 
 func (c *conn) Invoke(ctx context.Context, method string, args, reply any, opts ...grpc.CallOption) error {
 	return c.ClientConn.Invoke(metadata.AppendToOutgoingContext(ctx, c.metadata...), method, args, reply, opts...)
@@ -65,7 +71,15 @@ func (s *Set) connect(svc service) (*conn, error) {
 	c.resolver.InitialState(c.address())
 	opts := []grpc.DialOption{
 		grpc.WithResolvers(c.resolver),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return s.dial(ctx, svc) }),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			socket, err := s.dial(ctx, svc)
+			if err != nil || !svc.receipts {
+				return socket, err
+			}
+			counted := tcp.WithReceipts(socket)
+			c.socket.Store(counted)
+			return counted, nil
+		}),
 		grpc.WithAuthority(cmp.Or(svc.authority, authorityOf(svc.name))),
 		grpc.WithKeepaliveParams(pings),
 		grpc.WithConnectParams(grpc.ConnectParams{MinConnectTimeout: 20 * time.Second, Backoff: backoff.Config{

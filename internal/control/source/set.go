@@ -248,6 +248,9 @@ func (s *Set) ADS() *xds.Client {
 	return s.ads.client
 }
 
+// ADSIsStateOfTheWorld reports whether there is an ADS stream, and it is not delta. It suits any goroutine.
+func (s *Set) ADSIsStateOfTheWorld() bool { return s.opts.ADS != nil && !s.adsDelta }
+
 // Conn returns a connection to the first gRPC service of api, or nil if there is none or r rejects it. Its calls wait
 // for [Set.Start], and the Set closes it.
 func (s *Set) Conn(api *corev3.ApiConfigSource, r config.Report) grpc.ClientConnInterface {
@@ -268,6 +271,7 @@ func (s *Set) Conn(api *corev3.ApiConfigSource, r config.Report) grpc.ClientConn
 		r.Fail("", xds.ErrClosed)
 		return nil
 	}
+	parsed.services[0].receipts = true // nothing acknowledges a report
 	c, err := s.connect(parsed.services[0])
 	if err != nil {
 		r.Fail("grpc_services[0]", err)

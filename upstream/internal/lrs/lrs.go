@@ -3,6 +3,7 @@ package lrs
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -12,11 +13,10 @@ import (
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	lrsv3 "github.com/envoyproxy/go-control-plane/envoy/service/load_stats/v3"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/internal/net/backoff"
+	"github.com/hearth/hearth/internal/net/tcp"
 )
 
 const (
@@ -25,11 +25,6 @@ const (
 	minInterval     = 10 * time.Millisecond
 	firstRetry      = 500 * time.Millisecond
 	lastRetry       = 30 * time.Second
-
-	// A report is in doubt for one part in doubtShare of the interval, and at most maxDoubt. That is to cover the round trip
-	// in which a write finds a connection broken, while few breaks at other times fall within it.
-	doubtShare = 20
-	maxDoubt   = 500 * time.Millisecond
 )
 
 // Run keeps one stream open and reports on it, until ctx ends. Do not call it on the loop.
@@ -41,7 +36,7 @@ func Run(ctx context.Context, conn grpc.ClientConnInterface, node *corev3.Node, 
 	if !slices.Contains(node.GetClientFeatures(), sendAllFeature) {
 		node.ClientFeatures = append(node.ClientFeatures, sendAllFeature)
 	}
-	r := reporter{client: lrsv3.NewLoadReportingServiceClient(conn), node: node, ledger: ledger{source: source}}
+	r := reporter{conn: conn, node: node, ledger: ledger{source: source}}
 	for failures := 1; ; failures++ {
 		reported, err := r.stream(ctx)
 		if ctx.Err() != nil {
@@ -62,7 +57,7 @@ func Run(ctx context.Context, conn grpc.ClientConnInterface, node *corev3.Node, 
 }
 
 type reporter struct {
-	client lrsv3.LoadReportingServiceClient
+	conn   grpc.ClientConnInterface
 	node   *corev3.Node
 	ledger ledger // outlives a stream, so that load during a reconnect is reported late and not lost
 }
@@ -74,9 +69,13 @@ func (r *reporter) stream(ctx context.Context) (reported bool, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 
-	s, err := r.client.StreamLoadStats(ctx)
+	s, err := lrsv3.NewLoadReportingServiceClient(r.conn).StreamLoadStats(ctx)
 	if err != nil {
 		return false, err
+	}
+	var socket *tcp.Receipts
+	if conn, ok := r.conn.(receipted); ok {
+		socket = conn.Receipts()
 	}
 	orders := make(chan *lrsv3.LoadStatsResponse)
 	receiver.Go(func() {
@@ -100,49 +99,28 @@ func (r *reporter) stream(ctx context.Context) (reported bool, err error) {
 	ticker.Stop()
 	defer ticker.Stop()
 	var interval time.Duration
-	follow := func(order *lrsv3.LoadStatsResponse) {
-		r.ledger.follow(order, time.Now())
-		// A server that repeats its order more often than the interval must still get reports.
-		if next := intervalOf(order); next != interval {
-			interval = next
-			ticker.Reset(interval)
-		}
-	}
 	for {
 		select {
 		case <-ctx.Done():
 			return reported, context.Cause(ctx)
 		case order := <-orders:
-			follow(order)
-		case <-ticker.C:
-			var answer *lrsv3.LoadStatsResponse
-			err := r.ledger.report(time.Now(), func(load []*endpointv3.ClusterStats) (err error) {
-				if err := s.Send(&lrsv3.LoadStatsRequest{Node: r.node, ClusterStats: load}); err != nil {
-					return err
-				}
-				answer, err = awaitDelivery(ctx, orders, min(interval/doubtShare, maxDoubt))
-				return err
-			})
-			reported = reported || err == nil
-			if answer != nil {
-				follow(answer)
+			r.ledger.follow(order, time.Now())
+			// A server that repeats its order more often than the interval must still get reports.
+			if next := intervalOf(order); next != interval {
+				interval = next
+				ticker.Reset(interval)
 			}
+		case <-ticker.C:
+			err := r.ledger.report(time.Now(), func(load []*endpointv3.ClusterStats) error {
+				request := &lrsv3.LoadStatsRequest{Node: r.node, ClusterStats: load}
+				return deliver(ctx, socket, proto.Size(request), func() error { return s.Send(request) })
+			})
+			if errors.Is(err, errStalled) {
+				return reported, err
+			}
+			reported = reported || err == nil
 		}
 	}
-}
-
-// awaitDelivery stands in for the acknowledgement that the protocol lacks. It fails if the connection breaks while a report
-// is in doubt. An order, which it returns, ends the doubt, and so does a server that ends the stream itself.
-func awaitDelivery(ctx context.Context, orders <-chan *lrsv3.LoadStatsResponse, doubt time.Duration) (order *lrsv3.LoadStatsResponse, err error) {
-	select {
-	case order = <-orders:
-	case <-time.After(doubt):
-	case <-ctx.Done():
-		if cause := context.Cause(ctx); status.Code(cause) == codes.Unavailable {
-			err = cause
-		}
-	}
-	return order, err
 }
 
 func intervalOf(order *lrsv3.LoadStatsResponse) time.Duration {

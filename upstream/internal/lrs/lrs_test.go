@@ -25,6 +25,7 @@ import (
 
 	endpointv3 "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 
+	"github.com/hearth/hearth/internal/net/tcp"
 	"github.com/hearth/hearth/internal/test/bubble"
 )
 
@@ -39,22 +40,16 @@ type plane struct {
 
 	mu       sync.Mutex
 	clusters []Cluster
-	link     *link // the latest
+	link     link
 }
 
-// link is a connection whose far end can vanish, so that the next write finds it broken.
+// link is a connection to the plane, as a control plane's source gives it.
 type link struct {
-	net.Conn
-	gone atomic.Bool
+	*grpc.ClientConn
+	socket atomic.Pointer[tcp.Receipts] // the latest
 }
 
-func (l *link) Write(p []byte) (int, error) {
-	if !l.gone.Load() {
-		return l.Conn.Write(p)
-	}
-	time.AfterFunc(50*time.Millisecond, func() { l.Close() })
-	return len(p), nil
-}
+func (l *link) Receipts() *tcp.Receipts { return l.socket.Load() }
 
 func (p *plane) StreamLoadStats(s lrsv3.LoadReportingService_StreamLoadStatsServer) error {
 	p.streams <- s
@@ -105,13 +100,16 @@ func start(t *testing.T) *plane {
 	p := &plane{t: t, streams: make(chan lrsv3.LoadReportingService_StreamLoadStatsServer, 1), hangUp: make(chan struct{})}
 	listener, server := bufconn.Listen(1<<16), grpc.NewServer()
 	lrsv3.RegisterLoadReportingServiceServer(server, p)
-	conn, err := grpc.NewClient("passthrough:///plane", grpc.WithTransportCredentials(insecure.NewCredentials()),
+	conn := &p.link
+	var err error
+	conn.ClientConn, err = grpc.NewClient("passthrough:///plane", grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			conn, err := listener.DialContext(ctx)
-			p.mu.Lock()
-			defer p.mu.Unlock()
-			p.link = &link{Conn: conn}
-			return p.link, err
+			socket, err := listener.DialContext(ctx)
+			if err != nil {
+				return nil, err
+			}
+			conn.socket.Store(tcp.WithReceipts(socket))
+			return conn.Receipts(), nil
 		}))
 	if err != nil {
 		t.Fatal(err)
@@ -201,16 +199,20 @@ func TestEachRequestIsReportedOnceAcrossABreak(t *testing.T) {
 	const report = `cluster_stats{cluster_name:"web" load_report_interval{seconds:5}
 		upstream_locality_stats{locality{} total_issued_requests:4 total_successful_requests:4}}`
 	for name, c := range map[string]struct {
-		play func(*plane, *link)
+		play func(*plane, *tcp.Receipts)
 		want uint64 // in the first report of the next stream
 	}{
-		"the report finds the connection broken": {func(_ *plane, l *link) { l.gone.Store(true) }, 4},
-		"it breaks between reports": {func(p *plane, l *link) {
+		"it breaks before the report": {func(_ *plane, l *tcp.Receipts) { l.Conn.Close() }, 4},
+		"it breaks as the report is read": {func(p *plane, l *tcp.Receipts) {
+			p.expect(report)
+			l.Conn.Close()
+		}, 0},
+		"it breaks between reports": {func(p *plane, l *tcp.Receipts) {
 			p.expect(report)
 			time.Sleep(time.Second)
-			l.Close()
+			l.Conn.Close()
 		}, 0},
-		"the server hangs up on a report": {func(p *plane, _ *link) {
+		"the server hangs up on a report": {func(p *plane, _ *tcp.Receipts) {
 			p.expect(report)
 			p.hangUp <- struct{}{}
 		}, 0},
@@ -220,7 +222,7 @@ func TestEachRequestIsReportedOnceAcrossABreak(t *testing.T) {
 				p := start(t)
 				p.order(&lrsv3.LoadStatsResponse{SendAllClusters: true})
 				p.set(Cluster{Name: "web", Hosts: []Host{host(1, "", 4, 0, 0)}})
-				c.play(p, p.link)
+				c.play(p, p.link.Receipts())
 				p.stream = <-p.streams
 				p.expect("")
 				p.order(&lrsv3.LoadStatsResponse{SendAllClusters: true})
