@@ -27,6 +27,7 @@ type needs struct {
 	assignment eds.Need
 	assigned   bool
 	secrets    sds.Needs
+	unused     sds.Needs // the secrets of extensions that are lacking
 }
 
 // subscription returns nil for nil.
@@ -70,6 +71,9 @@ func (d driver) Build(name string, wire []byte, r config.Report) *cluster {
 		c.needs.assigned = passes(r, func(r config.Report) { c.needs.assignment = d.assignments.Resolve(name, assigned, r) })
 	}
 	c.needs.secrets = d.resolveSecrets(b.version, r)
+	if r.Err() != nil && r.Valid() {
+		c.needs.unused = d.secrets.Mentioned(wire, c.needs.secrets)
+	}
 	c.CloseForLackingSockets(r)
 	return c
 }
@@ -152,9 +156,10 @@ func (d driver) mention(follower *warm.Candidate, n *needs) {
 		d.assignments.Follow(follower, n.assignment)
 	}
 	d.secrets.Want(follower, n.secrets)
+	d.secrets.Follow(follower, n.unused)
 }
 
-func (n *needs) any() bool { return n.assigned || len(n.secrets) > 0 }
+func (n *needs) any() bool { return n.assigned || len(n.secrets)+len(n.unused) > 0 }
 
 func (n *needs) phase(static bool) initmgr.Phase {
 	switch secondary := n.assigned && !n.assignment.FromFile(); {

@@ -53,6 +53,9 @@ func (b *builder) buildChain(match string, cfg *listenerv3.FilterChain, wire []b
 	}
 	c.guards = append(transportGuards(cfg.GetTransportSocket().GetTypedConfig(), r.Fork()), b.front.guards...)
 	b.buildFilters(c, cfg.GetFilters(), r)
+	if r.Valid() && (r.Err() != nil || r.Ignored() != nil) {
+		c.needs.unused = m.secrets.Mentioned(wire, c.needs.secrets...)
+	}
 
 	c.lacks = causes(r.Closed())
 	slices.Sort(c.guards)

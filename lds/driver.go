@@ -31,8 +31,11 @@ func (d driver) Admit(c *warm.Candidate, l, active, warming *listener, _ bool) (
 	for _, chain := range l.chains {
 		if chain.closed || l.closed {
 			closed = append(closed, chain.needs)
-		} else {
-			l.routes = append(l.routes, d.await(c, chain.needs)...)
+			continue
+		}
+		l.routes = append(l.routes, d.await(c, chain.needs)...)
+		if chain.needs.unused != nil {
+			closed = append(closed, needs{unused: chain.needs.unused})
 		}
 	}
 	if l.closed {

@@ -15,6 +15,7 @@ type needs struct {
 	verifiers []*secret.Holder // of [FilterContext.Verifier]
 	gates     []*gate
 	feeds     []fed
+	unused    sds.Needs // the secrets of extensions that are lacking or skipped
 }
 
 // fed is a part of a filter that the control plane keeps current.
@@ -65,5 +66,6 @@ func (m *Manager) mention(c *warm.Candidate, parts []needs) {
 		for _, needs := range part.secrets {
 			m.secrets.Want(c, needs)
 		}
+		m.secrets.Follow(c, part.unused)
 	}
 }

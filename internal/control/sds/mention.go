@@ -1,0 +1,89 @@
+package sds
+
+import (
+	"slices"
+
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/warm"
+	"github.com/hearth/hearth/internal/net/secret"
+)
+
+const (
+	// maxMentionDepth is deeper than any extension keeps a secret.
+	maxMentionDepth = 32
+	// maxMentionBytes is more than any SdsSecretConfig for ADS takes, and keeps the search linear.
+	maxMentionBytes = 4 << 10
+)
+
+// Mentioned finds the secrets from ADS that the bytes of a cluster or filter chain name, other than those known. It needs no
+// descriptor, and so sees into extensions that Hearth lacks or skips. They are for a follower: some servers answer a
+// state-of-the-world request only if it names every secret. It suits any goroutine.
+func (m *Manager) Mentioned(wire []byte, known ...Needs) (needs Needs) {
+	if !m.env.Sources.ADSIsStateOfTheWorld() {
+		return nil
+	}
+	seen := map[string]bool{}
+	for _, n := range slices.Concat(known...) {
+		if n.holder.Source().GetAds() != nil {
+			seen[n.holder.Name()] = true
+		}
+	}
+	findMentions(wire, maxMentionDepth, func(ref *tlsv3.SdsSecretConfig) {
+		if seen[ref.GetName()] {
+			return
+		}
+		r, holder := config.NewReport(), &secret.NewHolders([]secret.Ref{{Name: ref.GetName(), Source: ref.GetSdsConfig()}})[0]
+		if from := m.resolve(ref.GetName(), ref.GetSdsConfig(), r); r.Err() == nil {
+			seen[ref.GetName()] = true
+			needs = append(needs, need{holder, from})
+		}
+	})
+	return needs
+}
+
+// Follow has a follower ask for secrets that nothing will use.
+func (m *Manager) Follow(c *warm.Candidate, needs Needs) {
+	for _, n := range needs {
+		m.feed.Want(c, warm.Use[*delivered]{Source: n.source, Name: n.holder.Name(), Apply: func(*delivered) error { return nil }})
+	}
+}
+
+// findMentions takes each field that may be a message for one, and yields those that are exactly a name and a source of ADS.
+func findMentions(wire []byte, depth int, yield func(*tlsv3.SdsSecretConfig)) {
+	for depth > 0 && len(wire) > 0 {
+		_, typ, n := protowire.ConsumeField(wire)
+		if n < 0 {
+			return
+		}
+		if typ == protowire.BytesType {
+			_, _, tag := protowire.ConsumeTag(wire)
+			inner, _ := protowire.ConsumeBytes(wire[tag:])
+			if ref := asMention(inner); ref != nil {
+				yield(ref)
+			} else {
+				findMentions(inner, depth-1, yield)
+			}
+		}
+		wire = wire[n:]
+	}
+}
+
+func asMention(wire []byte) *tlsv3.SdsSecretConfig {
+	if len(wire) > maxMentionBytes {
+		return nil
+	}
+	ref := new(tlsv3.SdsSecretConfig)
+	if proto.Unmarshal(wire, ref) != nil || ref.GetName() == "" || ref.GetSdsConfig().GetAds() == nil {
+		return nil
+	}
+	for _, m := range []proto.Message{ref, ref.GetSdsConfig(), ref.GetSdsConfig().GetAds()} {
+		if len(m.ProtoReflect().GetUnknown()) > 0 {
+			return nil
+		}
+	}
+	return ref
+}
