@@ -97,12 +97,7 @@ func (c *Conn) endPick() {
 func (c *Conn) NetConn() net.Conn { return c.Conn }
 
 // CloseWrite ends the direction towards the host.
-func (c *Conn) CloseWrite() error {
-	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return errors.ErrUnsupported
-}
+func (c *Conn) CloseWrite() error { return tcp.CloseWrite(c.Conn) }
 
 // Read reads from the host.
 func (c *Conn) Read(b []byte) (int, error) {

@@ -1,9 +1,10 @@
 package http1
 
 import (
-	"errors"
 	"net"
 	"sync/atomic"
+
+	"github.com/hearth/hearth/internal/net/tcp"
 )
 
 // tunnel is a connection that no longer speaks HTTP. It starts with what was read beyond the last head.
@@ -17,12 +18,7 @@ func (t tunnel) Write(p []byte) (int, error) { return t.in.socket.write(p) }
 
 func (t tunnel) NetConn() net.Conn { return t.Conn }
 
-func (t tunnel) CloseWrite() error {
-	if half, ok := t.Conn.(interface{ CloseWrite() error }); ok {
-		return half.CloseWrite()
-	}
-	return errors.ErrUnsupported
-}
+func (t tunnel) CloseWrite() error { return tcp.CloseWrite(t.Conn) }
 
 // takeOver gives the connection to a tunnel, which lasts until the handler returns.
 func (s *serverStream) takeOver() *serverTunnel {

@@ -14,8 +14,7 @@ import (
 // It waits until the peer closes, or for period. It goes on, a period at a time, while bytes are undelivered and the peer
 // either takes some or still sends, but not for longer than stall without taking any. A stall of 0 is no limit.
 func Linger(conn net.Conn, period, stall time.Duration) {
-	half, ok := conn.(interface{ CloseWrite() error })
-	if !ok || half.CloseWrite() != nil {
+	if CloseWrite(conn) != nil {
 		return
 	}
 	socket := innermost(conn)
