@@ -94,6 +94,8 @@ func tlsOperator(name string) func(*Info) string {
 		}, certificateDetails[detail])
 	case owner == "LOCAL" && side == "DOWNSTREAM":
 		return ifPresent(func(i *Info) *x509.Certificate { return i.Peer.Certificate }, certificateDetails[detail])
+	case owner == "LOCAL":
+		return ifPresent(func(i *Info) *x509.Certificate { return tlsconf.OwnCertificate(i.HostConn) }, certificateDetails[detail])
 	}
 	return nil
 }

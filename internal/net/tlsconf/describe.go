@@ -139,3 +139,23 @@ func StateOf(conn io.Closer) *tls.ConnectionState {
 		}
 	}
 }
+
+// identified lies under the TLS of a client that has a certificate, which crypto/tls does not tell afterwards.
+type identified struct {
+	net.Conn
+	certificate *x509.Certificate
+}
+
+func (c *identified) NetConn() net.Conn { return c.Conn }
+
+// OwnCertificate returns the certificate with which a connection from [Upstream.Handshake] was made, or nil. It looks as
+// [StateOf] does.
+func OwnCertificate(conn io.Closer) *x509.Certificate {
+	switch layer := conn.(type) {
+	case *identified:
+		return layer.certificate
+	case interface{ NetConn() net.Conn }:
+		return OwnCertificate(layer.NetConn())
+	}
+	return nil
+}

@@ -157,11 +157,15 @@ func (u *Upstream) SendsProxyHeader() bool { return u != nil && u.proxy != nil }
 // closes conn if it fails.
 func (u *Upstream) Handshake(ctx context.Context, conn net.Conn, peer Peer) (net.Conn, error) {
 	var cfg *tls.Config
+	var own *x509.Certificate
 	if u.IsTLS() {
 		var err error
 		cfg, err = u.config(peer)
 		if err != nil {
 			return fail(conn, err)
+		}
+		if cfg.Certificates != nil {
+			own = cfg.Certificates[0].Leaf
 		}
 	}
 	if peer.Tunnel != "" {
@@ -176,6 +180,9 @@ func (u *Upstream) Handshake(ctx context.Context, conn net.Conn, peer Peer) (net
 	}
 	if cfg == nil {
 		return conn, nil
+	}
+	if own != nil {
+		conn = &identified{conn, own}
 	}
 	secure := tls.Client(conn, cfg)
 	conn, err := handshake(ctx, secure)
@@ -214,6 +221,7 @@ func (u *Upstream) config(peer Peer) (*tls.Config, error) {
 		}
 	}
 	if len(now.certs) > 0 { // presented whichever authorities the server names
+		cfg.Certificates = []tls.Certificate{*now.certs[0]}
 		cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return now.certs[0], nil }
 	}
 

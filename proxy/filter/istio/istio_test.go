@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hearth/hearth/internal/test/testcert"
 	"github.com/hearth/hearth/proxy/filter/istio"
 	"github.com/hearth/hearth/proxy/internal/proxytest"
 )
@@ -152,6 +153,26 @@ func TestOutbound(t *testing.T) {
 	if page := p.Admin(http.MethodGet, "/stats/prometheus"); strings.Contains(page, "istio_response_bytes") {
 		t.Error("a dropped metric is shown")
 	}
+}
+
+func TestAClientNamesBothPrincipals(t *testing.T) {
+	ca := testcert.NewCA()
+	host := httptest.NewUnstartedServer(http.HandlerFunc(echoPeer))
+	host.TLS = &tls.Config{Certificates: []tls.Certificate{ca.Issue("spiffe://test/reviews").TLS()}, ClientAuth: tls.RequireAnyClientCert}
+	host.StartTLS()
+	t.Cleanup(host.Close)
+	own := ca.Issue("spiffe://test/shelf")
+	socket := "transport_socket: " + proxytest.Filter("tls", "transport_sockets.tls.v3.UpstreamTlsContext", fmt.Sprintf(
+		"common_tls_context: {tls_certificates: [{certificate_chain: {inline_string: %q}, private_key: {inline_string: %q}}]}", own.PEM, own.KeyPEM))
+	p := proxytest.Setup{
+		Definitions: istio.Definitions(), Extra: node, Routes: byHeader, Filters: statsFilter(""),
+		Host:     `response_headers_to_add: [{header: {key: own, value: "%UPSTREAM_LOCAL_URI_SAN%"}}]`,
+		Clusters: []string{proxytest.Cluster("mesh", socket, host.Listener.Addr().String())},
+	}.Start(t)
+	if got := p.Get("/", "To: mesh").Header.Get("Own"); got != "spiffe://test/shelf" {
+		t.Errorf("UPSTREAM_LOCAL_URI_SAN is %q", got)
+	}
+	shows(t, p, "\nistio_requests_total{", `source_principal="spiffe://test/shelf"`, `destination_principal="spiffe://test/reviews"`, "} 1\n")
 }
 
 func TestClusterThatAClientMakesUpIsNoLabel(t *testing.T) {

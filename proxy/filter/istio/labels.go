@@ -2,7 +2,7 @@ package istio
 
 import (
 	"cmp"
-	"crypto/tls"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -11,6 +11,7 @@ import (
 	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/grpc_stats/v3" // for /config_dump
 
 	"github.com/hearth/hearth/identity"
+	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/proxy/stream"
 )
 
@@ -47,8 +48,8 @@ type traits struct {
 	authority           string                  // only if it names the service
 	dimensions          string                  // the values of the overrides' expressions, each followed by NUL
 
-	overflowed   bool   // those have been left out
-	ownPrincipal string // known on the server's side only
+	overflowed   bool // those have been left out
+	ownPrincipal string
 	endpoint     string // istiod's note on the host, if that sent no metadata
 	service      service
 	protocol     string
@@ -59,8 +60,8 @@ type traits struct {
 
 type service struct{ host, name, namespace string }
 
-// observe fills in all but the protocol and the statuses. The state of the connection to the host may be nil.
-func (r *reporter) observe(info *stream.Info, host *tls.ConnectionState) traits {
+// observe fills in all but the protocol and the statuses. The connection to the host may be nil.
+func (r *reporter) observe(info *stream.Info, host io.Closer) traits {
 	t := traits{service: serviceOf(info), flags: info.FlagText(), dimensions: r.dimensions(info), grpcStatus: -1}
 	if r.hostFallback && t.service.host == "" && info.Request != nil {
 		t.authority = info.Request.Host
@@ -68,8 +69,11 @@ func (r *reporter) observe(info *stream.Info, host *tls.ConnectionState) traits 
 	if r.role != client {
 		names := info.Peer.Names()
 		t.source, t.principal, t.ownPrincipal = workloadIn(info, downstreamPeer), first(names.URIs), first(names.LocalURIs)
-	} else if host != nil && len(host.PeerCertificates) > 0 {
-		t.principal = first(identity.URIs(host.PeerCertificates[0]))
+	} else if state := tlsconf.StateOf(host); state != nil && len(state.PeerCertificates) > 0 {
+		t.principal = first(identity.URIs(state.PeerCertificates[0]))
+		if own := tlsconf.OwnCertificate(host); own != nil {
+			t.ownPrincipal = first(identity.URIs(own))
+		}
 	}
 	if r.role != server {
 		t.destination = workloadIn(info, upstreamPeer)

@@ -2,7 +2,6 @@ package istio
 
 import (
 	"context"
-	"crypto/tls"
 	"io"
 	"net"
 	"net/http"
@@ -18,7 +17,6 @@ import (
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/base/share"
 	"github.com/hearth/hearth/internal/net/tcp"
-	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/lds"
 	"github.com/hearth/hearth/proxy/expr"
 	"github.com/hearth/hearth/proxy/filter"
@@ -81,7 +79,6 @@ func (all *reporters) acquire(fc *lds.FilterContext, typed *anypb.Any) *reporter
 
 type httpStats struct {
 	*reporter
-	host filter.Slot[*tls.ConnectionState]
 	call filter.Slot[*call]
 }
 
@@ -108,16 +105,13 @@ func (h *httpStats) request(x *filter.Exchange) *filter.Reply {
 }
 
 func (h *httpStats) response(x *filter.Exchange, resp *http.Response) {
-	if h.role == client && resp.TLS != nil {
-		h.host.Set(x, resp.TLS)
-	}
 	if c := h.call.Get(x); c != nil && resp.StatusCode == http.StatusOK {
 		resp.Body = c.response.wrap(resp.Body)
 	}
 }
 
 func (h *httpStats) end(x *filter.Exchange) {
-	t, c := h.observe(&x.Info, h.host.Get(x)), h.call.Get(x)
+	t, c := h.observe(&x.Info, x.HostConn), h.call.Get(x)
 	t.protocol, t.status = "http", x.Status
 	if c != nil || x.Head().IsGRPC() { // an earlier filter may have answered
 		t.protocol = "grpc"
@@ -147,7 +141,7 @@ func (all *reporters) buildNetwork(fc *lds.FilterContext, typed *anypb.Any) (lds
 	return func(ctx context.Context, conn *lds.Conn) {
 		var s *series
 		open := func(info *stream.Info, host io.Closer) {
-			t := r.observe(info, tlsconf.StateOf(host))
+			t := r.observe(info, host)
 			t.protocol = "tcp"
 			s = r.series(t, time.Now())
 			s.connections.Add(1)
