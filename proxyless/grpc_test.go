@@ -22,6 +22,7 @@ import (
 	"github.com/hearth/hearth/identity"
 	"github.com/hearth/hearth/internal/test/testcert"
 	"github.com/hearth/hearth/proxy/filter"
+	"github.com/hearth/hearth/proxy/filter/extauthz"
 	"github.com/hearth/hearth/proxy/filter/fault"
 	"github.com/hearth/hearth/proxy/filter/rbac"
 	"github.com/hearth/hearth/proxyless"
@@ -109,14 +110,49 @@ func TestCallsGoWhereGRPCsOwnXDSSendsThem(t *testing.T) {
 	eventually(t, "c", places(ours, "/split/M"))
 }
 
-func TestMirrorsClusterIsAskedFor(t *testing.T) {
-	var mirrored atomic.Bool
-	plane := newControlPlane(t)
-	plane.set(t, clientListener("web", "", `route_config: {virtual_hosts: [{domains: ["*"], request_mirror_policies: [{cluster: copy}], routes: [`+to("/", "cluster: web")+`]}]}`),
+func TestFirstRequestsAreMirroredWhenTheClusterComes(t *testing.T) {
+	const requests = 3
+	var mirrored atomic.Int32
+	copies := locality("a", weighted, host(backend(t, func(http.ResponseWriter, *http.Request) { mirrored.Add(1) }), ""))
+	all := []string{
+		clientListener("web", "", `route_config: {virtual_hosts: [{domains: ["*"], routes: [`+to("/", "cluster: web")+`],
+			request_mirror_policies: [{cluster: copy}, {cluster_header: x-copy}, {cluster: aggregate}]}]}`),
 		edsCluster("web", "", locality("a", weighted, host(backend(t, func(http.ResponseWriter, *http.Request) {}), ""))),
-		edsCluster("copy", "", locality("a", weighted, host(backend(t, func(http.ResponseWriter, *http.Request) { mirrored.Store(true) }), ""))))
+		edsCluster("copy", "", copies), edsCluster("named", "", copies), edsCluster("member", "", copies),
+		`{"@type": ` + envoy + `config.cluster.v3.Cluster, name: aggregate, cluster_type: {name: aggregate,
+			typed_config: {"@type": ` + envoy + `extensions.clusters.aggregate.v3.ClusterConfig, clusters: [member]}}}`,
+	}
+	plane := newControlPlane(t)
+	plane.set(t, all[:2]...)
 	mesh := grpcMesh(t, grpcBootstrap(plane.addr, ""), proxyless.Options{})
-	eventually(t, "200 true", func() string { return fmt.Sprint(get(mesh, "http://web"), mirrored.Load()) })
+	for range requests { // none waits for its mirrors
+		req, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://web", strings.NewReader("body"))
+		req.Header.Set("X-Copy", "named")
+		_, err := text(mesh.RoundTrip(req))
+		must(t, err)
+	}
+	plane.set(t, all...)
+	eventually(t, fmt.Sprint(3*requests), func() string { return fmt.Sprint(mirrored.Load()) })
+}
+
+func TestClustersOfFiltersAndHandlesAreAskedFor(t *testing.T) {
+	serving := func(name string, status int) string {
+		return edsCluster(name, "", locality("a", weighted, host(backend(t, func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(status)
+			fmt.Fprint(w, name)
+		}), "")))
+	}
+	plane := newControlPlane(t)
+	plane.set(t, serving("judge", http.StatusTeapot), serving("web", http.StatusOK), clientListener("web",
+		`{name: authz, typed_config: {"@type": `+envoy+`extensions.filters.http.ext_authz.v3.ExtAuthz,
+			http_service: {server_uri: {uri: "http://judge", cluster: judge, timeout: 10s}}}},`,
+		`route_config: {virtual_hosts: [{domains: ["*"], routes: [`+to("/", "cluster: web")+`]}]}`))
+	mesh := grpcMesh(t, grpcBootstrap(plane.addr, ""), proxyless.Options{Filters: []filter.Definition{extauthz.Definition()}})
+	equal(t, "the first request", get(mesh, "http://web"), "418 judge")
+	req, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://web", nil)
+	got, err := text(mesh.Cluster("web").RoundTrip(req))
+	must(t, err)
+	equal(t, "the handle's first", got, "200 web")
 }
 
 // issue writes a provider's files, and returns the bootstrap's field.

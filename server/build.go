@@ -102,6 +102,9 @@ func (s *Server) buildManagers(r config.Report, validating bool) {
 		OnAttempt: s.opts.OnAttempt, Stats: r.Stats(), EventLogs: s.eventLogs, OutlierLog: outlierLog,
 	}
 	clusterOptions.ReadDefaults(s.config, r)
+	if s.opts.FetchClusters {
+		clusterOptions.Fetch = s.askForCluster
+	}
 	s.upstream = upstream.NewManager(s.loop, clusterOptions)
 	s.env.Sources = source.New(source.Options{
 		Node: s.node, ADS: dynamic.GetAdsConfig(), Clusters: s.config.GetStaticResources().GetClusters(),

@@ -74,16 +74,21 @@ func clusterError(name string, err error) error {
 // it by name on the ADS stream, and waits until it is warm, for 5 s at most. Call it for each use, which is cheap: a cluster that
 // has not been fetched for an hour is dropped.
 func (s *Server) FetchCluster(ctx context.Context, name string) (*upstream.Cluster, error) {
-	c, demands := s.Cluster(name), s.clusters.Demands()
-	if c.Exists() {
-		demands.Touch(name)
-		return c, nil
-	}
-	if s.XDS() == nil {
-		return nil, fmt.Errorf("%w, and the bootstrap has no ads_config to ask", c.Err())
-	}
-	if err := demands.Ask(ctx, source.ADS(), name, warm.DemandTimeout); err != nil {
+	c := s.Cluster(name)
+	if err := s.askForCluster(ctx, c); err != nil {
 		return nil, errors.Join(c.Err(), err)
 	}
 	return c, nil
+}
+
+func (s *Server) askForCluster(ctx context.Context, c *upstream.Cluster) error {
+	demands := s.clusters.Demands()
+	if c.Exists() {
+		demands.Touch(c.Name())
+		return nil
+	}
+	if s.XDS() == nil {
+		return errors.New("the bootstrap has no ads_config to ask")
+	}
+	return demands.Ask(ctx, source.ADS(), c.Name(), warm.DemandTimeout)
 }

@@ -33,6 +33,9 @@ type Options struct {
 	// NoOwnClusters says that the program adds no cluster from code. In a bootstrap without dynamic_resources, a listener's own
 	// route table that names an unknown cluster is then an error, as in Envoy, unless it turns validate_clusters off.
 	NoOwnClusters bool
+	// FetchClusters has each use of a cluster that can wait do as [Server.FetchCluster] first, also for an aggregate's members.
+	// That covers routes, mirrors, the calls of filters, and a handle's RoundTrip, Dial, PickFor, AwaitPick and Wait.
+	FetchClusters bool
 
 	// Discovery, Policies and Checkers add cluster types, balancing policies and health checks, by the type URL of their
 	// configuration. One under the type URL of a built-in replaces it.

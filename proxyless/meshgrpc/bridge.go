@@ -60,7 +60,7 @@ func (b bridge) ServeStream(s httpio.ServerStream) {
 		return
 	}
 	defer resp.Body.Close()
-	whole := resp.Body == http.NoBody && len(resp.Trailer) == 0
+	whole := trailersOnly(resp)
 	if s.WriteHead(resp.StatusCode, resp.Header, whole) != nil || whole {
 		return
 	}

@@ -17,7 +17,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 
 	bootstrapv3 "github.com/envoyproxy/go-control-plane/envoy/config/bootstrap/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -87,7 +86,6 @@ type Dialect struct {
 
 	source  bootstrap
 	ignored []string // the fields that have no effect
-	members sync.Map // the []string of each aggregate cluster, by its name
 }
 
 // FromEnvironment returns the bootstrap that gRPC would read, and where it is from.

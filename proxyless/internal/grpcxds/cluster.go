@@ -17,19 +17,10 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
-// Members lists the clusters that an aggregate cluster has named. They must be asked for too.
-func (d *Dialect) Members(cluster string) []string {
-	stored, _ := d.members.Load(cluster)
-	names, _ := stored.([]string)
-	return names
-}
-
 func (d *Dialect) cluster(c *clusterv3.Cluster) {
-	if aggregate := new(aggregatev3.ClusterConfig); c.GetClusterType().GetTypedConfig().UnmarshalTo(aggregate) == nil {
-		d.members.Store(c.GetName(), aggregate.GetClusters())
+	if c.GetClusterType().GetTypedConfig().MessageIs(new(aggregatev3.ClusterConfig)) {
 		c.LbPolicy, c.LbConfig, c.LoadBalancingPolicy = clusterv3.Cluster_CLUSTER_PROVIDED, nil, nil
 	} else {
-		d.members.Delete(c.GetName())
 		balancing(c)
 	}
 	source(c.GetEdsClusterConfig().GetEdsConfig())

@@ -77,7 +77,6 @@ func routes(table *routev3.RouteConfiguration) {
 			}
 			if a := route.GetRoute(); a != nil {
 				action(a)
-				noteMirrors(route, a.GetRequestMirrorPolicies(), host.GetRequestMirrorPolicies(), table.GetRequestMirrorPolicies())
 			}
 		}
 	}
