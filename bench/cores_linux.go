@@ -19,16 +19,9 @@ func (s *suite) reserveCore() (alone func(launcher) launcher, err error) {
 	if err := unix.SchedGetaffinity(0, &all); err != nil || all.Count() < 2 {
 		return func(start launcher) launcher { return start }, err
 	}
-	rest := all
-	for core := 0; own.Count() == 0; core++ {
-		if all.IsSet(core) {
-			rest.Clear(core)
-			own.Set(core)
-		}
-	}
-	s.atEnd(func() { _ = confineThreads(&all) }) // it has just worked with fewer
-	runtime.GOMAXPROCS(rest.Count())
-	s.atEnd(runtime.SetDefaultGOMAXPROCS)
+	rest, core := all, firstCore(&all)
+	rest.Clear(core)
+	own.Set(core)
 	return func(start launcher) launcher {
 		return func(ctx context.Context, address string) (*peer.Process, error) {
 			runtime.LockOSThread() // a child takes after the thread that starts it
@@ -39,7 +32,31 @@ func (s *suite) reserveCore() (alone func(launcher) launcher, err error) {
 			process, err := start(ctx, address)
 			return process, errors.Join(err, unix.SchedSetaffinity(0, &rest))
 		}
-	}, confineThreads(&rest)
+	}, s.confine(&rest, &all)
+}
+
+// shareCore keeps this process, and all that it starts, on one core until the group ends.
+func (s *suite) shareCore() error {
+	var all, one unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &all); err != nil {
+		return err
+	}
+	one.Set(firstCore(&all))
+	return s.confine(&one, &all)
+}
+
+func firstCore(cores *unix.CPUSet) (core int) {
+	for !cores.IsSet(core) {
+		core++
+	}
+	return core
+}
+
+func (s *suite) confine(cores, afterwards *unix.CPUSet) error {
+	s.atEnd(func() { _ = confineThreads(afterwards) }) // it has just worked with fewer
+	runtime.GOMAXPROCS(cores.Count())
+	s.atEnd(runtime.SetDefaultGOMAXPROCS)
+	return confineThreads(cores)
 }
 
 func confineThreads(cores *unix.CPUSet) error {

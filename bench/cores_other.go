@@ -7,3 +7,5 @@ import "errors"
 func (*suite) reserveCore() (alone func(launcher) launcher, err error) {
 	return nil, errors.ErrUnsupported
 }
+
+func (*suite) shareCore() error { return errors.ErrUnsupported }

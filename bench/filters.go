@@ -26,17 +26,21 @@ const (
 type filterEntry struct{ typeName, fields string }
 
 // filters measures listeners with and without some filters. Each gets the same requests, as a peer's sidecar sends them. They are
-// in one process on one core, since two processes of one binary differ by more than these rows must resolve.
+// in one process, so that none has other memory than the rest. It shares one core with the client and the backend: a proxy with a core
+// to itself spends much of its CPU on going idle, which is noisy, and hides work that is added.
 func (s *suite) filters(ctx context.Context) error {
-	alone, err := s.coreForProxies(ctx)
-	if err != nil {
+	if _, err := s.hearthCommand(ctx); err != nil { // while all cores can build it
+		return err
+	}
+	if err := s.shareCore(); err != nil {
 		return err
 	}
 	b, err := s.helper(ctx, "backend", "")
 	if err != nil {
 		return err
 	}
-	client, err := newSidecar(s.client(newTransport()))
+	transport := s.client(newTransport())
+	client, err := newSidecar(transport)
 	if err != nil {
 		return err
 	}
@@ -46,7 +50,7 @@ func (s *suite) filters(ctx context.Context) error {
 	const none, policies, unused, onlyPeers, metrics = 0, 1, 2, 3, 4
 	chains := [...][]filterEntry{policies: inbound, unused: inbound, onlyPeers: {peers}, metrics: {peers, {"stats.PluginConfig", ""}}}
 	var addresses [len(chains)]string
-	p, err := s.launch(ctx, alone(s.hearth(func(first string) string {
+	p, err := s.launch(ctx, s.hearth(func(first string) string {
 		var listeners []string
 		next := netip.MustParseAddrPort(first)
 		for i, chain := range chains {
@@ -54,21 +58,24 @@ func (s *suite) filters(ctx context.Context) error {
 			listeners = append(listeners, filtered(b.address, chain, i == unused).listener(addresses[i]))
 		}
 		return filtered(b.address, nil, false).bootstrapOf(listeners...)
-	})))
+	}))
 	if err != nil {
 		return err
 	}
 	var samples [len(chains)][]float64
 	var steps []func() error
-	plan := sampling{samples: 100 * s.count, turns: 1, requests: max(s.requests/100, 1)}
+	plan := sampling{samples: min(300, s.requests), turns: 1, requests: max(s.requests/400, 1)}
 	for i, address := range addresses {
 		if err := s.awaitReady(ctx, p, address); err != nil {
 			return err
 		}
 		steps = append(steps, plan.step(ctx, client, address, p.spent, &samples[i]))
 	}
-	if err := s.takeTurns(ctx, plan, steps...); err != nil {
-		return err
+	for range s.count {
+		transport.CloseIdleConnections() // so that no listener keeps connections that have been lucky
+		if err := s.takeTurns(ctx, plan, steps...); err != nil {
+			return err
+		}
 	}
 	bare := report.Of("no filters", samples[none])
 	for _, row := range []report.Row{

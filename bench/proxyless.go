@@ -113,6 +113,7 @@ func (s *suite) routedCalls(ctx context.Context) error {
 	liveHeap()
 	var hearth, peer []float64
 	plan := s.usualSampling()
+	plan.samples *= 2 // this row is near its target
 	if err := s.takeTurns(ctx, plan,
 		plan.step(ctx, unaryCaller{healthv1.NewHealthClient(ours)}, "service", s.profiled, &hearth),
 		plan.step(ctx, unaryCaller{healthv1.NewHealthClient(theirs)}, "service", spent, &peer),
