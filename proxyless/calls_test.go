@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -234,4 +235,31 @@ func FuzzUnaryResponse(f *testing.F) {
 			t.Error("the call has succeeded")
 		}
 	})
+}
+
+func TestNoCallSeesWhatAnotherHasLeft(t *testing.T) {
+	mesh, _, _ := actor(t)
+	conn := dial(t, mesh, "api")
+	var callers sync.WaitGroup
+	for caller := range 8 {
+		callers.Go(func() {
+			for i := range 60 {
+				own := fmt.Sprint(caller, "-", i)
+				ctx, cancel := context.WithCancel(metadata.AppendToOutgoingContext(t.Context(), "own", own))
+				if i%5 == 0 {
+					go cancel() // at any point of the call
+				}
+				var reply wrapperspb.StringValue
+				var header, trailer metadata.MD
+				err := conn.Invoke(ctx, "/test/Metadata", wrapperspb.String(strings.Repeat("x", i%3*20_000)), &reply, grpc.Header(&header), grpc.Trailer(&trailer))
+				cancel()
+				if i%5 == 0 && status.Code(err) == codes.Canceled {
+					continue
+				}
+				seen, _, _ := strings.Cut(reply.GetValue(), " ")
+				equal(t, own, fmt.Sprintf("%v %s %v %v %v", err, seen, header["own"], header["server"], trailer["own"]), `<nil> ["`+own+`"] [a b] [envoy] [trailer]`)
+			}
+		})
+	}
+	callers.Wait()
 }

@@ -60,9 +60,8 @@ func (m *Mesh) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	ctx := req.Context() // a request that is given away gets another
 	resp, err := session.RoundTrip(req)
-	if err != nil && m.grpc != nil && ctx.Err() != nil { // it may have waited for its cluster
+	if err != nil && m.grpc != nil && req.Context().Err() != nil { // it may have waited for its cluster
 		if pending := m.Status().Pending; len(pending) > 0 {
 			err = &server.NotReadyError{Err: err, Pending: pending}
 		}

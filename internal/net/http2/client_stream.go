@@ -38,6 +38,8 @@ type clientStream struct {
 	watch     httpio.ContextWatch
 	onCancel  func() // what that calls
 	upload    upload
+	atOnce    bool // the caller's goroutine has sent all of the request
+	readWhole bool // the response has been read to its end, and cancel will not be called; owned by the reader
 	heard     bool // some head has come
 	tunnelled bool // the response has opened a tunnel
 	interims  []interim
@@ -313,10 +315,18 @@ func (b responseBody) Read(p []byte) (int, error) {
 		s.stopUpload()
 	}
 	s.c.mu.Unlock()
-	if err != nil {
-		s.watch.Stop()
+	if err != nil && s.watch.Stop() {
+		s.readWhole = err == io.EOF //nolint:errorlint // as above
 	}
 	return n, err
+}
+
+// Recycle implements [httpio.Recycler]. The stream keeps its own memory, and only says whether it has finished with the request.
+func (b responseBody) Recycle() bool {
+	s := b.s
+	s.c.mu.Lock()
+	defer s.c.mu.Unlock()
+	return s.atOnce && s.readWhole && !s.upload.interrupted
 }
 
 func (b responseBody) Close() error {

@@ -19,13 +19,15 @@ type upload struct {
 	body    io.Closer // nil if there is none, or once somebody has undertaken to close it
 	decided bool      // a body that waits for 100 Continue need wait no longer
 	wanted  bool
+
+	interrupted bool // a goroutine closes the body
 }
 
 // interrupt ends a read of the body, which is not the codec's to call under its lock.
 func (u *upload) interrupt() {
 	if u.body != nil {
 		go u.body.Close()
-		u.body = nil
+		u.body, u.interrupted = nil, true
 	}
 }
 
@@ -43,6 +45,7 @@ func (s *clientStream) send() {
 		s.trace.WroteHeaders()
 	}
 	if !httpio.HasBody(s.request) {
+		s.atOnce = true
 		s.wrote(nil)
 		return
 	}
@@ -54,6 +57,7 @@ func (s *clientStream) send() {
 	}
 	first := s.readPiece(body)
 	if s.sendIfWhole(first) {
+		s.atOnce = true
 		s.endUpload(nil)
 	} else {
 		go s.sendBody(body, first, false)

@@ -24,7 +24,8 @@ var timeouts = []string{"stream_idle_timeout", "request_overall_timeout", "max_d
 type call struct {
 	*router.Exchange // not to be used once the call has ended
 
-	room    *room // has the exchange; nil if the request was given away
+	room    *room // has the exchange
+	reuses  bool  // the program has nothing that is in the room, or in the codec's memory
 	session *session
 	ctx     callContext
 	from    *http.Response // the router's
@@ -62,19 +63,22 @@ func (c *call) follow(ctx context.Context) (unwatch func() bool) {
 // RoundTrip serves a request that has entered. Its URL must be absolute.
 func (s *session) RoundTrip(req *http.Request) (*http.Response, error) {
 	var lifetime context.Context
-	c := new(call)
-	secure, r := req.URL.Scheme == "https", req
-	if given, ok := req.Body.(inproc.Given); ok {
-		c.Exchange, lifetime, r.RequestURI = new(router.Exchange), given.Lifetime(), req.URL.RequestURI()
+	m := rooms.Get().(*room)
+	c, r := &call{Exchange: &m.exchange, room: m}, &m.request
+	body, given := req.Body.(inproc.Given)
+	if given {
+		*r = *req
+		lifetime, r.RequestURI = body.Lifetime(), req.URL.RequestURI()
 	} else {
-		c.room = rooms.Get().(*room)
-		c.Exchange, r = &c.room.exchange, c.room.serverForm(req)
+		m.serverForm(req)
 	}
 	slot := s.take(lifetime)
 	c.session, c.slot, c.ctx = s, slot, callContext{slot.ctx, req.Context()}
 	c.unwatch = c.follow(req.Context())
 	*r = *r.WithContext(&c.ctx)
-	c.Begin(&s.routing, router.Start{Request: r, Client: c, Timer: &slot.timer, Began: time.Now(), Prompt: true, Secure: secure})
+	c.Begin(&s.routing, router.Start{
+		Request: r, Client: c, Timer: &slot.timer, Began: time.Now(), Prompt: true, Secure: req.URL.Scheme == "https", KeepsHeaders: given,
+	})
 	c.from = c.Serve("")
 	if err := c.Failure(); err != nil || c.from == nil {
 		err = cmp.Or(err, context.Cause(slot.ctx), http.ErrAbortHandler)
@@ -92,8 +96,11 @@ func (s *session) RoundTrip(req *http.Request) (*http.Response, error) {
 	if c.from.ProtoMajor == 0 {
 		c.to.ProtoMinor = 1
 	}
-	if c.room != nil && c.room.bodiless {
-		c.to.Header = c.from.Header.Clone() // the program may keep it
+	switch {
+	case given:
+		c.reuses = c.from.ProtoMajor == 2 // whose codec makes new headers for each response
+	case !httpio.HasBody(req):
+		c.reuses, c.to.Header = true, c.from.Header.Clone()
 	}
 	if c.from.Body == http.NoBody {
 		c.to.Body = http.NoBody
@@ -131,7 +138,7 @@ func (c *call) end(result error, aborted bool) {
 	if aborted {
 		used.cancel(result) // for whatever still works on the request
 	}
-	if result == io.EOF && c.room != nil && c.room.bodiless && used.ctx.Err() == nil && c.Recycle() { //nolint:errorlint // as above
+	if result == io.EOF && c.reuses && used.ctx.Err() == nil && c.Recycle() { //nolint:errorlint // as above
 		c.room.release()
 		c.Exchange, c.room, c.from = nil, nil, nil
 	}

@@ -13,12 +13,11 @@ import (
 	"github.com/hearth/hearth/proxy/internal/router"
 )
 
-// room is the memory of a request that stays the program's own. A call that has gone well leaves it to a later one.
+// room is the memory of a call. One that has gone well leaves it to a later one.
 type room struct {
 	exchange router.Exchange
 	request  http.Request
 	header   http.Header
-	bodiless bool // only such a request can be recycled
 }
 
 // maxHeaders is the most keys of a header that serves again. A large map is slow to range over, however few it has.
@@ -37,13 +36,12 @@ func (m *room) release() {
 	rooms.Put(m)
 }
 
-// serverForm returns a copy of a client's request, as a codec would have read it.
-func (m *room) serverForm(req *http.Request) *http.Request {
+// serverForm makes the room's request a copy of a client's, as a codec would have read it.
+func (m *room) serverForm(req *http.Request) {
 	if m.header == nil {
 		m.header = make(http.Header, len(req.Header)+4)
 	}
 	r := &m.request
-	m.bodiless = req.Body == nil || req.Body == http.NoBody
 	*r = http.Request{
 		Method: cmp.Or(req.Method, http.MethodGet), RequestURI: req.URL.RequestURI(), Host: cmp.Or(req.Host, req.URL.Host),
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: m.header, Body: req.Body, Trailer: req.Trailer,
@@ -66,7 +64,7 @@ func (m *room) serverForm(req *http.Request) *http.Request {
 		h.Add("Trailer", name)
 	}
 	switch {
-	case m.bodiless:
+	case !httpio.HasBody(req):
 		if r.Method == http.MethodPost || r.Method == http.MethodPut || r.Method == http.MethodPatch {
 			h["Content-Length"] = []string{"0"}
 		}
@@ -75,7 +73,6 @@ func (m *room) serverForm(req *http.Request) *http.Request {
 	default:
 		r.ContentLength = -1
 	}
-	return r
 }
 
 func removeFraming(h http.Header) {

@@ -48,6 +48,8 @@ type Start struct {
 	Scheme string
 	// Secure says that the request must not go to any host in plaintext.
 	Secure bool
+	// KeepsHeaders says that the caller may keep the request's and the response's headers, so none may use the exchange's memory.
+	KeepsHeaders bool
 	// Interim is given the 1xx responses of each attempt, on the exchange's goroutine. If it is nil, they are dropped.
 	Interim func(status int, h http.Header) error
 }
@@ -108,6 +110,9 @@ func (x *Exchange) Begin(c *Conn, s Start) {
 		x.Scheme = "https"
 	}
 	req.URL, req.TLS, x.interim = &x.url, c.peer.TLS, s.Interim
+	if s.KeepsHeaders {
+		x.used = len(x.values)
+	}
 	rt.stats.requests.Add(1)
 	rt.stats.active.Add(1)
 
