@@ -37,7 +37,7 @@ func Source(c *clusterv3.Cluster) extension.Assigned {
 // Manager holds the assignments of one server. Its methods are for the control goroutine, unless they say otherwise.
 type Manager struct {
 	env         *warm.Env
-	feed        *warm.Feed[received]
+	feed        *warm.Feed[*received]
 	collections *warm.Feed[*collection]
 	decoder     func([]byte, config.Report) *assignment.Assignment
 }
@@ -45,10 +45,10 @@ type Manager struct {
 // NewManager returns a manager with no subscriptions. It suits any goroutine.
 func NewManager(env *warm.Env) *Manager {
 	m := &Manager{env: env, collections: newCollections(env), decoder: assignment.NewDecoder()}
-	m.feed = warm.NewFeed(env, warm.FeedOptions[received]{
+	m.feed = warm.NewFeed(env, warm.FeedOptions[*received]{
 		Service: "EDS", Message: message, Decode: m.decode,
 		// endpoint_stale_after runs from each arrival, even of the same endpoints.
-		MaxAge: func(a received) time.Duration { return a.StaleAfter },
+		MaxAge: func(a *received) time.Duration { return a.StaleAfter },
 		Repeat: true,
 	})
 	return m

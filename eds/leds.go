@@ -22,21 +22,23 @@ type received struct {
 }
 
 type (
-	collection = warm.Members[assignment.Endpoint]
-	page       = warm.Page[assignment.Endpoint]
+	collection = warm.Members[*assignment.Endpoint]
+	page       = warm.Page[*assignment.Endpoint]
 )
 
 func newCollections(env *warm.Env) *warm.Feed[*collection] {
-	return warm.NewCollections(env, warm.CollectionOptions[assignment.Endpoint]{
+	return warm.NewCollections(env, warm.CollectionOptions[*assignment.Endpoint]{
 		Kind: "endpoint collection", Service: "LEDS", Message: (*endpointv3.LbEndpoint)(nil).ProtoReflect().Descriptor(),
-		Decode: assignment.DecodeEndpoint,
+		Decode: func(wire []byte, r config.Report) *assignment.Endpoint {
+			return new(assignment.DecodeEndpoint(wire, r))
+		},
 	})
 }
 
-func (m *Manager) decode(wire []byte, r config.Report) received {
+func (m *Manager) decode(wire []byte, r config.Report) *received {
 	a := m.decoder(wire, r)
 	if a == nil || a.Collections == nil {
-		return received{Assignment: a}
+		return &received{Assignment: a}
 	}
 	sources := make([]source.Ref, len(a.Collections))
 	for i, c := range a.Collections {
@@ -44,7 +46,7 @@ func (m *Manager) decode(wire []byte, r config.Report) received {
 		sources[i] = m.env.Sources.ResolveCollection(xdstype.Endpoint, "leds_collection_name", c.Name, "leds_config", c.Source, r)
 		m.env.Sources.RequireDelta(sources[i], xdstype.Endpoint, r.At("leds_config"))
 	}
-	return received{a, &sources}
+	return &received{a, &sources}
 }
 
 // localities is a subscription's use of LEDS.
@@ -55,7 +57,7 @@ type localities struct {
 
 // assembly is one assignment, with what has come of its collections.
 type assembly struct {
-	received
+	*received
 	members []*collection // nil for one that has not come
 	groups  []filling     // nil until it is first assigned
 	queued  bool          // it will be assigned when this batch ends
@@ -84,7 +86,7 @@ func (f *filling) follow(group int, pages []*page) {
 		}
 		endpoints := make([]assignment.Endpoint, len(p.List))
 		for j, member := range p.List {
-			endpoints[j] = member.Value
+			endpoints[j] = *member.Value
 		}
 		f.parts[i] = assignment.NewPart(group, endpoints)
 	}
@@ -112,7 +114,7 @@ func (a *assembly) parts() (all []*assignment.Part) {
 }
 
 // assemble has the cluster take an assignment once each of its collections has been answered. The one before serves until then.
-func (m *Manager) assemble(s *Subscription, c *warm.Candidate, a received) {
+func (m *Manager) assemble(s *Subscription, c *warm.Candidate, a *received) {
 	if s.leds == nil {
 		s.leds = &localities{sequel: c.Sequel("LEDS", initmgr.Key{Kind: "assignment", Name: a.Name})}
 		if s.assigned {

@@ -39,7 +39,7 @@ func (n Need) FromFile() bool { return n.source.File }
 // Subscription feeds one version of a cluster. The zero value feeds none.
 type Subscription struct {
 	cluster *upstream.Version
-	usage   *warm.Usage[received]
+	usage   *warm.Usage[*received]
 	expiry  *loop.Timer // of endpoint_stale_after
 	leds    *localities // nil unless the latest assignment has collections
 	counts  counts
@@ -55,7 +55,7 @@ type counts struct{ usedHeld, stale, timeoutReceived uint32 }
 // subscriptions of the name's other versions, and may be nil. Call it in [warm.Driver.Admit].
 func (m *Manager) Subscribe(s *Subscription, c *warm.Candidate, cluster *upstream.Version, n Need, active, warming *Subscription) {
 	s.cluster = cluster
-	use := warm.Use[received]{Source: n.source, Name: n.name, Apply: func(a received) error { return m.apply(s, c, a) }}
+	use := warm.Use[*received]{Source: n.source, Name: n.name, Apply: func(a *received) error { return m.apply(s, c, a) }}
 	// Only a changed user of an assignment waits for a fresh one, and not from a file, which does not follow CDS.
 	switch {
 	case n.FromFile():
@@ -70,14 +70,14 @@ func (m *Manager) Subscribe(s *Subscription, c *warm.Candidate, cluster *upstrea
 // Follow asks for the assignment of a cluster that has no use for it. Some control planes answer only a request that has
 // the names of all the clusters that they sent.
 func (m *Manager) Follow(c *warm.Candidate, n Need) {
-	m.feed.Want(c, warm.Use[received]{Source: n.source, Name: n.name, Apply: func(received) error { return nil }})
+	m.feed.Want(c, warm.Use[*received]{Source: n.source, Name: n.name, Apply: func(*received) error { return nil }})
 }
 
 func (s *Subscription) meets(n Need) bool {
 	return s != nil && s.usage != nil && s.usage.Is(n.source, n.name)
 }
 
-func (m *Manager) apply(s *Subscription, c *warm.Candidate, a received) error {
+func (m *Manager) apply(s *Subscription, c *warm.Candidate, a *received) error {
 	if a.sources != nil {
 		m.assemble(s, c, a)
 	} else if err := s.take(a.Assignment); err != nil {

@@ -16,7 +16,6 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/proto/protoeq"
-	"github.com/hearth/hearth/lds/internal/chainmatch"
 )
 
 const (
@@ -65,7 +64,7 @@ func (m *Manager) build(name string, wire []byte, r config.Report) *listener {
 	matcher := cfg.GetFilterChainMatcher()
 	cfg.FilterChains, cfg.DefaultFilterChain, cfg.FilterChainMatcher = nil, nil, nil
 	if matcher != nil {
-		l.matcher, l.matcherWire = chainmatch.ByMatcher(matcher, chains, r), string(encode(matcher, r))
+		l.matcher, l.matcherWire = m.byMatcher(matcher, chains, r), string(encode(matcher, r))
 	}
 
 	frontWire := encode(cfg, r)

@@ -29,6 +29,7 @@ type FilterContext struct {
 	// file and touch no network.
 	Validating bool
 
+	matcherSlot
 	owner     owner
 	front     *front
 	scope     *scope

@@ -4,7 +4,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/config/match/tree"
+	"github.com/hearth/hearth/config/match"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/internal/proto/xdswire"
 	"github.com/hearth/hearth/lds/internal/overload"
@@ -12,7 +12,7 @@ import (
 
 // Fields judges listeners and filter chains.
 var Fields = &config.Fields{
-	Include:     []*config.Fields{tlsconf.Fields, overload.Fields, tree.Fields},
+	Include:     []*config.Fields{tlsconf.Fields, overload.Fields, match.TreeFields},
 	RuntimeKeys: []string{globalLimitKey, listenerLimitPrefix + "*" + listenerLimitSuffix},
 	Rules: []config.Rule{
 		{Message: "envoy.config.listener.v3.Listener",

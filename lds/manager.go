@@ -22,6 +22,7 @@ import (
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/net/secret"
+	"github.com/hearth/hearth/lds/internal/chainmatch"
 	"github.com/hearth/hearth/lds/internal/overload"
 	"github.com/hearth/hearth/lds/internal/rds"
 	"github.com/hearth/hearth/upstream"
@@ -53,6 +54,7 @@ type Manager struct {
 	secrets    *sds.Manager
 	routes     *rds.Manager
 	scopes     *warm.Feed[*warm.Members[*routeScope]]
+	byMatcher  chainmatch.Compiler
 	extensions *warm.Feed[*extensionConfig]
 	set        *warm.Set[*listener]
 	demands    *warm.Demands
@@ -103,6 +105,7 @@ func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manag
 	for url, factory := range opts.Filters {
 		m.factories[protoreflect.FullName(url[strings.LastIndexByte(url, '/')+1:])] = factory
 	}
+	m.byMatcher = takeMatcher(m.factories)
 	m.ctx, m.closeAll = context.WithCancel(context.Background())
 	m.finished = sync.OnceValue(func() <-chan struct{} {
 		done := make(chan struct{})

@@ -36,3 +36,11 @@ func TestMatcherNamesTheChain(t *testing.T) {
 		r.nack(`filter_chains\[1\].name: is required`, byPort("a", ""))
 	})
 }
+
+func TestMatcherThatIsNotLinkedIsALack(t *testing.T) {
+	inMemory(t, lds.ManagerOptions{Filters: map[string]lds.Factory{}}, func(r *rig) {
+		r.serve(listener("front", one, "filter_chains: [{%s}]", say("open")))
+		r.nack(`filter_chain_matcher: unsupported.*import \S+/lds/chainmatcher`, byPort("a", "b"))
+		equal(r, "answer", r.probe(one), "closed")
+	})
+}

@@ -3,9 +3,9 @@ package lds
 import (
 	"cmp"
 	"context"
-	"crypto/ed25519"
-	"crypto/rand"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
 	"fmt"
 	"math/big"
 	"net/http"
@@ -93,16 +93,15 @@ func (q Question) check(ctx context.Context) (*asked, error) {
 	return a, nil
 }
 
-// certificateOf makes up a client's certificate. Filters read names from its encoding, so it has to have one.
+// certificateOf makes up a client's certificate. Filters read names from its subjectAltName extension, and it has little else.
 func certificateOf(name string) (*x509.Certificate, error) {
 	uri, err := url.Parse(name)
 	if err != nil || uri.Scheme == "" {
 		return nil, fmt.Errorf("%q is not a URI such as spiffe://example.org/web", name)
 	}
-	key, template := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)), &x509.Certificate{SerialNumber: big.NewInt(1), URIs: []*url.URL{uri}}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	if err != nil {
-		return nil, err
-	}
-	return x509.ParseCertificate(der)
+	const uriTag = 6
+	names, err := asn1.Marshal([]asn1.RawValue{{Class: asn1.ClassContextSpecific, Tag: uriTag, Bytes: []byte(uri.String())}})
+	return &x509.Certificate{
+		SerialNumber: big.NewInt(1), URIs: []*url.URL{uri}, Extensions: []pkix.Extension{{Id: asn1.ObjectIdentifier{2, 5, 29, 17}, Value: names}},
+	}, err
 }

@@ -43,6 +43,7 @@ import (
 	"github.com/hearth/hearth/internal/stats"
 	"github.com/hearth/hearth/internal/test/bubble"
 	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/lds/chainmatcher"
 	"github.com/hearth/hearth/proxy"
 	declared "github.com/hearth/hearth/stats"
 )
@@ -170,7 +171,7 @@ func newRig(t *testing.T, opts lds.ManagerOptions) *rig {
 	r.must(report.Err())
 
 	if opts.Filters == nil {
-		opts.Filters = map[string]lds.Factory{}
+		opts.Filters = map[string]lds.Factory{chainmatcher.TypeURL: chainmatcher.Factory()}
 	}
 	opts.Filters[sayType], opts.Filters[routedType], opts.DrainTime = r.sayFilter, routedFilter, drainTime
 	r.Manager = lds.NewManager(r.env, sds.New(r.env), opts)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/lds"
+	"github.com/hearth/hearth/lds/chainmatcher"
 	"github.com/hearth/hearth/proxy/filter"
 	"github.com/hearth/hearth/proxy/filter/healthcheck"
 	"github.com/hearth/hearth/proxy/filter/istio/alpn"
@@ -70,7 +71,8 @@ func Filters(opts Options) map[string]lds.Factory {
 	const network = "type.googleapis.com/envoy.extensions.filters.network."
 	shared := router.Options{Filters: map[string]*filter.Definition{}, Handlers: opts.Handlers, Telemetry: new(telemetry.Extensions)}
 	factories := map[string]lds.Factory{
-		lds.AccessLogType: accesslog.Listener(shared.Telemetry),
+		chainmatcher.TypeURL: chainmatcher.Factory(),
+		lds.AccessLogType:    accesslog.Listener(shared.Telemetry),
 		network + "tcp_proxy.v3.TcpProxy": judged(Fields, func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
 			return tcpproxy.New(fc, config, shared.Telemetry, opts.Acceptors), nil
 		}),

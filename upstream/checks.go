@@ -5,8 +5,6 @@ import (
 	"net"
 	"time"
 
-	datav3 "github.com/envoyproxy/go-control-plane/envoy/data/core/v3"
-
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/net/tlsconf"
@@ -134,7 +132,7 @@ func (b *balanced) checkTarget(h *Host) health.Target {
 			}
 		},
 		OnResult: func(r health.Result) { b.checked(h, r) },
-		OnEvent:  func(e *datav3.HealthCheckEvent) { b.logCheck(h, e) },
+		OnEvent:  func(e *health.Event) { b.logCheck(h, e) },
 	}
 }
 

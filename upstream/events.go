@@ -5,21 +5,30 @@ import (
 	"encoding/json"
 	"time"
 
-	datav3 "github.com/envoyproxy/go-control-plane/envoy/data/core/v3"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/hearth/hearth/internal/logfile"
+	"github.com/hearth/hearth/upstream/internal/health"
 	"github.com/hearth/hearth/upstream/internal/outlier"
 )
 
 // logCheck completes an event of a host's checks, and writes it.
-func (b *balanced) logCheck(h *Host, e *datav3.HealthCheckEvent) {
-	e.Timestamp = timestamppb.New(time.Now().Truncate(time.Millisecond))
-	e.ClusterName, e.Host = b.name, addressProto(h.endpoint.Load().Address)
-	e.Metadata = h.endpoint.Load().Metadata.Proto()
-	e.Locality = h.group.Load().Locality.Proto()
-	b.manager.logEvent(e, b.checks.config.EventLogs()...)
+func (b *balanced) logCheck(h *Host, e *health.Event) {
+	endpoint := h.endpoint.Load()
+	e.Timestamp, e.Cluster = logfile.Time(time.Now()), b.name
+	e.Host, e.Metadata = messageJSON(addressProto(endpoint.Address)), messageJSON(endpoint.Metadata.Proto())
+	e.Locality = messageJSON(h.group.Load().Locality.Proto())
+	logEvent(b.manager, e, b.checks.config.EventLogs()...)
+}
+
+// messageJSON returns nil for no message, and for one that JSON cannot express.
+func messageJSON(m proto.Message) json.RawMessage {
+	text, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m)
+	if err != nil || !m.ProtoReflect().IsValid() {
+		return nil
+	}
+	return text
 }
 
 // logOutliers writes the detector's new events, each of which is about one of the hosts.
@@ -33,26 +42,23 @@ func (b *balanced) logOutliers(hosts ...*Host) {
 		byState[&h.usage().outlier] = h
 	}
 	for _, e := range events {
-		e.Entry.ClusterName, e.Entry.UpstreamUrl = b.name, byState[e.Host].Addr().String()
-		b.manager.logEvent(e.Entry, path)
+		e.Cluster, e.Upstream = b.name, byState[e.Host].Addr().String()
+		logEvent(b.manager, &e, path)
 	}
 }
 
 // logEvent writes an event as one line of Envoy's JSON. It never waits.
-func (m *Manager) logEvent(event proto.Message, paths ...string) {
+func logEvent[E health.Event | outlier.Event](m *Manager, event *E, paths ...string) {
 	if m.options.EventLogs == nil {
 		return
 	}
 	var line bytes.Buffer
-	text, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(event)
-	if err == nil {
-		err = json.Compact(&line, text) // protojson adds spaces at random
-	}
-	if err != nil {
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(event); err != nil {
 		m.options.Logger.Warn("an event cannot be written", "error", err)
 		return
 	}
-	line.WriteByte('\n')
 	for _, path := range paths {
 		m.options.EventLogs.Write(path, line.Bytes())
 	}

@@ -13,6 +13,11 @@ import (
 	"testing"
 	"time"
 
+	clusterdatav3 "github.com/envoyproxy/go-control-plane/envoy/data/cluster/v3"
+	coredatav3 "github.com/envoyproxy/go-control-plane/envoy/data/core/v3"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/hearth/hearth/internal/logfile"
 	"github.com/hearth/hearth/internal/test/bubble"
 	"github.com/hearth/hearth/stats"
@@ -34,6 +39,13 @@ func wantLines(t *testing.T, path string, want ...string) {
 	text, err := os.ReadFile(path)
 	must(t, err)
 	wantEqual(t, "lines", strings.Fields(string(text)), want)
+	for line := range strings.Lines(string(text)) {
+		var event proto.Message = new(clusterdatav3.OutlierDetectionEvent)
+		if strings.Contains(line, "health_checker_type") {
+			event = new(coredatav3.HealthCheckEvent)
+		}
+		must(t, protojson.Unmarshal([]byte(line), event))
+	}
 }
 
 func TestEventsOfHealthChecks(t *testing.T) {

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/hearth/hearth/internal/base/order"
 )
 
 // group joins the tables that share a pattern and labels, so that each name appears once.
@@ -120,7 +122,7 @@ func newGroup(tables []Table) *group {
 			g.objects[i].parts = append(g.objects[i].parts, part{t, table.Rows[r].Values, &table.Rows[r]})
 		}
 	}
-	slices.SortFunc(g.objects, func(a, b object) int { return strings.Compare(a.prefix, b.prefix) })
+	order.Sort(g.objects, func(a, b object) int { return strings.Compare(a.prefix, b.prefix) })
 	return g
 }
 

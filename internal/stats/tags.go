@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hearth/hearth/internal/base/order"
 	"github.com/hearth/hearth/stats"
 )
 
@@ -117,7 +118,7 @@ func (v *View) extract(o *object, name string) (rest string, labels, keys []stri
 
 // without takes spans, which may overlap, out of a name.
 func without(name string, cuts [][]int) string {
-	slices.SortFunc(cuts, func(a, b []int) int { return cmp.Compare(a[0], b[0]) })
+	order.Sort(cuts, func(a, b []int) int { return cmp.Compare(a[0], b[0]) })
 	var rest strings.Builder
 	at := 0
 	for _, cut := range cuts {

@@ -8,12 +8,12 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/config/match/tree"
+	"github.com/hearth/hearth/config/match"
 )
 
 // Fields judges expressions, and the matchers that may hold them.
 var Fields = &config.Fields{
-	Include: []*config.Fields{tree.Fields},
+	Include: []*config.Fields{match.TreeFields},
 	Rules: slices.Concat(
 		[]config.Rule{
 			{Message: "xds.type.v3.CelExpression", Works: "parsed_expr checked_expr cel_expr_parsed cel_expr_checked cel_expr_string"},

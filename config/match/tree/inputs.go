@@ -190,16 +190,11 @@ func decoded(text string) string {
 	return b.String()
 }
 
-// IsLocal reports whether a connection comes from the same machine, as Envoy judges that.
-func IsLocal(source, destination netip.Addr) bool {
-	return !source.IsValid() || source.IsLoopback() || source == destination
-}
-
 func (in Inputs[D]) sourceType() input[D] {
 	if in.Source == nil || in.Destination == nil {
 		return input[D]{}
 	}
-	return input[D]{text: func(d D) (string, bool) { return "local", IsLocal(in.Source(d).Addr(), in.Destination(d).Addr()) }}
+	return input[D]{text: func(d D) (string, bool) { return "local", match.IsLocal(in.Source(d).Addr(), in.Destination(d).Addr()) }}
 }
 
 func (in Inputs[D]) filterState(key string) input[D] {

@@ -12,13 +12,18 @@ import (
 // maxDepth limits how deep matchers nest. The limit on messages does not, since each trie is a message of its own.
 const maxDepth = 32
 
+const (
+	xdsPackage      = "xds.type.matcher.v3."
+	matchersPackage = "envoy.extensions.matching.input_matchers."
+)
+
 // Matcher returns the action for some data, and whether there is one. It suits any goroutine.
 type Matcher[D, A any] func(D) (A, bool)
 
 // ActionBuilder compiles an action. The report stands at its TypedExtensionConfig.
 type ActionBuilder[A any] func(*xdscorev3.TypedExtensionConfig, config.Report) A
 
-// New compiles m, at which the report stands. The report must judge by [Fields]. If it has a finding afterwards, the
+// New compiles m, at which the report stands. The report must judge by [match.TreeFields]. If it has a finding afterwards, the
 // matcher must not decide anything.
 func New[D, A any](m *xdsmatcherv3.Matcher, r config.Report, inputs Inputs[D], action ActionBuilder[A]) Matcher[D, A] {
 	return builder[D, A]{Inputs: inputs, action: action}.matcher(m, r)

@@ -150,7 +150,7 @@ func TestMatching(t *testing.T) {
 		},
 	} {
 		t.Run(title, func(t *testing.T) {
-			r := config.NewReport(tree.Fields)
+			r := config.NewReport(match.TreeFields)
 			current := compile(parse(t, new(xdsmatcherv3.Matcher), c.matcher, r), r)
 			older := compile(tree.FromEnvoy(parse(t, new(commonv3.Matcher), c.matcher, r), r), r)
 			if err := r.Err(); err != nil {
@@ -187,7 +187,7 @@ func TestRefusals(t *testing.T) {
 		{domains(`{domains: [a]}`), "a matcher or an action is required", false},
 		{"on_no_match: " + deep, "nested more than 32", true},
 	} {
-		r := config.NewReport(tree.Fields)
+		r := config.NewReport(match.TreeFields)
 		compile(parse(t, new(xdsmatcherv3.Matcher), c.matcher, r), r)
 		if err := r.Err(); err == nil || !strings.Contains(err.Error(), c.want) || errors.Is(err, errors.ErrUnsupported) != c.lack {
 			t.Errorf("got %v, want %q (a lack: %t)", err, c.want, c.lack)
@@ -198,7 +198,7 @@ func TestRefusals(t *testing.T) {
 // However a client escapes a parameter, a matcher sees its value.
 func FuzzQuery(f *testing.F) {
 	f.Add("a%&=", uint64(5))
-	r := config.NewReport(tree.Fields)
+	r := config.NewReport(match.TreeFields)
 	cfg := parse(f, new(xdsmatcherv3.Matcher), treeOf(query, "exact_match_map: {map: {a: "+do("found")+"}}"), r)
 	then := cfg.GetMatcherTree().GetExactMatchMap().GetMap()["a"]
 	f.Fuzz(func(t *testing.T, value string, escaped uint64) {

@@ -71,6 +71,8 @@ func NewCollections[M any](env *Env, opts CollectionOptions[M]) *Feed[*Members[M
 }
 
 // Values yields the value of each name in use that has one, in no order.
+//
+//go:noinline
 func (f *Feed[T]) Values() iter.Seq2[Resource, T] {
 	return func(yield func(Resource, T) bool) {
 		for _, s := range f.streams {
@@ -153,7 +155,7 @@ func (c *collections[M]) members(name string) *Members[M] {
 
 // gathering is one update on its way to the users of collections. Once it is decoded, only the loop touches it.
 type gathering[M any] struct {
-	*collections[M]
+	of       *collections[M]
 	arrivals []*Member[M]
 	errs     map[string]error                 // by member
 	changes  map[string]map[string]*Member[M] // by collection, for each that the update is about
@@ -166,7 +168,7 @@ type gathering[M any] struct {
 func (c *collections[M]) update(u update) error {
 	env := c.stream.feed.env
 	g := &gathering[M]{
-		collections: c, arrivals: make([]*Member[M], len(u.Changed)),
+		of: c, arrivals: make([]*Member[M], len(u.Changed)),
 		errs: map[string]error{}, changes: map[string]map[string]*Member[M]{}, offers: map[*Usage[*Members[M]]]struct{}{},
 	}
 	errs, now := make([]error, len(u.Changed)), time.Now()
@@ -221,12 +223,12 @@ func (e *Env) awaitUsers(answered <-chan struct{}) {
 }
 
 func (g *gathering[M]) apply(u update, now time.Time) {
-	s, env := g.stream, g.stream.feed.env
+	s, env := g.of.stream, g.of.stream.feed.env
 	s.lastErr = nil
-	reopens := g.lack != nil
+	reopens := g.of.lack != nil
 	if reopens {
-		g.lack = nil
-		for name := range g.held {
+		g.of.lack = nil
+		for name := range g.of.held {
 			g.changes[name] = map[string]*Member[M]{}
 		}
 	}
@@ -242,7 +244,7 @@ func (g *gathering[M]) apply(u update, now time.Time) {
 			continue
 		}
 		if err := env.room(len(m.Wire) - held.size(m.Name)); err != nil && g.errs[m.Name] == nil {
-			m, err = g.standIn(m, err)
+			m, err = g.of.standIn(m, err)
 			g.errs[m.Name] = err
 		}
 		if g.errs[m.Name] == nil || m.Lack != nil {
@@ -252,8 +254,8 @@ func (g *gathering[M]) apply(u update, now time.Time) {
 	}
 	for name, changes := range g.changes {
 		if len(changes) > 0 || reopens {
-			*g.serial++
-			g.held[name] = &Members[M]{Pages: g.held[name].with(changes), Serial: *g.serial}
+			*g.of.serial++
+			g.of.held[name] = &Members[M]{Pages: g.of.held[name].with(changes), Serial: *g.of.serial}
 		}
 	}
 	if u.Incomplete {
@@ -261,12 +263,12 @@ func (g *gathering[M]) apply(u update, now time.Time) {
 		return
 	}
 	answered := maps.Keys(g.changes)
-	if g.wildcard() && !g.answered {
-		g.answered, answered = true, maps.Keys(s.entries)
+	if g.of.wildcard() && !g.of.answered {
+		g.of.answered, answered = true, maps.Keys(s.entries)
 	}
 	for _, name := range slices.Sorted(answered) {
-		if e := s.entries[name]; e != nil && e.value != g.members(name) {
-			e.value, e.Wire, e.Err = g.members(name), hasValue, nil
+		if e := s.entries[name]; e != nil && e.value != g.of.members(name) {
+			e.value, e.Wire, e.Err = g.of.members(name), hasValue, nil
 			e.accept(u.Version, now)
 			g.offer(e)
 		}
@@ -275,14 +277,14 @@ func (g *gathering[M]) apply(u update, now time.Time) {
 
 // touch returns the collection that a name belongs to and this update's changes to it, or nil if it is not wanted.
 func (g *gathering[M]) touch(member string) (*Members[M], map[string]*Member[M]) {
-	name := g.collectionOf(member)
-	if !g.wildcard() && g.stream.entries[name] == nil {
+	name := g.of.collectionOf(member)
+	if !g.of.wildcard() && g.of.stream.entries[name] == nil {
 		return nil, nil
 	}
 	if g.changes[name] == nil {
 		g.changes[name] = map[string]*Member[M]{}
 	}
-	return g.members(name), g.changes[name]
+	return g.of.members(name), g.changes[name]
 }
 
 func (g *gathering[M]) offer(e *entry[*Members[M]]) {
@@ -317,9 +319,9 @@ func (g *gathering[M]) refused(e *entry[*Members[M]], err error) {
 		case why == nil, m == nil:
 		case !g.finished:
 			g.errs[m.Name] = cmp.Or(g.errs[m.Name], why)
-		case g.stream.sub != nil:
+		case g.of.stream.sub != nil:
 			e.refuse(m.Name, why)
-			g.stream.sub.Reject(m.Name, lateRefusal{refusal(m.Name, why)})
+			g.of.stream.sub.Reject(m.Name, lateRefusal{refusal(m.Name, why)})
 		}
 	}
 }
@@ -329,8 +331,8 @@ func (g *gathering[M]) finish() error {
 	g.finished = true
 	var errs []error
 	for _, name := range slices.Sorted(maps.Keys(g.errs)) {
-		errs = append(errs, g.stream.refuse(name, g.errs[name]))
-		if e := g.stream.entries[g.collectionOf(name)]; e != nil {
+		errs = append(errs, g.of.stream.refuse(name, g.errs[name]))
+		if e := g.of.stream.entries[g.of.collectionOf(name)]; e != nil {
 			e.refuse(name, g.errs[name])
 		}
 	}

@@ -17,7 +17,8 @@
 // serves until it is warm. And requests can ask for names ([Demands]). The last two have entries that hold up no phase.
 //
 // Give each of these a pointer as its type argument. Go compiles one copy of generic code for all pointers, and one more for
-// each other type, which here adds a few hundred kilobytes to a program.
+// each other type, which here adds a few hundred kilobytes to a program. An exported method also has a wrapper for each
+// pointer, and go:noinline keeps its body out of those.
 //
 // # The way of an update
 //

@@ -66,6 +66,8 @@ type Resource struct {
 }
 
 // All yields every resource in use, in no order.
+//
+//go:noinline
 func (f *Feed[T]) All() iter.Seq[Resource] {
 	return func(yield func(Resource) bool) {
 		for _, s := range f.streams {

@@ -83,6 +83,8 @@ var errOvertaken = errors.New("overtaken")
 
 // Want declares that c waits for a resource, and goes on getting its updates for as long as c's version lives. A held
 // value is used at once. Call it in [Driver.Admit].
+//
+//go:noinline
 func (f *Feed[T]) Want(c *Candidate, use Use[T]) *Usage[T] {
 	u := &Usage[T]{take: use.Apply, c: c, use: &wanted[T]{
 		feed: f, source: use.Source, name: use.Name, prepare: use.Prepare, removed: use.Removed, grace: use.Grace, optional: use.Optional,

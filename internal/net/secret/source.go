@@ -31,11 +31,16 @@ type source struct {
 // While they are missing or do not parse, as in the middle of a rotation, the last good value stays, and the log
 // says so once for each cause.
 type rotating[T any] struct {
-	value   atomic.Pointer[T]
-	lack    atomic.Pointer[closedError] // of the files, until they can be used again
-	seen    atomic.Pointer[[]stamp]     // the files just before they were last read
-	sources []source                    // nil if none is a file
-	parse   func(contents [][]byte) (*T, error)
+	value atomic.Pointer[T]
+	rotation
+}
+
+// rotation is the part of a [rotating] that is the same for every type, and so is compiled once.
+type rotation struct {
+	lack    atomic.Pointer[closedError]   // of the files, until they can be used again
+	seen    atomic.Pointer[[]stamp]       // the files just before they were last read
+	sources []source                      // nil if none is a file
+	parse   func(contents [][]byte) error // and store the value
 	log     *slog.Logger
 
 	mu      sync.Mutex
@@ -50,20 +55,36 @@ type rotating[T any] struct {
 
 // load reads and parses the sources. It returns nil if it rejects them. Errors of parse may be [config.Findings].
 func load[T any](r config.Report, parse func([][]byte) (*T, error), sources ...source) *rotating[T] {
-	v := &rotating[T]{sources: sources, parse: parse, log: r.Logger(), checked: time.Now()}
+	v := new(rotating[T])
+	v.parse = func(contents [][]byte) error {
+		value, err := parse(contents)
+		if err == nil {
+			v.value.Store(value)
+		}
+		return err
+	}
+	if !v.start(r, sources) {
+		return nil
+	}
+	return v
+}
+
+// start reads the sources for the first time, and reports whether they could be used.
+func (v *rotation) start(r config.Report, sources []source) bool {
+	v.sources, v.log, v.checked = sources, r.Logger(), time.Now()
 	inFiles := slices.ContainsFunc(sources, func(s source) bool { return s.GetFilename() != "" })
 	if err := v.refresh(); err != nil {
 		if inFiles {
 			err = blameFiles(err)
 		}
 		r.Fail("", err)
-		return nil
+		return false
 	}
 	if !inFiles {
 		v.sources, v.sums = nil, nil
 		v.seen.Store(nil)
 	}
-	return v
+	return true
 }
 
 // ErrFiles matches a rejection that a change of the files may end.
@@ -86,7 +107,7 @@ func blameFiles(err error) error {
 	return findings
 }
 
-func (v *rotating[T]) refresh() error {
+func (v *rotation) refresh() error {
 	v.seen.Store(new(v.stamps()))
 	contents, sums := make([][]byte, len(v.sources)), make([][sha256.Size]byte, len(v.sources))
 	var unread config.Findings
@@ -103,16 +124,12 @@ func (v *rotating[T]) refresh() error {
 	if v.sums != nil && slices.Equal(sums, v.sums) {
 		return v.parseErr
 	}
-	value, err := v.parse(contents)
-	v.sums, v.parseErr = sums, err
-	if err == nil {
-		v.value.Store(value)
-	}
-	return err
+	v.sums, v.parseErr = sums, v.parse(contents)
+	return v.parseErr
 }
 
 // note records the outcome of a refresh, and logs it if it differs from the last.
-func (v *rotating[T]) note(err error) {
+func (v *rotation) note(err error) {
 	if errors.Is(err, errors.ErrUnsupported) {
 		v.lack.Store(&closedError{err})
 	} else if err == nil {
@@ -155,7 +172,7 @@ func (v *rotating[T]) get() *T {
 
 // recheck reads the files if that is due. Other callers wait for the read, since after a quiet time the old value may
 // have expired; but not for long, so that a stuck disk holds up one handshake and not all.
-func (v *rotating[T]) recheck() {
+func (v *rotation) recheck() {
 	v.mu.Lock()
 	reading, age := v.reading, time.Since(v.checked)
 	due := reading == nil && age >= recheckInterval

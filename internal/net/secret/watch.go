@@ -11,7 +11,7 @@ import (
 // stamp is enough of a file to tell that it has changed. It is zero for one that is absent, or for a source that is no file.
 type stamp struct{ size, modified int64 }
 
-func (v *rotating[T]) stamps() []stamp {
+func (v *rotation) stamps() []stamp {
 	stamps := make([]stamp, len(v.sources))
 	for i, s := range v.sources {
 		if s.GetFilename() == "" {

@@ -11,7 +11,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
-	"google.golang.org/protobuf/types/dynamicpb"
 )
 
 // Past these limits only equal bytes are equal. They bound memory, since a comparison comes before any other check.
@@ -133,19 +132,17 @@ func (c *comparer) message(l *layout, a, b []byte) bool {
 	return result == equal
 }
 
-// reencode leaves merging and overriding to the protobuf library.
+// reencode leaves merging and overriding to the protobuf library. It gives up on a type that has no generated code.
 func reencode(md protoreflect.MessageDescriptor, wire []byte) ([]byte, bool) {
-	if len(wire) > maxReencoded {
+	mt, err := protoregistry.GlobalTypes.FindMessageByName(md.FullName())
+	if len(wire) > maxReencoded || err != nil || mt.Descriptor() != md {
 		return nil, false
 	}
-	var m proto.Message = dynamicpb.NewMessage(md)
-	if mt, err := protoregistry.GlobalTypes.FindMessageByName(md.FullName()); err == nil && mt.Descriptor() == md {
-		m = mt.New().Interface()
-	}
+	m := mt.New().Interface()
 	if (proto.UnmarshalOptions{AllowPartial: true}).Unmarshal(wire, m) != nil {
 		return nil, false
 	}
-	wire, err := proto.MarshalOptions{AllowPartial: true, Deterministic: true}.Marshal(m)
+	wire, err = proto.MarshalOptions{AllowPartial: true, Deterministic: true}.Marshal(m)
 	return wire, err == nil
 }
 

@@ -114,6 +114,22 @@ func TestPackagesKnowNothingOf(t *testing.T) {
 	}
 }
 
+// Each of these adds from a tenth to half a megabyte to a program.
+func TestServerLeavesOutWhatIsOptional(t *testing.T) {
+	const envoy = "github.com/envoyproxy/go-control-plane/envoy/"
+	deps := imports(t, "Deps")["./server"]
+	if len(deps) == 0 {
+		t.Error("there is no package server")
+	}
+	for _, optional := range []string{
+		envoy + "service/health/v3", envoy + "service/status/v3", envoy + "data/core/v3", envoy + "data/cluster/v3", "./config/match/tree", "runtime/trace",
+	} {
+		if slices.Contains(deps, optional) {
+			t.Errorf("package server links %s", optional)
+		}
+	}
+}
+
 func TestOnlyItsStoreLinksEtcd(t *testing.T) {
 	for path, deps := range imports(t, "Deps") {
 		etcd := slices.ContainsFunc(deps, func(dep string) bool { return within(dep, "go.etcd.io/etcd") })

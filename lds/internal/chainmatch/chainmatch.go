@@ -16,7 +16,7 @@ import (
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/config/match/tree"
+	"github.com/hearth/hearth/config/match"
 )
 
 // maxEdges limits a table, in which the lists of one match multiply. A chain with no lists takes at most nine.
@@ -171,7 +171,7 @@ func (t *Table) Find(c Conn) (n int, ok bool) {
 }
 
 func sourceType(c Conn) listenerv3.FilterChainMatch_ConnectionSourceType {
-	if tree.IsLocal(c.Source.Addr(), c.Destination.Addr()) {
+	if match.IsLocal(c.Source.Addr(), c.Destination.Addr()) {
 		return listenerv3.FilterChainMatch_SAME_IP_OR_LOOPBACK
 	}
 	return listenerv3.FilterChainMatch_EXTERNAL

@@ -16,9 +16,9 @@ import (
 	"github.com/hearth/hearth/config"
 )
 
-type match = listenerv3.FilterChainMatch
+type criteria = listenerv3.FilterChainMatch
 
-func build(matches []*match) (*Table, error) {
+func build(matches []*criteria) (*Table, error) {
 	t, r := new(Table), config.NewReport()
 	for i, m := range matches {
 		t.Add(i, m, r.Index("filter_chains", i))
@@ -27,10 +27,10 @@ func build(matches []*match) (*Table, error) {
 	return t, r.Err()
 }
 
-func parse(t *testing.T, texts ...string) (matches []*match) {
+func parse(t *testing.T, texts ...string) (matches []*criteria) {
 	t.Helper()
 	for _, text := range texts {
-		m := new(match)
+		m := new(criteria)
 		if err := prototext.Unmarshal([]byte(text), m); err != nil {
 			t.Fatal(err)
 		}
@@ -95,7 +95,7 @@ func TestRejects(t *testing.T) {
 
 // model narrows the list of chains one criterion at a time. A criterion scores how specifically a chain matches: 0 if
 // the chain does not set it, and less if it does not match.
-func model(matches []*match, c Conn) []int {
+func model(matches []*criteria, c Conn) []int {
 	address := func(ranges []*corev3.CidrRange, ip netip.Addr) int {
 		return best(ranges, func(r *corev3.CidrRange) int {
 			bits := int(r.GetPrefixLen().GetValue())
@@ -107,24 +107,24 @@ func model(matches []*match, c Conn) []int {
 	for i := range left {
 		left[i] = i
 	}
-	for _, criterion := range []func(*match) int{
-		func(m *match) int { return equal(m.GetDestinationPort().GetValue(), uint32(c.Destination.Port())) },
-		func(m *match) int { return address(m.GetPrefixRanges(), c.Destination.Addr()) },
-		func(m *match) int {
+	for _, criterion := range []func(*criteria) int{
+		func(m *criteria) int { return equal(m.GetDestinationPort().GetValue(), uint32(c.Destination.Port())) },
+		func(m *criteria) int { return address(m.GetPrefixRanges(), c.Destination.Addr()) },
+		func(m *criteria) int {
 			return best(m.GetServerNames(), func(name string) int {
 				return max(score(name == c.ServerName, 1000), score(name[0] == '*' && strings.HasSuffix(c.ServerName, name[1:]), len(name)))
 			})
 		},
-		func(m *match) int { return equal(m.GetTransportProtocol(), c.Transport) },
-		func(m *match) int {
+		func(m *criteria) int { return equal(m.GetTransportProtocol(), c.Transport) },
+		func(m *criteria) int {
 			return best(m.GetApplicationProtocols(), func(p string) int {
 				return score(slices.Contains(c.Protocols, p), 1000-slices.Index(c.Protocols, p))
 			})
 		},
-		func(m *match) int { return address(m.GetDirectSourcePrefixRanges(), c.Source.Addr()) },
-		func(m *match) int { return equal(int(m.GetSourceType()), map[bool]int{true: 1, false: 2}[local]) },
-		func(m *match) int { return address(m.GetSourcePrefixRanges(), c.Source.Addr()) },
-		func(m *match) int {
+		func(m *criteria) int { return address(m.GetDirectSourcePrefixRanges(), c.Source.Addr()) },
+		func(m *criteria) int { return equal(int(m.GetSourceType()), map[bool]int{true: 1, false: 2}[local]) },
+		func(m *criteria) int { return address(m.GetSourcePrefixRanges(), c.Source.Addr()) },
+		func(m *criteria) int {
 			return best(m.GetSourcePorts(), func(p uint32) int { return equal(p, uint32(c.Source.Port())) })
 		},
 	} {
@@ -197,9 +197,9 @@ func FuzzFind(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		d := new(dice(data))
-		var matches []*match
+		var matches []*criteria
 		for range pick(d, 1, 2, 4, 8, 12) {
-			matches = append(matches, &match{
+			matches = append(matches, &criteria{
 				DestinationPort: pick(d, nil, nil, wrapperspb.UInt32(1), wrapperspb.UInt32(2)),
 				PrefixRanges:    d.ranges(), DirectSourcePrefixRanges: d.ranges(), SourcePrefixRanges: d.ranges(),
 				ServerNames:          some(d, "a.web.test", "web.test", "*.web.test", "*.test"),
@@ -230,9 +230,9 @@ func FuzzFind(f *testing.F) {
 }
 
 func BenchmarkFind(b *testing.B) {
-	var matches []*match
+	var matches []*criteria
 	for i := range 10000 {
-		matches = append(matches, &match{ServerNames: []string{fmt.Sprintf("*.s%d.test", i)}, TransportProtocol: "tls"})
+		matches = append(matches, &criteria{ServerNames: []string{fmt.Sprintf("*.s%d.test", i)}, TransportProtocol: "tls"})
 	}
 	table, _ := build(matches)
 	c := Conn{ServerName: "a.s5000.test", Transport: "tls", Protocols: []string{"h2"}}

@@ -29,7 +29,7 @@ func (h *handler) clusters(w http.ResponseWriter, q url.Values) {
 	if !valid {
 		return
 	}
-	statuses := h.ClusterStatuses(slices.DeleteFunc(h.Clusters(), func(name string) bool { return filter != nil && !filter.MatchString(name) }))
+	statuses := h.server.ClusterStatuses(slices.DeleteFunc(h.server.Clusters(), func(name string) bool { return filter != nil && !filter.MatchString(name) }))
 	switch format(w, q, "json") {
 	case "text":
 		out := bufio.NewWriter(w)
@@ -51,7 +51,7 @@ func (h *handler) clusters(w http.ResponseWriter, q url.Values) {
 
 func (h *handler) hostsOf(cluster string) repeated {
 	return repeated{"host_statuses", func(yield func(proto.Message) bool) {
-		for _, host := range h.HostStatuses(cluster) {
+		for _, host := range h.server.HostStatuses(cluster) {
 			if !yield(host) {
 				return
 			}
@@ -81,7 +81,7 @@ func (h *handler) writeCluster(out *bufio.Writer, c *adminv3.ClusterStatus) {
 	if name := c.GetEdsServiceName(); name != "" {
 		line("eds_service_name", name)
 	}
-	for source, host := range h.HostStatuses(c.GetName()) {
+	for source, host := range h.server.HostStatuses(c.GetName()) {
 		address := addressText(host.GetAddress())
 		prefix = c.GetName() + "::" + address
 		for _, stat := range host.GetStats() {

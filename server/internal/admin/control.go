@@ -14,17 +14,17 @@ import (
 const ok = "OK\n"
 
 func (h *handler) failHealth(w http.ResponseWriter, _ url.Values) {
-	h.SetHealthy(false)
+	h.server.SetHealthy(false)
 	fmt.Fprint(w, ok)
 }
 
 func (h *handler) passHealth(w http.ResponseWriter, _ url.Values) {
-	h.SetHealthy(true)
+	h.server.SetHealthy(true)
 	fmt.Fprint(w, ok)
 }
 
 func (h *handler) reopenLogs(w http.ResponseWriter, _ url.Values) {
-	if err := h.ReopenLogs(); err != nil {
+	if err := h.server.ReopenLogs(); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
@@ -32,7 +32,7 @@ func (h *handler) reopenLogs(w http.ResponseWriter, _ url.Values) {
 }
 
 func (h *handler) drain(w http.ResponseWriter, q url.Values) {
-	h.Drain(lds.DrainOptions{InboundOnly: q.Has("inboundonly"), Graceful: q.Has("graceful"), SkipExit: q.Has("skip_exit")})
+	h.server.Drain(lds.DrainOptions{InboundOnly: q.Has("inboundonly"), Graceful: q.Has("graceful"), SkipExit: q.Has("skip_exit")})
 	fmt.Fprint(w, ok)
 }
 

@@ -54,7 +54,7 @@ func (h *handler) configDump(w http.ResponseWriter, q url.Values) {
 	if !valid {
 		return
 	}
-	configs := h.Dump(q.Has("include_eds")).withInlineRoutes().sections()
+	configs := h.server.Dump(q.Has("include_eds")).withInlineRoutes().sections()
 	if names != nil {
 		names.Longest() // so that a match of the whole name is found if there is one
 		for _, section := range configs {

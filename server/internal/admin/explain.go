@@ -69,7 +69,7 @@ func (h *handler) explain(w http.ResponseWriter, r *http.Request) {
 type listener struct{ Name, URL, Link string }
 
 func (h *handler) listenersToAsk() shortList[listener] {
-	all := h.Listeners().GetListenerStatuses()
+	all := h.server.Listeners().GetListenerStatuses()
 	list := shortList[listener]{Total: len(all)}
 	for _, l := range all[:min(len(all), shownEntries)] {
 		host, at := "localhost", l.GetLocalAddress().GetSocketAddress()
@@ -119,7 +119,7 @@ func (h *handler) ask(ctx context.Context, form url.Values) (lds.Explanation, er
 			return lds.Explanation{}, fmt.Errorf("header: %q is not NAME: VALUE", name)
 		}
 	}
-	return h.Explain(ctx, q)
+	return h.server.Explain(ctx, q)
 }
 
 var signs = map[lds.Mark]string{lds.Taken: " ", lds.Missed: "-", lds.Doubtful: "!", lds.Failed: "x"}

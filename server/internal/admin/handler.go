@@ -61,8 +61,8 @@ type Options struct {
 }
 
 type handler struct {
-	Backend
 	Options
+	server    Backend
 	origins   *http.CrossOriginProtection
 	rendering sync.Mutex // held while a large resource is decoded for a page
 }
@@ -106,7 +106,7 @@ func routes() []route {
 
 // NewHandler returns the admin interface.
 func NewHandler(b Backend, opts Options) http.Handler {
-	return &handler{Backend: b, Options: opts, origins: http.NewCrossOriginProtection()}
+	return &handler{server: b, Options: opts, origins: http.NewCrossOriginProtection()}
 }
 
 // cleanPath undoes repeated slashes in place: a mux would redirect, and Envoy Gateway asks for "//stats".

@@ -75,7 +75,7 @@ type nack struct {
 }
 
 func (h *handler) overview(search string) overview {
-	now, info, progress := time.Now(), h.Info(), h.Progress()
+	now, info, progress := time.Now(), h.server.Info(), h.server.Progress()
 	o := overview{
 		Ready: info.GetState() == Live, State: info.GetState(), Node: info.GetNode().GetId(), Version: info.GetVersion(), Search: search,
 		Pending: entries(progress.Pending, now), TimedOut: entries(progress.TimedOut, now), Clusters: h.clusterHealth(search),
@@ -83,7 +83,7 @@ func (h *handler) overview(search string) overview {
 	}
 	o.Closed, o.Skipped = notices(progress.Notices)
 	o.Phases, o.Slowest = timeline(progress, now)
-	o.Streams, o.NACKs = streams(h.Streams(), now)
+	o.Streams, o.NACKs = streams(h.server.Streams(), now)
 	o.Headline = headline(o, progress)
 	return o
 }

@@ -42,17 +42,17 @@ func (c cluster) trouble() int {
 
 func (h *handler) clusterHealth(search string) shortList[cluster] {
 	var all []cluster
-	for _, name := range h.Clusters() {
+	for _, name := range h.server.Clusters() {
 		if strings.Contains(name, search) {
-			all = append(all, summarize(name, h.Hosts(name)))
+			all = append(all, summarize(name, h.server.Hosts(name)))
 		}
 	}
 	order.Stable(all, func(a, b cluster) int { return a.trouble() - b.trouble() })
 	short := shortList[cluster]{Items: all[:min(len(all), shownClusters)], Total: len(all)}
 	for i := range short.Items {
 		c := &short.Items[i]
-		hosts := h.Hosts(c.Name)
-		panicking := h.InPanic(c.Name)
+		hosts := h.server.Hosts(c.Name)
+		panicking := h.server.InPanic(c.Name)
 		*c = summarize(clip(c.Name), hosts)
 		c.Panic = panicking
 		order.Stable(hosts, func(a, b upstream.HostStatus) int {

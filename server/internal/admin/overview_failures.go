@@ -18,7 +18,7 @@ type failure struct {
 }
 
 func (h *handler) recentFailures() (list []failure) {
-	for _, f := range h.Failures() {
+	for _, f := range h.server.Failures() {
 		if time.Since(f.At) >= failureShown {
 			break
 		}

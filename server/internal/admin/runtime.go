@@ -21,7 +21,7 @@ type runtimeEntry struct {
 
 // runtime has Envoy's shape: each key with its value in each layer. It writes one key at a time.
 func (h *handler) runtime(w http.ResponseWriter, _ url.Values) {
-	layers := h.Runtime().Layers()
+	layers := h.server.Runtime().Layers()
 	names, keys := []string{}, []string{}
 	for _, layer := range layers {
 		names = append(names, layer.Name)
@@ -71,7 +71,7 @@ func (h *handler) modifyRuntime(w http.ResponseWriter, q url.Values) {
 	for key := range q {
 		changes[key] = q.Get(key)
 	}
-	if err := h.Runtime().Modify(changes); err != nil {
+	if err := h.server.Runtime().Modify(changes); err != nil {
 		badRequest(w, "%s", oneLine(err.Error()))
 		return
 	}

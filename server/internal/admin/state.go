@@ -15,7 +15,7 @@ import (
 )
 
 func (h *handler) ready(w http.ResponseWriter, _ url.Values) {
-	state := h.State()
+	state := h.server.State()
 	if state != Live {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
@@ -23,7 +23,7 @@ func (h *handler) ready(w http.ResponseWriter, _ url.Values) {
 }
 
 func (h *handler) serverInfo(w http.ResponseWriter, _ url.Values) {
-	info := proto.CloneOf(h.Info())
+	info := proto.CloneOf(h.server.Info())
 	redact.Message(info) // a node's metadata may hold a token
 	writeProto(w, info)
 }
@@ -43,7 +43,7 @@ func (h *handler) initDump(w http.ResponseWriter, q url.Values) {
 			dumps.UnreadyTargetsDumps = append(dumps.UnreadyTargetsDumps, dump)
 		}
 	}
-	p := h.Progress()
+	p := h.server.Progress()
 	add(p.Pending, "")
 	add(p.TimedOut, " (start-up went on without it)")
 	streamProto(w, dumps, 1)
@@ -62,15 +62,15 @@ func waitTexts(s initmgr.Status) []string {
 }
 
 func (h *handler) certs(w http.ResponseWriter, _ url.Values) {
-	streamProto(w, h.Certificates(), 1)
+	streamProto(w, h.server.Certificates(), 1)
 }
 
 func (h *handler) listeners(w http.ResponseWriter, q url.Values) {
 	switch format(w, q, "json") {
 	case "json":
-		streamProto(w, h.Listeners(), 1)
+		streamProto(w, h.server.Listeners(), 1)
 	case "text":
-		for _, l := range h.Listeners().GetListenerStatuses() {
+		for _, l := range h.server.Listeners().GetListenerStatuses() {
 			for _, a := range append([]*corev3.Address{l.GetLocalAddress()}, l.GetAdditionalLocalAddresses()...) {
 				fmt.Fprintln(w, oneLine(l.GetName()+"::"+addressText(a)))
 			}

@@ -36,8 +36,8 @@ func (h *handler) stats(w http.ResponseWriter, q url.Values) {
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 		write = stats.WritePrometheus
 	}
-	tables := h.Stats()
-	wanted := stats.Query{UsedOnly: q.Has("usedonly"), Filter: filter, TextReadouts: q.Has("text_readouts"), Type: only, View: h.StatsView()}
+	tables := h.server.Stats()
+	wanted := stats.Query{UsedOnly: q.Has("usedonly"), Filter: filter, TextReadouts: q.Has("text_readouts"), Type: only, View: h.server.StatsView()}
 	if q.Get("format") == "prometheus" {
 		tables, wanted = stats.Labelled(tables, wanted)
 	}
@@ -45,6 +45,6 @@ func (h *handler) stats(w http.ResponseWriter, q url.Values) {
 }
 
 func (h *handler) resetCounters(w http.ResponseWriter, _ url.Values) {
-	h.StatsView().ResetCounters(h.Stats())
+	h.server.StatsView().ResetCounters(h.server.Stats())
 	fmt.Fprint(w, ok)
 }

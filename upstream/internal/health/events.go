@@ -1,20 +1,47 @@
 package health
 
 import (
+	"encoding/json"
 	"slices"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
-	datav3 "github.com/envoyproxy/go-control-plane/envoy/data/core/v3"
 	filev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/health_check/event_sinks/file/v3"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/logfile"
 )
+
+// Event is, as JSON, an envoy.data.core.v3.HealthCheckEvent, whose generated code is many times this size.
+type Event struct {
+	Checker string          `json:"health_checker_type"`
+	Host    json.RawMessage `json:"host"`
+	Cluster string          `json:"cluster_name"`
+
+	// It has one of these.
+	Ejected          *detail `json:"eject_unhealthy_event,omitempty"`
+	Added            *detail `json:"add_healthy_event,omitempty"`
+	Passed           *detail `json:"successful_health_check_event,omitempty"`
+	Failed           *detail `json:"health_check_failure_event,omitempty"`
+	Degraded         *detail `json:"degraded_healthy_host,omitempty"`
+	NoLongerDegraded *detail `json:"no_longer_degraded_host,omitempty"`
+
+	Timestamp logfile.Time    `json:"timestamp"`
+	Metadata  json.RawMessage `json:"metadata,omitempty"`
+	Locality  json.RawMessage `json:"locality,omitempty"`
+}
+
+// detail has the fields of every kind of [Event].
+type detail struct {
+	FailureType string  `json:"failure_type,omitempty"`
+	FirstCheck  *bool   `json:"first_check,omitempty"`
+	HTTPStatus  *uint32 `json:"http_status_code,omitempty"`
+}
 
 // eventLog says where a check's events go, and which results make one although they change nothing.
 type eventLog struct {
 	paths               []string
-	checker             datav3.HealthCheckerType
+	checker             string
 	failures, successes bool
 }
 
@@ -40,11 +67,11 @@ func parseEventLog(m *corev3.HealthCheck, r config.Report) *eventLog {
 	log := &eventLog{paths: slices.Compact(paths), failures: m.GetAlwaysLogHealthCheckFailures(), successes: m.GetAlwaysLogHealthCheckSuccess()}
 	switch {
 	case m.GetHttpHealthCheck() != nil:
-		log.checker = datav3.HealthCheckerType_HTTP
+		log.checker = "HTTP"
 	case m.GetGrpcHealthCheck() != nil:
-		log.checker = datav3.HealthCheckerType_GRPC
+		log.checker = "GRPC"
 	default: // Envoy has no name for a program's own
-		log.checker = datav3.HealthCheckerType_TCP
+		log.checker = "TCP"
 	}
 	return log
 }
@@ -63,40 +90,37 @@ func (s *Session) announce(o outcome, next Result) {
 	if log == nil {
 		return
 	}
-	emit := func(e *datav3.HealthCheckEvent) {
-		e.HealthCheckerType = log.checker
+	emit := func(e *Event) {
+		e.Checker = log.checker
 		s.target.OnEvent(e)
 	}
+	status := uint32(o.HTTPStatus)
 	switch {
 	case next.Healthy && !was.Healthy:
-		emit(&datav3.HealthCheckEvent{Event: &datav3.HealthCheckEvent_AddHealthyEvent{AddHealthyEvent: &datav3.HealthCheckAddHealthy{FirstCheck: first}}})
+		emit(&Event{Added: &detail{FirstCheck: new(first)}})
 	case was.Healthy && !next.Healthy:
-		emit(&datav3.HealthCheckEvent{Event: &datav3.HealthCheckEvent_EjectUnhealthyEvent{
-			EjectUnhealthyEvent: &datav3.HealthCheckEjectUnhealthy{FailureType: o.failureType(), HttpStatusCode: uint32(o.HTTPStatus)},
-		}})
+		emit(&Event{Ejected: &detail{FailureType: o.failureType(), HTTPStatus: new(status)}})
 	case next.Passed && log.successes:
-		emit(&datav3.HealthCheckEvent{Event: &datav3.HealthCheckEvent_SuccessfulHealthCheckEvent{SuccessfulHealthCheckEvent: new(datav3.HealthCheckSuccessful)}})
+		emit(&Event{Passed: new(detail)})
 	}
 	switch {
 	case !next.Passed && (first || log.failures):
-		emit(&datav3.HealthCheckEvent{Event: &datav3.HealthCheckEvent_HealthCheckFailureEvent{
-			HealthCheckFailureEvent: &datav3.HealthCheckFailure{FailureType: o.failureType(), FirstCheck: first, HttpStatusCode: uint32(o.HTTPStatus)},
-		}})
+		emit(&Event{Failed: &detail{FailureType: o.failureType(), FirstCheck: new(first), HTTPStatus: new(status)}})
 	case next.Degraded && !was.Degraded:
-		emit(&datav3.HealthCheckEvent{Event: &datav3.HealthCheckEvent_DegradedHealthyHost{DegradedHealthyHost: new(datav3.DegradedHealthyHost)}})
+		emit(&Event{Degraded: new(detail)})
 	case was.Degraded && !next.Degraded:
-		emit(&datav3.HealthCheckEvent{Event: &datav3.HealthCheckEvent_NoLongerDegradedHost{NoLongerDegradedHost: new(datav3.NoLongerDegradedHost)}})
+		emit(&Event{NoLongerDegraded: new(detail)})
 	}
 }
 
-func (o outcome) failureType() datav3.HealthCheckFailureType {
+func (o outcome) failureType() string {
 	switch {
 	case o.passive:
-		return datav3.HealthCheckFailureType_PASSIVE
+		return "PASSIVE"
 	case o.timedOut:
-		return datav3.HealthCheckFailureType_NETWORK_TIMEOUT
+		return "NETWORK_TIMEOUT"
 	case o.err != nil:
-		return datav3.HealthCheckFailureType_NETWORK
+		return "NETWORK"
 	}
-	return datav3.HealthCheckFailureType_ACTIVE
+	return "ACTIVE"
 }

@@ -6,8 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	datav3 "github.com/envoyproxy/go-control-plane/envoy/data/core/v3"
-
 	"github.com/hearth/hearth/internal/control/loop"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/internal/stats"
@@ -73,7 +71,7 @@ type Target struct {
 	// OnResult runs on the loop after every check, until the session stops.
 	OnResult func(Result)
 	// OnEvent runs on the loop for each entry of [Config.EventLogs], which it completes with the time, cluster and host.
-	OnEvent func(*datav3.HealthCheckEvent)
+	OnEvent func(*Event)
 }
 
 // Result is a host's state after a check.

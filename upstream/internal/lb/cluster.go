@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/hearth/hearth/internal/base/order"
 	"github.com/hearth/hearth/upstream/assignment"
 )
 
@@ -73,7 +74,7 @@ func (c *cluster[H]) findPlaces(all selection[H]) {
 		c.places[key.priority] = append(c.places[key.priority], *p)
 	}
 	for _, places := range c.places {
-		slices.SortFunc(places, func(a, b place) int { return c.comparePlace(a, b.locality) })
+		order.Sort(places, func(a, b place) int { return c.comparePlace(a, b.locality) })
 	}
 }
 

@@ -1,4 +1,4 @@
-package tree
+package match
 
 import (
 	"slices"
@@ -6,7 +6,6 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/hearth/hearth/config"
-	"github.com/hearth/hearth/config/match"
 )
 
 const (
@@ -16,9 +15,10 @@ const (
 	httpPackage     = "envoy.type.matcher.v3."
 )
 
-// Fields judges matchers and their inputs, but not their actions or CEL expressions.
-var Fields = &config.Fields{
-	Include: []*config.Fields{match.Fields},
+// TreeFields judges the matchers of package tree and their inputs, but not their actions or CEL expressions. It stands apart from
+// that package so that listeners can be judged in a program that does not link it.
+var TreeFields = &config.Fields{
+	Include: []*config.Fields{Fields},
 	Rules: slices.Concat(matcherRules(xdsPackage+"Matcher"), matcherRules("envoy.config.common.matcher.v3.Matcher"), []config.Rule{
 		{Message: "xds.core.v3.TypedExtensionConfig", Works: "name typed_config"},
 		{Message: xdsPackage + "StringMatcher", Works: "exact prefix suffix safe_regex contains ignore_case"},
