@@ -23,7 +23,7 @@ func (d driver) BuildClosed(name string, wire []byte, r config.Report) *cluster 
 	if !quiet.Validate(cfg) {
 		return new(cluster)
 	}
-	version, _ := d.upstream.Build(cfg, nil, quiet)
+	version, _ := d.manager.upstream.Build(cfg, nil, quiet)
 	return &cluster{Version: version}
 }
 

@@ -56,10 +56,10 @@ func (c *cluster) close() {
 }
 
 // driver is the [warm.Driver] for clusters.
-type driver struct{ *Manager }
+type driver struct{ manager *Manager }
 
 func (d driver) Build(name string, wire []byte, r config.Report) *cluster {
-	b := d.models.build(d.upstream, name, wire, r)
+	b := d.manager.models.build(d.manager.upstream, name, wire, r)
 	if b.version == nil {
 		if r.Valid() { // it is only too large to decode
 			return d.BuildClosed(name, wire, r)
@@ -68,11 +68,11 @@ func (d driver) Build(name string, wire []byte, r config.Report) *cluster {
 	}
 	c := &cluster{Version: b.version, model: b.model, needs: new(needs)}
 	if assigned, ok := b.source.(extension.Assigned); ok {
-		c.needs.assigned = passes(r, func(r config.Report) { c.needs.assignment = d.assignments.Resolve(name, assigned, r) })
+		c.needs.assigned = passes(r, func(r config.Report) { c.needs.assignment = d.manager.assignments.Resolve(name, assigned, r) })
 	}
 	c.needs.secrets = d.resolveSecrets(b.version, r)
 	if r.Err() != nil && r.Valid() {
-		c.needs.unused = d.secrets.Mentioned(wire, c.needs.secrets)
+		c.needs.unused = d.manager.secrets.Mentioned(wire, c.needs.secrets)
 	}
 	c.CloseForLackingSockets(r)
 	return c
@@ -80,7 +80,7 @@ func (d driver) Build(name string, wire []byte, r config.Report) *cluster {
 
 // resolveSecrets returns none if some cannot be asked for.
 func (d driver) resolveSecrets(v *upstream.Version, r config.Report) (secrets sds.Needs) {
-	if !passes(r, func(r config.Report) { secrets = d.secrets.Resolve(v.Secrets(), r.At("transport_socket")) }) {
+	if !passes(r, func(r config.Report) { secrets = d.manager.secrets.Resolve(v.Secrets(), r.At("transport_socket")) }) {
 		return nil
 	}
 	return secrets
@@ -101,12 +101,12 @@ func passes(r config.Report, check func(config.Report)) bool {
 func (d driver) remains(name string, cfg *clusterv3.Cluster, r config.Report) *cluster {
 	n := new(needs)
 	if cfg.GetType() == clusterv3.Cluster_EDS && r.Validate(cfg.GetEdsClusterConfig()) {
-		n.assignment = d.assignments.Resolve(name, eds.Source(cfg), r)
+		n.assignment = d.manager.assignments.Resolve(name, eds.Source(cfg), r)
 		n.assigned = r.Err() == nil
 	}
 	sockets := &clusterv3.Cluster{Name: name, TransportSocket: cfg.GetTransportSocket(), TransportSocketMatches: cfg.GetTransportSocketMatches()}
 	if r.Validate(sockets) {
-		version, _ := d.upstream.Build(sockets, nil, r)
+		version, _ := d.manager.upstream.Build(sockets, nil, r)
 		n.secrets = d.resolveSecrets(version, r)
 	}
 	if !n.any() {
@@ -121,17 +121,17 @@ func (d driver) Admit(candidate *warm.Candidate, c, active, warming *cluster, st
 	c.Admit()
 	if c.Closed() { // it waits for nothing, so that what served before stops at once
 		if n.any() {
-			c.unfollow = d.env.FollowFrom(n.phase(static), func(follower *warm.Candidate) { d.mention(follower, n) })
+			c.unfollow = d.manager.env.FollowFrom(n.phase(static), func(follower *warm.Candidate) { d.mention(follower, n) })
 		}
 		return n.phase(static), nil
 	}
 	if n.assigned {
-		d.assignments.Subscribe(&c.endpoints, candidate, c.Version, n.assignment, active.subscription(), warming.subscription())
+		d.manager.assignments.Subscribe(&c.endpoints, candidate, c.Version, n.assignment, active.subscription(), warming.subscription())
 	}
 	if what, timeout := c.Discovery(); what != "" {
 		candidate.Await(initmgr.Wait{Kind: what}, timeout, c.Discover)
 	}
-	d.secrets.Want(candidate, n.secrets)
+	d.manager.secrets.Want(candidate, n.secrets)
 	if timeout := c.CheckTimeout(); timeout > 0 {
 		candidate.AwaitLast(initmgr.Wait{Kind: "first health checks"}, timeout, func(report func(error)) {
 			c.Check(func() { report(nil) })
@@ -153,10 +153,10 @@ func (d driver) Follow(candidate *warm.Candidate, rejected *cluster) initmgr.Pha
 // mention has a follower ask for what a cluster names, although that will not serve.
 func (d driver) mention(follower *warm.Candidate, n *needs) {
 	if n.assigned {
-		d.assignments.Follow(follower, n.assignment)
+		d.manager.assignments.Follow(follower, n.assignment)
 	}
-	d.secrets.Want(follower, n.secrets)
-	d.secrets.Follow(follower, n.unused)
+	d.manager.secrets.Want(follower, n.secrets)
+	d.manager.secrets.Follow(follower, n.unused)
 }
 
 func (n *needs) any() bool { return n.assigned || len(n.secrets)+len(n.unused) > 0 }

@@ -44,12 +44,12 @@ func (d driver) Review(p *warm.Pair[*listener]) (closed []config.Closed) {
 			closed = append(closed, l.lacks...)
 		}
 	}
-	d.barrier.set(p.Name, bars)
-	if bars != nil && !d.sweeping {
-		d.sweeping = true
-		d.env.Loop.At(loop.Release, func() {
-			d.sweeping = false
-			d.barrier.sweep(d.barrier.stops)
+	d.manager.barrier.set(p.Name, bars)
+	if bars != nil && !d.manager.sweeping {
+		d.manager.sweeping = true
+		d.manager.env.Loop.At(loop.Release, func() {
+			d.manager.sweeping = false
+			d.manager.barrier.sweep(d.manager.barrier.stops)
 		})
 	}
 	return closed

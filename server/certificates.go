@@ -41,7 +41,7 @@ func fingerprint(d tlsconf.Description) string {
 
 func (b backend) Certificates() *adminv3.Certificates {
 	list, seen := new(adminv3.Certificates), map[string]bool{}
-	for _, d := range b.credentials() {
+	for _, d := range b.s.credentials() {
 		key := fingerprint(d)
 		if seen[key] {
 			continue

@@ -22,11 +22,11 @@ func (s *Server) Collector() prometheus.Collector {
 
 func (b backend) Stats() []stats.Table {
 	var clusters, listeners []stats.Table
-	b.loop.Do(func() {
-		clusters, listeners = slices.Concat(b.clusters.Stats(), b.upstream.Stats(), b.services.stats(), []stats.Table{b.secrets.Stats()}), b.listeners.Stats()
+	b.s.loop.Do(func() {
+		clusters, listeners = slices.Concat(b.s.clusters.Stats(), b.s.upstream.Stats(), b.s.services.stats(), []stats.Table{b.s.secrets.Stats()}), b.s.listeners.Stats()
 	})
 	server := b.serverStats(stats.Sum(listeners, "listener.%s", "downstream_cx_active"))
-	return slices.Concat(clusters, listeners, b.env.Sources.Stats(), b.admin.Stats(), stats.Tables(b.env.Rules.Stats()), []stats.Table{server})
+	return slices.Concat(clusters, listeners, b.s.env.Sources.Stats(), b.s.admin.Stats(), stats.Tables(b.s.env.Rules.Stats()), []stats.Table{server})
 }
 
 func (b backend) serverStats(connections uint64) stats.Table {
@@ -38,7 +38,7 @@ func (b backend) serverStats(connections uint64) stats.Table {
 	}
 	table := stats.Table{Pattern: "server", Rows: []stats.Row{{Values: []uint64{
 		uint64(state), live, uint64(b.uptime().Seconds()), uint64(runtime.GOMAXPROCS(0)), memory[0].Value.Uint64(), memory[1].Value.Uint64(),
-		memory[2].Value.Uint64(), uint64(runtime.NumGoroutine()), connections, b.daysUntilFirstExpiry(), b.opts.logs.Dropped(),
+		memory[2].Value.Uint64(), uint64(runtime.NumGoroutine()), connections, b.s.daysUntilFirstExpiry(), b.s.opts.logs.Dropped(),
 	}}}}
 	for _, name := range []string{
 		"state", "live", "uptime", "concurrency", "memory_allocated", "memory_heap_size", "memory_live", "goroutines", "total_connections",

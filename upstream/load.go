@@ -70,22 +70,22 @@ func (m *Manager) loadOf(h *Host) (lrs.Host, bool) {
 }
 
 // loads is the [lrs.Source] of a manager.
-type loads struct{ *Manager }
+type loads struct{ manager *Manager }
 
 func (m loads) Loads(wanted func(name string) bool) []lrs.Cluster {
 	var list []lrs.Cluster
-	m.loop.Do(func() {
+	m.manager.loop.Do(func() {
 		index := map[string]int{}
-		for _, v := range m.serving() {
+		for _, v := range m.manager.serving() {
 			if wanted(v.name) {
 				index[v.name] = len(list)
 				list = append(list, v.load())
 			}
 		}
-		for i := range m.departures {
-			d := &m.departures[i]
+		for i := range m.manager.departures {
+			d := &m.manager.departures[i]
 			if d.host != nil {
-				latest, _ := m.loadOf(d.host)
+				latest, _ := m.manager.loadOf(d.host)
 				latest.ID, latest.Address = d.load.ID, cmp.Or(latest.Address, d.load.Address)
 				d.load = latest
 			}
@@ -107,7 +107,9 @@ func (m loads) Loads(wanted func(name string) bool) []lrs.Cluster {
 }
 
 func (m loads) Reported() {
-	m.loop.Do(func() { m.departures = slices.DeleteFunc(m.departures, func(d departure) bool { return d.offered }) })
+	m.manager.loop.Do(func() {
+		m.manager.departures = slices.DeleteFunc(m.manager.departures, func(d departure) bool { return d.offered })
+	})
 }
 
 func (v *Version) load() lrs.Cluster {

@@ -71,7 +71,7 @@ func (s *Set) ResolveCollection(typ *xdstype.Type, field, locator, peerField str
 		r.Invalid(field, "the resource type in %q must be %s", locator, typ.Name())
 	default:
 		ref := s.ResolveFor(locator, peer, r.At(peerField))
-		ref.collection = unique.Make(xdstp.Canonical(locator))
+		ref.collection = unique.Make(identity{key: xdstp.Canonical(locator)})
 		return ref
 	}
 	return Ref{}
@@ -79,8 +79,8 @@ func (s *Set) ResolveCollection(typ *xdstype.Type, field, locator, peerField str
 
 // Collection is the glob that stands in place of a wildcard, or empty.
 func (r Ref) Collection() string {
-	if r.collection == (unique.Handle[string]{}) {
+	if r.collection == (unique.Handle[identity]{}) {
 		return ""
 	}
-	return r.collection.Value()
+	return r.collection.Value().key
 }

@@ -31,7 +31,7 @@ type Ref struct {
 
 	apart      bool                    // see [Ref.Apart]
 	id         unique.Handle[identity] // shared, since thousands of clusters name the same source
-	collection unique.Handle[string]
+	collection unique.Handle[identity] // with only a key: each other type of handle is compiled anew
 }
 
 // identity is all that it takes to open a source.

@@ -77,7 +77,7 @@ func (f *Feed[T]) Values() iter.Seq2[Resource, T] {
 	return func(yield func(Resource, T) bool) {
 		for _, s := range f.streams {
 			for _, e := range s.entries {
-				if len(e.users) > 0 && e.Wire != nil && !yield(e.describe(), e.value) {
+				if len(e.users) > 0 && e.state.Wire != nil && !yield(e.describe(), e.value) {
 					return
 				}
 			}
@@ -121,13 +121,13 @@ func (c *collections[M]) collectionOf(name string) string {
 
 func (c *collections[M]) joined(e *entry[*Members[M]]) {
 	if c.answered {
-		e.value, e.Wire = c.members(e.Name), hasValue
+		e.value, e.state.Wire = c.members(e.state.Name), hasValue
 	}
 }
 
 func (c *collections[M]) left(e *entry[*Members[M]]) {
-	if m := c.held[e.Name]; m != nil && (!c.wildcard() || len(m.Pages) == 0) {
-		c.drop(e.Name)
+	if m := c.held[e.state.Name]; m != nil && (!c.wildcard() || len(m.Pages) == 0) {
+		c.drop(e.state.Name)
 	}
 }
 
@@ -268,8 +268,8 @@ func (g *gathering[M]) apply(u update, now time.Time) {
 	}
 	for _, name := range slices.Sorted(answered) {
 		if e := s.entries[name]; e != nil && e.value != g.of.members(name) {
-			e.value, e.Wire, e.Err = g.of.members(name), hasValue, nil
-			e.accept(u.Version, now)
+			e.value, e.state.Wire, e.state.Err = g.of.members(name), hasValue, nil
+			e.state.accept(u.Version, now)
 			g.offer(e)
 		}
 	}
@@ -310,7 +310,7 @@ func (g *gathering[M]) refused(e *entry[*Members[M]], err error) {
 		return
 	}
 	errs, named := errors.AsType[memberErrors](err)
-	for name, m := range g.changes[e.Name] {
+	for name, m := range g.changes[e.state.Name] {
 		why := err
 		if named {
 			why = errs[name]
@@ -341,8 +341,8 @@ func (g *gathering[M]) finish() error {
 
 // refuse counts the rejection of a collection's member, which ends no wait.
 func (e *entry[T]) refuse(member string, err error) {
-	e.Rejected++
-	if e.Wire != nil {
-		e.Err = &xds.ResourceError{Name: member, Err: err}
+	e.state.Rejected++
+	if e.state.Wire != nil {
+		e.state.Err = &xds.ResourceError{Name: member, Err: err}
 	}
 }

@@ -79,7 +79,7 @@ func (r *round[T]) apply(u update) {
 		if d.entry == nil || d.err != nil {
 			continue
 		}
-		d.err = s.feed.env.room(len(d.Value) - len(d.entry.Wire))
+		d.err = s.feed.env.room(len(d.Value) - len(d.entry.state.Wire))
 		if d.err != nil && s.feed.closes(d.entry.value) {
 			d.Value, d.value = []byte{}, s.feed.opts.Closed(d.err)
 			d.err, d.lacks = nil, applied{d.err}
@@ -89,8 +89,8 @@ func (r *round[T]) apply(u update) {
 		}
 	}
 	for _, name := range u.Unchanged {
-		if e := s.entries[name]; e != nil && e.Wire != nil {
-			e.repeat(cmp.Or(u.Version, e.Version), now)
+		if e := s.entries[name]; e != nil && e.state.Wire != nil {
+			e.repeat(cmp.Or(u.Version, e.state.Version), now)
 		}
 	}
 	for _, name := range u.Removed {
@@ -104,14 +104,14 @@ func (r *round[T]) apply(u update) {
 func (e *entry[T]) remove() {
 	f := e.stream.feed
 	switch {
-	case e.Wire == nil || errors.Is(e.Err, ErrRemoved):
+	case e.state.Wire == nil || errors.Is(e.state.Err, ErrRemoved):
 	case f.opts.Forget:
-		e.hold(Resource{Name: e.Name, Counters: e.Counters}, *new(T))
+		e.hold(Resource{Name: e.state.Name, Counters: e.state.Counters}, *new(T))
 		for _, user := range slices.Clone(e.users) {
 			user.forget()
 		}
 	default:
-		f.env.Log.Warn("a resource in use was removed, and goes on serving", "type", f.opts.Service, "name", e.Name)
+		f.env.Log.Warn("a resource in use was removed, and goes on serving", "type", f.opts.Service, "name", e.state.Name)
 	}
 	e.fail(ErrRemoved)
 }
@@ -120,11 +120,11 @@ func (e *entry[T]) remove() {
 func (r *round[T]) deliver(d *delivery[T], version string, now time.Time) {
 	e := d.entry
 	d.offered = true
-	if e.Wire != nil || e.Counters != (Counters{}) {
-		d.before = &held[T]{e.Resource, e.value}
+	if e.state.Wire != nil || e.state.Counters != (Counters{}) {
+		d.before = &held[T]{e.state, e.value}
 	}
-	e.hold(Resource{Name: e.Name, Wire: d.Value, Counters: e.Counters}, d.value)
-	e.accept(version, now)
+	e.hold(Resource{Name: e.state.Name, Wire: d.Value, Counters: e.state.Counters}, d.value)
+	e.state.accept(version, now)
 	done := func(err error) {
 		switch {
 		case errors.Is(err, errOvertaken):
@@ -155,8 +155,8 @@ func (r *round[T]) deliver(d *delivery[T], version string, now time.Time) {
 
 // repeat handles a value that the control plane sent again unchanged.
 func (e *entry[T]) repeat(version string, now time.Time) {
-	e.Err = nil
-	e.accept(version, now)
+	e.state.Err = nil
+	e.state.accept(version, now)
 	for _, user := range e.users {
 		if user.inGrace || !user.filled || e.stream.feed.opts.Repeat {
 			user.inGrace = false
@@ -181,7 +181,7 @@ func (r *round[T]) finish() error {
 			continue
 		}
 		if d.offered && !d.accepted {
-			before := cmp.Or(d.before, &held[T]{resource: Resource{Name: e.Name}})
+			before := cmp.Or(d.before, &held[T]{resource: Resource{Name: e.state.Name}})
 			e.hold(before.resource, before.value)
 			for _, user := range e.users { // one may have joined while the refused value was held
 				if !user.filled && e.usable(time.Now()) {

@@ -99,9 +99,9 @@ type stream[T any] struct {
 	grouping grouping[T] // may be nil
 }
 
-// entry is one name. Its value is set when its Wire is not nil.
+// entry is one name. Its value is set when its state has a Wire.
 type entry[T any] struct {
-	Resource
+	state      Resource
 	stream     *stream[T]
 	value      T
 	subscribed bool
@@ -111,12 +111,12 @@ type entry[T any] struct {
 
 // hold replaces the value.
 func (e *entry[T]) hold(r Resource, value T) {
-	e.stream.feed.env.held += len(r.Wire) - len(e.Wire)
-	e.Resource, e.value = r, value
+	e.stream.feed.env.held += len(r.Wire) - len(e.state.Wire)
+	e.state, e.value = r, value
 }
 
 func (e *entry[T]) describe() Resource {
-	r := e.Resource
+	r := e.state
 	r.Failure = e.stream.failures
 	return r
 }
@@ -134,7 +134,7 @@ func (f *Feed[T]) join(ref source.Ref, name string, u *Usage[T]) *entry[T] {
 	}
 	e := s.entries[name]
 	if e == nil {
-		e = &entry[T]{Resource: Resource{Name: name}, stream: s}
+		e = &entry[T]{state: Resource{Name: name}, stream: s}
 		e.users = e.firstUser[:0]
 		s.entries[name] = e
 		s.touch(e)
@@ -177,15 +177,15 @@ func (s *stream[T]) flush() {
 	for _, e := range s.touched {
 		switch used := len(e.users) > 0; {
 		case used && !e.subscribed:
-			add, e.subscribed = append(add, e.Name), true
+			add, e.subscribed = append(add, e.state.Name), true
 		case !used:
-			e.hold(Resource{Name: e.Name}, *new(T))
-			delete(s.entries, e.Name)
+			e.hold(Resource{Name: e.state.Name}, *new(T))
+			delete(s.entries, e.state.Name)
 			if s.grouping != nil {
 				s.grouping.left(e)
 			}
 			if e.subscribed {
-				drop, e.subscribed = append(drop, e.Name), false
+				drop, e.subscribed = append(drop, e.state.Name), false
 			}
 		}
 	}
@@ -250,9 +250,9 @@ func (s *stream[T]) failed(name string, err error, final bool) {
 }
 
 func (e *entry[T]) reject(err error) {
-	e.Rejected++
+	e.state.Rejected++
 	if isApplied(err) {
-		e.Err = err
+		e.state.Err = err
 	} else {
 		e.fail(err)
 	}
@@ -262,13 +262,13 @@ func (e *entry[T]) reject(err error) {
 func (e *entry[T]) rejectLate(err error) {
 	if sub := e.stream.sub; sub != nil {
 		e.reject(err)
-		sub.Reject(e.Name, lateRefusal{refusal(e.Name, err)})
+		sub.Reject(e.state.Name, lateRefusal{refusal(e.state.Name, err)})
 	}
 }
 
 // fail ends the waits of users that have no value. Those with one keep it.
 func (e *entry[T]) fail(err error) {
-	e.Err = err
+	e.state.Err = err
 	for _, u := range e.users {
 		if !u.preparing() { // else it may be about to take one, and will say
 			u.missed(err)

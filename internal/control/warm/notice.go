@@ -185,7 +185,7 @@ func (e *entry[T]) review() (list []Notice) {
 	for _, u := range e.users {
 		if !seen[u.verdict] {
 			seen[u.verdict] = true
-			list = u.verdict.notices(list, initmgr.Key{Kind: e.stream.feed.opts.Kind, Name: e.Name})
+			list = u.verdict.notices(list, initmgr.Key{Kind: e.stream.feed.opts.Kind, Name: e.state.Name})
 		}
 	}
 	return list

@@ -41,7 +41,7 @@ func (e *Env) watchOutage() {
 func (*task) giveUpIfCutOff(time.Time) {}
 
 func (u *Usage[T]) giveUpIfCutOff(now time.Time) {
-	if e := u.entry; e != nil && e.subscribed && e.Wire == nil && e.Err == nil && e.stream.cutOff(now) {
+	if e := u.entry; e != nil && e.subscribed && e.state.Wire == nil && e.state.Err == nil && e.stream.cutOff(now) {
 		u.missed(errNotCached)
 	}
 }

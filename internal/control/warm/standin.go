@@ -37,10 +37,10 @@ func (c *collections[M]) tooLarge(lack error) {
 		c.held[name] = &Members[M]{Pages: held.Pages, Serial: *c.serial, Lack: lack}
 	}
 	for _, e := range c.stream.entries {
-		if e.Wire == nil {
+		if e.state.Wire == nil {
 			continue
 		}
-		e.value, e.Err = c.members(e.Name), lack
+		e.value, e.state.Err = c.members(e.state.Name), lack
 		for _, user := range slices.Clone(e.users) {
 			user.offer(e.value, nil)
 		}

@@ -107,7 +107,7 @@ func (u *Usage[T]) Resource() Resource {
 // Is reports whether the resource in use is the one with that source and name.
 func (u *Usage[T]) Is(from source.Ref, name string) bool {
 	if e := u.entry; e != nil {
-		return e.stream.ref.Key() == from.Key() && e.Name == name
+		return e.stream.ref.Key() == from.Key() && e.state.Name == name
 	}
 	return u.use.source.Key() == from.Key() && u.use.name == name
 }
@@ -128,11 +128,11 @@ func (u *Usage[T]) wait() (initmgr.Wait, time.Duration) {
 
 // usable says whether a new user may be given the held value.
 func (e *entry[T]) usable(now time.Time) bool {
-	if e.Wire == nil {
+	if e.state.Wire == nil {
 		return false
 	}
 	maxAge := e.stream.feed.opts.MaxAge
-	return maxAge == nil || maxAge(e.value) == 0 || now.Sub(e.Updated) < maxAge(e.value)
+	return maxAge == nil || maxAge(e.value) == 0 || now.Sub(e.state.Updated) < maxAge(e.value)
 }
 
 func (u *Usage[T]) begin(now time.Time) {
@@ -152,8 +152,8 @@ func (u *Usage[T]) begin(now time.Time) {
 	switch {
 	case held:
 		u.offer(e.value, nil)
-	case e.Err != nil: // the control plane has answered already, and will not do so again unasked
-		u.missed(e.Err)
+	case e.state.Err != nil: // the control plane has answered already, and will not do so again unasked
+		u.missed(e.state.Err)
 	}
 }
 
@@ -227,7 +227,7 @@ func (u *Usage[T]) prepared(o offer[T], result Prepared, err error) {
 		u.commit(result)
 		nack := result.Verdict.nack()
 		o.answer(nack)
-		if nack != nil && o.done == nil && next == nil && !u.c.follower && u.entry.Err == nil {
+		if nack != nil && o.done == nil && next == nil && !u.c.follower && u.entry.state.Err == nil {
 			u.entry.rejectLate(nack) // its earlier users lacked nothing
 		}
 	case next != nil:
@@ -293,7 +293,7 @@ func (u *Usage[T]) warmed() {
 	}
 }
 
-func (u *Usage[T]) expired() { u.entry.Timeout++ }
+func (u *Usage[T]) expired() { u.entry.state.Timeout++ }
 
 func (u *Usage[T]) lastError() error { return u.entry.stream.lastErr }
 

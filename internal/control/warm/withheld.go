@@ -98,10 +98,10 @@ func (s *stream[T]) tooLarge(lack error) {
 		return
 	}
 	for _, e := range s.entries {
-		if e.Wire == nil || !s.feed.closes(e.value) {
+		if e.state.Wire == nil || !s.feed.closes(e.value) {
 			continue
 		}
-		e.hold(Resource{Name: e.Name, Wire: []byte{}, Err: lack, Counters: e.Counters}, s.feed.opts.Closed(lack))
+		e.hold(Resource{Name: e.state.Name, Wire: []byte{}, Err: lack, Counters: e.state.Counters}, s.feed.opts.Closed(lack))
 		for _, user := range slices.Clone(e.users) {
 			user.offer(e.value, nil)
 		}

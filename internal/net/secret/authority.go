@@ -38,5 +38,5 @@ func (v *rotating[T]) path() string {
 	if v == nil || len(v.sources) == 0 {
 		return ""
 	}
-	return v.sources[0].GetFilename()
+	return v.sources[0].data.GetFilename()
 }

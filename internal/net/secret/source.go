@@ -24,7 +24,7 @@ const (
 // source is a data source, with the field that it came from.
 type source struct {
 	field string
-	*corev3.DataSource
+	data  *corev3.DataSource
 }
 
 // rotating is a value parsed from data sources. If some are files, a reader looks at them again at most once a second.
@@ -72,7 +72,7 @@ func load[T any](r config.Report, parse func([][]byte) (*T, error), sources ...s
 // start reads the sources for the first time, and reports whether they could be used.
 func (v *rotation) start(r config.Report, sources []source) bool {
 	v.sources, v.log, v.checked = sources, r.Logger(), time.Now()
-	inFiles := slices.ContainsFunc(sources, func(s source) bool { return s.GetFilename() != "" })
+	inFiles := slices.ContainsFunc(sources, func(s source) bool { return s.data.GetFilename() != "" })
 	if err := v.refresh(); err != nil {
 		if inFiles {
 			err = blameFiles(err)
@@ -112,7 +112,7 @@ func (v *rotation) refresh() error {
 	contents, sums := make([][]byte, len(v.sources)), make([][sha256.Size]byte, len(v.sources))
 	var unread config.Findings
 	for i, s := range v.sources {
-		data, err := config.ReadDataSource(s.DataSource, maxSourceBytes)
+		data, err := config.ReadDataSource(s.data, maxSourceBytes)
 		if err != nil {
 			unread = append(unread, config.Finding{Path: s.field, Err: err})
 		}
@@ -145,7 +145,7 @@ func (v *rotation) note(err error) {
 	v.logged = cause
 	var files []string
 	for _, s := range v.sources {
-		if name := s.GetFilename(); name != "" {
+		if name := s.data.GetFilename(); name != "" {
 			files = append(files, name)
 		}
 	}
@@ -202,7 +202,7 @@ func (v *rotating[T]) present() bool {
 		return true
 	}
 	for _, s := range v.sources {
-		if name := s.GetFilename(); name != "" {
+		if name := s.data.GetFilename(); name != "" {
 			if _, err := os.Stat(name); err != nil {
 				return false
 			}

@@ -14,10 +14,10 @@ type stamp struct{ size, modified int64 }
 func (v *rotation) stamps() []stamp {
 	stamps := make([]stamp, len(v.sources))
 	for i, s := range v.sources {
-		if s.GetFilename() == "" {
+		if s.data.GetFilename() == "" {
 			continue
 		}
-		if info, err := os.Stat(s.GetFilename()); err == nil {
+		if info, err := os.Stat(s.data.GetFilename()); err == nil {
 			stamps[i] = stamp{info.Size(), info.ModTime().UnixNano()}
 		}
 	}
