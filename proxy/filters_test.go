@@ -103,6 +103,32 @@ func TestMiddlewaresContextEndsWithItsRequest(t *testing.T) {
 	}
 }
 
+func TestMiddlewareSeesTheValuesOfItsConnectionInBothVersions(t *testing.T) {
+	type key struct{}
+	f := setup{
+		filters: "{name: a, typed_config: " + text("a") + "}",
+		wrap: func(factory lds.Factory) lds.Factory {
+			return func(fc *lds.FilterContext, config *anypb.Any) (lds.Filter, error) {
+				next, err := factory(fc, config)
+				return func(ctx context.Context, conn *lds.Conn) { next(context.WithValue(ctx, key{}, "noted"), conn) }, err
+			}
+		},
+		options: proxy.Options{HTTPFilters: map[string]proxy.HTTPFactory{textType: func(*lds.FilterContext, *anypb.Any) (proxy.HTTPFilter, error) {
+			return proxy.HTTPFilter{Middleware: func(http.Handler) http.Handler {
+				return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					w.Header().Set("Value", fmt.Sprint(r.Context().Value(key{})))
+				})
+			}}, nil
+		}}},
+	}.start(t)
+	for _, major := range []int{1, 2} {
+		resp, err := f.client(major).Get(f.url("/"))
+		must(t, err)
+		must(t, resp.Body.Close())
+		equal(t, resp.Proto, resp.Header.Get("Value"), "noted")
+	}
+}
+
 func TestWhatIsRejected(t *testing.T) {
 	typed := func(typ, fields string) string {
 		return "{" + list(`"@type": `+extensions+"filters.http."+typ, fields) + "}"

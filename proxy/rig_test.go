@@ -52,6 +52,7 @@ type setup struct {
 	skip      []string
 	onAttempt func(upstream.Attempt)
 	policies  map[string]upstream.Policy
+	wrap      func(lds.Factory) lds.Factory // is put around each network filter
 }
 
 func list(items ...string) string {
@@ -83,7 +84,13 @@ func (s setup) bootstrap(t testing.TB) *server.Bootstrap {
 }
 
 func (s setup) serverOptions() server.Options {
-	return server.Options{Filters: proxy.Filters(s.options), SkipFilters: s.skip, OnAttempt: s.onAttempt, Policies: s.policies, Logger: slog.New(slog.DiscardHandler)}
+	filters := proxy.Filters(s.options)
+	if s.wrap != nil {
+		for name, factory := range filters {
+			filters[name] = s.wrap(factory)
+		}
+	}
+	return server.Options{Filters: filters, SkipFilters: s.skip, OnAttempt: s.onAttempt, Policies: s.policies, Logger: slog.New(slog.DiscardHandler)}
 }
 
 type socket struct{ net.Listener }

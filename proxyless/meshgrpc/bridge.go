@@ -48,7 +48,7 @@ func (b bridge) ServeStream(s httpio.ServerStream) {
 		_ = s.WriteHead(http.StatusOK, withStatus(codes.Internal, r.Refusal, http.Header{"Content-Type": {"application/grpc"}}), true)
 		return
 	}
-	ctx, cancel := httpio.NewContext()
+	ctx, cancel := httpio.NewContext(context.Background())
 	defer cancel(nil)
 	s.Watch(canceller(cancel))
 	req := r.WithContext(ctx)

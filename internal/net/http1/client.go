@@ -176,13 +176,15 @@ func (c *ClientConn) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	// On a new connection, what waits may be TLS's session tickets. Anything else is better reported as a bad response.
 	used := c.out.written > 0
-	quick := used && c.socket.plain && !httpio.HasBody(req) // it looks as it sends
+	// A quick request looks as it sends. It then waits for its answer at once, and so would tell a trace too late.
+	trace := httpio.Trace(req.Context())
+	quick := used && c.socket.plain && !httpio.HasBody(req) && (trace == nil || trace.WroteHeaders == nil && trace.WroteRequest == nil)
 	if used && !quick && !c.in.silent() {
 		c.end(errUnasked, (*socket).cut)
 		return nil, httpio.ErrUnusable
 	}
 	s := clientStreams.Get().(*clientStream)
-	s.conn, s.ctx = c, req.Context()
+	s.conn, s.ctx, s.trace = c, req.Context(), trace
 	return s.run(req, quick)
 }
 

@@ -73,7 +73,6 @@ func (s *clientStream) run(req *http.Request, quick bool) (*http.Response, error
 	if quick && !s.ask() {
 		return nil, httpio.ErrUnusable
 	}
-	s.trace = httptrace.ContextClientTrace(s.ctx)
 	if s.trace != nil && s.trace.WroteHeaders != nil {
 		s.trace.WroteHeaders()
 	}

@@ -512,6 +512,23 @@ func TestWritingReachesTheHooks(t *testing.T) {
 	}
 }
 
+func TestATraceHearsOfAWriteBeforeItsAnswerComes(t *testing.T) {
+	near, far := sockets(t, false)
+	conn := NewClientConn(near, new(observer), new(Options))
+	defer conn.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{WroteRequest: func(httptrace.WroteRequestInfo) { _, _ = io.WriteString(far, ok) }})
+	for range 2 { // a kept connection sends in another way
+		resp, err := conn.RoundTrip(request(ctx, "GET", nil))
+		must(t, err)
+		body, err := io.ReadAll(resp.Body)
+		must(t, err)
+		must(t, resp.Body.Close())
+		same(t, "the body", string(body), "ok")
+	}
+}
+
 func TestClientTunnelOutlivesTheContext(t *testing.T) {
 	for method, answer := range map[string]string{
 		"GET":     "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: chat\r\n\r\n",

@@ -54,7 +54,7 @@ type interim struct {
 // RoundTrip implements [httpio.ClientConn].
 func (c *ClientConn) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx := req.Context()
-	s := &clientStream{client: c, request: req, trace: httptrace.ContextClientTrace(ctx)}
+	s := &clientStream{client: c, request: req, trace: httpio.Trace(ctx)}
 	var room [usualFields]hpack.HeaderField
 	fields, err := s.appendRequest(room[:0], c.scheme)
 	if err == nil && ctx.Err() != nil {

@@ -2,30 +2,41 @@ package httpio
 
 import (
 	"context"
+	"net/http/httptrace"
 	"sync/atomic"
 )
 
 // sharedContext has places for the watchers of one request: its codec's, and that of whoever holds the response's body.
 type sharedContext struct {
 	context.Context
+	trace    *httptrace.ClientTrace // among its values, or nil
 	watchers [2]atomic.Pointer[func()]
 }
 
 // Share returns ctx in a form that one request after another can [Watch] without a lock or an allocation.
 func Share(ctx context.Context) context.Context {
-	c := &sharedContext{Context: ctx}
+	c := &sharedContext{Context: ctx, trace: Trace(ctx)}
 	context.AfterFunc(ctx, c.fire)
 	return c
 }
 
-// NewContext is [context.WithCancelCause] of the background, for one request. It is as cheap to [Watch] as one from [Share].
-func NewContext() (context.Context, context.CancelCauseFunc) {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	c := &sharedContext{Context: ctx}
+// NewContext is [context.WithCancelCause] for one request, of a context that never ends. It is as cheap to [Watch] as one
+// from [Share].
+func NewContext(values context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(values)
+	c := &sharedContext{Context: ctx, trace: Trace(values)}
 	return c, func(cause error) {
 		cancel(cause)
 		c.fire()
 	}
+}
+
+// Trace is [httptrace.ContextClientTrace], without a search in a context of this package's.
+func Trace(ctx context.Context) *httptrace.ClientTrace {
+	if c, ok := ctx.(*sharedContext); ok {
+		return c.trace
+	}
+	return httptrace.ContextClientTrace(ctx)
 }
 
 type sharedKey struct{}

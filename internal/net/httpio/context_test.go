@@ -9,7 +9,7 @@ import (
 
 func TestEveryWatchOfASharedContextIsCalledUnlessStopped(t *testing.T) {
 	for name, begin := range map[string]func() (context.Context, context.CancelCauseFunc){
-		"NewContext": NewContext,
+		"NewContext": func() (context.Context, context.CancelCauseFunc) { return NewContext(context.Background()) },
 		"Share": func() (context.Context, context.CancelCauseFunc) {
 			inner, cancel := context.WithCancelCause(t.Context())
 			return Share(inner), cancel
@@ -44,7 +44,7 @@ func TestEveryWatchOfASharedContextIsCalledUnlessStopped(t *testing.T) {
 
 func TestAWatchFollowsTheContextThatItWasGiven(t *testing.T) {
 	type key struct{}
-	shared, cancel := NewContext()
+	shared, cancel := NewContext(context.Background())
 	shorter, cancelShorter := context.WithCancel(shared)
 	calls := make(chan string, 3)
 	watch := func(ctx context.Context, name string) ContextWatch { return Watch(ctx, new(func() { calls <- name })) }

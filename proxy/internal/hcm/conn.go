@@ -28,8 +28,9 @@ type conn struct {
 	life     lifetime
 
 	// Set before the first request.
-	http2 bool
-	stats *versionCounters
+	http2  bool
+	stats  *versionCounters
+	values context.Context // those of ctx, for HTTP/2
 
 	// What one HTTP/1 request leaves to the next.
 	timer  router.Timer
@@ -101,7 +102,7 @@ func (c *conn) chooseCodec(client *lds.Conn) httpio.ServerConn {
 		c.http2 = strings.HasPrefix(string(early), preface)
 	}
 	if c.http2 {
-		c.stats = &c.m.stats.http2
+		c.stats, c.values = &c.m.stats.http2, context.WithoutCancel(c.ctx)
 		codec := http2.NewServerConn(c.socket, early, c.m.protocol.http2)
 		codec.LimitHeads(c.m.timeouts.head)
 		codec.OnRefused(c.recordRefused)
@@ -127,7 +128,7 @@ func (c *conn) readEarly() []byte {
 // context returns the context for a request, and how to end it.
 func (c *conn) context() (context.Context, context.CancelCauseFunc) {
 	if c.http2 { // the codec tells each stream of the connection's end
-		return httpio.NewContext()
+		return httpio.NewContext(c.values)
 	}
 	if c.shared == nil || c.shared.Err() != nil {
 		ctx, cancel := context.WithCancelCause(c.ctx)
