@@ -158,6 +158,7 @@ func TestSchemeOverHTTP2(t *testing.T) {
 		return string(next[*http2.DataFrame](c).Data())
 	}
 	equal(t, "as it was sent", viaHTTP2(f, "https")+" "+viaHTTP2(f, "http", "x-forwarded-proto", "https"), "https http")
+	equal(t, "not HTTP's", viaHTTP2(f, "file")+" "+viaHTTP2(f, "ftp", "x-forwarded-proto", "https"), "http https")
 	overwriting := setup{manager: "scheme_header_transformation: {scheme_to_overwrite: http}", clusters: clusters}.start(t)
 	equal(t, "overwritten", viaHTTP2(overwriting, "https"), "http")
 	equal(t, "the upstream's", setup{manager: "scheme_header_transformation: {match_upstream: true}", clusters: clusters}.start(t).get("/").body, "https")

@@ -172,9 +172,9 @@ type sentScheme struct {
 	believed string // what the exchange's scheme was before any filter ran
 }
 
-// toForward returns the scheme for the host, given the exchange's.
+// toForward returns the scheme for the host, given the exchange's. As in Envoy, no scheme but HTTP's own passes.
 func (s *sentScheme) toForward(current string) string {
-	if s.sent != "" && current == s.believed {
+	if (s.sent == "http" || s.sent == "https") && current == s.believed {
 		return s.sent
 	}
 	return current
