@@ -11,7 +11,6 @@ import (
 	"testing/iotest"
 	"time"
 
-	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/grpc_stats/v3" // for /config_dump
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/stats"

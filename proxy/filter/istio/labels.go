@@ -8,8 +8,6 @@ import (
 	"strings"
 	"unique"
 
-	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/grpc_stats/v3" // for /config_dump
-
 	"github.com/hearth/hearth/identity"
 	"github.com/hearth/hearth/internal/net/tlsconf"
 	"github.com/hearth/hearth/proxy/stream"

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/grpc_stats/v3" // for /config_dump
 	statspb "istio.io/api/envoy/extensions/stats"
 
 	"github.com/hearth/hearth/config"

@@ -7,8 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	_ "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/grpc_stats/v3" // for /config_dump
-
 	"github.com/hearth/hearth/stats"
 )
 
