@@ -23,8 +23,9 @@ type Definition struct {
 	// deadline passes, and skipping it is a warning.
 	Denies bool
 	// KeepsNothing promises that the filter's hooks, LogSink, LogFilter and Operators leave no reference behind to an exchange,
-	// its Info, request or response, their headers and lists of values, or the maps of its metadata and filter state. Strings
-	// and the entries of those maps may be kept. The rest can then serve later requests.
+	// its Info, request or response, their headers and lists of values, the maps of its metadata and filter state, or the
+	// Struct of a namespace in that metadata. Those can then serve later requests. Strings, the values within a namespace and
+	// the entries of the filter state may be kept.
 	KeepsNothing bool
 	// Build makes an HTTP filter. It is called as an [lds.Factory] is, and must not call Next. It says what is wrong
 	// through ctx.Report, which stands at the typed_config. A nil filter does nothing.
