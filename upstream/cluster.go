@@ -20,6 +20,7 @@ type Cluster struct {
 
 	panicking atomic.Bool
 	panicDue  atomic.Bool // the loop has been asked to look for panic
+	missed    atomic.Bool // it was fetched as an aggregate's member, and has not come
 
 	mu       sync.Mutex
 	watchers map[chan<- struct{}]struct{}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 
 	"github.com/hearth/hearth/upstream/internal/pool"
 )
@@ -45,25 +44,6 @@ func (c *Cluster) rejection() error {
 func (c *Cluster) Wait(ctx context.Context) error {
 	_ = c.fetch(ctx) // it may still come
 	return c.waitWhile(ctx, ErrUnknownCluster)
-}
-
-// fetch applies [ManagerOptions.Fetch] to the cluster, and to the members of an aggregate. It fails only for the former.
-func (c *Cluster) fetch(ctx context.Context) error {
-	fetch := c.manager.options.Fetch
-	if fetch == nil {
-		return nil
-	}
-	for all, i := append(make([]*Cluster, 0, 4), c), 0; i < len(all); i++ {
-		if err := fetch(ctx, all[i]); err != nil && i == 0 {
-			return err
-		}
-		for _, member := range all[i].aggregated() {
-			if !slices.Contains(all, member) {
-				all = append(all, member)
-			}
-		}
-	}
-	return nil
 }
 
 // AwaitWarm holds a request back while the name's first version warms, so that a route that comes just before its cluster
