@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -211,6 +212,23 @@ func TestMetricsInTrailersReachLoadReports(t *testing.T) {
 		metrics.mu.Lock()
 		defer metrics.mu.Unlock()
 		same(t, "metrics", map[string][2]float64{"cpu_utilization": {4, 2}, "named_metrics.rows": {4, 12}}, metrics.totals)
+	})
+}
+
+func TestMetricsPastTheLimitAreLoggedOnce(t *testing.T) {
+	bubble.Test(t, func(t *testing.T) {
+		r, count := newRig(t, false), new(atomic.Int32)
+		r.host(1, nil, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Endpoint-Load-Metrics", fmt.Sprintf("TEXT named_metrics.m%d=1", count.Add(1)))
+		})
+		r.startInZone("load_stats_config: {api_type: GRPC, grpc_services: [{envoy_grpc: {cluster_name: loads}}]}", staticCluster("loads", 18001))
+		r.set(cds, listed("red", `http2_protocol_options: {}, lrs_report_endpoint_metrics: ["named_metrics.*"]`, 1))
+		for range 67 {
+			must(r.fetch(t.Context(), "red"))
+		}
+		pass(time.Second)
+		same(t, "warnings", 1, strings.Count(r.log.String(), "left out of load reports"))
+		mentions(t, r.log.String(), "named_metrics.m65")
 	})
 }
 

@@ -31,12 +31,18 @@ func (p Pick) ReportLoad(report *orcav3.OrcaLoadReport) {
 	if p.host == nil || report == nil {
 		return
 	}
-	policy := p.version.policy
+	v, policy := p.version, p.version.policy
 	if policy.LoadStream == nil {
-		p.version.observeLoad(p.host, report)
+		v.observeLoad(p.host, report)
 	}
-	if len(policy.LoadMetrics) > 0 && p.version.manager.options.ReportsLoad {
-		ensure(&p.host.usage().metrics, zero[hostMetrics]).add(report, policy.LoadMetrics)
+	if len(policy.LoadMetrics) == 0 || !v.manager.options.ReportsLoad {
+		return
+	}
+	dropped := ensure(&p.host.usage().metrics, zero[hostMetrics]).add(report, policy.LoadMetrics)
+	if dropped != "" && !v.droppedMetricLogged.Swap(true) {
+		v.manager.options.Logger.Warn("a host's metric is left out of load reports: the host has too many, or the name is too long or not UTF-8",
+			"cluster", v.name, "host", p.host.Addr().String(), "metric", dropped[:min(len(dropped), maxMetricName)],
+			"max_metrics", maxHostMetrics, "max_name_bytes", maxMetricName)
 	}
 }
 
@@ -61,7 +67,8 @@ func (v *Version) observeLoad(h *Host, report *orca.Report) {
 	v.inform("ObserveLoad", func() { observer.ObserveLoad(h, report) })
 }
 
-func (m *hostMetrics) add(report *orca.Report, names []string) {
+// add returns one of the names that it has left out, if any.
+func (m *hostMetrics) add(report *orca.Report, names []string) (dropped string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.totals == nil {
@@ -72,8 +79,11 @@ func (m *hostMetrics) add(report *orca.Report, names []string) {
 		// A name that is not UTF-8 would make the whole load report unsendable.
 		if known || len(m.totals) < maxHostMetrics && len(name) <= maxMetricName && utf8.ValidString(name) {
 			m.totals[strings.Clone(name)] = lrs.Metric{Requests: total.Requests + 1, Sum: total.Sum + value}
+		} else {
+			dropped = name
 		}
 	}
+	return dropped
 }
 
 // snapshot returns nil for nil.

@@ -34,7 +34,8 @@ type Version struct {
 	barred   atomic.Pointer[error]    // see Bar
 	picked   atomic.Bool              // there has been a pick
 
-	badLoadLogged atomic.Bool // a fault in a host's load reports
+	badLoadLogged       atomic.Bool // a fault in a host's load reports
+	droppedMetricLogged atomic.Bool
 
 	cutOnFail      bool // close_connections_on_host_health_failure; fixed by Build
 	wantsSuccesses bool // outlier detection or the policy learns from them; fixed by Build
