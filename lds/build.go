@@ -171,6 +171,7 @@ func (b *builder) buildFront(cfg *listenerv3.Listener, wire []byte, whole config
 		f.guards = append(f.guards, "a listener filter that was not built")
 	}
 	b.buildLogs(f, cfg.GetAccessLog(), r)
+	f.needs.unused = m.secrets.Mentioned(wire, f.needs.secrets...)
 	f.findings.keep(r, whole)
 	f.restoresDst = slices.ContainsFunc(f.inspectors, func(in inspector) bool { return in.restoresDst })
 	if cfg.GetStatPrefix() == "" && len(f.addresses) > 0 {

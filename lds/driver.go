@@ -27,24 +27,23 @@ func (d driver) Admit(c *warm.Candidate, l, active, warming *listener, _ bool) (
 			return 0, warm.Transient(err)
 		}
 	}
-	var closed []needs
+	var mentioned []needs
+	declare := func(n needs, closed bool) {
+		if closed {
+			mentioned = append(mentioned, n)
+			return
+		}
+		l.routes = append(l.routes, d.manager.await(c, n)...)
+		if n.unused != nil {
+			mentioned = append(mentioned, needs{unused: n.unused})
+		}
+	}
 	for _, chain := range l.chains {
-		if chain.closed || l.closed {
-			closed = append(closed, chain.needs)
-			continue
-		}
-		l.routes = append(l.routes, d.manager.await(c, chain.needs)...)
-		if chain.needs.unused != nil {
-			closed = append(closed, needs{unused: chain.needs.unused})
-		}
+		declare(chain.needs, chain.closed || l.closed)
 	}
-	if l.closed {
-		closed = append(closed, l.front.needs)
-	} else {
-		l.routes = append(l.routes, d.manager.await(c, l.front.needs)...)
-	}
-	if closed != nil {
-		l.unfollow = d.manager.env.Follow(func(c *warm.Candidate) { d.manager.mention(c, closed) })
+	declare(l.front.needs, l.closed)
+	if mentioned != nil {
+		l.unfollow = d.manager.env.Follow(func(c *warm.Candidate) { d.manager.mention(c, mentioned) })
 	}
 	return initmgr.Listeners, nil
 }

@@ -92,7 +92,7 @@ type Manager struct {
 // NewManager returns a manager with no listeners. It suits any goroutine.
 func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manager {
 	m := &Manager{
-		env: env, config: opts, secrets: secrets, routes: rds.NewManager(env), factories: map[protoreflect.FullName]Factory{},
+		env: env, config: opts, secrets: secrets, routes: rds.NewManager(env, secrets), factories: map[protoreflect.FullName]Factory{},
 		scopes: newScopeFeed(env), extensions: newExtensionFeed(env),
 		staticClaims: staticClaims{}, claims: claims{}, sockets: map[place][]*socket{}, draining: map[*retired]struct{}{},
 		stopTimers: map[reach]*loop.Timer{}, stopping: newSignal(), barrier: newBarrier(),

@@ -1,15 +1,20 @@
 package server_test
 
 import (
+	"strings"
 	"testing"
+	"time"
 
 	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/hearth/hearth/internal/test/bubble"
 )
 
 // unlinkedWithSecret is the configuration of an extension that nothing links, and that names a secret two messages down.
@@ -49,5 +54,40 @@ func TestSecretsInsideWhatHearthLacksAreAskedFor(t *testing.T) {
 		r.set(lds)
 		names, _ = r.subscription(sds)
 		same(t, "secrets once nothing names them", 0, len(names))
+	})
+}
+
+func TestSecretsInListenerFiltersAndRouteTablesAreAskedFor(t *testing.T) {
+	with := func(filter string, port int) *listenerv3.Listener {
+		l := httpListener(filter, port)
+		l.ListenerFilters = []*listenerv3.ListenerFilter{{
+			Name: filter, ConfigType: &listenerv3.ListenerFilter_TypedConfig{TypedConfig: unlinkedWithSecret("of-" + filter)},
+		}}
+		return l
+	}
+	table := func(name, secret string) *routev3.RouteConfiguration {
+		table := routes(name, "web")
+		table.VirtualHosts[0].TypedPerFilterConfig = map[string]*anypb.Any{"odd": unlinkedWithSecret(secret)}
+		return table
+	}
+	bubble.Test(t, func(t *testing.T) {
+		r := newRig(t, false)
+		r.options.SkipFilters = []string{"skipped"}
+		r.start(everything)
+		r.set(cds)
+		want := func(secrets ...string) {
+			t.Helper()
+			names, _ := r.subscription(sds)
+			same(t, "secrets", strings.Join(secrets, " "), strings.Join(names, " "))
+		}
+		r.push(lds, true, with("lacking", 8001), with("skipped", 8002))
+		want("of-lacking", "of-skipped")
+		r.push(rds, true, table("lacking", "a"), table("skipped", "b"))
+		want("a", "b", "of-lacking", "of-skipped")
+		r.push(rds, true, routes("lacking", "web"), table("skipped", "c"))
+		want("c", "of-lacking", "of-skipped")
+		r.set(lds)
+		pass(time.Hour) // a chain follows its route table while it drains
+		want()
 	})
 }

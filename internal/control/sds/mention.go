@@ -1,15 +1,16 @@
 package sds
 
 import (
+	"bytes"
 	"slices"
 
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/net/secret"
+	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
 const (
@@ -17,9 +18,11 @@ const (
 	maxMentionDepth = 32
 	// maxMentionBytes is more than any SdsSecretConfig for ADS takes, and keeps the search linear.
 	maxMentionBytes = 4 << 10
+	// adsField is ConfigSource.ads as it is encoded. Bytes without it need no search.
+	adsField = "\x1a\x00"
 )
 
-// Mentioned finds the secrets from ADS that the bytes of a cluster or filter chain name, other than those known. It needs no
+// Mentioned finds the secrets from ADS that are named in the bytes of a message, other than those known. It needs no
 // descriptor, and so sees into extensions that Hearth lacks or skips. They are for a follower: some servers answer a
 // state-of-the-world request only if it names every secret. It suits any goroutine.
 func (m *Manager) Mentioned(wire []byte, known ...Needs) (needs Needs) {
@@ -54,21 +57,17 @@ func (m *Manager) Follow(c *warm.Candidate, needs Needs) {
 
 // findMentions takes each field that may be a message for one, and yields those that are exactly a name and a source of ADS.
 func findMentions(wire []byte, depth int, yield func(*tlsv3.SdsSecretConfig)) {
-	for depth > 0 && len(wire) > 0 {
-		_, typ, n := protowire.ConsumeField(wire)
-		if n < 0 {
-			return
+	if depth == 0 || !bytes.Contains(wire, []byte(adsField)) {
+		return
+	}
+	if ref := asMention(wire); ref != nil {
+		yield(ref)
+		return
+	}
+	for f, rest, ok := xdswire.ReadField(wire); ok; f, rest, ok = xdswire.ReadField(rest) {
+		if f.Delimited {
+			findMentions(f.Value, depth-1, yield)
 		}
-		if typ == protowire.BytesType {
-			_, _, tag := protowire.ConsumeTag(wire)
-			inner, _ := protowire.ConsumeBytes(wire[tag:])
-			if ref := asMention(inner); ref != nil {
-				yield(ref)
-			} else {
-				findMentions(inner, depth-1, yield)
-			}
-		}
-		wire = wire[n:]
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/hearth/hearth/config"
+	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/proto/xdstype"
@@ -23,6 +24,7 @@ var message = (*routev3.RouteConfiguration)(nil).ProtoReflect().Descriptor()
 // Manager follows the route tables in use. Call its methods on the loop.
 type Manager struct {
 	env     *warm.Env
+	secrets *sds.Manager
 	feed    *warm.Feed[*table]
 	hosts   *warm.Feed[*hosts]
 	aliases *warm.Demands
@@ -35,6 +37,7 @@ type table struct {
 	serial     uint64                                     // higher is later
 	hostSource *source.Ref                                // of its vhds, or nil
 	lacks      error                                      // of that source, which is then nil, or of the table's size
+	secrets    sds.Needs                                  // those that its extensions name, which nothing uses
 	spare      atomic.Pointer[routev3.RouteConfiguration] // what validation decoded, until the first user takes it
 
 	mu     sync.Mutex
@@ -42,8 +45,8 @@ type table struct {
 }
 
 // NewManager returns a manager with no users. It suits any goroutine.
-func NewManager(env *warm.Env) *Manager {
-	m := &Manager{env: env, hosts: newHostFeed(env), aliases: warm.NewAliases(env, "virtual host", "VHDS", hostMessage)}
+func NewManager(env *warm.Env, secrets *sds.Manager) *Manager {
+	m := &Manager{env: env, secrets: secrets, hosts: newHostFeed(env), aliases: warm.NewAliases(env, "virtual host", "VHDS", hostMessage)}
 	m.feed = warm.NewFeed(env, warm.FeedOptions[*table]{
 		Kind: "route table", Service: "RDS", Message: message, Decode: m.decode, Closed: m.closed,
 	})
@@ -61,6 +64,7 @@ func (m *Manager) decode(wire []byte, r config.Report) *table {
 	r.Fail("", proto.Unmarshal(wire, cfg))
 	if r.Err() == nil && r.Validate(cfg) {
 		t.spare.Store(cfg)
+		t.secrets = m.secrets.Mentioned(wire)
 	}
 	if vhds := cfg.GetVhds(); vhds != nil && r.Err() == nil {
 		own := r.Fork()

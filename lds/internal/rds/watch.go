@@ -68,8 +68,9 @@ type Use struct {
 // Want makes c wait for the watch's table, and delivers its updates for as long as c's version lives.
 func (m *Manager) Want(c *warm.Candidate, w *Watch) Use {
 	var sequel *warm.Sequel // once a table has had vhds
-	committed := false
+	committed, follow := false, m.secretFollower(c)
 	take := func(t *table, alone warm.Prepared) {
+		follow(t)
 		if t.hostSource != nil && sequel == nil {
 			sequel = c.Sequel("VHDS", initmgr.Key{Kind: "route table", Name: w.Name})
 			if committed {
@@ -108,8 +109,23 @@ func (m *Manager) Want(c *warm.Candidate, w *Watch) Use {
 
 // Mention has a follower ask for the watch's table, and compiles nothing.
 func (m *Manager) Mention(c *warm.Candidate, w *Watch) {
-	if w.Name != "" {
-		m.feed.Want(c, warm.Use[*table]{Source: w.Source, Name: w.Name, Apply: func(*table) error { return nil }})
+	if w.Name == "" {
+		return
+	}
+	follow := m.secretFollower(c)
+	m.feed.Want(c, warm.Use[*table]{Source: w.Source, Name: w.Name, Apply: func(t *table) error {
+		follow(t)
+		return nil
+	}})
+}
+
+// secretFollower returns a function that asks for a table's secrets, until it is given the next table or c's version ends.
+func (m *Manager) secretFollower(c *warm.Candidate) func(*table) {
+	stop := func() {}
+	c.OnEnd(func() { stop() })
+	return func(t *table) {
+		stop()
+		stop = m.env.Follow(func(c *warm.Candidate) { m.secrets.Follow(c, t.secrets) })
 	}
 }
 
