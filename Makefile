@@ -15,24 +15,24 @@ build:
 demo: build
 	go run ./examples/demo bin/hearth bin/controlplane
 
-# The lint target runs go vet, which here would analyse every dependency a second time. The compiler and the linker collect
-# no garbage below 1 GiB, which leaves the tests' own collector as it is.
-GOTEST := go test -vet=off -timeout 20m -toolexec 'env GOGC=off GOMEMLIMIT=1GiB'
-# Stack traces and race reports need no DWARF. At exit the detector waits for stray goroutines, by default for a second.
-RACETEST := GORACE="atexit_sleep_ms=50 $$GORACE" $(GOTEST) -race -gcflags=all=-dwarf=false
+# The lint target runs go vet, which here would analyse every dependency a second time. Stack traces and race reports need no
+# DWARF. The compiler and the linker collect no garbage below 1 GiB, which leaves the tests' own collector as it is.
+GOTEST := go test -vet=off -timeout 20m -gcflags=all=-dwarf=false -toolexec 'env GOGC=off GOMEMLIMIT=1GiB'
 # With one job for each of two cores, a test that waits would leave half of the machine idle.
 JOBS = $(if $(filter 1 2,$(shell getconf _NPROCESSORS_ONLN)),-p 3)
 
 test:
-	$(RACETEST) $(JOBS) -short $(PACKAGES)
+	$(GOTEST) $(JOBS) -short $(PACKAGES)
 
-# The packages in which -short skips or shortens a test, as it does each of rapid's.
-SHORTENED = $(sort $(dir $(shell grep -rlE --include='*_test.go' 'testing\.Short|pgregory\.net/rapid' .)))
+# At exit the detector waits for stray goroutines, by default for a second.
+RACETEST := GORACE="atexit_sleep_ms=50 $$GORACE" $(GOTEST) -race
 # What -short leaves out of these counts allocations, measures other processes, or runs a state machine on one goroutine.
-RACELESS := ./bench/ ./fuzz/initcheck/ ./fuzz/limits/
+RACELESS := ./bench ./fuzz/initcheck ./fuzz/limits
 
 test-long:
-	etcd=$$(go -C tools tool -n go.etcd.io/etcd/server/v3) && HEARTH_ETCD=$$etcd $(RACETEST) $(filter-out $(RACELESS),$(SHORTENED))
+	etcd=$$(go -C tools tool -n go.etcd.io/etcd/server/v3) && others=$$(go list $(PACKAGES) | grep -vxF "$$(go list $(RACELESS))") && \
+		HEARTH_ETCD=$$etcd $(RACETEST) $$others
+	$(RACETEST) -short $(RACELESS)
 	$(GOTEST) $(RACELESS)
 
 # The race detector confines synctest bubbles to one processor (see internal/test/bubble). Here they have all.

@@ -22,10 +22,10 @@ var (
 var mutants = []mutant{
 	{"a pending counter", []patch{ // which a replacement raises twice, and its completion lowers once
 		{"init", "type Manager struct {", "type Manager struct {\ncounts [Ready]int"},
-		{"init", "m.holding[phase][key] = struct{}{}", "m.holding[phase][key] = struct{}{}; m.counts[phase]++"},
+		{"init", "append(m.holding[phase], e)", "append(m.holding[phase], e); m.counts[phase]++"},
 		{"init", "drop(e *entry) {", "drop(e *entry) {\nif e.role != free { m.counts[e.phase]-- }"},
 		{"init", "e != nil {\n\t\tm.unhold(e)", "e != nil {\nif e.role != free { m.counts[e.phase]-- }\nm.unhold(e)"},
-		{"init", "keys := range m.holding[:m.phase+1] {\n\t\tif len(keys) > 0", "n := range m.counts[:m.phase+1] {\nif n > 0"},
+		{"init", "held := range m.holding[:m.phase+1] {\n\t\tif len(held) > 0", "n := range m.counts[:m.phase+1] {\nif n > 0"},
 	}, []check{exhaustive, simulation}},
 	{"destroy before add", []patch{
 		{"internal/control/warm", "s.env.add(p.key(),", "if p.Warming != nil { p.cancelWarming(); s.env.settle() }\ns.env.add(p.key(),"},
