@@ -34,7 +34,7 @@ var mutants = []mutant{
 		{"init", "e.fixClocks()", "e.clocks = nil"},
 	}, []check{exhaustive, simulation}},
 	{"a stale completion accepted", []patch{
-		{"init", "Complete(t Ticket) bool {\n\te := m.current(t)", "Complete(t Ticket) bool {\ne := m.entries[t.Key]"},
+		{"init", "Complete(t Ticket) bool {\n\te := t.current()", "Complete(t Ticket) bool {\ne := m.entries[t.Key]"},
 	}, []check{exhaustive}},
 	{"no initial_resource_versions", []patch{
 		{"xds", "InitialResourceVersions: r.held,", ""},
