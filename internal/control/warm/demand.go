@@ -56,6 +56,8 @@ type Demands struct {
 	mu    sync.RWMutex
 	names map[string]*demand
 	unmet map[*demand]struct{}
+	// byName mirrors names for the data path, which takes no lock that clusters share.
+	byName sync.Map
 
 	streams map[string]*demandStream // by the source's key
 	sweeper *loop.Timer
@@ -109,11 +111,10 @@ func newDemands(env *Env, kind, service string, message protoreflect.MessageDesc
 	}
 }
 
-// Touch keeps a name from expiring, if it has been asked for. It allocates nothing.
+// Touch keeps a name from expiring, if it has been asked for. It allocates nothing and takes no lock.
 func (d *Demands) Touch(name string) {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	if n := d.names[name]; n != nil && !n.used.Load() {
+	found, _ := d.byName.Load(name)
+	if n, ok := found.(*demand); ok && !n.used.Load() {
 		n.used.Store(true)
 	}
 }
@@ -157,6 +158,7 @@ func (d *Demands) find(from source.Ref, name string, timeout time.Duration) (*de
 		}
 		n = &demand{name: strings.Clone(name), settled: make(chan struct{})}
 		d.names[n.name], d.unmet[n] = n, struct{}{}
+		d.byName.Store(n.name, n)
 		d.env.Loop.Post(func() { d.begin(n, from, timeout) })
 	}
 	n.used.Store(true)
@@ -280,6 +282,7 @@ func (d *Demands) sweep() {
 		if age := now.Sub(n.since); n.isSettled() && (age >= DemandIdle || n.err != nil && age >= UnmetLife) {
 			expired = append(expired, n)
 			delete(d.names, n.name)
+			d.byName.Delete(n.name)
 			delete(d.unmet, n)
 		}
 	}
