@@ -29,7 +29,8 @@ type FilterContext struct {
 	// file and touch no network.
 	Validating bool
 
-	matcherSlot
+	matcherSlot //nolint:unused // chainmatch.CompilerIn reaches it through an interface
+
 	owner     owner
 	front     *front
 	scope     *scope

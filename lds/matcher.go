@@ -9,7 +9,7 @@ import (
 )
 
 // matcherSlot lets a [FilterContext] embed one without exporting a field.
-type matcherSlot = chainmatch.Slot
+type matcherSlot = chainmatch.Slot //nolint:unused // see where it is embedded
 
 // takeMatcher removes the factory of package chainmatcher, which is no filter, and returns what it supplies.
 func takeMatcher(factories map[protoreflect.FullName]Factory) chainmatch.Compiler {

@@ -162,7 +162,7 @@ type mirroredBody struct {
 
 func (b *mirroredBody) Read(p []byte) (int, error) {
 	n, err := b.from.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // only the bare one ends a body
+	if err != nil && err != io.EOF { // only the bare one ends a body
 		b.abort()
 		return n, err
 	}
