@@ -42,7 +42,12 @@ func tags(h http.Header) (found []string) {
 }
 
 func TestNoRequestSeesWhatAnotherHasLeft(t *testing.T) {
-	f := setup{clusters: web(backend(t, tagged))}.start(t)
+	t.Run("HTTP/1 host", func(t *testing.T) { testNothingIsLeft(t, "") })
+	t.Run("HTTP/2 host", func(t *testing.T) { testNothingIsLeft(t, useHTTP2) })
+}
+
+func testNothingIsLeft(t *testing.T, clusterFields string) {
+	f := setup{clusters: []string{cluster("web", clusterFields, backend(t, tagged))}}.start(t)
 	var clients sync.WaitGroup
 	for client := range 6 {
 		w := f.dial()
