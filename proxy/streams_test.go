@@ -77,6 +77,19 @@ func testGRPC(t *testing.T, routes string) {
 	equal(t, "lost after them", status.Code(talking.RecvMsg(&got)), codes.Unavailable)
 }
 
+func TestGRPCMessageThatBreaksOffEndsWithUnavailable(t *testing.T) {
+	const part = "\x00\x00\x00\x00\x09part"
+	f := setup{clusters: []string{cluster("web", useHTTP2, backend(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/grpc")
+		fmt.Fprint(w, part)
+		w.(http.Flusher).Flush()
+		panic(http.ErrAbortHandler)
+	}))}}.start(t)
+	resp, err := f.client(2).Post(f.url("/test/Call"), "application/grpc", nil)
+	got := whole(t, resp, err)
+	equal(t, "body and status", []string{got.body, got.Trailer.Get("Grpc-Status")}, []string{part, "14"})
+}
+
 func TestWebSocket(t *testing.T) {
 	addr := backend(t, websocket.Handler(func(c *websocket.Conn) { _, _ = io.Copy(c, c) }).ServeHTTP)
 	f := setup{
