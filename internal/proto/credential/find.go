@@ -67,11 +67,13 @@ func inTypedStruct(wire []byte, depth int) string {
 	if len(ts.GetValue().GetFields()) == 0 {
 		return ""
 	}
+	var m proto.Message = ts.GetValue() // a harmless type that is not linked is searched like metadata
 	mt, err := protoregistry.GlobalTypes.FindMessageByURL(ts.GetTypeUrl())
-	if err != nil {
-		return inUnlinked(ts.GetTypeUrl())
+	if err == nil {
+		m = mt.New().Interface()
+	} else if where := inUnlinked(ts.GetTypeUrl()); where != "" {
+		return where
 	}
-	m := mt.New().Interface()
 	text, err := protojson.Marshal(ts.GetValue())
 	if err == nil {
 		err = protojson.Unmarshal(text, m)
@@ -82,7 +84,7 @@ func inTypedStruct(wire []byte, depth int) string {
 	if err != nil {
 		return unreadable(messageName(ts.GetTypeUrl()))
 	}
-	return inMessage(mt.Descriptor(), wire, Open, depth+1)
+	return inMessage(m.ProtoReflect().Descriptor(), wire, Open, depth+1)
 }
 
 func inMessage(md protoreflect.MessageDescriptor, wire []byte, in Scope, depth int) string {
@@ -100,6 +102,8 @@ func inMessage(md protoreflect.MessageDescriptor, wire []byte, in Scope, depth i
 		return inTypedStruct(wire, depth+1)
 	case in == Texts && IsPattern(md):
 		in = Open
+	case in == Texts && IsMatchMap(md):
+		return string(name)
 	}
 	nameField := NameField(md)
 	if nameField != nil && in == Open {
@@ -112,10 +116,16 @@ func inMessage(md protoreflect.MessageDescriptor, wire []byte, in Scope, depth i
 		if !ok {
 			return unreadable(string(name))
 		}
-		if fd := fields.ByNumber(f.Number); fd != nil && fd != nameField && f.Delimited {
-			if where := inValue(fd, f.Value, in, depth); where != "" {
-				return where
-			}
+		var where string
+		switch fd := fields.ByNumber(f.Number); {
+		case fd == nil || !f.Delimited:
+		case fd != nameField:
+			where = inValue(fd, f.Value, in, depth)
+		case fd.Message() != nil:
+			where = inValue(fd, f.Value, Open, depth)
+		}
+		if where != "" {
+			return where
 		}
 		wire = rest
 	}

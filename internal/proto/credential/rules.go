@@ -1,7 +1,7 @@
 // Package credential recognises keys, passwords and tokens in configuration, whatever type holds them.
 //
 // A credential is known by its field (the API marks it, or its name says so), by the name that it is filed under (a
-// header's, or a key in metadata), or by its form (a PEM key, a password in a URL). Where the program does not link a type,
+// header's, or a key in metadata), or by its form (a PEM key, a JWT, a password in a URL). Where the program does not link a type,
 // nothing can be ruled out.
 package credential
 
@@ -16,6 +16,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/descriptorpb"
+
+	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
 // MaxDepth is the nesting of messages below which all is taken for a credential.
@@ -78,7 +80,11 @@ func secretName(name string) bool {
 
 // NameField returns the field that says what the rest of a message is, or nil. Such a message is a header, a query
 // parameter, a matcher of those, or an entry in a map of texts or free values. The name itself is never a credential.
+// In the xDS matcher API the field is a message, the input.
 func NameField(md protoreflect.MessageDescriptor) protoreflect.FieldDescriptor {
+	if hasInput(md) {
+		return md.Fields().ByNumber(1)
+	}
 	switch md.FullName() {
 	case core + "HeaderValue", core + "KeyValue", core + "KeyValuePair", core + "QueryParameter",
 		"envoy.config.route.v3.HeaderMatcher", "envoy.config.route.v3.QueryParameterMatcher", "opentelemetry.proto.common.v1.KeyValue":
@@ -93,34 +99,73 @@ func NameField(md protoreflect.MessageDescriptor) protoreflect.FieldDescriptor {
 	return nil
 }
 
-// UnderName says whether the texts of a message are credentials, given the value of its [NameField]. A cookie that is sent
-// is one; a cookie that is matched only picks a route.
+func hasInput(md protoreflect.MessageDescriptor) bool {
+	name := md.FullName()
+	return strings.HasSuffix(string(name), ".Matcher.MatcherList.Predicate.SinglePredicate") || strings.HasSuffix(string(name), ".Matcher.MatcherTree")
+}
+
+// inputName returns the header, query parameter or key that an encoded input reads: the first field of its typed_config's value.
+func inputName(wire []byte) string {
+	for _, number := range [...]protoreflect.FieldNumber{2, 2, 1} {
+		var inner []byte
+		for f, rest, ok := xdswire.ReadField(wire); ok; f, rest, ok = xdswire.ReadField(rest) {
+			if f.Number == number {
+				inner = f.Value
+			}
+		}
+		wire = inner
+	}
+	return string(wire)
+}
+
+// UnderName says whether the texts of a message are credentials, given the value of its [NameField], encoded if that is a
+// message. A cookie that is sent is one; a cookie that is matched only picks a route.
 func UnderName(md protoreflect.MessageDescriptor, name string) bool {
+	if hasInput(md) {
+		name = inputName([]byte(name))
+	}
 	return secretName(name) || md.FullName() == core+"HeaderValue" && strings.EqualFold(name, "cookie")
 }
 
 // IsPattern says whether a message describes texts, and so is no credential under any name.
 func IsPattern(md protoreflect.MessageDescriptor) bool { return md.Name() == "RegexMatcher" }
 
+// IsMatchMap says whether a message is a matcher's map, whose keys are the texts that it matches.
+func IsMatchMap(md protoreflect.MessageDescriptor) bool {
+	return strings.HasSuffix(string(md.FullName()), ".MatcherTree.MatchMap")
+}
+
 const pemKey = "PRIVATE KEY-----"
 
 var (
 	urlPassword = regexp.MustCompile(`(://[^/@:\s]*:)[^/@\s]+@`)
+	urlQuery    = regexp.MustCompile(`[?&][\w.-]+=[\w.~+/=-][\w.~+/=%-]*`)
 	privateJWK  = regexp.MustCompile(`"[dk]"\s*:`)
-	withScheme  = regexp.MustCompile(`^(Bearer|Basic) [\w.~+/=-]{12,}$`)
+	token       = regexp.MustCompile(`^((Bearer|Basic) [\w.~+/=-]{12,}|eyJ[\w-]+\.[\w-]+\.[\w-]+)$`)
 	reference   = regexp.MustCompile(`%[A-Z_]{3,}(\([^)]*\))?(:\d+)?%`)
 )
 
 // MaskText hides what is a credential by its form alone. It returns any other text as it is.
 func MaskText(text string) string {
-	switch {
-	case strings.Contains(text, pemKey), strings.HasPrefix(text, "B") && withScheme.MatchString(text),
-		strings.Contains(text, `"kty"`) && privateJWK.MatchString(text):
+	if strings.Contains(text, pemKey) || strings.Contains(text, `"kty"`) && privateJWK.MatchString(text) ||
+		(strings.HasPrefix(text, "B") || strings.HasPrefix(text, "eyJ")) && token.MatchString(text) {
 		return Mask
-	case strings.Contains(text, "@"):
-		return urlPassword.ReplaceAllString(text, "${1}"+Mask+"@")
+	}
+	if strings.Contains(text, "@") {
+		text = urlPassword.ReplaceAllString(text, "${1}"+Mask+"@")
+	}
+	if strings.Contains(text, "?") {
+		text = urlQuery.ReplaceAllStringFunc(text, maskParameter)
 	}
 	return text
+}
+
+// maskParameter takes a match of urlQuery. A value without letters or digits, such as ".+", is part of a pattern.
+func maskParameter(parameter string) string {
+	if name, value, _ := strings.Cut(parameter, "="); secretName(name) && strings.Trim(value, ".+") != "" {
+		return name + "=" + Mask
+	}
+	return parameter
 }
 
 // onlyRefers says whether a text holds no more than a scheme and format commands, such as "Bearer %REQ(x-token)%".

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -77,7 +78,10 @@ func fields(m protoreflect.Message, in credential.Scope, depth int) {
 	switch {
 	case in == credential.Texts && credential.IsPattern(md):
 		in = credential.Open
-	case nameField != nil && credential.UnderName(md, m.Get(nameField).String()):
+	case in == credential.Texts && credential.IsMatchMap(md):
+		maskKeys(m)
+		in = credential.Open
+	case nameField != nil && credential.UnderName(md, nameIn(m, nameField)):
 		in = max(in, credential.Texts)
 	}
 	m.Range(func(fd protoreflect.FieldDescriptor, v protoreflect.Value) bool {
@@ -91,6 +95,31 @@ func fields(m protoreflect.Message, in credential.Scope, depth int) {
 		}
 		return true
 	})
+}
+
+// nameIn returns the value of a [credential.NameField], encoded if it is a message.
+func nameIn(m protoreflect.Message, fd protoreflect.FieldDescriptor) string {
+	if fd.Message() == nil {
+		return m.Get(fd).String()
+	}
+	wire, _ := proto.Marshal(m.Get(fd).Message().Interface()) // what cannot be encoded names nothing
+	return string(wire)
+}
+
+// maskKeys numbers the entries of a matcher's map, in the order of their keys.
+func maskKeys(m protoreflect.Message) {
+	fd := m.Descriptor().Fields().ByNumber(1)
+	old, masked := m.Get(fd).Map(), m.NewField(fd)
+	var keys []string
+	old.Range(func(key protoreflect.MapKey, _ protoreflect.Value) bool {
+		keys = append(keys, key.String())
+		return true
+	})
+	slices.Sort(keys)
+	for i, key := range keys {
+		masked.Map().Set(protoreflect.ValueOfString(mask+strconv.Itoa(i)).MapKey(), old.Get(protoreflect.ValueOfString(key).MapKey()))
+	}
+	m.Set(fd, masked)
 }
 
 func field(m protoreflect.Message, fd protoreflect.FieldDescriptor, v protoreflect.Value, in credential.Scope, depth int) {

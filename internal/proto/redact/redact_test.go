@@ -45,6 +45,16 @@ func route(body string) string {
 	return socket("{'@type': x/envoy.config.route.v3.Route, " + body + "}")
 }
 
+// matcher is an xDS matcher whose INPUT reads a request's header.
+func matcher(header, body string) string {
+	input := "input: {typed_config: {'@type': x/envoy.type.matcher.v3.HttpRequestHeaderMatchInput, header_name: " + header + "}}"
+	return socket("{'@type': x/xds.type.matcher.v3.Matcher, " + strings.ReplaceAll(body, "INPUT", input) + "}")
+}
+
+func predicate(header, match string) string {
+	return matcher(header, "matcher_list: {matchers: {predicate: {single_predicate: {INPUT, value_match: "+match+"}}}}")
+}
+
 func secret(body string) string { return "static_resources: {secrets: {name: shown, " + body + "}}" }
 
 func service(body string) string {
@@ -89,6 +99,18 @@ var cases = map[string]struct {
 	"password in URL":    {route("metadata: {filter_metadata: {a: {db: 'postgres://shown:hunter2@db/x'}}}"), true},
 	"key set":            {route(`direct_response: {body: {inline_string: '{"keys": [{"kty": "oct", "k": "hunter2"}]}'}}`), true},
 	"PEM in a body":      {route("direct_response: {body: {inline_string: '-----BEGIN PRIVATE KEY----- hunter2'}}"), true},
+	"predicate":          {predicate("x-api-key", "{exact: hunter2}"), true},
+	"predicate, pattern": {predicate("x-api-key", "{safe_regex: {regex: .+}}"), false},
+	"other predicate":    {predicate("x-user", "{exact: a}"), false},
+	"matcher's map":      {matcher("authorization", "matcher_tree: {INPUT, exact_match_map: {map: {hunter2: {}, hunter22: {}}}}"), true},
+	"other map":          {matcher("x-user", "matcher_tree: {INPUT, prefix_match_map: {map: {a: {action: {name: a}}}}}"), false},
+	"unlinked input":     {matcher("", "matcher_tree: {input: {typed_config: {'@type': x/a.B, a: hunter2}}}"), true},
+	"in a mesh's struct": {wrapped("udpa.type.v1", "x/stats.PluginConfig", "{a: {password: hunter2}}"), true},
+	"token in URL":       {route("metadata: {filter_metadata: {a: {url: 'https://a:hunter2@b/?c=shown&api_key=hunter2%2F'}}}"), true},
+	"token in a path":    {route("redirect: {path_redirect: '/a?token=hunter2'}"), true},
+	"copied to a path":   {route("redirect: {path_redirect: '/a?token=%REQ(x-a)%&page=2'}"), false},
+	"pattern of a query": {route("match: {safe_regex: {regex: '/a[?]b=1&token=.+'}}"), false},
+	"JWT":                {route("request_headers_to_add: {header: {key: x-a, value: eyJhbGciOiJIUzI1NiJ9.e30.hunter2}}"), true},
 	"unlinked PEM":       {socket("{'@type': x/a.B, key: '-----BEGIN EC PRIVATE KEY----- hunter2'}"), true},
 }
 
