@@ -10,13 +10,17 @@ import (
 	"sync/atomic"
 	"testing"
 
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/envoyproxy/go-control-plane/pkg/cache/types"
 	"github.com/envoyproxy/go-control-plane/pkg/cache/v3"
 	xdsserver "github.com/envoyproxy/go-control-plane/pkg/server/v3"
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/internal/proto/protoyaml"
 	"github.com/hearth/hearth/internal/proto/xdswire"
@@ -44,11 +48,11 @@ const sentResources = `resources:
 
 // recordedNode returns the bootstrap of a node whose control plane has these resources, and a count of its requests for secrets.
 // The node's admin address and listener are taken, so it can bind neither.
-func recordedNode(t *testing.T, resources, variant string) (string, *atomic.Int32) {
+func recordedNode(t *testing.T, resources, variant string, more ...*anypb.Any) (string, *atomic.Int32) {
 	var all discoveryv3.DiscoveryResponse
 	must(t, protoyaml.Unmarshal("test.yaml", []byte(strings.ReplaceAll(resources, "ENVOY", "type.googleapis.com/envoy")), &all))
 	byType := map[string][]types.Resource{}
-	for _, packed := range all.GetResources() {
+	for _, packed := range append(all.GetResources(), more...) {
 		m, err := packed.UnmarshalNew()
 		must(t, err)
 		byType[packed.GetTypeUrl()] = append(byType[packed.GetTypeUrl()], m)
@@ -112,6 +116,47 @@ func TestRecord(t *testing.T) {
 			}
 			want(t, 1, "cds.pb exists", "record", dir, "-c", bootstrap)
 		})
+	}
+}
+
+func TestRecordSavesNoCredential(t *testing.T) {
+	const filter = `{"@type": ENVOY.config.core.v3.TypedExtensionConfig, name: %s, typed_config: {"@type": %s}}`
+	holders := map[string]string{
+		"unlinked": `x/xds.type.v3.TypedStruct, type_url: x/acme.Filter, value: {word: hunter2}`,
+		"mesh":     `x/udpa.type.v1.TypedStruct, type_url: x/envoy.tcp.metadataexchange.config.MetadataExchange, value: {token: hunter2}`,
+		"struct":   `x/xds.type.v3.TypedStruct, type_url: ENVOY.extensions.filters.http.basic_auth.v3.BasicAuth, value: {users: {inline_string: hunter2}}`,
+		"url":      `ENVOY.extensions.filters.http.jwt_authn.v3.JwtAuthentication, providers: {a: {remote_jwks: {http_uri: {uri: "https://a/?api_key=hunter2"}}}}`,
+		"matcher": `ENVOY.extensions.filters.http.rbac.v3.RBAC, matcher: {matcher_tree: {exact_match_map: {map: {hunter2: {}}},
+			input: {typed_config: {"@type": ENVOY.type.matcher.v3.HttpRequestHeaderMatchInput, header_name: x-api-key}}}}`,
+	}
+	var resources, filters []string
+	for name, config := range holders {
+		resources = append(resources, fmt.Sprintf(filter, name, config))
+		filters = append(filters, "{name: "+name+", config_discovery: {config_source: {ads: {}}}}")
+	}
+	resources = append(resources, `{"@type": ENVOY.config.listener.v3.Listener, name: front, filter_chains: [{filters: [`+strings.Join(filters, ", ")+`]}]}`)
+
+	later := new(tlsv3.UpstreamTlsContext)
+	later.ProtoReflect().SetUnknown(protowire.AppendString(protowire.AppendTag(nil, 9999, protowire.BytesType), "hunter2"))
+	socket, err := anypb.New(later)
+	must(t, err)
+	cluster, err := anypb.New(&clusterv3.Cluster{
+		Name: "later", TransportSocket: &corev3.TransportSocket{ConfigType: &corev3.TransportSocket_TypedConfig{TypedConfig: socket}},
+	})
+	must(t, err)
+
+	bootstrap, _ := recordedNode(t, "{resources: ["+strings.Join(resources, ", ")+"]}", "GRPC", cluster)
+	dir := t.TempDir()
+	want(t, 0, `CDS "later" is saved without the fields`, "record", dir, "-c", bootstrap)
+	saved, _, err := recording.Read(dir)
+	must(t, err)
+	if len(saved) != len(resources)+1 {
+		t.Errorf("%d resources are saved, of %d", len(saved), len(resources)+1)
+	}
+	for _, r := range saved {
+		if strings.Contains(string(r.GetValue()), "hunter2") {
+			t.Errorf("a credential is saved in %q", r.GetValue())
+		}
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/hearth/hearth/internal/proto/credential"
@@ -148,10 +150,22 @@ func newRecording(held map[key]received, absent map[key]string) *Recording {
 			}
 			r.Notes = append(r.Notes, fmt.Sprintf("%s is redacted, because of %s", k, where))
 		}
+		if Walk(resource, dropUnknown) {
+			r.Notes = append(r.Notes, fmt.Sprintf("%s is saved without the fields that this build does not know", k))
+		}
 		r.Resources = append(r.Resources, resource)
 	}
 	for _, k := range slices.SortedFunc(maps.Keys(absent), compareKeys) {
 		r.Notes = append(r.Notes, fmt.Sprintf("%s is absent: %s", k, absent[k]))
 	}
 	return r
+}
+
+// dropUnknown removes the fields of a later API, since any of them may be a credential.
+func dropUnknown(_ protoreflect.Name, m proto.Message) (changed bool) {
+	if len(m.ProtoReflect().GetUnknown()) == 0 {
+		return false
+	}
+	m.ProtoReflect().SetUnknown(nil)
+	return true
 }
