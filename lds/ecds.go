@@ -15,6 +15,7 @@ import (
 	"github.com/hearth/hearth/config"
 	initmgr "github.com/hearth/hearth/init"
 	"github.com/hearth/hearth/internal/base/guard"
+	"github.com/hearth/hearth/internal/control/sds"
 	"github.com/hearth/hearth/internal/control/source"
 	"github.com/hearth/hearth/internal/control/warm"
 )
@@ -23,12 +24,13 @@ var extensionMessage = (*corev3.TypedExtensionConfig)(nil).ProtoReflect().Descri
 
 // extensionConfig is one well-formed version of an ECDS resource.
 type extensionConfig struct {
-	wire   []byte
-	serial uint64 // higher is later
-	lack   error  // set in place of wire, if that is too large
+	wire    []byte
+	serial  uint64    // higher is later
+	lack    error     // set in place of wire, if that is too large
+	secrets sds.Needs // all that it names, also in what is lacking or skipped
 }
 
-func newExtensionFeed(env *warm.Env) *warm.Feed[*extensionConfig] {
+func newExtensionFeed(env *warm.Env, secrets *sds.Manager) *warm.Feed[*extensionConfig] {
 	serial := new(atomic.Uint64)
 	closed := func(lack error) *extensionConfig { return &extensionConfig{serial: serial.Add(1), lack: lack} }
 	return warm.NewFeed(env, warm.FeedOptions[*extensionConfig]{
@@ -38,7 +40,7 @@ func newExtensionFeed(env *warm.Env) *warm.Feed[*extensionConfig] {
 				return closed(size.Err())
 			}
 			r.Decode(wire, new(corev3.TypedExtensionConfig))
-			return &extensionConfig{wire: wire, serial: serial.Add(1)}
+			return &extensionConfig{wire: wire, serial: serial.Add(1), secrets: secrets.Mentioned(wire)}
 		},
 	})
 }
@@ -260,6 +262,7 @@ func (e *Extension[T]) want(c *warm.Candidate) {
 		e.publish(v)
 		e.review(sequel())
 	}
+	follow := m.secrets.Follower(c)
 	commit := func() {
 		v := e.acquireLatest()
 		if v == nil {
@@ -268,7 +271,9 @@ func (e *Extension[T]) want(c *warm.Candidate) {
 		e.bar.newest = v
 		sequel().Replace(func(c *warm.Candidate) {
 			c.OnEnd(func() { e.retire(v) })
-			if !v.Closed {
+			if v.Closed {
+				c.OnEnd(m.env.Follow(func(c *warm.Candidate) { m.mention(c, []needs{v.fc.needs}) }))
+			} else {
 				m.await(c, v.fc.needs)
 			}
 		}, func() { publish(v) })
@@ -281,9 +286,13 @@ func (e *Extension[T]) want(c *warm.Candidate) {
 		Source: e.from, Name: e.name, Optional: e.optional,
 		Prepare: func(cfg *extensionConfig) (warm.Prepared, error) {
 			verdict, err := e.prepare(cfg)
-			return warm.Prepared{Commit: commit, Verdict: verdict}, err
+			return warm.Prepared{Verdict: verdict, Commit: func() {
+				commit()
+				follow(cfg.secrets)
+			}}, err
 		},
 		Removed: func() {
+			follow(nil)
 			e.setLatest(nil)
 			e.bar.newest = nil
 			sequel().Replace(func(*warm.Candidate) {}, func() { publish(nil) })
@@ -301,5 +310,10 @@ func (e *Extension[T]) retire(v *ExtensionVersion[T]) {
 }
 
 func (e *Extension[T]) mention(c *warm.Candidate) {
-	managerOf(&e.context).extensions.Want(c, warm.Use[*extensionConfig]{Source: e.from, Name: e.name, Apply: func(*extensionConfig) error { return nil }})
+	m := managerOf(&e.context)
+	follow := m.secrets.Follower(c)
+	m.extensions.Want(c, warm.Use[*extensionConfig]{Source: e.from, Name: e.name, Apply: func(cfg *extensionConfig) error {
+		follow(cfg.secrets)
+		return nil
+	}})
 }

@@ -93,7 +93,7 @@ type Manager struct {
 func NewManager(env *warm.Env, secrets *sds.Manager, opts ManagerOptions) *Manager {
 	m := &Manager{
 		env: env, config: opts, secrets: secrets, routes: rds.NewManager(env, secrets), factories: map[protoreflect.FullName]Factory{},
-		scopes: newScopeFeed(env), extensions: newExtensionFeed(env),
+		scopes: newScopeFeed(env), extensions: newExtensionFeed(env, secrets),
 		staticClaims: staticClaims{}, claims: claims{}, sockets: map[place][]*socket{}, draining: map[*retired]struct{}{},
 		stopTimers: map[reach]*loop.Timer{}, stopping: newSignal(), barrier: newBarrier(),
 		limits: limits{runtime: env.Rules.Runtime()}, overload: new(overload.Manager),

@@ -91,3 +91,36 @@ func TestSecretsInListenerFiltersAndRouteTablesAreAskedFor(t *testing.T) {
 		want()
 	})
 }
+
+func TestWhatADiscoveredFilterNamesIsAskedFor(t *testing.T) {
+	lacking := func(secret string) string {
+		return `{name: odd, typed_config: {"@type": type.googleapis.com/xds.type.v3.TypedStruct, type_url: type.googleapis.com/acme.Unlinked,
+			value: {login: {name: other, key: {name: ` + secret + `, sdsConfig: {ads: {}}}}}}},`
+	}
+	bubble.Test(t, func(t *testing.T) {
+		r := newRig(t, false)
+		r.boot(listenersOnly, "")
+		want := func(typeURL, names string) {
+			t.Helper()
+			got, _ := r.subscription(typeURL)
+			same(t, typeURL, names, strings.Join(got, " "))
+		}
+		r.set(lds, front(discovered(managerType, "")))
+		mentions(t, r.push(ecds, true, liveFilter(manager(fromRDS("first"), lacking("a")))), "unsupported")
+		want(sds, "a")
+		want(rds, "first")
+		r.push(ecds, true, liveFilter(manager(fromRDS("second"), lacking("b"))))
+		want(sds, "b")
+		want(rds, "second")
+
+		closed := front(discovered(managerType, ""))
+		closed.UdpListenerConfig = new(listenerv3.UdpListenerConfig)
+		mentions(t, r.push(lds, true, closed), "unsupported")
+		pass(time.Hour)
+		want(sds, "b")
+		r.set(lds)
+		pass(time.Hour)
+		want(sds, "")
+		want(rds, "")
+	})
+}

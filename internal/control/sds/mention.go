@@ -6,10 +6,12 @@ import (
 
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/hearth/hearth/config"
 	"github.com/hearth/hearth/internal/control/warm"
 	"github.com/hearth/hearth/internal/net/secret"
+	"github.com/hearth/hearth/internal/proto/protoyaml"
 	"github.com/hearth/hearth/internal/proto/xdswire"
 )
 
@@ -20,6 +22,8 @@ const (
 	maxMentionBytes = 4 << 10
 	// adsField is ConfigSource.ads as it is encoded. Bytes without it need no search.
 	adsField = "\x1a\x00"
+	// adsKey is the same field as the key of a Struct.
+	adsKey = "\x0a\x03ads"
 )
 
 // Mentioned finds the secrets from ADS that are named in the bytes of a message, other than those known. It needs no
@@ -55,9 +59,20 @@ func (m *Manager) Follow(c *warm.Candidate, needs Needs) {
 	}
 }
 
-// findMentions takes each field that may be a message for one, and yields those that are exactly a name and a source of ADS.
+// Follower returns a function that asks for secrets that nothing will use, until it is given others or c's version ends.
+func (m *Manager) Follower(c *warm.Candidate) func(Needs) {
+	stop := func() {}
+	c.OnEnd(func() { stop() })
+	return func(needs Needs) {
+		stop()
+		stop = m.env.Follow(func(c *warm.Candidate) { m.Follow(c, needs) })
+	}
+}
+
+// findMentions takes each field that may be a message for one, and yields those that are exactly a name and a source of ADS,
+// also in the form that they have in a TypedStruct.
 func findMentions(wire []byte, depth int, yield func(*tlsv3.SdsSecretConfig)) {
-	if depth == 0 || !bytes.Contains(wire, []byte(adsField)) {
+	if depth == 0 || !bytes.Contains(wire, []byte(adsField)) && !bytes.Contains(wire, []byte(adsKey)) {
 		return
 	}
 	if ref := asMention(wire); ref != nil {
@@ -76,7 +91,13 @@ func asMention(wire []byte) *tlsv3.SdsSecretConfig {
 		return nil
 	}
 	ref := new(tlsv3.SdsSecretConfig)
-	if proto.Unmarshal(wire, ref) != nil || ref.GetName() == "" || ref.GetSdsConfig().GetAds() == nil {
+	var err error
+	if s := new(structpb.Struct); proto.Unmarshal(wire, s) == nil && s.GetFields()["name"] != nil {
+		err = protoyaml.FromStruct(s, ref)
+	} else {
+		err = proto.Unmarshal(wire, ref)
+	}
+	if err != nil || ref.GetName() == "" || ref.GetSdsConfig().GetAds() == nil {
 		return nil
 	}
 	for _, m := range []proto.Message{ref, ref.GetSdsConfig(), ref.GetSdsConfig().GetAds()} {

@@ -68,9 +68,9 @@ type Use struct {
 // Want makes c wait for the watch's table, and delivers its updates for as long as c's version lives.
 func (m *Manager) Want(c *warm.Candidate, w *Watch) Use {
 	var sequel *warm.Sequel // once a table has had vhds
-	committed, follow := false, m.secretFollower(c)
+	committed, follow := false, m.secrets.Follower(c)
 	take := func(t *table, alone warm.Prepared) {
-		follow(t)
+		follow(t.secrets)
 		if t.hostSource != nil && sequel == nil {
 			sequel = c.Sequel("VHDS", initmgr.Key{Kind: "route table", Name: w.Name})
 			if committed {
@@ -112,21 +112,11 @@ func (m *Manager) Mention(c *warm.Candidate, w *Watch) {
 	if w.Name == "" {
 		return
 	}
-	follow := m.secretFollower(c)
+	follow := m.secrets.Follower(c)
 	m.feed.Want(c, warm.Use[*table]{Source: w.Source, Name: w.Name, Apply: func(t *table) error {
-		follow(t)
+		follow(t.secrets)
 		return nil
 	}})
-}
-
-// secretFollower returns a function that asks for a table's secrets, until it is given the next table or c's version ends.
-func (m *Manager) secretFollower(c *warm.Candidate) func(*table) {
-	stop := func() {}
-	c.OnEnd(func() { stop() })
-	return func(t *table) {
-		stop()
-		stop = m.env.Follow(func(c *warm.Candidate) { m.secrets.Follow(c, t.secrets) })
-	}
 }
 
 func (w *Watch) prepare(t *table, ignored *warm.IgnoredLog) (warm.Prepared, error) {
