@@ -13,45 +13,59 @@ type piece struct {
 	copied bool // it is no part of a chunk
 }
 
-// pieceReader is a reader of the pieces that align gives.
+// pieceReader is a reader of the chunks in which a message arrived. It changes their list, but no bytes.
 type pieceReader struct {
 	reader
-	piece  piece // the current one
-	pieces []piece
+	piece  piece   // the current one
+	pieces []piece // from align
+	taken  int     // of pieces
+	chunks [][]byte
+	left   int // bytes in chunks
 }
 
+// next reads a field of the pieces that align has made.
 func (r *pieceReader) next() bool {
-	for len(r.rest) == 0 && len(r.pieces) > 0 {
-		r.piece, r.pieces = r.pieces[0], r.pieces[1:]
+	for len(r.rest) == 0 && r.taken < len(r.pieces) {
+		r.piece = r.pieces[r.taken]
 		r.rest = r.piece.bytes
+		r.taken++
 	}
 	return r.reader.next()
 }
 
-// align regroups the chunks in which a message arrived into pieces that each hold whole fields. Only a field that crosses
-// the end of a chunk is copied. From a malformed field on, the rest is one piece. It changes the list, but no bytes.
+const (
+	// batchSize is how much of a response is still in the processor's caches when it is walked for the second time.
+	batchSize = 128 << 10
+	// smallResource is a size in bytes below which a resource's entry takes about as much memory as the resource.
+	smallResource = 256
+)
+
+// align regroups the next chunks into pieces that each hold whole fields, and counts their resources. Only a field that crosses
+// the end of a chunk is copied. From a malformed field on, the rest is one piece.
 //
-// It counts the resources on its way, since another walk through a large response would miss the cache at each of them.
-func align(chunks [][]byte) (pieces []piece, resources int) {
-	left := 0
-	for _, c := range chunks {
-		left += len(c)
-	}
-	for left > 0 {
-		fields, count := wholeFields(chunks[0])
-		crosses := len(fields) == 0 && len(chunks[0]) > 0
+// It stops after a batch, unless the resources are small: too many of those must be refused before memory is spent on them.
+func (r *pieceReader) align() (resources int) {
+	r.pieces, r.taken = r.pieces[:0], 0
+	for size := 0; r.left > 0 && size < max(batchSize, resources*smallResource); {
+		fields, count := wholeFields(r.chunks[0])
+		crosses := len(fields) == 0 && len(r.chunks[0]) > 0
 		if crosses {
-			fields = gather(chunks, firstFieldSize(chunks, left))
+			fields = gather(r.chunks, firstFieldSize(r.chunks, r.left))
 			_, count = wholeFields(fields)
 		}
-		pieces, left, resources = append(pieces, piece{fields, crosses}), left-len(fields), resources+count
-		n := len(fields)
-		for len(chunks) > 1 && n >= len(chunks[0]) {
-			n, chunks = n-len(chunks[0]), chunks[1:]
-		}
-		chunks[0] = chunks[0][n:]
+		r.pieces = append(r.pieces, piece{fields, crosses})
+		r.skip(len(fields))
+		size, resources = size+len(fields), resources+count
 	}
-	return pieces, resources
+	return resources
+}
+
+func (r *pieceReader) skip(n int) {
+	r.left -= n
+	for len(r.chunks) > 1 && n >= len(r.chunks[0]) {
+		n, r.chunks = n-len(r.chunks[0]), r.chunks[1:]
+	}
+	r.chunks[0] = r.chunks[0][n:]
 }
 
 // wholeFields returns the fields with which a chunk begins, and how many of them are resources.

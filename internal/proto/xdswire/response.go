@@ -3,6 +3,7 @@ package xdswire
 
 import (
 	"errors"
+	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -131,20 +132,36 @@ func LeadingName(message []byte) []byte {
 // ParseChunks reads a DeltaDiscoveryResponse, or else a DiscoveryResponse, from the buffers in which it lies, and spares
 // joining them. It may change the list.
 func ParseChunks(chunks [][]byte, delta bool) (*Response, error) {
-	pieces, count := align(chunks)
-	if count > MaxResources {
-		return nil, ErrTooMany
+	size := 0
+	for _, c := range chunks {
+		size += len(c)
 	}
-	out := &Response{Resources: make([]Resource, count)}
-	free := out.Resources
-	r := pieceReader{pieces: pieces}
+	out, r := new(Response), pieceReader{chunks: chunks, left: size}
+	for r.left > 0 {
+		count := len(out.Resources) + r.align()
+		if count > MaxResources {
+			return nil, ErrTooMany
+		}
+		if count > cap(out.Resources) { // the rest is taken to be like what has been seen
+			more := r.left / max((size-r.left)/count, smallResource)
+			out.Resources = slices.Grow(out.Resources, count-len(out.Resources)+more+more/16)
+		}
+		if err := r.read(out, delta); err != nil {
+			return nil, err
+		}
+	}
+	return out, nil
+}
+
+// read adds the fields that have been aligned to a response.
+func (r *pieceReader) read(out *Response, delta bool) error {
 	for r.next() {
 		switch tag := r.tag; {
 		case tag == 1<<3|text:
 			out.Version = r.string()
 		case tag == 2<<3|text:
-			r.resource(&free[0], delta)
-			free = free[1:]
+			out.Resources = append(out.Resources, Resource{})
+			r.resource(&out.Resources[len(out.Resources)-1], delta)
 		case tag == 4<<3|text:
 			out.TypeURL = r.string()
 		case tag == 5<<3|text:
@@ -163,13 +180,13 @@ func ParseChunks(chunks [][]byte, delta bool) (*Response, error) {
 			out.ControlPlane = r.string()
 		}
 		if len(out.Removed)+len(out.Errors) > MaxResources {
-			return nil, ErrTooMany
+			return ErrTooMany
 		}
 	}
 	if r.bad {
-		return nil, ErrMalformed
+		return ErrMalformed
 	}
-	return out, nil
+	return nil
 }
 
 // resource reads the current field into res.

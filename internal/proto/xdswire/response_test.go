@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"reflect"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -121,6 +122,37 @@ func TestOnlyCopiesMayBeKept(t *testing.T) {
 	clear(wire)
 	if got := r.Resources; got[0].Copied || !got[1].Copied || got[2].Copied || !bytes.Equal(got[1].Body, large.GetValue()) {
 		t.Errorf("want only the large resource that crosses a chunk's end as a copy, got %+v", got)
+	}
+}
+
+func TestResponsesOfManyBatches(t *testing.T) {
+	for name, sizes := range map[string][2]int{"large": {3000, 3000}, "small": {10, 10}, "shrinking": {3000, 10}, "growing": {10, 3000}} {
+		sent := &discoveryv3.DiscoveryResponse{VersionInfo: "v", TypeUrl: "t/x", Nonce: "n"}
+		for _, size := range sizes {
+			for i := range 3 * batchSize / size {
+				sent.Resources = append(sent.Resources, &anypb.Any{TypeUrl: "t/x", Value: bytes.Repeat([]byte{byte(i)}, size)})
+			}
+		}
+		wire, _ := proto.Marshal(sent)
+		got, err := ParseChunks(slices.Collect(slices.Chunk(wire, 16<<10)), false)
+		if err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		same := slices.EqualFunc(got.Resources, sent.GetResources(), func(r Resource, a *anypb.Any) bool { return bytes.Equal(r.Body, a.GetValue()) })
+		if !same || got.Version != "v" || got.Nonce != "n" {
+			t.Errorf("%s: got version %q, nonce %q and %d resources of %d; the same ones: %v", name, got.Version, got.Nonce, len(got.Resources), len(sent.GetResources()), same)
+		}
+	}
+}
+
+func TestTooManyResourcesAreRefusedBeforeTheyTakeMemory(t *testing.T) {
+	chunks := slices.Collect(slices.Chunk(bytes.Repeat([]byte("\x12\x00"), MaxResources+1), 16<<10))
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, err := ParseChunks(chunks, false)
+	runtime.ReadMemStats(&after)
+	if spent := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, ErrTooMany) || spent > 1<<20 {
+		t.Errorf("got %v after allocating %d bytes, want ErrTooMany within 1 MiB", err, spent)
 	}
 }
 
