@@ -61,8 +61,10 @@ func TestResourceSeedsAreAccepted(t *testing.T) {
 	b := newBaseline(t)
 	for _, k := range kinds {
 		for i, text := range seeds(k.seeds) {
-			if nack := b.try(t, k, encode(k.empty(), text)); nack != "" && !strings.HasPrefix(text, "# rejected") {
-				t.Errorf("%s seed %d: %s", k.seeds, i, nack)
+			nack, closed := b.try(t, k, encode(k.empty(), text))
+			closes := strings.HasPrefix(text, "# closes")
+			if closed != closes || nack != "" && !closes && !strings.HasPrefix(text, "# rejected") {
+				t.Errorf("%s seed %d: closed is %v after the NACK %q", k.seeds, i, closed, nack)
 			}
 		}
 	}
@@ -84,9 +86,9 @@ func newBaseline(t testing.TB) baseline {
 	return b
 }
 
-// try sends one resource to the working proxy. It must be answered. A rejection must name it and change nothing, and
-// the old configuration must work again when it is sent again.
-func (b baseline) try(t *testing.T, k kind, wire []byte) (nack string) {
+// try sends one resource to the working proxy. It must be answered. A rejection must name it, and change nothing unless
+// the server reports a closed part (U8). The old configuration must work again when it is sent again.
+func (b baseline) try(t *testing.T, k kind, wire []byte) (nack string, closed bool) {
 	if k != assignment { // which names no files, and has a decoder of its own that should see the very bytes
 		wire, _ = b.confineWire(wire, k.empty())
 	}
@@ -111,18 +113,30 @@ func (b baseline) try(t *testing.T, k kind, wire []byte) (nack string) {
 		}
 		restore(0)
 		nack = p.push(k, wire)
-		if got := get(network); nack != "" && (got != "served" || !strings.HasPrefix(nack, "web: ")) {
+		closed = hasClosedParts(t, srv)
+		if got := get(network); nack != "" && (got != "served" && !closed || !strings.HasPrefix(nack, "web: ")) {
 			t.Fatalf("after the NACK %q, a request gives %q", nack, got)
 		}
-		if readAdminPages(t, srv); nack != "" {
-			return
-		}
+		readAdminPages(t, srv)
 		restore(300 * time.Millisecond) // a name that was dropped a moment ago is asked for again only after a pause
 		if got, pending := get(network), srv.Status().Pending; got != "served" || len(pending) > 0 {
 			t.Fatalf("with the old configuration back, a request gives %q; pending: %v", got, pending)
 		}
+		if hasClosedParts(t, srv) {
+			t.Fatal("with the old configuration back, a part is still closed")
+		}
 	})
-	return nack
+	return nack, closed
+}
+
+func hasClosedParts(t *testing.T, srv *server.Server) bool {
+	page := httptest.NewRecorder()
+	srv.AdminHandler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "http://admin/stats?filter=^server.closed_parts", nil))
+	var count int
+	if _, err := fmt.Sscanf(page.Body.String(), "server.closed_parts: %d", &count); err != nil {
+		t.Fatalf("the gauge reads %q: %v", page.Body, err)
+	}
+	return count > 0
 }
 
 func get(network *testnet.Network) string {

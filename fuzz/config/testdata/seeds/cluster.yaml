@@ -56,3 +56,9 @@ cluster_type: {name: aggregate, typed_config: {"@type": type.googleapis.com/envo
 ---
 # rejected
 {name: web, connect_timeout: -1s}
+---
+# closes
+name: web
+type: EDS
+eds_cluster_config: {eds_config: {ads: {}}}
+transport_socket: {name: other, typed_config: {"@type": type.googleapis.com/xds.type.v3.TypedStruct, type_url: type.googleapis.com/acme.Socket}}

@@ -62,3 +62,8 @@ filter_chains:
       "@type": type.googleapis.com/xds.type.v3.TypedStruct
       type_url: type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy
       value: {stat_prefix: tcp, cluster: web}
+---
+# closes
+name: web
+address: {socket_address: {address: 127.0.0.1, port_value: 80}}
+filter_chains: [{filters: [{name: other, typed_config: {"@type": type.googleapis.com/xds.type.v3.TypedStruct, type_url: type.googleapis.com/acme.Filter}}]}]

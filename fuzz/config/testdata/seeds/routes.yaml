@@ -26,3 +26,6 @@ virtual_hosts:
 ---
 # rejected
 {name: web, virtual_hosts: [{name: all, domains: [twice.test, twice.test]}]}
+---
+# closes
+{name: web, virtual_hosts: [{name: all, domains: ["*"], routes: [{match: {prefix: /}, route: {cluster_specifier_plugin: other}}]}]}
