@@ -74,11 +74,11 @@ func (s *suite) loadBesideFloor(ctx context.Context, what string, count int, r *
 type loadTargets struct{ cpu, heap, usedCPU, usedHeap *float64 }
 
 func (s *suite) addLoad(name, work string, hearth, floor loads, target loadTargets) {
-	s.results.Add(report.Row{Name: name, Work: work + ": CPU", Unit: report.CPU, Hearth: hearth.cpu, Floor: report.Of("D", floor.cpu), Target: target.cpu})
+	s.results.Add(report.Row{Name: name, Work: work + ": CPU", Unit: report.CPU, Hearth: hearth.cpu, Paired: true, Floor: report.Of("D", floor.cpu), Target: target.cpu})
 	s.results.Add(report.Row{Name: name, Work: "… time until all can be picked", Unit: report.Time, Hearth: hearth.wall})
 	s.results.Add(report.Row{Name: name, Work: "… retained heap", Unit: report.Bytes, Hearth: hearth.heap, Floor: report.Of("decoded", floor.heap), Target: target.heap})
 	name += "Used"
-	s.results.Add(report.Row{Name: name, Work: "… with a first pick from every cluster: CPU", Unit: report.CPU, Hearth: hearth.usedCPU, Floor: report.Of("D", floor.cpu), Target: target.usedCPU})
+	s.results.Add(report.Row{Name: name, Work: "… with a first pick from every cluster: CPU", Unit: report.CPU, Hearth: hearth.usedCPU, Paired: true, Floor: report.Of("D", floor.cpu), Target: target.usedCPU})
 	s.results.Add(report.Row{Name: name, Work: "… and retained heap", Unit: report.Bytes, Hearth: hearth.usedHeap, Floor: report.Of("decoded", floor.heap), Target: target.usedHeap})
 }
 

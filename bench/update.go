@@ -178,8 +178,8 @@ func (s *suite) resend(ctx context.Context) error {
 		return err
 	}
 	d := report.Of("D", floor)
-	s.results.Add(report.Row{Name: "ResendSame", Work: "Full SotW resend, same bytes: CPU", Unit: report.CPU, Hearth: cpu[0], Floor: d, Target: new(0.1)})
-	s.results.Add(report.Row{Name: "ResendOther", Work: "… same meaning in other bytes: CPU", Unit: report.CPU, Hearth: cpu[1], Floor: d, Target: new(1.0)})
+	s.results.Add(report.Row{Name: "ResendSame", Work: "Full SotW resend, same bytes: CPU", Unit: report.CPU, Hearth: cpu[0], Paired: true, Floor: d, Target: new(0.1)})
+	s.results.Add(report.Row{Name: "ResendOther", Work: "… same meaning in other bytes: CPU", Unit: report.CPU, Hearth: cpu[1], Paired: true, Floor: d, Target: new(1.0)})
 	s.results.Add(report.Row{Name: "Rebuilt", Work: "… clusters rebuilt", Unit: report.Count, Hearth: []float64{slices.Max(rebuilt)}, Target: new(0.0)})
 	return nil
 }
