@@ -87,8 +87,7 @@ func (s *suite) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// One load differs from the next by a whole collection, so its median takes more samples than others.
-	hearth, floor, err := s.loadBesideFloor(ctx, describe(r.mesh), 3*s.count, r)
+	hearth, floor, err := s.loadBesideFloor(ctx, describe(r.mesh), s.count, r)
 	if err == nil {
 		s.addLoad("Load", "Cold load, "+describe(r.mesh), hearth, floor, loadTargets{cpu: new(0.6), heap: new(0.25), usedCPU: new(0.75), usedHeap: new(0.33)})
 	}

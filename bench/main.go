@@ -69,9 +69,9 @@ type suite struct {
 	scratch  string // a folder that is removed at the end
 	began    time.Time
 	progress io.Writer
-	group    string   // the one being measured
-	profiles int      // how many it has written
-	stops    []func() // of what it has started
+	group    string         // the one being measured
+	profiles map[string]int // how many each group has written
+	stops    []func()       // of what it has started
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
@@ -82,7 +82,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if err := os.MkdirAll(c.out, 0o750); err != nil {
 		return err
 	}
-	s := &suite{config: c, began: time.Now(), progress: stderr, results: report.Run{
+	s := &suite{config: c, began: time.Now(), progress: stderr, profiles: map[string]int{}, results: report.Run{
 		Command: commandLine(args), Hosts: c.hosts,
 		Go: runtime.Version(), OS: runtime.GOOS, Arch: runtime.GOARCH, CPU: processor(), Cores: runtime.GOMAXPROCS(0),
 	}}
@@ -92,16 +92,17 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	defer os.RemoveAll(s.scratch)
 
 	var failures []error
-	for i, g := range c.groups {
-		s.group = g.name
-		s.say("group %d of %d", i+1, len(c.groups))
-		if err := s.measure(ctx, g); ctx.Err() != nil {
+	visits := schedule(c.groups, min(c.count, maxVisits))
+	for i, v := range visits {
+		s.group = v.name
+		s.say("step %d of %d", i+1, len(visits))
+		if err := s.measure(ctx, v); ctx.Err() != nil {
 			return context.Cause(ctx)
 		} else if errors.Is(err, errors.ErrUnsupported) {
 			s.say("skipped: %v", err)
 		} else if err != nil {
 			s.say("failed: %v", err)
-			failures = append(failures, fmt.Errorf("%s: %w", g.name, err))
+			failures = append(failures, fmt.Errorf("%s: %w", v.name, err))
 		}
 	}
 	if len(s.results.Rows) == 0 && len(failures) > 0 {

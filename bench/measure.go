@@ -33,8 +33,8 @@ func spent(work func() error) (cost, error) {
 // profiled is spent for Hearth's own work, of which -profile keeps a CPU profile.
 func (s *suite) profiled(work func() error) (cost, error) {
 	if s.profile {
-		s.profiles++
-		file, err := os.Create(filepath.Join(s.out, fmt.Sprintf("%s-cpu-%d.prof", s.group, s.profiles)))
+		s.profiles[s.group]++
+		file, err := os.Create(filepath.Join(s.out, fmt.Sprintf("%s-cpu-%d.prof", s.group, s.profiles[s.group])))
 		if err != nil {
 			return cost{}, err
 		}

@@ -28,10 +28,12 @@ func onLinux(measure func(*suite, context.Context) error) func(*suite, context.C
 	}
 }
 
-func (s *suite) measure(ctx context.Context, g group) error {
-	s.profiles = 0
+func (s *suite) measure(ctx context.Context, v visit) error {
 	defer s.tearDown()
-	return g.measure(s, ctx)
+	if v.again {
+		defer s.results.Pool(len(s.results.Rows))
+	}
+	return v.measure(s, ctx)
 }
 
 // atEnd has stop called when the group ends.

@@ -82,6 +82,34 @@ type Run struct {
 
 // Add judges a row and appends it.
 func (r *Run) Add(row Row) {
+	row.judge()
+	r.Rows = append(r.Rows, row)
+}
+
+// Pool moves the samples of the rows from an index on into the earlier rows for the same work, and judges those anew.
+func (r *Run) Pool(from int) {
+	later := slices.Clone(r.Rows[from:])
+	r.Rows = r.Rows[:from]
+	for _, more := range later {
+		i := slices.IndexFunc(r.Rows, func(row Row) bool { return row.Name == more.Name && row.Work == more.Work })
+		if i < 0 {
+			r.Add(more)
+			continue
+		}
+		row := &r.Rows[i]
+		row.Hearth, row.Floor, row.Peer = slices.Concat(row.Hearth, more.Hearth), row.Floor.with(more.Floor), row.Peer.with(more.Peer)
+		row.judge()
+	}
+}
+
+func (f *Figure) with(more *Figure) *Figure {
+	if f == nil {
+		return nil
+	}
+	return Of(f.Subject, slices.Concat(f.Samples, more.Samples))
+}
+
+func (row *Row) judge() {
 	base, value := row.Peer, Median(row.Hearth)
 	if base == nil {
 		base = row.Floor
@@ -102,7 +130,6 @@ func (r *Run) Add(row Row) {
 		row.Ratio = &value
 	}
 	row.Short = row.Target != nil && value > *row.Target*scale
-	r.Rows = append(r.Rows, row)
 }
 
 // Plot adds a point to the chart, unless it has one for that subject and size.

@@ -1,8 +1,12 @@
 package report
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
+
+	"github.com/google/go-cmp/cmp"
 )
 
 func TestRowsAreJudgedByTheirMedians(t *testing.T) {
@@ -20,5 +24,25 @@ func TestRowsAreJudgedByTheirMedians(t *testing.T) {
 		if got := strings.Join(r.Rows[0].cells(), "|") + "|"; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
+	}
+}
+
+func TestPooledRowsAreJudgedAsOne(t *testing.T) {
+	row := func(work string, samples ...float64) Row {
+		return Row{Work: work, Unit: CPU, Hearth: samples, Floor: Of("floor", slices.Repeat([]float64{10}, len(samples))), Paired: true, Target: new(2.0)}
+	}
+	var r Run
+	r.Add(row("worsens", 10))
+	r.Add(row("improves", 30))
+	r.Add(row("improves", 10, 10))
+	r.Add(row("is new", 10))
+	r.Add(row("worsens", 30, 40))
+	r.Pool(2)
+	var got []string
+	for _, row := range r.Rows {
+		got = append(got, fmt.Sprint(row.Work, row.Hearth, *row.Ratio, row.Short))
+	}
+	if diff := cmp.Diff([]string{"worsens[10 30 40] 3 true", "improves[30 10 10] 1 false", "is new[10] 1 false"}, got); diff != "" {
+		t.Error(diff)
 	}
 }
