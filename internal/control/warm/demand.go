@@ -54,10 +54,9 @@ type Demands struct {
 	tooLarge func(*wildcard, error) // may be nil
 
 	mu    sync.RWMutex
-	names map[string]*demand
+	names sync.Map // of *demand; changed under the lock, and read without, since the data path takes none that clusters share
+	count int      // of names
 	unmet map[*demand]struct{}
-	// byName mirrors names for the data path, which takes no lock that clusters share.
-	byName sync.Map
 
 	streams map[string]*demandStream // by the source's key
 	sweeper *loop.Timer
@@ -107,14 +106,13 @@ func NewAliases(env *Env, kind, service string, message protoreflect.MessageDesc
 func newDemands(env *Env, kind, service string, message protoreflect.MessageDescriptor) *Demands {
 	return &Demands{
 		env: env, kind: kind, service: service, message: message,
-		names: map[string]*demand{}, unmet: map[*demand]struct{}{}, streams: map[string]*demandStream{},
+		unmet: map[*demand]struct{}{}, streams: map[string]*demandStream{},
 	}
 }
 
 // Touch keeps a name from expiring, if it has been asked for. It allocates nothing and takes no lock.
 func (d *Demands) Touch(name string) {
-	found, _ := d.byName.Load(name)
-	if n, ok := found.(*demand); ok && !n.used.Load() {
+	if n := d.get(name); n != nil && !n.used.Load() {
 		n.used.Store(true)
 	}
 }
@@ -151,14 +149,14 @@ func (d *Demands) find(from source.Ref, name string, timeout time.Duration) (*de
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	n := d.names[name]
+	n := d.get(name)
 	if n == nil {
-		if len(d.names) >= MaxDemands || len(d.unmet) >= MaxUnmet {
+		if d.count >= MaxDemands || len(d.unmet) >= MaxUnmet {
 			return nil, errTooManyDemands
 		}
 		n = &demand{name: strings.Clone(name), settled: make(chan struct{})}
-		d.names[n.name], d.unmet[n] = n, struct{}{}
-		d.byName.Store(n.name, n)
+		d.names.Store(n.name, n)
+		d.count, d.unmet[n] = d.count+1, struct{}{}
 		d.env.Loop.Post(func() { d.begin(n, from, timeout) })
 	}
 	n.used.Store(true)
@@ -220,9 +218,9 @@ func (d *Demands) stream(from source.Ref) (*demandStream, error) {
 }
 
 func (d *Demands) get(name string) *demand {
-	d.mu.RLock()
-	defer d.mu.RUnlock()
-	return d.names[name]
+	found, _ := d.names.Load(name)
+	n, _ := found.(*demand)
+	return n
 }
 
 // answer records that a name is in service, or why it is not. It does nothing for one that was not asked for.
@@ -275,18 +273,19 @@ func (d *Demands) sweep() {
 	now := time.Now()
 	var expired []*demand
 	d.mu.Lock()
-	for _, n := range d.names {
+	for _, found := range d.names.Range {
+		n := found.(*demand)
 		if n.err == nil && n.used.Swap(false) {
 			n.since = now
 		}
 		if age := now.Sub(n.since); n.isSettled() && (age >= DemandIdle || n.err != nil && age >= UnmetLife) {
 			expired = append(expired, n)
-			delete(d.names, n.name)
-			d.byName.Delete(n.name)
+			d.names.Delete(n.name)
+			d.count--
 			delete(d.unmet, n)
 		}
 	}
-	idle := len(d.names) == 0
+	idle := d.count == 0
 	d.mu.Unlock()
 	for _, n := range expired {
 		d.drop(n)
