@@ -47,6 +47,9 @@ type Stack struct {
 // New reads the layers into the report's runtime. The service cluster is the node's.
 func New(cfg *bootstrapv3.LayeredRuntime, serviceCluster string, r config.Report) *Stack {
 	s := &Stack{runtime: r.Runtime(), log: r.Logger(), admin: -1}
+	if cfg != nil && len(cfg.GetLayers()) == 0 { // as in Envoy, an empty section stands for an admin layer
+		s.layers, s.admin = []Layer{{}}, 0
+	}
 	for i, layer := range cfg.GetLayers() {
 		at := r.Index("layers", i)
 		if slices.ContainsFunc(s.layers, func(l Layer) bool { return l.Name == layer.GetName() }) {

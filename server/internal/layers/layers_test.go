@@ -49,6 +49,17 @@ func TestLaterLayersOverride(t *testing.T) {
 	}
 }
 
+func TestEmptySectionIsAnAdminLayer(t *testing.T) {
+	s, r := build(t, "[]")
+	must(t, s.Modify(map[string]string{"x": "5"}))
+	if got := r.Runtime().Uint("x", 0); got != 5 {
+		t.Errorf("got %v", got)
+	}
+	if err := layers.New(nil, "web", r).Modify(map[string]string{"x": "5"}); err == nil {
+		t.Error("there is an admin layer without the section")
+	}
+}
+
 func TestKeysAreJudgedOneByOne(t *testing.T) {
 	_, r := build(t, `[{name: a, static_layer: {canary: 1, re2: {max_program_size.error_level: 9}, envoy.reloadable_features.from_a_later_release: false,
 		envoy.reloadable_features.enable_universal_header_validator: true}}]`)
