@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
@@ -87,6 +88,7 @@ func (s *Set) connect(svc service) (*conn, error) {
 			Multiplier: 1.6, Jitter: 0.5,
 		}}),
 		grpc.WithIdleTimeout(0),
+		experimental.WithBufferPool(frames),
 		grpc.WithDisableServiceConfig(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), // a cluster does its own TLS
 	}
