@@ -5,9 +5,10 @@ import "slices"
 // maxVisits is how often a run measures each group that it revisits.
 const maxVisits = 5
 
-// revisited names the groups whose ratios follow the state of a shared machine: how far apart its cores lie, and what a page
-// fault costs. Such a state lasts for many seconds, so samples in a row would all tell of the same one.
-var revisited = []string{"load", "pick"}
+// revisited names the groups that lie near their targets, and whose ratios follow the state of a shared machine: how far
+// apart its cores lie, and what a page fault costs. Such a state lasts for many seconds, so samples in a row would all tell of
+// the same one.
+var revisited = []string{"load", "wide", "pick", "roundtrip"}
 
 // visit is one measuring of a group.
 type visit struct {
