@@ -53,9 +53,11 @@ func firstCore(cores *unix.CPUSet) (core int) {
 }
 
 func (s *suite) confine(cores, afterwards *unix.CPUSet) error {
-	s.atEnd(func() { _ = confineThreads(afterwards) }) // it has just worked with fewer
+	s.atEnd(func() {
+		_ = confineThreads(afterwards) // it has just worked with fewer
+		runtime.SetDefaultGOMAXPROCS() // which counts the cores that the threads may use
+	})
 	runtime.GOMAXPROCS(cores.Count())
-	s.atEnd(runtime.SetDefaultGOMAXPROCS)
 	return confineThreads(cores)
 }
 

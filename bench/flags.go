@@ -47,7 +47,7 @@ func parseFlags(args []string, help io.Writer) (config, error) {
 		{&c.wideHosts, "wide-hosts", "hosts in the one cluster of wide; leds has ten times as many, and a tenth", 10_000},
 		{&c.pickHosts, "pick-hosts", "hosts in the cluster of pick and churn", 100},
 		{&c.routeCount, "routes", "routes in the virtual host of routes", 10_000},
-		{&c.count, "count", "samples of each figure; load, wide, pick and roundtrip take as many on each of up to 5 visits, and the slowest figures take at most 3", 5},
+		{&c.count, "count", "samples of each figure; load, wide, pick and roundtrip take as many on each of as many visits (at most 5), and the slowest figures take at most 3", 5},
 		{&c.changes, "changes", "host changes in a sample of delta", 1000},
 		{&c.churnRate, "churn", "host changes a second during churn", 500},
 		{&c.requests, "requests", "requests in a sample of roundtrip and proxy", 20_000},

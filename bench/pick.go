@@ -88,7 +88,7 @@ func (s *suite) pickWith(ctx context.Context, p policy) (allocations float64, er
 			}
 		}
 		steps := []func() error{step(s.profiled, hearthPicker(c, p), &hearth), step(spent, peer, &grpc)}
-		row := report.Row{Name: fmt.Sprintf("Pick%s/threads=%d", p.name, threads), Work: "… at 2 threads", Unit: report.CPU, Target: new(0.25)}
+		row := report.Row{Name: fmt.Sprintf("Pick%s/threads=%d", p.name, threads), Work: "… at 2 threads", Unit: report.CPU, Paired: true, Target: new(0.25)}
 		if threads == 1 {
 			row.Work = "Pick and Done, " + p.title + ": CPU"
 		}

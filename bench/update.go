@@ -145,7 +145,7 @@ func (s *suite) wide(ctx context.Context) error {
 		return err
 	}
 	work := "One host changed in a cluster of " + report.Grouped(s.wideHosts) + ": CPU"
-	s.results.Add(report.Row{Name: "Wide", Work: work, Unit: report.CPU, Hearth: hearth.cpu, Floor: report.Of("Unmarshal", floor.cpu), Target: new(0.2)})
+	s.results.Add(report.Row{Name: "Wide", Work: work, Unit: report.CPU, Hearth: hearth.cpu, Paired: true, Floor: report.Of("Unmarshal", floor.cpu), Target: new(0.2)})
 	s.results.Add(report.Row{Name: "Wide", Work: "… time from push to effect", Unit: report.Time, Hearth: hearth.wall})
 	return nil
 }

@@ -86,7 +86,8 @@ func (r *Run) Add(row Row) {
 	r.Rows = append(r.Rows, row)
 }
 
-// Pool moves the samples of the rows from an index on into the earlier rows for the same work, and judges those anew.
+// Pool moves the samples of the rows from an index on into the earlier rows for the same work, and judges those anew. A
+// count owes nothing to the machine's state, so the greatest stands.
 func (r *Run) Pool(from int) {
 	later := slices.Clone(r.Rows[from:])
 	r.Rows = r.Rows[:from]
@@ -98,6 +99,9 @@ func (r *Run) Pool(from int) {
 		}
 		row := &r.Rows[i]
 		row.Hearth, row.Floor, row.Peer = slices.Concat(row.Hearth, more.Hearth), row.Floor.with(more.Floor), row.Peer.with(more.Peer)
+		if row.Unit == Count {
+			row.Hearth = []float64{slices.Max(row.Hearth)}
+		}
 		row.judge()
 	}
 }

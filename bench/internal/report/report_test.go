@@ -46,3 +46,14 @@ func TestPooledRowsAreJudgedAsOne(t *testing.T) {
 		t.Error(diff)
 	}
 }
+
+func TestOneVisitCanFailACount(t *testing.T) {
+	var r Run
+	for _, allocations := range []float64{0, 0, 3, 0, 0} {
+		r.Add(Row{Unit: Count, Hearth: []float64{allocations}, Target: new(0.0)})
+		r.Pool(len(r.Rows) - 1)
+	}
+	if len(r.Rows) != 1 || !r.Rows[0].Short {
+		t.Errorf("got %+v", r.Rows)
+	}
+}
