@@ -13,7 +13,7 @@ import (
 // aggregate spreads traffic over other clusters, whose non-empty priorities it lays end to end. As in Envoy, members
 // that are unknown or have no hosts of their own are skipped, so there can be no cycle.
 type aggregate struct {
-	*Version
+	version   *Version // not embedded, since the linker would keep a wrapper of each exported method
 	names     []string
 	byAttempt bool       // it is a composite cluster
 	clusters  []*Cluster // set by start
@@ -45,7 +45,7 @@ func (*aggregate) stop()             {}
 
 func (a *aggregate) start() {
 	for _, name := range a.names {
-		a.clusters = append(a.clusters, a.manager.Cluster(name))
+		a.clusters = append(a.clusters, a.version.manager.Cluster(name))
 	}
 }
 
@@ -87,7 +87,7 @@ func (a *aggregate) current() *layout {
 			}
 		}
 	}
-	l.load = lb.PriorityLoad(levels, a.policy.PanicThreshold())
+	l.load = lb.PriorityLoad(levels, a.version.policy.PanicThreshold())
 	a.layout.Store(l)
 	return l
 }
@@ -114,7 +114,7 @@ func (a *aggregate) pickByAttempt(h *Hint, req *http.Request) (Pick, error) {
 			return p, err
 		}
 	}
-	return Pick{}, a.refusePick(ErrNoHealthyHost)
+	return Pick{}, a.version.refusePick(ErrNoHealthyHost)
 }
 
 // pick chooses one priority of one member, which then picks there.
@@ -132,6 +132,6 @@ func (a *aggregate) pick(h *Hint, req *http.Request) (Pick, error) {
 	}
 	t := l.tiers[i]
 	request.Pinned, request.Priority, request.Degraded, request.AvoidPriorities = true, t.priority, degraded, nil
-	host, err := t.set.pick(&request, h, req, a.hash)
+	host, err := t.set.pick(&request, h, req, a.version.hash)
 	return Pick{host: host, version: t.set.Version, level: uint32(i) + 1}, err
 }

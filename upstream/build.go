@@ -123,7 +123,7 @@ func (b *builder) hostsOf(source extension.Source, r config.Report) hostSet {
 	switch s := source.(type) {
 	case extension.Aggregate:
 		b.checkAggregate(r)
-		return &aggregate{Version: b.Version, names: slices.Clone(s.Clusters), byAttempt: s.ByAttempt}
+		return &aggregate{version: b.Version, names: slices.Clone(s.Clusters), byAttempt: s.ByAttempt}
 	case extension.OnDemand:
 		b.checkOnDemand(r)
 		if s.VerifyNames {

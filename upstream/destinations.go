@@ -24,9 +24,9 @@ const manyDestinations = 1 << 14
 
 // destinations makes a host for each address that requests go to, and forgets those that fall idle.
 type destinations struct {
-	*Version
-	find func(extension.Demand) (extension.Destination, error)
-	idle time.Duration
+	version *Version
+	find    func(extension.Demand) (extension.Destination, error)
+	idle    time.Duration
 
 	mu      sync.RWMutex
 	byAddr  map[destinationKey]*destination
@@ -56,14 +56,14 @@ type destination struct {
 }
 
 func newDestinations(v *Version, s extension.OnDemand) *destinations {
-	return &destinations{Version: v, find: s.Destination, idle: max(s.Idle, time.Millisecond), crowded: manyDestinations}
+	return &destinations{version: v, find: s.Destination, idle: max(s.Idle, time.Millisecond), crowded: manyDestinations}
 }
 
 func (s *destinations) pick(h *Hint, req *http.Request) (*Host, error) {
 	demand := extension.Demand{OriginalDst: h.OriginalDst, HTTP: req}
 	to, err := guard.Call(func() (extension.Destination, error) { return s.find(demand) })
 	if to.Misnamed {
-		s.counters().own[originalDstHostInvalid].Add(1)
+		s.version.counters().own[originalDstHostInvalid].Add(1)
 	}
 	if err != nil {
 		return nil, destinationError(req, err)
@@ -106,7 +106,7 @@ func (s *destinations) add(to destinationKey, additional []netip.AddrPort) *dest
 	d := new(destination)
 	endpoint := &assignment.Endpoint{Address: assignment.IPAddress(to.first), Weight: 1}
 	endpoint.SetAdditionalAddresses(additional)
-	d.moveTo(s.Version, endpoint, new(assignment.Group))
+	d.moveTo(s.version, endpoint, new(assignment.Group))
 	d.recent.Store(true)
 	if s.spent {
 		d.setStanding(removed)
@@ -116,16 +116,16 @@ func (s *destinations) add(to destinationKey, additional []netip.AddrPort) *dest
 		s.byAddr = map[destinationKey]*destination{}
 	}
 	s.byAddr[to] = d
-	s.manager.loop.Post(s.added)
+	s.version.manager.loop.Post(s.added)
 	return d
 }
 
 func (s *destinations) added() {
-	if s.ended {
+	if s.version.ended {
 		return
 	}
-	s.cluster.updates.membership++
-	s.announce()
+	s.version.cluster.updates.membership++
+	s.version.announce()
 	s.mu.RLock()
 	crowded := len(s.byAddr) >= s.crowded
 	s.mu.RUnlock()
@@ -137,7 +137,7 @@ func (s *destinations) added() {
 }
 
 func (s *destinations) cleanLater() {
-	s.timer = s.manager.loop.AfterFunc(s.idle, func() { s.dropIdle(false) })
+	s.timer = s.version.manager.loop.AfterFunc(s.idle, func() { s.dropIdle(false) })
 }
 
 // dropIdle forgets the hosts that nothing uses. In a crowd, idle connections and recent picks save none.
@@ -165,11 +165,11 @@ func (s *destinations) dropIdle(crowded bool) {
 		s.cleanLater()
 	}
 	for _, h := range dropped {
-		s.retire(h)
+		s.version.retire(h)
 	}
 	if len(dropped) > 0 {
-		s.cluster.updates.membership++
-		s.announce()
+		s.version.cluster.updates.membership++
+		s.version.announce()
 	}
 }
 
@@ -191,9 +191,9 @@ func (s *destinations) succeed(before hostSet) {
 	if !ok {
 		return
 	}
-	hosts, same := old.end(), s.agrees(old.Version, connectionFields)
+	hosts, same := old.end(), s.version.agrees(old.version, connectionFields)
 	for _, d := range hosts {
-		d.moveTo(s.Version, d.endpoint.Load(), d.group.Load())
+		d.moveTo(s.version, d.endpoint.Load(), d.group.Load())
 		if !same {
 			d.dropConnections()
 		}
@@ -206,7 +206,7 @@ func (s *destinations) succeed(before hostSet) {
 
 func (s *destinations) stop() {
 	for _, d := range s.end() {
-		s.retire(&d.Host)
+		s.version.retire(&d.Host)
 	}
 }
 

@@ -156,7 +156,7 @@ func (a *aggregate) survey(h *Hint) (sources []SurveyedCluster) {
 	if a.byAttempt {
 		return sources
 	}
-	load, shares := lb.PriorityLoad(levels, a.policy.PanicThreshold()), map[place]int{}
+	load, shares := lb.PriorityLoad(levels, a.version.policy.PanicThreshold()), map[place]int{}
 	for i, at := range places {
 		shares[at] = load.Healthy[i] + load.Degraded[i]
 	}
