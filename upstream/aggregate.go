@@ -133,5 +133,5 @@ func (a *aggregate) pick(h *Hint, req *http.Request) (Pick, error) {
 	t := l.tiers[i]
 	request.Pinned, request.Priority, request.Degraded, request.AvoidPriorities = true, t.priority, degraded, nil
 	host, err := t.set.pick(&request, h, req, a.version.hash)
-	return Pick{host: host, version: t.set.Version, level: uint32(i) + 1}, err
+	return Pick{host: host, version: t.set.Version, place: pickPlace{level: uint32(i) + 1}}, err
 }

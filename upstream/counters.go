@@ -129,7 +129,7 @@ type hostCounts struct{ total, succeeded, failed, timedOut uint64 }
 
 // counts is for the loop.
 func (h *Host) counts() hostCounts {
-	dones := h.dones.Load()
+	dones := h.dones()
 	u := h.used.Load()
 	if u == nil {
 		return hostCounts{total: dones, succeeded: dones}

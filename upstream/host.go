@@ -19,10 +19,9 @@ import (
 // Host is one endpoint of a cluster. The pointer stays the same for as long as the endpoint stays, also
 // through changes of the cluster.
 type Host struct {
-	// A pick and its Done cost one addition each, and the totals follow from the same two counters.
-	picks, dones atomic.Uint64
-	carried      atomic.Int32  // picks that Dial, RoundTrip or Admit took over, which no longer count in picks
-	state        atomic.Uint32 // its standing
+	own     tally         // a crowded host also has lanes
+	carried atomic.Int32  // picks that Dial, RoundTrip or Admit took over, which no longer count in a tally
+	state   atomic.Uint32 // its standing
 
 	version  atomic.Pointer[Version] // nil only while it moves to another
 	endpoint atomic.Pointer[assignment.Endpoint]
@@ -50,17 +49,14 @@ func (h *Host) Metadata(namespace string) *structpb.Struct {
 }
 
 // ActiveRequests returns the number of the host's picks that have not ended.
-func (h *Host) ActiveRequests() int64 { return h.awaitingDone() + int64(h.carried.Load()) }
+func (h *Host) ActiveRequests() int64 {
+	return h.own.awaitingDone() + h.lanes().awaitingDone() + int64(h.carried.Load()) // spelt out, to spare least request a call
+}
 
 // Slot holds what the cluster's policy knows about the host. See [extension.StateOf].
 func (h *Host) Slot() *extension.Slot { return &h.usage().policy }
 
 func (h *Host) leaving() bool { return h.check != nil && h.check.leaving }
-
-func (h *Host) awaitingDone() int64 {
-	dones := h.dones.Load() // first, so that a race cannot make the difference negative
-	return max(0, int64(h.picks.Load()-dones))
-}
 
 // hostUsage is what a host needs only once it has traffic.
 type hostUsage struct {
@@ -85,6 +81,7 @@ type hostUsage struct {
 	changed      atomic.Pointer[time.Time] // when its standing last did
 	policy       extension.Slot
 	metrics      atomic.Pointer[hostMetrics] // nil until a report has one for the control plane
+	crowding     crowding
 
 	// The loop owns the rest.
 	id             uint64 // in load reports; 0 until the first

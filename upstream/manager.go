@@ -77,6 +77,8 @@ type Manager struct {
 	tables  lb.Budget
 	made    time.Time
 
+	processors processors
+
 	failures   logfile.Firsts[failureKind]
 	rejections sync.Map // by name, the error of a latest version that was NACKed
 

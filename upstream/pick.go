@@ -6,18 +6,26 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/hearth/hearth/upstream/extension"
 	"github.com/hearth/hearth/upstream/internal/lb"
+	"github.com/hearth/hearth/upstream/internal/policy"
 )
 
 // Pick is a chosen host, with one request or connection counted as active on it.
 type Pick struct {
 	host    *Host
 	version *Version      // the host's own, also when it was picked through an aggregate
-	level   uint32        // in an aggregate, 1 more than the place of the host's priority; otherwise 0
 	began   time.Duration // since the manager was made; set only if the policy observes results
+	place   pickPlace
+}
+
+// pickPlace is one field of a Pick, because the compiler keeps a struct in registers only if it has at most four.
+type pickPlace struct {
+	level uint32 // in an aggregate, 1 more than the place of the host's priority; otherwise 0
+	lane  lane
 }
 
 // shortcut is the one list in which a serving version's picks end, while nothing is left to decide but the policy's choice. So
@@ -26,16 +34,19 @@ type shortcut struct {
 	list    *lb.List[*Host]
 	version *Version
 	hashes  bool
+	// A policy that reads the hosts' load would have to visit every lane.
+	readsLoad bool
+	crowded   atomic.Bool // some host has lanes; until then no pick looks for them
 }
 
 // offerShortcut opens or closes the short way for the serving version. Call it on the loop.
 func (v *Version) offerShortcut() {
 	var s *shortcut
-	b, policy := v.balanced(), v.policy
-	if b != nil && v.closure() == nil && v.picked.Load() && b.drops.Load() == 0 && policy.Observer == nil && policy.OverrideHeaders == nil && !policy.UsesActive &&
-		!policy.Foreign && !v.connector.capsRequests() && v.manager.options.Fetch == nil {
+	b, p := v.balanced(), v.policy
+	if b != nil && v.closure() == nil && v.picked.Load() && b.drops.Load() == 0 && p.Observer == nil && p.OverrideHeaders == nil && !p.UsesActive &&
+		!p.Foreign && !v.connector.capsRequests() && v.manager.options.Fetch == nil {
 		if list := b.balancer.Only(); list != nil {
-			s = &shortcut{list, v, policy.Hashes}
+			s = &shortcut{list: list, version: v, hashes: p.Hashes, readsLoad: policy.IsLeastRequest(p.Algorithm)}
 		}
 	}
 	v.cluster.shortcut.Store(s)
@@ -46,8 +57,14 @@ func (c *Cluster) take(h *Hint, req *http.Request) (Pick, error) {
 	if s := c.shortcut.Load(); s != nil && h.Avoid == nil && h.Override == nil && (h.HasHash || !s.hashes) {
 		if picker, hosts := s.list.Picker(); picker != nil {
 			host := hosts.At(picker.Pick(extension.Request{Hash: h.Hash, HTTP: req})).(*Host) // no built-in policy refuses or strays
-			host.picks.Add(1)
-			return Pick{host: host, version: s.version}, nil
+			p := Pick{host: host, version: s.version}
+			if s.crowded.Load() {
+				p.place.lane = s.countInLane(host)
+			}
+			if p.place.lane == 0 && host.own.picks.Add(1)%lookEvery == 0 {
+				s.look(host)
+			}
+			return p, nil
 		}
 	}
 	if req == nil {
@@ -111,7 +128,7 @@ func (c *Cluster) pick(h *Hint, req *http.Request) (Pick, error) {
 	}
 
 	owner := p.version
-	p.host.picks.Add(1)
+	p.host.own.picks.Add(1)
 	if owner.policy.UsesActive {
 		owner.counters().picks.Add(1)
 	}
@@ -216,8 +233,8 @@ func (p Pick) Cluster() *Cluster { return p.version.cluster }
 // Priority returns the priority from which the host was taken. An aggregate cluster numbers its members' priorities
 // from 0, end to end.
 func (p Pick) Priority() uint32 {
-	if p.level > 0 {
-		return p.level - 1
+	if level := p.place.level; level > 0 {
+		return level - 1
 	}
 	return p.host.group.Load().Priority
 }
@@ -225,7 +242,7 @@ func (p Pick) Priority() uint32 {
 // carry takes the pick over for Dial, RoundTrip or Admit, which end it with release.
 func (p Pick) carry() {
 	p.host.carried.Add(1)
-	p.host.picks.Add(^uint64(0))
+	p.tally().picks.Add(^uint64(0))
 	p.version.counters().own[rqActive].Add(1)
 }
 

@@ -36,7 +36,7 @@ func (p Pick) Done(r Result) {
 		p.account(r)
 		return
 	}
-	p.host.countDone()
+	p.tally().countDone()
 }
 
 func (r Result) unsuccessful() bool {
@@ -51,7 +51,7 @@ func (p Pick) account(r Result) {
 	} else if p.version.wantsSuccesses {
 		p.record(r)
 	}
-	if !p.host.countDone() {
+	if !p.tally().countDone() {
 		return
 	}
 	if p.version.policy.UsesActive {
@@ -60,15 +60,6 @@ func (p Pick) account(r Result) {
 	if p.version.connector.capsRequests() {
 		p.version.vacate(p.host)
 	}
-}
-
-// countDone reports false for a Done that has no pick.
-func (h *Host) countDone() bool {
-	if h.dones.Add(1) > h.picks.Load() { // or the host would look less busy than it is, for good
-		h.picks.Add(1)
-		return false
-	}
-	return true
 }
 
 // Admission is a request that the circuit breakers have admitted.

@@ -171,7 +171,7 @@ func (v *Version) commonValues(values []uint64) []uint64 {
 	} else {
 		for _, m := range v.members() {
 			count(m.Health, m.Endpoint)
-			dones, awaiting = dones+m.Host.dones.Load(), awaiting+uint64(m.Host.awaitingDone())
+			dones, awaiting = dones+m.Host.dones(), awaiting+uint64(m.Host.awaitingDone())
 		}
 	}
 	u := v.cluster.updates

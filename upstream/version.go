@@ -203,7 +203,7 @@ func (v *Version) retire(h *Host) {
 	h.setStanding(removed)
 	h.eachPool((*pool.Pool).Drain)
 	v.closeAfterGrace(h)
-	if n := h.dones.Load(); n > 0 {
+	if n := h.dones(); n > 0 {
 		v.cluster.count().retiredDones += n
 	}
 	v.manager.keepLoad(v, h)

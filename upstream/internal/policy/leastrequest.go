@@ -32,6 +32,12 @@ func LeastRequest(x extension.Context, r config.Report) extension.Balancing {
 	return b
 }
 
+// IsLeastRequest reports whether [LeastRequest] made a.
+func IsLeastRequest(a extension.Algorithm) bool {
+	_, is := a.(leastRequest)
+	return is
+}
+
 type leastRequest struct {
 	choices  uint32
 	fullScan bool
