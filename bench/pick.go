@@ -123,7 +123,8 @@ func pickFor(window time.Duration, threads int, pick picker) (picks float64, err
 	return float64(batches.Load() * batchSize), err
 }
 
-// hearthPicker takes picks as RoundTrip does, which has the same way through the cluster as PickFor.
+// hearthPicker takes picks as RoundTrip does, which has the same way through the cluster as PickFor. It ends them with Done,
+// and so can count in a crowded host's counters for each processor, which RoundTrip does not.
 func hearthPicker(c *upstream.Cluster, p policy) picker {
 	requests := make([]*http.Request, batchSize)
 	for i := range requests {

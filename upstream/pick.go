@@ -61,8 +61,10 @@ func (c *Cluster) take(h *Hint, req *http.Request) (Pick, error) {
 			if s.crowded.Load() {
 				p.place.lane = s.countInLane(host)
 			}
-			if p.place.lane == 0 && host.own.picks.Add(1)%lookEvery == 0 {
-				s.look(host)
+			if p.place.lane == 0 {
+				if picks := host.own.picks.Add(1); picks%lookEvery == 0 {
+					s.look(host, picks)
+				}
 			}
 			return p, nil
 		}

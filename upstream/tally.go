@@ -50,10 +50,11 @@ type lane uint32
 
 // crowding is what the looks at a host's traffic have found. Looks that overlap can only spoil the estimate.
 type crowding struct {
-	lanes    atomic.Pointer[lanes] // once there, they stay
-	lastLook atomic.Int64          // a time.Duration since the manager was made
-	lastLane atomic.Uint32
-	streak   atomic.Uint32
+	lanes     atomic.Pointer[lanes] // once there, they stay
+	lastPicks atomic.Uint64
+	lastLook  atomic.Int64 // a time.Duration since the manager was made
+	lastLane  atomic.Uint32
+	streak    atomic.Uint32
 }
 
 // processors deals out the lanes of a manager's hosts.
@@ -72,13 +73,19 @@ func (p *processors) lane() lane {
 	return *own
 }
 
-// look takes note of a pick on the processor that has lane l, and reports whether the host has lanes.
-func (c *crowding) look(l lane, now time.Duration) bool {
+// look takes note that a pick has brought the host's own tally to picks, and reports whether the host has lanes.
+func (c *crowding) look(picks uint64, m *Manager) bool {
 	if c.lanes.Load() != nil {
 		return true
 	}
-	soon := now-time.Duration(c.lastLook.Swap(int64(now))) < lookWithin
-	if moved := c.lastLane.Swap(uint32(l)) != uint32(l); !soon || !moved {
+	if c.lastPicks.Swap(picks) == picks { // a carried pick steps back, so the next comes to the same count
+		return false
+	}
+	var l lane // slow hosts keep off the pool, which allocates after each collection
+	if now := time.Since(m.made); now-time.Duration(c.lastLook.Swap(int64(now))) < lookWithin {
+		l = m.processors.lane()
+	}
+	if moved := c.lastLane.Swap(uint32(l)) != uint32(l); l == 0 || !moved {
 		c.streak.Store(0)
 		return false
 	}
@@ -131,9 +138,9 @@ func (s *shortcut) countInLane(h *Host) lane {
 	return l
 }
 
-// look follows every so many picks of h that did not count in a lane.
-func (s *shortcut) look(h *Host) {
-	if m := s.version.manager; !s.readsLoad && h.usage().crowding.look(m.processors.lane(), time.Since(m.made)) {
+// look follows every so many picks in the own tally of h.
+func (s *shortcut) look(h *Host, picks uint64) {
+	if !s.readsLoad && h.usage().crowding.look(picks, s.version.manager) {
 		s.crowded.Store(true)
 	}
 }

@@ -1,31 +1,60 @@
 package upstream
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
+
+	"github.com/hearth/hearth/internal/test/bubble"
 )
 
 func TestOnlyFastPicksFromSeveralProcessorsMakeLanes(t *testing.T) {
 	for _, c := range []struct {
-		name  string
-		lanes []lane
-		gap   time.Duration
-		want  bool
+		name     string
+		lanes    []lane // of the processor at each look
+		gap      time.Duration
+		policy   string
+		admitted bool // the picks at the looks are carried, and no others come between them
+		want     bool
 	}{
-		{"two processors", []lane{1, 2, 1}, lookWithin - 1, true},
-		{"not for long", []lane{1, 2}, time.Millisecond, false},
-		{"slowly", []lane{1, 2, 1, 2, 1, 2}, lookWithin, false},
-		{"one goroutine that moves now and then", []lane{1, 1, 2, 2, 1, 2, 2, 1, 1}, time.Millisecond, false},
-		{"calm again", []lane{1, 2, 1, 1, 1}, time.Millisecond, true},
+		{name: "two processors", lanes: []lane{1, 2, 1}, gap: lookWithin - 1, want: true},
+		{name: "calm again", lanes: []lane{1, 2, 1, 1, 1}, want: true},
+		{name: "not for long", lanes: []lane{1, 2}},
+		{name: "slowly", lanes: []lane{1, 2, 1, 2, 1, 2}, gap: lookWithin},
+		{name: "one goroutine that moves now and then", lanes: []lane{1, 1, 2, 2, 1, 1, 2, 1, 1}},
+		{name: "least request", lanes: []lane{1, 2, 1, 2, 1, 2}, policy: "LEAST_REQUEST"},
+		{name: "carried picks at one count", lanes: []lane{1, 2, 1, 2, 1, 2}, admitted: true},
 	} {
-		var traffic crowding
-		var got bool
-		for i, l := range c.lanes {
-			got = traffic.look(l, time.Duration(i)*c.gap)
-		}
-		wantEqual(t, c.name, [2]bool{got, traffic.lanes.Load() != nil}, [2]bool{c.want, c.want})
+		t.Run(c.name, func(t *testing.T) {
+			bubble.Test(t, func(t *testing.T) {
+				r := newRig(t, ManagerOptions{})
+				web := r.serveFleet("web", 1, "lb_policy: "+cmp.Or(c.policy, "ROUND_ROBIN"))
+				var p Pick
+				for i, l := range c.lanes {
+					for n := 1; n < lookEvery && (i == 0 || !c.admitted); n++ {
+						p, _ = web.Pick(Hint{})
+						p.Done(Result{})
+						synctest.Wait()
+					}
+					time.Sleep(c.gap)
+					r.processors.held = sync.Pool{New: func() any { return &l }}
+					p, _ = web.Pick(Hint{})
+					if !c.admitted {
+						p.Done(Result{})
+						continue
+					}
+					admitted, err := p.Admit(Hint{})
+					must(t, err)
+					admitted.Done(Result{})
+				}
+				wantEqual(t, "the host has lanes", p.Host().lanes() != nil, c.want)
+				p, _ = web.Pick(Hint{})
+				wantEqual(t, "a pick counts in a lane", p.place.lane != 0, c.want)
+			})
+		})
 	}
 }
 
@@ -106,6 +135,16 @@ func TestPicksInLanesCountAsAnyOther(t *testing.T) {
 	r.wantStats("web", counts{"upstream_rq_total": total})
 	load := loads{r.Manager}.Loads(func(string) bool { return true })[0].Hosts[0].Totals
 	wantEqual(t, "load of the host that left", [3]uint64{load.Issued, load.Succeeded, load.Failed}, [3]uint64{total, total - 1, 1})
+}
+
+func TestPickInALaneAllocatesNothing(t *testing.T) {
+	r := newRig(t, ManagerOptions{})
+	c := r.serveFleet("web", 1)
+	crowd(t, r, c)
+	wantEqual(t, "allocations", testing.AllocsPerRun(1000, func() {
+		p, _ := c.Pick(Hint{})
+		p.Done(Result{})
+	}), 0)
 }
 
 func TestLeastRequestSeesLanesAndFillsNone(t *testing.T) {
