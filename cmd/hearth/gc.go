@@ -22,11 +22,13 @@ func paceCollector() {
 	}
 }
 
+// paceAfterCollections uses a finalizer. A cleanup waits with a processor, and is lost if GOMAXPROCS falls meanwhile, which
+// would leave the ceiling in place for good.
 func paceAfterCollections(operatorLimit int64) {
-	runtime.AddCleanup(new(*byte), func(limit int64) {
-		setPace(memory("/gc/heap/live:bytes"), limit)
-		paceAfterCollections(limit)
-	}, operatorLimit)
+	runtime.SetFinalizer(new(*byte), func(**byte) {
+		setPace(memory("/gc/heap/live:bytes"), operatorLimit)
+		paceAfterCollections(operatorLimit)
+	})
 }
 
 // setPace suits the collector to a live heap. The next call comes only once a collection has been swept, which is late in a
@@ -37,7 +39,8 @@ func setPace(live, limit int64) {
 	if percent > 100 {
 		const class = "/memory/classes/"
 		besidesHeap := memory(class+"total:bytes", class+"heap/objects:bytes", class+"heap/free:bytes", class+"heap/released:bytes")
-		limit = min(limit, besidesHeap+smallHeapCeiling)
+		held := memory(class+"total:bytes", class+"heap/released:bytes") // more, for a while, after a large heap has shrunk
+		limit = min(limit, max(besidesHeap+smallHeapCeiling, held))
 	}
 	debug.SetMemoryLimit(limit)
 	debug.SetGCPercent(int(percent))

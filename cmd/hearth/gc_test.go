@@ -17,7 +17,7 @@ func keepCollectorSettings(t *testing.T) {
 
 func TestPaceOfASmallHeapDoesNotMultiplyABurst(t *testing.T) {
 	keepCollectorSettings(t)
-	runtime.GC()
+	debug.FreeOSMemory()
 	setPace(0, math.MaxInt64)
 	if goal := memory("/gc/heap/goal:bytes"); goal < minGarbage {
 		t.Errorf("a small heap may grow to %d MiB, want at least %d", goal>>20, minGarbage>>20)
